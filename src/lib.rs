@@ -11,6 +11,7 @@ mod elector;
 mod error;
 mod go;
 pub mod lock;
+mod logging;
 mod names;
 mod record;
 mod sync;

@@ -46,7 +46,7 @@ fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
     until("the log", || {
         PEN.lock().unwrap().iter().any(|line| line == "default/lock: stopped leading (expired)")
     });
-    until("the elector, its watch and two callbacks alone", || threads() <= before + 4);
+    until("the elector, its watch, two callbacks and the log alone", || threads() <= before + 5);
     let _handle = elector.handle();
     drop(elector);
     until("every thread to end", || threads() == before);

@@ -13,7 +13,7 @@ use super::connection::Endpoint;
 use super::pool::Pool;
 use super::{Client, Inner, proxy};
 use crate::credentials::{Access, Search, Secrets, Source, Token};
-use crate::{Error, names};
+use crate::{Error, logging, names};
 
 /// Builds a [`Client`], either by steering discovery or from plain values.
 ///
@@ -145,7 +145,10 @@ fn connect(access: Access) -> Result<Client, Error> {
     })?;
     let proxy = proxy::choose(&uri, access.proxy_url.as_deref(), names::env)?;
     if access.insecure {
-        log::warn!("insecure-skip-tls-verify is set: anyone on the way to {server} can pose as it");
+        logging::warn(format_args!(
+            "insecure-skip-tls-verify is set: anyone on the way to {server} can pose as it"
+        ));
+        logging::flush();
     }
 
     let agent = format!("{} kube-elect/{}", names::program(), env!("CARGO_PKG_VERSION"));

@@ -3,17 +3,18 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use log::Level;
 use rustls::ClientConfig;
 use ureq::Body;
 use ureq::http::{Request, Response, StatusCode};
 
 use super::connection::{Connection, Endpoint};
 use super::tls;
-use crate::Error;
 use crate::call::Call;
 use crate::credentials::{Access, Material, Secrets};
 use crate::error::Kind;
 use crate::sync::lock;
+use crate::{Error, logging};
 
 /// Files are also read again for each new connection, and after a 401.
 const REREAD_EVERY: Duration = Duration::from_secs(60);
@@ -134,7 +135,7 @@ impl Pool {
                 Ok(config) => tls = Some(config),
                 // A certificate and its key are two files, and one is replaced before the other.
                 Err(error) => {
-                    log::debug!("keeping the previous certificates: {error}");
+                    logging::log(Level::Debug, format_args!("keeping the previous certificates: {error}"));
                     material.pems = old.material.pems.clone();
                 }
             }

@@ -11,7 +11,7 @@ use super::{Client, Resource, Verb};
 use crate::call::Call;
 use crate::record::format_time;
 use crate::sync::{SMALL_STACK, lock, random, spawn};
-use crate::{Error, clock, names};
+use crate::{Error, clock, logging, names};
 
 const LONGEST_QUEUE: usize = 256;
 const REMEMBERED_EVENTS: usize = 256;
@@ -203,8 +203,7 @@ impl Shared {
                     state.sent.push_front((note, name, count));
                 }
                 Err(error) if !was_failing => {
-                    drop(state);
-                    log::warn!("Kubernetes Events are being dropped: {error}");
+                    logging::warn(format_args!("Kubernetes Events are being dropped: {error}"));
                 }
                 Err(_) => {}
             }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
 use super::object::{Key, Object};
-use crate::Error;
 use crate::sync::{Signal, lock};
+use crate::{Error, logging};
 
 /// A consumer that is further behind compares its objects with the cache instead.
 const BACKLOG: usize = 1024;
@@ -101,7 +101,7 @@ impl<T> Cache<T> {
 
     /// If nobody reads the errors, the newest are kept.
     pub fn report(&self, mut error: Error) {
-        log::warn!("{error}");
+        logging::warn(&error);
         while let Err(TrySendError::Full(unsent)) = self.errors.0.try_send(error) {
             let _ = self.errors.1.try_recv();
             error = unsent;

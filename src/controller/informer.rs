@@ -12,10 +12,10 @@ use super::cache::Cache;
 use super::feed::Feed;
 use super::reflector::Reflector;
 use super::{Api, Change, Object, object};
-use crate::Error;
 use crate::call::Call;
 use crate::client::Verb;
 use crate::sync::{DEFAULT_STACK, SMALL_STACK, Threads, lock, random};
+use crate::{Error, logging};
 
 /// A cancelled request ends at once, unless it is still connecting.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -157,5 +157,6 @@ impl<T> Drop for Owner<T> {
         self.cache.closed.fire();
         self.life.cancel();
         std::mem::replace(&mut *lock(&self.threads), Threads::new()).wait(PATIENCE);
+        logging::flush();
     }
 }

@@ -3,7 +3,7 @@
 use super::term::Holder;
 use super::{Event, Handle, Term};
 use crate::sync::{DEFAULT_STACK, Threads, catch};
-use crate::{Error, StopReason};
+use crate::{Error, StopReason, logging};
 
 type OnTerm = Box<dyn FnMut(Term) + Send>;
 type OnReason = Box<dyn FnMut(StopReason) + Send>;
@@ -58,5 +58,5 @@ fn call_stopped(stopped: &mut Option<OnReason>, reason: StopReason) {
 }
 
 fn survives(callback: &str, call: impl FnOnce()) -> bool {
-    catch(callback, call).inspect_err(|error| log::warn!("{error}")).is_ok()
+    catch(callback, call).map_err(logging::warn).is_ok()
 }

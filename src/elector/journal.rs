@@ -1,9 +1,4 @@
-//! Logs and Kubernetes Events. The logger is the user's code and may block, so it is called from a
-//! thread that exists only while there is something to say.
-
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+//! Turns an elector's events into log lines and Kubernetes Events. It only queues them.
 
 use crossbeam_channel::Receiver;
 use log::Level;
@@ -11,26 +6,19 @@ use log::Level;
 use super::Event;
 use super::shared::Shared;
 use crate::election::Machine;
-use crate::sync::{DEFAULT_STACK, Threads, catch, lock};
+use crate::logging::{self, Standby};
 use crate::{Client, ObjectRef, Recorder};
-
-const LONGEST_QUEUE: usize = 256;
-const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Records that a term began or ended.
 pub type Announcer = Box<dyn FnMut(&Event, &Machine) + Send>;
 /// A pointer to [`announcer`], so that only programs that ask for Events link the recorder.
 pub type MakeAnnouncer = fn(Client, &str, String) -> Announcer;
 
-type Line = (Level, String);
-
 pub struct Journal {
     lock: String,
     events: Receiver<Event>,
     announcer: Option<Announcer>,
-    /// None while no thread is writing.
-    lines: Arc<Mutex<Option<VecDeque<Line>>>>,
-    threads: Threads,
+    _standby: Standby,
 }
 
 pub fn announcer(client: Client, component: &str, identity: String) -> Announcer {
@@ -57,7 +45,7 @@ pub fn announcer(client: Client, component: &str, identity: String) -> Announcer
 impl Journal {
     pub fn new(shared: &Shared, announcer: Option<Announcer>) -> Self {
         let lock = format!("{}/{}", shared.about.namespace, shared.about.name);
-        Self { lock, events: shared.subscribe(), announcer, lines: Arc::default(), threads: Threads::new() }
+        Self { lock, events: shared.subscribe(), announcer, _standby: Standby::new() }
     }
 
     pub fn catch_up(&mut self, machine: &Machine) {
@@ -80,32 +68,12 @@ impl Journal {
         }
     }
 
-    pub fn log(&mut self, level: Level, text: std::fmt::Arguments<'_>) {
-        if level > log::max_level() {
-            return;
-        }
-        let (line, theirs) = ((level, format!("{}: {text}", self.lock)), self.lines.clone());
-        let mut lines = lock(&self.lines);
-        if let Some(waiting) = &mut *lines {
-            return waiting.extend((waiting.len() < LONGEST_QUEUE).then_some(line));
-        }
-        let write = move || {
-            let next = || {
-                let mut lines = lock(&theirs);
-                lines.take_if(|waiting| waiting.is_empty());
-                lines.as_mut()?.pop_front()
-            };
-            while let Some((level, line)) = next() {
-                let _ = catch("the logger", || log::log!(target: "kube_elect", level, "{line}"));
-            }
-        };
-        if self.threads.spawn("kube-elect-log", DEFAULT_STACK, Box::new(write)).is_ok() {
-            *lines = Some(VecDeque::from([line]));
-        }
+    pub fn log(&self, level: Level, text: std::fmt::Arguments<'_>) {
+        logging::log(level, format_args!("{}: {text}", self.lock));
     }
 
     pub fn close(self) {
         drop(self.announcer);
-        self.threads.wait(PATIENCE);
+        logging::flush();
     }
 }
