@@ -90,7 +90,9 @@ fn supervise(term: &Term, command: &[OsString], grace: Duration) -> Result<Optio
 
 fn signal(group: Pid, signal: Signal) {
     if kill_process_group(group, signal) == Err(Errno::PERM) {
-        log::error!("cannot stop the command, which has become another user: run supervise as that user");
+        // From another thread, because a logger that blocks must not hold up the next signal.
+        let advice = "cannot stop the command, which has become another user: run supervise as that user";
+        let _ = std::thread::Builder::new().spawn(move || log::error!("{advice}"));
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use crate::Error;
-use crate::sync::{Signal, deadline_after, lock};
+use crate::sync::{DEFAULT_STACK, Signal, deadline_after, lock, spawn};
 
 /// The circumstances of one call to a [`Lock`](crate::lock::Lock): how long it may take, and
 /// whether anyone still wants the answer.
@@ -48,10 +48,12 @@ impl Call {
         Self { new_connection, ..self }
     }
 
+    /// Never blocks. ureq calls the logger when it is interrupted, so that gets a thread of its own.
+    /// If none can start, the request ends at its time limit.
     pub(crate) fn cancel(&self) {
         self.cancelled.fire();
         if let Some(interrupt) = self.set_interrupt(None) {
-            interrupt();
+            let _ = spawn("kube-elect-stop", DEFAULT_STACK, interrupt);
         }
     }
 

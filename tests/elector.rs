@@ -225,6 +225,25 @@ fn one_signal_shuts_down_many_whether_it_is_sent_or_dropped() {
     }
 }
 
+#[test]
+fn guarantee_2_a_stop_signals_message_is_not_dropped_where_time_is_kept() {
+    struct Slow(Receiver<()>);
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            let _ = self.0.recv();
+        }
+    }
+    let lock = MemoryLock::new();
+    let ((elector, term), (sender, signal), (free, freed)) =
+        (leading(brisk(&lock, "a")), unbounded(), bounded(0));
+    assert!(sender.send(Slow(freed)).is_ok());
+    drop(sender);
+    elector.shutdown_on(signal);
+    lock.cut_off();
+    assert!(term.expired().recv_timeout(PATIENCE).unwrap_err().is_disconnected());
+    drop(free);
+}
+
 /// Has no watch, and can be made to hang or panic.
 struct Awkward {
     lock: MemoryLock,

@@ -74,7 +74,7 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
     let driver = Driver {
         shared: shared.clone(),
         machine: Machine::new(config, seed),
-        inbox: Inbox { messages, stop_signals: Vec::new() },
+        inbox: Inbox::new(messages),
         errands: Errands::new(targets, sender, timing, seed),
         journal: Journal::new(&shared, announcer),
         term: 0,

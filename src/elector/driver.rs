@@ -1,5 +1,5 @@
-//! The thread that keeps time. It feeds the machine and passes on what it decides, and does no I/O,
-//! logging or user code while the election lasts.
+//! The thread that keeps time. It feeds the machine and passes on what it decides. While the
+//! election lasts it does no I/O, calls nothing that logs, and neither runs nor drops the user's code.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -25,8 +25,10 @@ pub enum Wake {
 }
 
 pub struct Inbox {
-    pub messages: Receiver<Message>,
+    messages: Receiver<Message>,
+    /// Kept until the election is over: dropping one can drop a message, which runs the user's code.
     pub stop_signals: Vec<Box<dyn StopSignal>>,
+    stopped: bool,
 }
 
 impl<T: Send> StopSignal for Receiver<T> {
@@ -36,9 +38,13 @@ impl<T: Send> StopSignal for Receiver<T> {
 }
 
 impl Inbox {
+    pub fn new(messages: Receiver<Message>) -> Self {
+        Self { messages, stop_signals: Vec::new(), stopped: false }
+    }
+
     /// Receives nothing from a stop signal, so that every elector tied to it sees the same.
     pub fn wait(&mut self, timeout: Duration) -> Wake {
-        if self.stop_signals.is_empty() {
+        if self.stopped || self.stop_signals.is_empty() {
             return self.messages.recv_timeout(timeout).map_or(Wake::Time, Wake::Message);
         }
         let mut signals = Select::new();
@@ -47,7 +53,7 @@ impl Inbox {
         all.recv(&self.messages);
         let _ = all.ready_timeout(timeout);
         if signals.try_ready().is_ok() {
-            self.stop_signals.clear();
+            self.stopped = true;
             return Wake::StopSignal;
         }
         self.messages.try_recv().map_or(Wake::Time, Wake::Message)

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::faults::GLACIAL;
-use crate::harness::{Cluster, Namespace, Process, Proxy, example, is_alive, until};
+use crate::harness::{Cluster, Namespace, Process, Proxy, Sink, example, is_alive, until};
 use crate::informer::put;
 
 fn run(ns: &Namespace<'_>, example: &str, identity: &str, flags: &str) -> Process {
@@ -191,6 +191,28 @@ fn supervise_ends_its_command_before_another_starts() {
     assert!(!is_alive(third.1) && [first.0, second.0, third.0, fourth.0].is_sorted_by(|a, b| a < b));
     last.kill();
     until("the command to end with its supervisor", || !is_alive(fourth.1));
+}
+
+/// At debug level ureq logs, also while it is being interrupted. The thread that keeps time
+/// cancels a dead watch after half a deadline, and by then the logger blocks.
+#[test]
+fn supervise_ends_its_command_though_the_logger_blocks_at_debug_level() {
+    let ns = Cluster::shared().namespace();
+    let (proxy, log) = (Proxy::to(ns.cluster.port), Sink::open());
+    let timing = "--lease-duration 7s --renew-deadline 6s";
+    let mut command = ns.example("supervise", "a", &format!("{} {timing}", ns.through(&proxy)));
+    command
+        .args(["--", "sh", "-c", "echo token $KUBE_ELECT_TOKEN $$; exec sleep 600"])
+        .env("RUST_LOG", "debug");
+    let mut a = Process::logging_to(log.writer(), "a", &mut command);
+    let (first, mut b) = (started(&mut a), supervise(&ns, "b", "", "exit"));
+    until("a's watch", || proxy.open_connections() > 1);
+
+    proxy.kill_silently();
+    std::thread::sleep(crate::harness::secs(2));
+    let _log = log.stall();
+    started(&mut b);
+    assert!(!is_alive(first.1));
 }
 
 #[test]

@@ -15,7 +15,8 @@ use crate::locks::Lock;
 pub const GLACIAL: &str = "--lease-duration 900s --renew-deadline 600s --retry-period 200s";
 const LEASE: u128 = Namespace::LEASE.as_micros();
 
-crate::on_every_lock!(
+crate::on_every_lock!(a_role_without_watch_polls_and_says_so_once);
+crate::with_every_lock_and_logger!(
     a_release_is_taken_up_through_the_watch,
     a_killed_leader_is_waited_out,
     a_paused_leader_does_no_work_when_it_wakes,
@@ -25,7 +26,6 @@ crate::on_every_lock!(
     deletion_ends_the_term_and_is_waited_out,
     overwriting_ends_the_term_and_is_not_released,
     a_drain_longer_than_the_lease_holds_the_lock,
-    a_role_without_watch_polls_and_says_so_once,
     twins_do_not_both_lead,
     twenty_race_for_a_new_lock,
 );

@@ -7,7 +7,7 @@ use kube_elect::controller::Api;
 use kube_elect::{ObjectRef, Outcome};
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Namespace, Process, secs, until};
+use crate::harness::{Cluster, Namespace, Process, Sink, secs, until};
 
 pub const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 const NAME: &str = Namespace::LOCK;
@@ -15,6 +15,8 @@ const NAME: &str = Namespace::LOCK;
 /// One kind of lock, in a namespace of its own.
 pub struct Lock {
     pub kind: &'static str,
+    /// Where its candidates log, if not to the test.
+    log: Option<Sink>,
     namespace: Namespace<'static>,
 }
 
@@ -26,11 +28,18 @@ pub struct Half {
 
 impl Lock {
     pub fn new(kind: &'static str) -> Self {
-        Self { kind, namespace: Cluster::shared().namespace() }
+        Self { kind, log: None, namespace: Cluster::shared().namespace() }
+    }
+
+    pub fn logging_to(self, sink: Sink) -> Self {
+        Self { log: Some(sink), ..self }
     }
 
     pub fn candidate(&self, identity: &str, flags: &str) -> Process {
-        self.namespace.candidate(identity, &format!("--lock {} {flags}", self.kind))
+        let flags = format!("--lock {} {flags}", self.kind);
+        let Some(log) = &self.log else { return self.namespace.candidate(identity, &flags) };
+        let mut command = self.example("candidate", identity, &format!("--tick 10ms {flags}"));
+        Process::logging_to(log.writer(), identity, command.env("RUST_LOG", "info"))
     }
 
     pub fn leader(&self, identity: &str, flags: &str) -> Process {

@@ -31,3 +31,25 @@ macro_rules! on_every_lock {
     )*};
 }
 use on_every_lock;
+
+/// As [`on_every_lock`], and also with a logger that blocks and with one that panics.
+macro_rules! with_every_lock_and_logger {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use $crate::harness::Sink;
+
+            $crate::on_every_lock!(@ $test: leases configmaps endpoints configmapsleases endpointsleases);
+
+            #[test]
+            fn with_a_logger_that_blocks() {
+                super::$test(&$crate::locks::Lock::new("leases").logging_to(Sink::open().stall()));
+            }
+
+            #[test]
+            fn with_a_logger_that_panics() {
+                super::$test(&$crate::locks::Lock::new("leases").logging_to(Sink::closed()));
+            }
+        }
+    )*};
+}
+use with_every_lock_and_logger;

@@ -8,6 +8,7 @@ mod pki;
 mod process;
 mod programs;
 mod proxy;
+mod sink;
 mod usage;
 mod wait;
 
@@ -17,5 +18,6 @@ pub use self::pki::Pki;
 pub use self::process::{Process, assert_one_leader_at_a_time, micros, unix_micros};
 pub use self::programs::{cargo, example, output, small_minimal, target, tool};
 pub use self::proxy::{Protocol, Proxy};
+pub use self::sink::Sink;
 pub use self::usage::{Usage, is_alive};
 pub use self::wait::{PATIENCE, eventually, ms, secs, until};

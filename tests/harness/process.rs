@@ -61,8 +61,11 @@ pub fn assert_one_leader_at_a_time<'a>(candidates: impl IntoIterator<Item = &'a 
 
 impl Process {
     pub fn spawn(name: &str, command: &mut Command) -> Self {
-        let mut child =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Self::logging_to(Stdio::piped(), name, command)
+    }
+
+    pub fn logging_to(stderr: impl Into<Stdio>, name: &str, command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
         let lines = Arc::<Mutex<Vec<Line>>>::default();
         let read = |pipe: Box<dyn Read + Send>, prefix: &'static str| {
             let lines = lines.clone();
@@ -74,10 +77,8 @@ impl Process {
                 }
             })
         };
-        let readers = vec![
-            read(Box::new(child.stdout.take().unwrap()), ""),
-            read(Box::new(child.stderr.take().unwrap()), "! "),
-        ];
+        let mut readers = vec![read(Box::new(child.stdout.take().unwrap()), "")];
+        readers.extend(child.stderr.take().map(|stderr| read(Box::new(stderr), "! ")));
         Self { name: name.to_owned(), child, lines, readers, cursors: [0; 2] }
     }
 
