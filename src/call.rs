@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -18,8 +18,8 @@ pub struct Call {
     interrupt: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     /// An earlier attempt is still unanswered, so pooled connections are suspect.
     pub(crate) new_connection: bool,
-    /// The reply's `Date`, in Unix seconds.
-    pub(crate) server_time: OnceLock<i64>,
+    /// The last reply's `Date`, in Unix seconds.
+    pub(crate) server_time: Mutex<Option<i64>>,
 }
 
 impl Call {
@@ -30,7 +30,7 @@ impl Call {
             cancelled: Signal::new(),
             interrupt: Mutex::new(None),
             new_connection: false,
-            server_time: OnceLock::new(),
+            server_time: Mutex::new(None),
         }
     }
 

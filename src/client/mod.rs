@@ -24,6 +24,7 @@ pub(crate) use self::status::watch_error;
 use crate::Error;
 use crate::call::Call;
 use crate::credentials::read_limited;
+use crate::sync::lock;
 
 /// etcd holds objects of up to 1.5 MiB, and JSON can take six times that.
 const LARGEST_OBJECT: u64 = 16 << 20;
@@ -116,9 +117,7 @@ impl Client {
             let request = self.prepare(route, body)?;
             self.0.pool.run(call, request, rejected, &mut |response: http::Response<Body>| {
                 let (head, body) = response.into_parts();
-                if let Some(time) = status::date(&head.headers) {
-                    let _ = call.server_time.set(time);
-                }
+                *lock(&call.server_time) = status::date(&head.headers);
                 if head.status.is_success() {
                     return read(&mut body.into_reader());
                 }

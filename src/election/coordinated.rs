@@ -34,8 +34,11 @@ impl Candidacy {
 
     /// `Date` is cut to whole seconds and stamped after we sent the request, so one second more,
     /// at the time of sending, is an upper bound. Erring late only lengthens our lease.
-    pub fn note_server_time(&mut self, seconds: Option<i64>, sent: Moment) {
-        if let Some(seconds) = seconds.filter(|_| self.server_clock.is_none_or(|(_, then)| sent >= then)) {
+    pub fn note_server_time(&mut self, reply: &Reply, sent: Moment) {
+        // An error may come from a proxy, dated by the proxy's clock.
+        let is_servers = reply.result.is_ok() || !keep(Rule::NoTimeFromErrors);
+        let is_latest = self.server_clock.is_none_or(|(_, then)| sent >= then);
+        if let Some(seconds) = reply.server_time.filter(|_| is_servers && is_latest) {
             self.server_clock = Some((seconds.saturating_add(1).saturating_mul(1_000_000), sent));
         }
     }
@@ -48,7 +51,7 @@ impl Candidacy {
             reply.result = Err(Error::invalid(message));
         }
         let landed = self.view.handle_reply(now.at, id, &reply.result, None, out)?;
-        self.note_server_time(reply.server_time, landed.sent);
+        self.note_server_time(&reply, landed.sent);
         if landed.wrote {
             self.renewed = matches!(reply.result, Ok(Some(_))).then_some(landed.sent);
         }

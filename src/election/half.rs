@@ -77,6 +77,8 @@ impl Half {
             return; // Labels, data or a request to yield: no change of the record.
         }
         let same_holder = old.zip(new).is_some_and(|(old, new)| old.holder == new.holder);
+        let was_held = old.filter(|old| !old.is_free() && self.own.is_none() && !self.granted);
+        let was_held = was_held.map(|old| (self.since + lasts(old, config), old.seconds));
         if keep(Rule::ChangeRestartsWait) || !same_holder {
             self.since = now;
         }
@@ -95,6 +97,16 @@ impl Half {
         self.key_is_inherited = new.key_is_loose
             && old.is_some_and(|old| old.key == new.key && (!same_holder || self.key_is_inherited));
 
+        // The server's appointment is unmarked, and starts a new tenure before our eyes.
+        let appointed = matches!(config.mode, Mode::Coordinated)
+            && new.mark.is_none()
+            && !new.is_free()
+            && !(same_holder && old.is_some_and(|old| old.acquired == new.acquired));
+        // The server went by wall clocks, which may be wrong.
+        if let Some((until, seconds)) = was_held.filter(|_| appointed && keep(Rule::AppointeeWaits)) {
+            self.impose(until, seconds);
+        }
+
         // Guarantee 7: on a custom lock whose version did not rise, there would be no token to give.
         let landed = |attempt: &&Attempt| *attempt.claim == *new && attempt.over < Some(stored.version);
         if let Some(attempt) = attempts.iter().find(landed) {
@@ -106,10 +118,6 @@ impl Half {
                 self.impose(attempt.embargo, new.seconds);
             }
         } else if new.holder == config.identity {
-            // The server's appointment is unmarked, and starts a new tenure before our eyes.
-            let appointed = matches!(config.mode, Mode::Coordinated)
-                && new.mark.is_none()
-                && !(same_holder && old.is_some_and(|old| old.acquired == new.acquired));
             let at_start = matches!(before, Before::Unknown);
             // The earlier process's embargo died with it, so its record is waited out instead.
             let reclaimed = config.reclaim && !(new.waiting && keep(Rule::ReclaimKeepsEmbargo));

@@ -91,7 +91,7 @@ impl Machine {
                 continue;
             };
             if let Some(candidacy) = &mut self.candidacy {
-                candidacy.note_server_time(reply.server_time, landed.sent);
+                candidacy.note_server_time(&reply, landed.sent);
             }
             if let Some(before) = landed.change {
                 half.notice(now.at, before, &self.config);

@@ -24,6 +24,10 @@ rules! {
     ReclaimKeepsEmbargo,
     /// Guarantee 1: where the server judges expiry, our times follow its clock.
     FollowServerClock,
+    /// Guarantee 1: the `Date` of an error is not taken for the server's.
+    NoTimeFromErrors,
+    /// Guarantee 1: a holder that the server replaces while we see it as live is waited out.
+    AppointeeWaits,
     /// Guarantee 2: a term is measured from when its write was sent.
     CountFromSending,
     /// Guarantee 2: a term lasts only as long as its least recently renewed half.

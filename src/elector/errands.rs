@@ -9,7 +9,7 @@ use crossbeam_channel::Sender;
 use super::inbox::Message;
 use crate::election::{Id, News, Op, Reply};
 use crate::lock::{Call, Change, Lock, Record, Stored, Withdraw};
-use crate::sync::{DEFAULT_STACK, Threads, catch};
+use crate::sync::{self, DEFAULT_STACK, Threads, catch};
 use crate::{Error, Timing};
 
 /// Only a custom lock that ignores its time limits gets near this.
@@ -56,7 +56,7 @@ impl Errands {
             });
             let reply = Reply {
                 result: result.and_then(|result| result),
-                server_time: call.server_time.get().copied(),
+                server_time: *sync::lock(&call.server_time),
             };
             let _ = inbox.send(Message::Reply(id, reply));
         };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::node::Spec;
-use super::server::{CONFIG_MAP, LEASE, Network};
+use super::server::{CANDIDATES, CONFIG_MAP, LEASE, Network};
 use super::world::{Happening, World};
 use super::{ms, secs};
 use crate::election::rule::{ALL, BROKEN};
@@ -18,6 +18,8 @@ enum Kind {
     Priority,
     PriorityOnMultiLock,
     Coordinated,
+    /// Coordinated, and the leader is told a wrong time even by replies that succeed.
+    WrongDates,
     /// Now and then one request or reply is lost, which must cost nobody the lead.
     Mild,
 }
@@ -35,10 +37,15 @@ fn run(seed: u64, trace: bool) -> World {
         Priority,
         PriorityOnMultiLock,
         Coordinated,
+        WrongDates,
         Mild,
     ];
     let kind = kinds[seed as usize % kinds.len()];
     world.log(format_args!("seed {seed}: {kind:?}"));
+    if kind == WrongDates {
+        wrong_dates(&mut world);
+        return world;
+    }
     cast(&mut world, kind);
     if kind == Mild {
         mild_faults(&mut world);
@@ -116,6 +123,25 @@ fn mild_faults(world: &mut World) {
     );
 }
 
+/// The server takes the Lease from a live leader, whose dead watch does not tell it so.
+fn wrong_dates(world: &mut World) {
+    for index in 0..world.rng.usize(2..=3) {
+        world.add(Spec { identity: format!("n{index}"), coordinated: true, ..Spec::default() });
+    }
+    world.after(ms(0), Happening::Coordinate);
+    world.tampered_until = Duration::MAX;
+    let gap = secs(20) + world.up_to(secs(9));
+    world.run(gap);
+    // The server moves a Lease only away from a candidate that it no longer favours.
+    world.server.read_only = Some(CANDIDATES);
+    world.nodes[0].date_offset = -world.rng.i64(15..90);
+    world.break_watches(0, true);
+    let gap = world.up_to(secs(16));
+    world.run(gap);
+    world.nodes[0].cut_until = world.now + secs(20);
+    world.run(secs(40));
+}
+
 fn fault(world: &mut World, tamper: bool) {
     // Faults are aimed at the leader more often than chance would have it.
     let leader = world.leaders().into_iter().find(|&node| node < world.nodes.len() && world.rng.bool());
@@ -165,6 +191,7 @@ fn fault(world: &mut World, tamper: bool) {
         10 => {
             world.server.refusal = (world.rng.u32(0..4) == 0).then(|| Error::other("server down"));
             world.server.read_only = (world.rng.u32(0..3) == 0).then_some(object);
+            world.server.error_date_offset = world.rng.i64(-90..90);
             "server trouble begins or ends"
         }
         11 => {

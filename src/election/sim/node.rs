@@ -42,6 +42,8 @@ pub struct Node {
     pub lose_next_reply: bool,
     pub wall_offset: i64,
     pub wall_is_stuck: bool,
+    /// Seconds by which the `Date` of each success is wrong.
+    pub date_offset: i64,
     pub requests: u32,
     /// `Degraded`, `Recovered` and `Polling`, in order.
     pub reports: Vec<String>,

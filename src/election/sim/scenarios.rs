@@ -9,7 +9,7 @@ use super::{ms, secs};
 use crate::Error;
 use crate::election::{Command, Outcome, StopReason};
 use crate::error::Kind;
-use crate::record::{Claim, Record};
+use crate::record::{Claim, Record, format_time, parse_time};
 
 /// Fails the test, with the trace, if a check of the world did.
 struct Story(World);

@@ -26,6 +26,8 @@ pub struct Server {
     /// Writes to this object are forbidden.
     pub read_only: Option<usize>,
     pub creates_under_way: usize,
+    /// Seconds by which the `Date` of an error is wrong, as when a proxy answers.
+    pub error_date_offset: i64,
     /// A cache that lags: the lock as it was before its last change.
     previous: BTreeMap<usize, Stored>,
 }
@@ -111,7 +113,9 @@ impl World {
         if std::mem::take(&mut self.nodes[pid.node].lose_next_reply) || self.is_dropped(pid.node) {
             return self.lose(pid, id);
         }
-        let reply = Reply { result, server_time: Some(self.server_time() / 1_000_000) };
+        let lie =
+            if result.is_ok() { self.nodes[pid.node].date_offset } else { self.server.error_date_offset };
+        let reply = Reply { result, server_time: Some(self.server_time() / 1_000_000 + lie) };
         let delay = self.delay();
         self.after(delay, Happening::To(pid, Input::Reply(id, reply)));
     }

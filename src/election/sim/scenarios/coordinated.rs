@@ -37,3 +37,28 @@ fn a_record_left_in_our_name_is_waited_out_and_taken() {
     story.boot(0);
     story.expect_term(0, 15_000..15_030);
 }
+
+#[test]
+fn the_date_of_an_error_does_not_move_our_clock() {
+    let mut story = elected(2);
+    story.server.error_date_offset = -60;
+    story.server.refusal = Some(Error::other("503 from a proxy"));
+    story.run(secs(3));
+    story.server.refusal = None;
+    let before = story.server.revision;
+    while story.server.revision == before {
+        story.run(ms(5));
+    }
+    let written = parse_time(&story.claim(LEASE).renewed).unwrap();
+    assert!(written >= story.server_time() - 100_000, "{} µs slow", story.server_time() - written);
+}
+
+#[test]
+fn a_holder_that_the_server_replaces_too_soon_is_waited_out() {
+    let mut story = elected(2);
+    story.run(ms(2100)); // Just after a renewal.
+    story.nodes[0].cut_until = secs(100);
+    let (holder, renewed) = ("n1".to_owned(), format_time(story.server_time()));
+    story.store(LEASE, Some(Claim { holder, renewed, seconds: Some(5), ..Claim::default() }.into()), false);
+    story.expect_term(1, 14_800..15_000);
+}
