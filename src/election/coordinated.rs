@@ -16,6 +16,9 @@ use crate::record::{Claim, format_time, parse_time};
 const RENEW_EVERY: Duration = Duration::from_secs(300);
 /// A ping must be answered within 5 s.
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
+/// The server ranks equal versions by the second in which their candidates were created, and those of
+/// one second at random. So whoever yields withdraws for this long, and comes back ranking last.
+const STAND_BACK: Duration = Duration::from_secs(1);
 
 pub struct Candidacy {
     pub view: View,
@@ -84,16 +87,21 @@ impl Machine {
     }
 
     /// The server never rewrites an expired Lease that names its favourite, so a record that an
-    /// earlier process left in our name is ours once it has been waited out.
+    /// earlier process left in our name is ours once it has been waited out. That holds even if it
+    /// prefers another, who may have left: we then release, and only that clears the preference.
     fn is_named(&self, now: &Now, half: &Half) -> bool {
         half.claim().is_some_and(|claim| claim.holder == self.config.identity)
             && half.is_open(now, &self.config)
-            && !self.server_prefers_another(half)
     }
 
     pub(super) fn server_prefers_another(&self, half: &Half) -> bool {
         let preferred = half.view.record().and_then(|record| record.preferred.as_deref());
         self.candidacy.is_some() && preferred.is_some_and(|preferred| preferred != self.config.identity)
+    }
+
+    /// How long to stay out of the election after yielding.
+    pub(super) fn rest_after_yielding(&self) -> Duration {
+        if self.candidacy.is_some() { STAND_BACK } else { Duration::ZERO }
     }
 
     /// The candidate goes before the release does, or the server would name us again.

@@ -118,7 +118,7 @@ impl Machine {
             Phase::Following => self.try_to_claim(now),
             Phase::Claiming { .. } => self.try_to_begin(now),
             Phase::Leading(_) if self.is_asked_to_yield() => {
-                self.end(now, StopReason::Yielded, Duration::ZERO)
+                self.end(now, StopReason::Yielded, self.rest_after_yielding())
             }
             Phase::Draining { limit, .. } if now.reached(limit) => self.abandon(now),
             Phase::Draining { .. } if !keep(Rule::DrainFirst) => self.drained(now),
@@ -179,6 +179,7 @@ impl Machine {
             half_held_since = None;
             if self.halves.iter().all(|half| now.reached(half.embargo)) {
                 if asked {
+                    self.rest.until = now.at + self.rest_after_yielding();
                     return self.give_way(now);
                 }
                 self.out
@@ -275,8 +276,12 @@ impl Machine {
     }
 
     /// Stays out long enough for a follower that polls: client-go takes up to 2.2 retry periods.
+    /// Where the server chooses, there is no race to stay out of.
     fn give_way(&mut self, now: &Now) {
-        self.rest.courtesy = now.at + self.config.timing.retry_period().saturating_mul(3).min(self.lease());
+        if self.candidacy.is_none() {
+            self.rest.courtesy =
+                now.at + self.config.timing.retry_period().saturating_mul(3).min(self.lease());
+        }
     }
 
     pub(super) fn leave(&mut self, now: &Now, error: Option<Error>) {

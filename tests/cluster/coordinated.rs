@@ -120,3 +120,34 @@ fn a_server_without_the_feature_is_named_with_its_flags() {
     assert!(!candidate.wait().success());
     candidate.expect(&format!("! error: *{}*{}", FLAGS[0], FLAGS[1]));
 }
+
+#[test]
+fn a_preference_for_a_candidate_that_has_left_keeps_nobody_out() {
+    let ns = shared();
+    let mut first = ns.candidate("a", "--coordinated 1.1.0 --drain 15s");
+    first.leads();
+    let mut preferred = candidate(&ns, "b", "1.0.0");
+    first.expect("stopped reason=yielded");
+    preferred.stop();
+    first.kill();
+    assert_eq!(ns.leases().get("lock").unwrap()["spec"]["preferredHolder"], "b");
+    let mut second = candidate(&ns, "a", "1.1.0");
+    second.leads();
+    second.stop();
+}
+
+#[test]
+fn equal_versions_that_start_in_one_second_settle() {
+    let ns = shared();
+    until("a second to begin", || micros() % 1_000_000 < 100_000);
+    let mut all = ["a", "b", "c"].map(|name| ns.candidate(name, "--coordinated 1.0.0"));
+    let terms = |all: &[Process]| all.iter().map(|candidate| candidate.count("leading")).sum::<usize>();
+    // The server looks again at each renewal, so a tie would show many times over.
+    until("a leader that lasts", || {
+        let before = terms(&all);
+        sleep(secs(12));
+        terms(&all) == before && all.iter().any(|one| one.count("leading") > one.count("stopped"))
+    });
+    assert!(assert_one_leader_at_a_time(&all).len() <= 4);
+    all.iter_mut().for_each(Process::stop);
+}

@@ -18,7 +18,7 @@ enum Kind {
     Priority,
     PriorityOnMultiLock,
     Coordinated,
-    /// Coordinated, and the leader is told a wrong time even by replies that succeed.
+    /// Coordinated, and the leader is told a wrong time.
     WrongDates,
     /// Now and then one request or reply is lost, which must cost nobody the lead.
     Mild,
@@ -123,7 +123,8 @@ fn mild_faults(world: &mut World) {
     );
 }
 
-/// The server takes the Lease from a live leader, whose dead watch does not tell it so.
+/// Wrongly dated successes make the server take the Lease
+/// from a live leader, whose dead watch does not tell it so.
 fn wrong_dates(world: &mut World) {
     for index in 0..world.rng.usize(2..=3) {
         world.add(Spec { identity: format!("n{index}"), coordinated: true, ..Spec::default() });

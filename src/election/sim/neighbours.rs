@@ -59,17 +59,30 @@ impl World {
         self.after(if writes { secs(2) } else { secs(2) + jitter }, Happening::GoStep);
     }
 
-    /// The server's election. The lowest node number stands for the oldest version.
+    /// The server's election: the oldest version, then the first second of creation, then any.
     pub fn coordinate(&mut self) {
         const WINDOW: i64 = 5_000_000;
         self.after(ms(500), Happening::Coordinate);
         let now = self.server_time();
         let renewed = |record: &Record| parse_time(&record.claim.renewed).unwrap_or_default();
-        let candidates: Vec<_> =
+        let mut candidates: Vec<_> =
             self.server.objects.range(CANDIDATES..).map(|(&at, s)| (at, s.record.clone())).collect();
+        self.rng.shuffle(&mut candidates);
+        candidates.sort_by_key(|(at, _)| {
+            let node = at - CANDIDATES;
+            (self.nodes[node].spec.version.unwrap_or(node), self.server.created[at].as_secs())
+        });
         let name = |world: &Self, at: usize| world.nodes[at - CANDIDATES].spec.identity.clone();
         let lease = self.server.objects.get(&LEASE).map(|stored| stored.record.clone()).unwrap_or_default();
         let expired = renewed(&lease) + i64::from(lease.claim.seconds.unwrap_or(0)) * 1_000_000 < now;
+        // A rival that had missed the last renewals would then start too soon.
+        let misjudged = self.nodes.iter().any(|node| {
+            node.spec.identity == lease.claim.holder && node.has_time_left(self.now) && node.date_offset == 0
+        });
+        self.check(
+            !(expired && misjudged) || self.now < self.tampered_until,
+            format_args!("the server sees {} as expired during its term", lease.claim.holder),
+        );
         let vacant = lease.claim.is_free() || expired;
         if candidates.first().is_none_or(|(best, _)| !vacant && name(self, *best) == lease.claim.holder) {
             return;
@@ -88,13 +101,14 @@ impl World {
         let Some(holder) = alive.filter(|_| !waiting).map(|(at, _)| name(self, *at)) else { return };
         let preferred = (holder != lease.claim.holder).then(|| Arc::from(holder.as_str()));
         if vacant && preferred.is_some() {
-            let (acquired, renewed) = (format_time(now), format_time(now));
+            let renewed = format_time(now);
             self.store(
                 LEASE,
-                Some(Claim { holder, seconds: Some(5), acquired, renewed, ..Claim::default() }.into()),
+                Some(Claim { holder, seconds: Some(5), renewed, ..Claim::default() }.into()),
                 false,
             );
-        } else if preferred != lease.preferred {
+        } else if preferred.is_some() && preferred != lease.preferred {
+            // Only an appointment clears it.
             self.store(LEASE, Some(Record { preferred, ..lease }), false);
         }
     }

@@ -24,6 +24,8 @@ pub struct Spec {
     /// Its rule says that it outranks every other key.
     pub arrogant: bool,
     pub coordinated: bool,
+    /// In coordinated election. Default: the node's number.
+    pub version: Option<usize>,
     pub observer: bool,
     pub may_watch: bool,
     pub release: bool,
@@ -70,6 +72,7 @@ impl Default for Spec {
             priority: None,
             arrogant: false,
             coordinated: false,
+            version: None,
             observer: false,
             may_watch: true,
             release: true,

@@ -19,6 +19,7 @@ pub const CANDIDATES: usize = 2;
 #[derive(Default)]
 pub struct Server {
     pub objects: BTreeMap<usize, Stored>,
+    pub created: BTreeMap<usize, Duration>,
     pub revision: u64,
     pub watchers: Vec<Watcher>,
     /// Every read and write is refused with this.
@@ -134,6 +135,9 @@ impl World {
             Some(stored) => self.server.objects.insert(object, stored.clone()),
             None => self.server.objects.remove(&object),
         };
+        if previous.is_none() {
+            self.server.created.insert(object, self.now);
+        }
         self.server.previous.extend(previous.map(|previous| (object, previous)));
         for index in 0..self.server.watchers.len() {
             if self.server.watchers[index].object == object {

@@ -60,5 +60,29 @@ fn a_holder_that_the_server_replaces_too_soon_is_waited_out() {
     story.nodes[0].cut_until = secs(100);
     let (holder, renewed) = ("n1".to_owned(), format_time(story.server_time()));
     story.store(LEASE, Some(Claim { holder, renewed, seconds: Some(5), ..Claim::default() }.into()), false);
-    story.expect_term(1, 14_800..15_000);
+    story.expect_term(1, 14_800..17_000);
+}
+
+#[test]
+fn a_preference_for_a_candidate_that_has_left_keeps_nobody_out() {
+    let mut story = Story::of([Spec { version: Some(9), drain: secs(10), ..candidate() }]);
+    story.after(ms(0), Happening::Coordinate);
+    story.expect_term(0, 0..50);
+    story.join(candidate());
+    story.run(secs(2));
+    assert_eq!(story.reasons(), [StopReason::Yielded]);
+    story.boot(0);
+    story.command(1, Command::Shutdown);
+    story.expect_term(0, 15_000..18_000);
+}
+
+#[test]
+fn equal_versions_that_start_in_one_second_settle() {
+    let mut story = Story::of([]);
+    for index in 0..3 {
+        story.add(Spec { identity: format!("n{index}"), version: Some(1), ..candidate() });
+    }
+    story.after(ms(0), Happening::Coordinate);
+    story.run(secs(600));
+    assert!(story.terms.len() <= 4 && story.leaders().len() == 1, "{} terms", story.terms.len());
 }
