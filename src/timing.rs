@@ -108,6 +108,12 @@ impl Timing {
     pub(crate) fn renew_interval(&self) -> Duration {
         self.retry.min(self.deadline / 3)
     }
+
+    /// The scale of back-off and of second attempts. A long lease is a reason to renew seldom, not to
+    /// sit out a passing fault for minutes.
+    pub(crate) fn patience(&self) -> Duration {
+        self.renew_interval().min(Duration::from_secs(2))
+    }
 }
 
 impl Default for Timing {

@@ -53,7 +53,7 @@ impl Candidacy {
                 "the reply has no Date header, which coordinated election needs: make the proxy pass it on";
             reply.result = Err(Error::invalid(message));
         }
-        let landed = self.view.handle_reply(now.at, id, &reply.result, None, out)?;
+        let landed = self.view.handle_reply(now.at, id, &reply.result, out)?;
         self.note_server_time(&reply, landed.sent);
         if landed.wrote {
             self.renewed = matches!(reply.result, Ok(Some(_))).then_some(landed.sent);

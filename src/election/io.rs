@@ -198,9 +198,9 @@ impl Outbox {
         self.rng.u32(100..=120)
     }
 
-    /// A wait that doubles with each failure, from an eighth of the renewal interval to `cap`.
+    /// A wait that doubles with each failure, up to `cap`. It starts small however long the timing is.
     pub fn backoff(&mut self, failures: u32, cap: Duration) -> Duration {
-        let wait = (self.timing.renew_interval() / 8).saturating_mul(1 << failures.saturating_sub(1).min(16));
+        let wait = (self.timing.patience() / 8).saturating_mul(1 << failures.saturating_sub(1).min(16));
         wait.min(cap) * self.jitter() / 100
     }
 }

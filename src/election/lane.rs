@@ -8,8 +8,6 @@ use super::time::{Moment, Now};
 use crate::record::Record;
 use crate::{Error, Timing};
 
-/// A fault that may pass by itself is reported when it has lasted this long at most.
-const PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// The reads, or the writes, of one object.
@@ -45,7 +43,7 @@ impl Lane {
         let second_attempt = match waiting.enumerate().last() {
             None => Moment::default(),
             Some(_) if !keep(Rule::SecondAttempt) => Moment::NEVER,
-            Some((earlier, last)) => last.sent + timing.renew_interval() * (1 << earlier.min(16)),
+            Some((earlier, last)) => last.sent + timing.patience() * (1 << earlier.min(16)),
         };
         now.reached(second_attempt.max(self.retry_at))
     }
@@ -79,33 +77,29 @@ impl Lane {
         self.retry_at = Moment::default();
     }
 
-    /// `term_ends` is when our term runs out, if we have one: no wait may cost it.
-    pub fn fail(
-        &mut self,
-        now: Moment,
-        sent: Moment,
-        error: Error,
-        term_ends: Option<Moment>,
-        out: &mut Outbox,
-    ) {
+    pub fn fail(&mut self, now: Moment, sent: Moment, error: Error, out: &mut Outbox) {
         if sent < self.proven {
             return; // A later request got through, so this one says nothing about the present.
         }
         let (failures, since) =
             self.trouble.take().map_or((1, sent), |t| (t.failures.saturating_add(1), t.since));
-        let interval = out.timing.renew_interval();
         // The first failure is most often a keep-alive connection that the server had closed.
-        let mut wait = match failures - 1 {
+        let wait = match failures - 1 {
             0 => Duration::ZERO,
-            again => out.backoff(again, if term_ends.is_some() { interval / 2 } else { interval * 2 }),
+            again => out.backoff(again, out.timing.patience() * 2),
         };
-        wait = wait.max(error.retry_after().unwrap_or_default().min(LONGEST_RETRY_AFTER));
-        if let Some(ends) = term_ends {
-            let left = ends - now;
-            wait = wait.min(left.saturating_sub(interval).max(left / 2).max(interval / 8));
-        }
-        self.retry_at = now + wait;
+        self.retry_at = now + wait.max(error.retry_after().unwrap_or_default().min(LONGEST_RETRY_AFTER));
         self.trouble = Some(Trouble { error, failures, since, latest: now });
+    }
+
+    /// Cuts the wait short so that a request can still get through by `ends`. The wait may have been
+    /// asked of a follower, for whom nothing was at stake.
+    pub fn hurry(&mut self, ends: Moment, timing: &Timing) {
+        let Some(Trouble { error, latest, .. }) = &self.trouble else { return };
+        let (left, patience) = (ends - *latest, timing.patience());
+        let asked_for = error.retry_after().unwrap_or_default().max(patience / 2);
+        let affordable = left.saturating_sub(timing.renew_interval()).max(left / 2).max(patience / 8);
+        self.retry_at = self.retry_at.min(*latest + asked_for.min(affordable));
     }
 
     /// The last error and its time, until a request succeeds.
@@ -117,7 +111,7 @@ impl Lane {
     pub fn fault(&self, timing: &Timing) -> Option<&Error> {
         let trouble = self.trouble.as_ref()?;
         let confirmed = trouble.error.is_lasting() && trouble.failures > 1;
-        let prolonged = trouble.latest - trouble.since >= timing.renew_interval().min(PATIENCE);
+        let prolonged = trouble.latest - trouble.since >= timing.patience();
         (confirmed || prolonged).then_some(&trouble.error)
     }
 }

@@ -84,10 +84,8 @@ impl Machine {
 
     pub fn handle_reply(&mut self, now: &Now, id: Id, reply: Reply) {
         self.check_term(now); // First, so that no reply revives a term that has run out.
-        let term_ends = self.phase.term_ends();
         for half in &mut self.halves {
-            let Some(landed) = half.view.handle_reply(now.at, id, &reply.result, term_ends, &mut self.out)
-            else {
+            let Some(landed) = half.view.handle_reply(now.at, id, &reply.result, &mut self.out) else {
                 continue;
             };
             if let Some(candidacy) = &mut self.candidacy {
@@ -161,6 +159,11 @@ impl Machine {
             .iter()
             .map(|half| &half.view)
             .chain(self.candidacy.as_ref().map(|candidacy| &candidacy.view))
+    }
+
+    fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        let halves = self.halves.iter_mut().map(|half| &mut half.view);
+        halves.chain(self.candidacy.as_mut().map(|candidacy| &mut candidacy.view))
     }
 
     fn overdue(&self, now: &Now) -> Option<Id> {

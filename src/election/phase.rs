@@ -56,7 +56,7 @@ pub struct Rest {
 pub struct Leaving {
     /// None for an ordinary shutdown.
     error: Option<Error>,
-    give_up_at: Option<Moment>,
+    pub give_up_at: Option<Moment>,
 }
 
 impl Phase {

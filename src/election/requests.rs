@@ -7,7 +7,7 @@ use super::half::{Half, lasts};
 use super::io::Mode;
 use super::phase::Phase;
 use super::rule::{Rule, keep};
-use super::time::{Now, project};
+use super::time::{Moment, Now, project};
 use crate::record::{Claim, Record, format_time, parse_time};
 
 const SECOND: i64 = 1_000_000;
@@ -19,6 +19,10 @@ impl Machine {
         if matches!(self.phase, Phase::Finished) {
             return;
         }
+        if let (Some(ends), timing) = (self.must_write_by(now), self.config.timing) {
+            let lanes = self.views_mut().flat_map(|view| [&mut view.reads, &mut view.writes]);
+            lanes.for_each(|lane| lane.hurry(ends, &timing));
+        }
         self.tend_candidacy(now);
         self.challenge(now);
         for index in 0..self.halves.len() {
@@ -27,6 +31,13 @@ impl Machine {
             let (quiet, poll) = self.silence_allowed(now, &self.halves[index]);
             self.halves[index].view.refresh(now, quiet, poll, &mut self.out);
         }
+    }
+
+    /// By when a renewal or a release has to get through.
+    fn must_write_by(&self, now: &Now) -> Option<Moment> {
+        let lapses = |half: &Half| Some(half.own?.sent + self.config.timing.renew_deadline());
+        let give_up_at = self.leaving.as_ref().and_then(|leaving| leaving.give_up_at);
+        self.halves.iter().filter_map(lapses).chain(give_up_at).filter(|&moment| moment > now.at).min()
     }
 
     /// Writes the first claim of a tenure, primary first, and then one each interval.

@@ -115,7 +115,6 @@ impl View {
         now: Moment,
         id: Id,
         result: &Result<Option<Stored>, Error>,
-        term_ends: Option<Moment>,
         out: &mut Outbox,
     ) -> Option<Landed> {
         let (is_read, flight) = match self.reads.land(id) {
@@ -137,7 +136,7 @@ impl View {
                 return Some(landed);
             }
             Err(error) => {
-                lane.fail(now, flight.sent, error.clone(), term_ends, out);
+                lane.fail(now, flight.sent, error.clone(), out);
                 return Some(landed);
             }
         };
@@ -152,7 +151,7 @@ impl View {
         } else {
             let message = "the record that was stored is not the one we wrote: look for an admission \
                            webhook or a custom lock that drops fields or annotations";
-            lane.fail(now, flight.sent, Error::invalid(message), term_ends, out);
+            lane.fail(now, flight.sent, Error::invalid(message), out);
         }
 
         let same = match (found, &self.stored) {
@@ -162,7 +161,7 @@ impl View {
         if same && is_latest && std::mem::take(&mut self.outdated) {
             // Counted as a failure, or conflict and read would chase each other without pause.
             let error = Error::other("a write was refused as outdated, though the lock has not changed");
-            self.writes.fail(now, now, error, term_ends, out);
+            self.writes.fail(now, now, error, out);
         }
         // Only the latest answer may take the view back, as after a restore of etcd.
         if !same && (is_latest || found.as_ref().is_some_and(|found| found.version > self.newest)) {

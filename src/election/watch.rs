@@ -87,7 +87,7 @@ impl Watch {
         }
         let error = result.err().unwrap_or_else(|| Error::other("the watch ended at once"));
         self.failures = self.failures.saturating_add(1);
-        let longest = out.timing.retry_period().saturating_mul(15);
+        let longest = out.timing.patience() * 15;
         self.retry_at = match error.kind() {
             Kind::Unsupported => Moment::NEVER,
             Kind::Forbidden => now + longest,

@@ -6,10 +6,10 @@ use super::node::Spec;
 use super::server::{CANDIDATES, CONFIG_MAP, LEASE};
 use super::world::{Happening, World};
 use super::{ms, secs};
-use crate::Error;
 use crate::election::{Command, Outcome, StopReason};
 use crate::error::Kind;
 use crate::record::{Claim, Record, format_time, parse_time};
+use crate::{Error, Timing};
 
 /// Fails the test, with the trace, if a check of the world did.
 struct Story(World);

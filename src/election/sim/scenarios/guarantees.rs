@@ -238,3 +238,50 @@ fn an_observer_never_writes() {
     story.run(secs(100));
     assert_eq!(story.server.revision, 0);
 }
+
+#[test]
+fn g9_a_followers_long_retry_after_does_not_cost_the_term_that_it_wins() {
+    let mut story = Story::of([plain(), plain()]);
+    story.run(ms(59_400));
+    // Its read of each minute is told to stay away for five.
+    story.server.refusal = Some(Error::with_retry_after(Kind::Transient, "busy".to_owned(), Some(secs(300))));
+    story.run(ms(200));
+    story.server.refusal = None;
+    story.command(0, Command::Shutdown);
+    story.expect_term(1, 0..15);
+    // An edit that it does not hear of makes the next renewal conflict, so it has to read.
+    story.run(secs(1));
+    story.break_watches(1, true);
+    let record = story.server.objects[&LEASE].record.clone();
+    story.store(LEASE, Some(record), false);
+    story.run(secs(30));
+    assert_eq!(story.reasons(), [StopReason::Shutdown]);
+}
+
+#[test]
+fn g9_a_long_retry_after_does_not_cost_the_release() {
+    let mut story = Story::of([plain()]);
+    story.server.refusal = Some(Error::with_retry_after(Kind::Transient, "busy".to_owned(), Some(secs(300))));
+    story.run(secs(2));
+    story.server.refusal = None;
+    story.command(0, Command::Shutdown);
+    story.run(secs(4));
+    assert_eq!(story.outcome(0), Some(Outcome::Released));
+}
+
+#[test]
+fn g9_a_passing_fault_costs_seconds_however_long_the_timing_is() {
+    for silent in [false, true] {
+        let mut story = Story::of([]);
+        story.server.refusal = (!silent).then(|| Error::other("503"));
+        let node = story.add(Spec {
+            identity: "slow".to_owned(),
+            timing: Timing::new(secs(3600), secs(1800), secs(900)).unwrap(),
+            ..plain()
+        });
+        story.nodes[node].lose_next_request = silent;
+        story.run(secs(1));
+        story.server.refusal = None;
+        story.expect_term(0, 0..2000);
+    }
+}
