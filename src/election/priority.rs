@@ -14,10 +14,18 @@ const REMEMBERED_KEYS: usize = 8;
 
 #[derive(Default)]
 pub struct Ranking {
-    /// Whether we outrank each key seen lately. None until the user's rule has answered.
-    verdicts: VecDeque<(String, Option<bool>)>,
+    /// What the user's rule says of each key seen lately.
+    verdicts: VecDeque<(String, Verdict)>,
     /// Having just lost the lock to a rival, we leave it be: both rules may claim to be higher.
     calm_until: Moment,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Awaited,
+    /// The rule could not be run.
+    AskAgainAt(Moment),
+    Outranked(bool),
 }
 
 impl Ranking {
@@ -25,15 +33,17 @@ impl Ranking {
         self.calm_until = self.calm_until.max(until);
     }
 
-    fn verdict(&self, key: &str) -> Option<Option<bool>> {
+    fn verdict(&self, key: &str) -> Option<Verdict> {
         self.verdicts.iter().find(|(known, _)| known == key).map(|(_, verdict)| *verdict)
     }
 }
 
 impl Machine {
-    pub fn handle_ranking(&mut self, key: &str, outranked: bool) {
+    /// None if the rule could not be run.
+    pub fn handle_ranking(&mut self, now: &Now, key: &str, outranked: Option<bool>) {
+        let later = Verdict::AskAgainAt(now.at + self.config.timing.patience());
         if let Some((_, verdict)) = self.ranking.verdicts.iter_mut().find(|(known, _)| known == key) {
-            *verdict = Some(outranked);
+            *verdict = outranked.map_or(later, Verdict::Outranked);
         }
     }
 
@@ -66,9 +76,11 @@ impl Machine {
     pub(super) fn challenge(&mut self, now: &Now) {
         let Mode::Race(Some(own_key)) = &self.config.mode else { return };
         for key in self.halves.iter().filter_map(Half::key).filter(|key| key != own_key) {
-            if self.ranking.verdict(key).is_none() {
+            let is_due = |verdict| matches!(verdict, Verdict::AskAgainAt(at) if now.reached(at));
+            if self.ranking.verdict(key).is_none_or(is_due) {
+                self.ranking.verdicts.retain(|(known, _)| known != key);
                 self.ranking.verdicts.truncate(REMEMBERED_KEYS - 1);
-                self.ranking.verdicts.push_front((key.to_owned(), None));
+                self.ranking.verdicts.push_front((key.to_owned(), Verdict::Awaited));
                 self.out.push(Output::Rank(key.to_owned()));
             }
         }
@@ -108,7 +120,9 @@ impl Machine {
         let Mode::Race(Some(own_key)) = &self.config.mode else { return false };
         half.is_held(now, &self.config)
             && half.claim().is_some_and(|claim| !claim.unreadable)
-            && half.key().is_none_or(|key| key != own_key && self.ranking.verdict(key) == Some(Some(true)))
+            && half.key().is_none_or(|key| {
+                key != own_key && self.ranking.verdict(key) == Some(Verdict::Outranked(true))
+            })
             && now.reached(self.ranking.calm_until)
     }
 }

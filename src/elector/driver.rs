@@ -81,7 +81,7 @@ impl Driver {
             Message::Command { command, .. } => self.machine.handle_command(now, command),
             Message::Reply(id, reply) => self.machine.handle_reply(now, id, reply),
             Message::News(id, news) => self.machine.handle_news(now, id, news),
-            Message::Ranked { key, outranked } => self.machine.handle_ranking(&key, outranked),
+            Message::Ranked { key, outranked } => self.machine.handle_ranking(now, &key, outranked),
             Message::StopOn(signal) => self.inbox.stop_signals.push(signal),
         }
     }

@@ -10,7 +10,7 @@ use super::inbox::Message;
 use crate::election::{Id, News, Op, Reply};
 use crate::lock::{Call, Change, Lock, Record, Stored, Withdraw};
 use crate::sync::{self, DEFAULT_STACK, Threads, catch};
-use crate::{Error, Timing};
+use crate::{Error, Timing, logging};
 
 /// Only a custom lock that ignores its time limits gets near this.
 const MOST_THREADS: usize = 32;
@@ -94,12 +94,15 @@ impl Errands {
 
     /// A rule that panics or never answers outranks nobody.
     pub fn rank(&mut self, key: String) {
-        let (rule, inbox) = (self.targets.rule.clone(), self.inbox.clone());
+        let (rule, inbox, theirs) = (self.targets.rule.clone(), self.inbox.clone(), key.clone());
         let work = move || {
-            let outranked = rule.is_some_and(|rule| catch("the rule", || rule(&key)).unwrap_or(false));
-            let _ = inbox.send(Message::Ranked { key, outranked });
+            let ask = |rule: Rule| catch("the priority rule", || rule(&theirs)).map_err(logging::warn);
+            let outranked = Some(rule.map(ask) == Some(Ok(true)));
+            let _ = inbox.send(Message::Ranked { key: theirs, outranked });
         };
-        let _ = self.spawn("kube-elect-rank", DEFAULT_STACK, Box::new(work));
+        if self.spawn("kube-elect-rank", DEFAULT_STACK, Box::new(work)).is_err() {
+            let _ = self.inbox.send(Message::Ranked { key, outranked: None });
+        }
     }
 
     pub fn close(self) {

@@ -10,7 +10,7 @@ pub enum Message {
     Command { term: Option<u64>, command: Command },
     Reply(Id, Reply),
     News(Id, News),
-    Ranked { key: String, outranked: bool },
+    Ranked { key: String, outranked: Option<bool> },
     StopOn(Box<dyn StopSignal>),
 }
 

@@ -42,6 +42,7 @@ pub struct Node {
     pub cut_until: Duration,
     pub lose_next_request: bool,
     pub lose_next_reply: bool,
+    pub rule_cannot_run: bool,
     pub wall_offset: i64,
     pub wall_is_stuck: bool,
     /// Seconds by which the `Date` of each success is wrong.
@@ -172,7 +173,8 @@ impl World {
                 machine.handle_news(&now, id, news);
             }
             Input::Ranked(key) => {
-                machine.handle_ranking(&key, node.spec.arrogant || node.spec.priority > key.parse().ok());
+                let outranked = node.spec.arrogant || node.spec.priority > key.parse().ok();
+                machine.handle_ranking(&now, &key, (!node.rule_cannot_run).then_some(outranked));
             }
             Input::WorkDone { token } => {
                 if node.term.take_if(|term| term.token == token).is_some() {

@@ -100,3 +100,13 @@ fn a_key_seen_under_an_earlier_holder_is_not_credited_to_the_next() {
     story.run(ms(20));
     assert_eq!(story.claim(LEASE).holder, "n0");
 }
+
+#[test]
+fn a_rule_that_could_not_be_run_is_asked_again() {
+    let mut story = Story::of([ranked(1)]);
+    story.add(Spec { identity: "n1".to_owned(), ..ranked(2) });
+    story.nodes[1].rule_cannot_run = true;
+    story.run(secs(5));
+    story.nodes[1].rule_cannot_run = false;
+    story.expect_term(1, 0..2050);
+}
