@@ -33,7 +33,7 @@ pub struct Half {
     key_is_inherited: bool,
     /// We gave the lock up without releasing it, and the record is still there.
     pub abandoned: bool,
-    /// The last claim of ours ended in a release.
+    /// We released it, and nobody has held the lock since.
     pub released: bool,
 }
 
@@ -83,7 +83,7 @@ impl Half {
             self.since = now;
         }
         let was_own = self.own.take();
-        (self.granted, self.abandoned) = (false, false);
+        (self.granted, self.abandoned, self.released) = (false, false, false);
 
         let (Some(stored), Some(new)) = (&stored, new) else {
             let ours = was_own.is_some_and(|own| now < own.sent + config.timing.renew_deadline());
@@ -93,7 +93,7 @@ impl Half {
             }
             return;
         };
-        self.released |= was_own.is_some() && new.is_free();
+        self.released = was_own.is_some() && new.is_free();
         self.key_is_inherited = new.key_is_loose
             && old.is_some_and(|old| old.key == new.key && (!same_holder || self.key_is_inherited));
 
@@ -112,7 +112,6 @@ impl Half {
         if let Some(attempt) = attempts.iter().find(landed) {
             let sent = if keep(Rule::CountFromSending) { attempt.sent } else { now };
             self.own = Some(Own { serial: attempt.serial, sent, version: stored.version });
-            self.released = false;
             self.view.writes.succeed(attempt.sent);
             if attempt.embargo > now && keep(Rule::DisplacerWaits) {
                 self.impose(attempt.embargo, new.seconds);

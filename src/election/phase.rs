@@ -151,6 +151,7 @@ impl Machine {
         let anothers = |half: &Half| !half.abandoned && half.is_held(now, &self.config);
         if self.halves.iter().any(anothers) {
             self.rest.courtesy = Moment::default();
+            self.halves.iter_mut().for_each(|half| half.released = false);
         }
         if self.may_claim(now) {
             let (first_serial, wall) = (self.out.next_serial(), self.wall_clock(now));

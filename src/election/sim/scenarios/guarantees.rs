@@ -158,6 +158,18 @@ fn g5_stepping_down_lets_a_polling_follower_go_first() {
 }
 
 #[test]
+fn a_follower_that_once_stepped_down_has_released_nothing() {
+    for halves in [vec![LEASE], vec![CONFIG_MAP, LEASE]] {
+        let mut story = Story::of([Spec { halves, ..plain() }, plain()]);
+        story.command(0, Command::StepDown(Duration::ZERO));
+        story.expect_term(1, 0..20);
+        story.run(secs(1));
+        story.command(0, Command::Shutdown);
+        assert_eq!(story.outcome(0), Some(Outcome::NotHeld));
+    }
+}
+
+#[test]
 fn g6_tampering_ends_the_term_at_once() {
     let mut story = Story::of([Spec { stop_on_loss: true, ..plain() }]);
     story.tamper(Some(r#"{"holderIdentity":"n0"}"#));
