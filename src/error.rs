@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+pub(crate) const REFUSAL_LASTS: Duration = Duration::from_secs(3);
+
 /// Why something failed. The message names what was tried, the cause and, where there is one,
 /// the remedy. It never holds a secret.
 #[derive(Clone)]
@@ -98,6 +100,12 @@ impl Error {
 
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after
+    }
+
+    /// A server that is starting refuses what is allowed, until it has read its Roles, accounts and
+    /// resources. So such an answer is believed only once it has lasted [`REFUSAL_LASTS`].
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.kind(), Kind::Forbidden | Kind::Credentials | Kind::NotFound | Kind::NoResource)
     }
 
     /// Whether it takes a person to mend this.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::io::{Id, Outbox};
 use super::rule::{Rule, keep};
 use super::time::{Moment, Now};
+use crate::error::REFUSAL_LASTS;
 use crate::record::Record;
 use crate::{Error, Timing};
 
@@ -33,6 +34,8 @@ struct Trouble {
     error: Error,
     failures: u32,
     since: Moment,
+    /// Since when each failure has been of this kind.
+    kind_since: Moment,
     latest: Moment,
 }
 
@@ -81,6 +84,8 @@ impl Lane {
         if sent < self.proven {
             return; // A later request got through, so this one says nothing about the present.
         }
+        let same_kind = self.trouble.as_ref().filter(|trouble| trouble.error.kind() == error.kind());
+        let kind_since = same_kind.map_or(now, |trouble| trouble.kind_since);
         let (failures, since) =
             self.trouble.take().map_or((1, sent), |t| (t.failures.saturating_add(1), t.since));
         // The first failure is most often a keep-alive connection that the server had closed.
@@ -89,7 +94,7 @@ impl Lane {
             again => out.backoff(again, out.timing.patience() * 2),
         };
         self.retry_at = now + wait.max(error.retry_after().unwrap_or_default().min(LONGEST_RETRY_AFTER));
-        self.trouble = Some(Trouble { error, failures, since, latest: now });
+        self.trouble = Some(Trouble { error, failures, since, kind_since, latest: now });
     }
 
     /// Cuts the wait short so that a request can still get through by `ends`. The wait may have been
@@ -110,6 +115,9 @@ impl Lane {
     /// The last error, if it is worth telling a person.
     pub fn fault(&self, timing: &Timing) -> Option<&Error> {
         let trouble = self.trouble.as_ref()?;
+        if trouble.error.is_refusal() {
+            return (trouble.latest - trouble.kind_since >= REFUSAL_LASTS).then_some(&trouble.error);
+        }
         let confirmed = trouble.error.is_lasting() && trouble.failures > 1;
         let prolonged = trouble.latest - trouble.since >= timing.patience();
         (confirmed || prolonged).then_some(&trouble.error)

@@ -3,7 +3,7 @@
 use super::io::{Id, Outbox, Output};
 use super::time::{Moment, Now};
 use crate::Error;
-use crate::error::Kind;
+use crate::error::{Kind, REFUSAL_LASTS};
 
 #[derive(Default)]
 pub struct Watch {
@@ -11,6 +11,8 @@ pub struct Watch {
     /// Watches in a row that ended badly or soon.
     failures: u32,
     error: Option<Error>,
+    /// When the first and the latest of the refusals in a row came.
+    refused: Option<(Moment, Moment)>,
     retry_at: Moment,
 }
 
@@ -38,7 +40,7 @@ impl Watch {
     pub fn fault(&self) -> Option<&Error> {
         self.error.as_ref().filter(|error| match error.kind() {
             Kind::Unsupported => false,
-            Kind::Forbidden => true,
+            _ if error.is_refusal() => self.is_refused_for_good(),
             _ => self.failures >= 4 && self.open.is_none(),
         })
     }
@@ -78,6 +80,8 @@ impl Watch {
 
     pub fn ended(&mut self, now: Moment, result: Result<(), Error>, out: &mut Outbox) {
         let Some(open) = self.open.take() else { return };
+        let first_refusal = self.refused.map_or(now, |(first, _)| first);
+        self.refused = result.as_ref().is_err_and(Error::is_refusal).then_some((first_refusal, now));
         // The first event is only the present state, which proves little.
         if now - open.since >= out.timing.renew_deadline() && (result.is_ok() || open.events > 1) {
             (self.failures, self.error) = (0, None);
@@ -86,11 +90,13 @@ impl Watch {
             }
         }
         let error = result.err().unwrap_or_else(|| Error::other("the watch ended at once"));
-        self.failures = self.failures.saturating_add(1);
+        // The wait that an outage has built up would let a single refusal stand for half a minute.
+        let is_first_refusal = self.refused == Some((now, now));
+        self.failures = if is_first_refusal { 1 } else { self.failures.saturating_add(1) };
         let longest = out.timing.patience() * 15;
         self.retry_at = match error.kind() {
             Kind::Unsupported => Moment::NEVER,
-            Kind::Forbidden => now + longest,
+            Kind::Forbidden if self.is_refused_for_good() => now + longest,
             _ => {
                 now + out
                     .backoff(self.failures, longest)
@@ -98,5 +104,9 @@ impl Watch {
             }
         };
         self.error = Some(error);
+    }
+
+    fn is_refused_for_good(&self) -> bool {
+        self.refused.is_some_and(|(first, latest)| latest - first >= REFUSAL_LASTS)
     }
 }

@@ -158,8 +158,10 @@ fn a_role_without_watch_polls_and_says_so_once(lock: &Lock) {
         lock.flag(json!({}), json!({ "token": lock.account("poller", &["get", "create", "update"]) }));
     let mut a = lock.leader("a", &format!("{account} --lease-duration 900s"));
     let mut b = lock.candidate("b", &account).follows("a");
+    b.expect("! WARN *polling");
     let forbidden = || lock.requests_of("candidate").iter().filter(|request| request.code == 403).count();
-    until("a second try to watch", || forbidden() >= 4 * lock.halves().len());
+    let before = forbidden();
+    until("another try to watch", || forbidden() >= before + 2 * lock.halves().len());
     a.stop();
     b.leads();
     assert_eq!(
@@ -215,6 +217,7 @@ fn every_lock_outlives_a_restart_of_the_api_server() {
         until("a new term", || pair.iter().map(|candidate| candidate.spans().len()).sum::<usize>() >= 2);
         until("both to recover", || pair.iter().all(|candidate| candidate.count("recovered") > 0));
         assert_one_leader_at_a_time(pair);
+        assert!(pair.iter().all(|candidate| candidate.count("*grant the verb") == 0));
     }
     for [a, b] in &mut long {
         a.expect("recovered");

@@ -22,7 +22,7 @@ pub struct Server {
     pub created: BTreeMap<usize, Duration>,
     pub revision: u64,
     pub watchers: Vec<Watcher>,
-    /// Every read and write is refused with this.
+    /// Every request is refused with this.
     pub refusal: Option<Error>,
     /// Writes to this object are forbidden.
     pub read_only: Option<usize>,
@@ -150,8 +150,9 @@ impl World {
     pub fn open_watch(&mut self, pid: Pid, id: Id, object: usize) {
         let node = &mut self.nodes[pid.node];
         node.requests += 1;
-        if !node.spec.may_watch {
-            let news = News::Ended(Err(Error::new(Kind::Forbidden, "no watch")));
+        let forbidden = (!node.spec.may_watch).then(|| Error::new(Kind::Forbidden, "no watch"));
+        if let Some(error) = forbidden.or(self.server.refusal.clone()) {
+            let news = News::Ended(Err(error));
             return self.after(ms(4), Happening::To(pid, Input::News { id, news, tampering: false }));
         }
         if self.is_dropped(pid.node) {

@@ -209,6 +209,19 @@ fn g9_a_lasting_fault_is_told_once_with_back_off_and_so_is_its_end() {
 }
 
 #[test]
+fn g9_a_restarting_servers_refusals_are_not_believed() {
+    let mut story = Story::of([plain(), plain()]);
+    story.server.refusal = Some(Error::new(Kind::Forbidden, "not yet"));
+    [0, 1].into_iter().for_each(|node| story.break_watches(node, false));
+    story.run(secs(2));
+    story.server.refusal = None;
+    story.run(secs(5));
+    story.command(0, Command::Shutdown);
+    story.expect_term(1, 0..15);
+    assert!(story.nodes.iter().all(|node| node.reports.is_empty()));
+}
+
+#[test]
 fn g9_retry_after_is_honoured_but_never_costs_the_term() {
     let mut story = Story::of([plain()]);
     story.server.refusal = Some(Error::with_retry_after(Kind::Transient, "busy".to_owned(), Some(secs(60))));
@@ -228,6 +241,7 @@ fn a_steady_state_costs_one_request_for_each_renewal_and_one_a_minute_for_follow
         Spec { observer: true, ..plain() },
         Spec { may_watch: false, ..plain() },
     ]);
+    story.run(secs(6)); // Until the refusal to watch is believed.
     story.nodes.iter_mut().for_each(|node| node.requests = 0);
     story.run(secs(60));
     let requests: Vec<_> = story.nodes.iter().map(|node| node.requests).collect();
