@@ -35,6 +35,8 @@ pub struct Half {
     pub abandoned: bool,
     /// We released it, and nobody has held the lock since.
     pub released: bool,
+    /// Our claims in a row that an edit to the rest of the object got in before.
+    pub overtaken: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -74,6 +76,7 @@ impl Half {
         };
         let new = stored.as_ref().map(|stored| &*stored.record.claim);
         if new == old {
+            self.overtaken = self.overtaken.saturating_add((!attempts.is_empty()).into());
             return; // Labels, data or a request to yield: no change of the record.
         }
         let same_holder = old.zip(new).is_some_and(|(old, new)| old.holder == new.holder);
@@ -82,6 +85,7 @@ impl Half {
         if keep(Rule::ChangeRestartsWait) || !same_holder {
             self.since = now;
         }
+        self.overtaken = 0;
         let was_own = self.own.take();
         (self.granted, self.abandoned, self.released) = (false, false, false);
 

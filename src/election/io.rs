@@ -105,6 +105,8 @@ pub enum Output {
     Recovered,
     /// Watches do not work, for this reason.
     Polling(Error),
+    /// For the log alone.
+    Warning(String),
     Finished(Result<Outcome, Error>),
 }
 

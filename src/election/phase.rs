@@ -107,6 +107,10 @@ impl Machine {
         };
         let until = sent + self.config.timing.renew_deadline();
         if until > hold.until {
+            // With a wide margin, or a server that is just too slow would be reported at each renewal.
+            if hold.until - now.at > self.config.timing.renew_deadline() / 2 {
+                self.reported.at_risk_since = None;
+            }
             hold.until = until;
             self.out.push(Output::Extend { until, latency: now.at - sent });
         }
@@ -226,7 +230,11 @@ impl Machine {
                 self.phase = Phase::Draining { hold: None, limit: self.drain_limit(now), rest: None };
                 self.announce_end(now, reason);
             }
-            Phase::Draining { hold: hold @ Some(_), .. } => *hold = None,
+            Phase::Draining { hold: hold @ Some(_), .. } => {
+                *hold = None;
+                self.out
+                    .push(Output::Warning(format!("the lock was lost while the work drained ({reason})")));
+            }
             _ => return,
         }
         self.out.push(Output::Expire);
@@ -265,6 +273,10 @@ impl Machine {
     /// Guarantee 5: the work may still be running, so the lock is left to expire.
     fn abandon(&mut self, now: &Now) {
         let asked = self.is_asked_to_yield();
+        let limit = self.config.drain_limit;
+        self.out.push(Output::Warning(format!(
+            "work still holds an ended term after the drain limit of {limit:?}"
+        )));
         if !self.config.alone {
             self.halves.iter_mut().for_each(|half| half.abandon(now.at));
         }

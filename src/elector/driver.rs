@@ -122,6 +122,7 @@ impl Driver {
                     self.journal
                         .log(Level::Warn, format_args!("polling, which makes handover slower: {error}"));
                 }
+                Output::Warning(text) => self.journal.log(Level::Warn, format_args!("{text}")),
                 Output::Finished(result) => {
                     self.publish(now, Duration::ZERO);
                     return Some(result);

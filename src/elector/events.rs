@@ -37,7 +37,7 @@ pub enum Event {
     },
     /// The holder released the lock, or expired.
     NoLeader,
-    /// Requests keep failing. The elector goes on trying.
+    /// Requests keep failing, or are so slow that the term is at risk. The elector goes on trying.
     #[non_exhaustive]
     Degraded {
         /// The cause and its remedy.

@@ -33,6 +33,12 @@ pub fn announcer(client: Client, component: &str, identity: String) -> Announcer
                     .collect();
                 "became leader"
             }
+            Event::Stopped { reason, .. } if !reason.is_voluntary() => {
+                let message = format!("{identity} stopped leading ({reason})");
+                return objects
+                    .iter()
+                    .for_each(|object| recorder.warning(object, "LeaderElection", &message));
+            }
             Event::Stopped { .. } => "stopped leading",
             _ => return,
         };
@@ -56,7 +62,8 @@ impl Journal {
                     self.log(Level::Info, format_args!("leading, with token {token}"))
                 }
                 Event::Stopped { reason, .. } => {
-                    self.log(Level::Info, format_args!("stopped leading ({reason})"))
+                    let level = if reason.is_voluntary() { Level::Info } else { Level::Warn };
+                    self.log(level, format_args!("stopped leading ({reason})"))
                 }
                 Event::NewLeader { identity } => {
                     self.log(Level::Info, format_args!("the leader is {identity:?}"))

@@ -23,7 +23,7 @@ pub struct Counts {
 pub struct Metrics {
     /// Whether a term is active.
     pub leading: bool,
-    /// Whether requests keep failing.
+    /// Whether requests keep failing, or are so slow that the term is at risk.
     pub degraded: bool,
     /// Terms begun.
     pub terms: u64,

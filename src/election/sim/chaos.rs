@@ -121,6 +121,8 @@ fn mild_faults(world: &mut World) {
         (terms, stops) == (1, 0),
         format_args!("single losses led to {terms} terms and {stops} stops"),
     );
+    let alarm = world.nodes.iter().flat_map(|node| &node.reports).any(|report| report.contains("at risk"));
+    world.check(!alarm, format_args!("a single loss was said to put the term at risk"));
 }
 
 /// Wrongly dated successes make the server take the Lease

@@ -250,6 +250,7 @@ impl World {
             Output::Degraded(error) => node.reports.push(format!("degraded: {error}")),
             Output::Recovered => node.reports.push("recovered".to_owned()),
             Output::Polling(_) => node.reports.push("polling".to_owned()),
+            Output::Warning(_) => {}
             Output::Finished(result) => {
                 node.finished = Some(result);
                 node.machine = None;

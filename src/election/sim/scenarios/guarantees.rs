@@ -222,6 +222,44 @@ fn g9_a_restarting_servers_refusals_are_not_believed() {
 }
 
 #[test]
+fn g9_a_term_is_said_to_be_at_risk_before_it_is_lost_and_once() {
+    let mut story = Story::of([Spec { may_watch: false, ..plain() }]);
+    story.run(secs(9));
+    story.nodes[0].reports.clear();
+    story.network.latency = ms(2700); // A write takes 5.4 to 6.75 s.
+    while story.nodes[0].reports.is_empty() {
+        story.run(ms(100));
+        assert_eq!(story.reasons(), []);
+    }
+    story.run(secs(60));
+    assert!(story.reasons().len() > 2);
+    story.network.latency = ms(2);
+    story.run(secs(30));
+    let [risk, recovered] = &story.nodes[0].reports[..] else { panic!("{:?}", story.nodes[0].reports) };
+    assert!(risk.contains("at risk") && risk.contains("answers slowly") && recovered == "recovered");
+}
+
+#[test]
+fn g9_edits_that_keep_every_write_out_are_named_to_a_leader_and_to_a_newcomer() {
+    for (leads, problem) in [(true, "at risk"), (false, "cannot be taken")] {
+        let mut story = Story::of(leads.then(plain));
+        story.network.latency = ms(75);
+        if !leads {
+            story.add(Spec { identity: "new".to_owned(), ..plain() });
+        }
+        for _ in 0..80 {
+            let record = story.server.objects.get(&LEASE).map(|stored| stored.record.clone());
+            story.store(LEASE, Some(record.unwrap_or_default()), false);
+            story.run(ms(100));
+        }
+        story.run(secs(9));
+        let [risk, recovered] = &story.nodes[0].reports[..] else { panic!("{:?}", story.nodes[0].reports) };
+        assert!(risk.contains(problem) && risk.contains("others edit") && recovered == "recovered");
+        assert_eq!((story.reasons(), story.leaders()), (vec![], vec![0]));
+    }
+}
+
+#[test]
 fn g9_retry_after_is_honoured_but_never_costs_the_term() {
     let mut story = Story::of([plain()]);
     story.server.refusal = Some(Error::with_retry_after(Kind::Transient, "busy".to_owned(), Some(secs(60))));
