@@ -16,7 +16,7 @@ pub struct Call {
     deadline: Instant,
     cancelled: Signal,
     interrupt: Mutex<Option<Box<dyn FnOnce() + Send>>>,
-    /// An earlier attempt is still unanswered, so pooled connections are suspect.
+    /// An earlier attempt has failed or is still unanswered, so pooled connections are suspect.
     pub(crate) new_connection: bool,
     /// The last reply's `Date`, in Unix seconds.
     pub(crate) server_time: Mutex<Option<i64>>,

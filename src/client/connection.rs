@@ -19,7 +19,7 @@ use ureq::unversioned::transport::{
 };
 use ureq::{Agent, Body, Proxy, ProxyProtocol};
 
-use super::pool::LONGEST_IDLE;
+use super::idle::LONGEST_IDLE;
 use super::proxy::bare_host;
 use crate::sync::lock;
 

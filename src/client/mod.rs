@@ -2,6 +2,7 @@
 
 mod builder;
 mod connection;
+mod idle;
 mod pool;
 mod proxy;
 mod recorder;

@@ -9,6 +9,7 @@ use ureq::Body;
 use ureq::http::{Request, Response, StatusCode};
 
 use super::connection::{Connection, Endpoint};
+use super::idle::Idle;
 use super::tls;
 use crate::call::Call;
 use crate::credentials::{Access, Material, Secrets};
@@ -18,8 +19,6 @@ use crate::{Error, logging};
 
 /// Files are also read again for each new connection, and after a 401.
 const REREAD_EVERY: Duration = Duration::from_secs(60);
-/// The server closes a connection after 90 s of idleness.
-pub const LONGEST_IDLE: Duration = Duration::from_secs(80);
 
 pub struct Pool {
     origin: String,
@@ -27,8 +26,7 @@ pub struct Pool {
     insecure: bool,
     secrets: Secrets,
     current: Mutex<Arc<Current>>,
-    /// The most recently used is last.
-    idle: Mutex<Vec<(Instant, Connection)>>,
+    idle: Idle<Connection>,
 }
 
 pub struct Current {
@@ -61,7 +59,7 @@ impl Pool {
             files => error.context(files),
         })?;
         let current = Mutex::new(Arc::new(Current { material, tls, read_at: Instant::now() }));
-        Ok(Self { origin, endpoint, insecure, secrets, current, idle: Mutex::default() })
+        Ok(Self { origin, endpoint, insecure, secrets, current, idle: Idle::new() })
     }
 
     pub fn origin(&self) -> &str {
@@ -75,7 +73,7 @@ impl Pool {
         rejected: Option<Arc<Current>>,
         read: &mut dyn FnMut(Response<Body>) -> Result<(), Error>,
     ) -> Result<(), Failure> {
-        let pooled = if call.new_connection { None } else { self.take_idle() };
+        let (turn, pooled) = self.idle.take(call.new_connection);
         let current = self.credentials(call, pooled.is_none(), rejected.as_deref())?;
         if call.time_left().is_zero() {
             return Err(Error::other("the time limit had passed, so nothing was sent").into());
@@ -89,29 +87,25 @@ impl Pool {
                 connection.send(request, current.material.authorization.clone(), call.time_left())?;
             Ok((response.status(), read(response)))
         };
-        match call.interruptible(connection.interrupter(), exchange)? {
-            Err(error) => {
-                // Whatever broke this connection has probably broken the others.
-                lock(&self.idle).clear();
-                Err(self.explain(error).into())
-            }
-            Ok((status, result)) => {
-                if result.is_ok() || !status.is_success() {
-                    lock(&self.idle).push((Instant::now(), connection));
-                }
-                result.map_err(|error| Failure {
-                    error,
-                    rejected: (status == StatusCode::UNAUTHORIZED).then_some(current),
-                })
-            }
+        let (status, result) = match call.interruptible(connection.interrupter(), exchange)? {
+            Ok((status, result)) => (Some(status), result),
+            Err(error) => (None, Err(self.explain(error))),
+        };
+        // A sick server can fail each request on an open connection for good, while a new connection
+        // would reach a sound one. Only an answer about the request itself shows that it is well.
+        let is_answer = |error: &Error| {
+            status.is_some_and(|status| status.is_client_error())
+                && matches!(error.kind(), Kind::NotFound | Kind::Conflict | Kind::Gone | Kind::Invalid)
+        };
+        if result.as_ref().err().is_none_or(is_answer) {
+            turn.give_back(connection);
+        } else if status != Some(StatusCode::OK) {
+            turn.fail();
         }
-    }
-
-    fn take_idle(&self) -> Option<Connection> {
-        let mut idle = lock(&self.idle);
-        let stale = idle.partition_point(|(since, _)| since.elapsed() > LONGEST_IDLE);
-        idle.drain(..stale);
-        idle.pop().map(|(_, connection)| connection)
+        result.map_err(|error| Failure {
+            error,
+            rejected: (status == Some(StatusCode::UNAUTHORIZED)).then_some(current),
+        })
     }
 
     fn credentials(
@@ -157,6 +151,11 @@ impl Pool {
                         format_args!("TLS with {place} failed: {error}; {remedy} ({origin})"),
                     );
                 }
+                None if is_out_of_descriptors(error) => {
+                    return Error::other(format_args!(
+                        "this process cannot open a connection: {error}; raise its limit on open files, or close some"
+                    ));
+                }
                 None => error.to_string(),
             },
             ureq::Error::Timeout(_) => "timed out".to_owned(),
@@ -166,6 +165,11 @@ impl Pool {
             "no answer from {place}: {cause}; check that the API server is up and reachable"
         ))
     }
+}
+
+fn is_out_of_descriptors(error: &std::io::Error) -> bool {
+    // ENFILE and EMFILE, on every Unix.
+    cfg!(unix) && matches!(error.raw_os_error(), Some(23 | 24))
 }
 
 fn overlay(material: &mut Material, issued: Option<Material>) {

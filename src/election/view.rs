@@ -82,7 +82,8 @@ impl View {
             Op::Write { record, .. } => (&mut self.writes, Some(record.clone())),
             Op::Delete => (&mut self.writes, None),
         };
-        let (id, new_connection) = (Id(out.next_serial()), lane.is_waiting(self.epoch));
+        let id = Id(out.next_serial());
+        let new_connection = lane.is_waiting(self.epoch) || lane.failure().is_some();
         lane.launch(Flight { id, sent: now.at, epoch: self.epoch, wrote });
         self.asked = now.at;
         out.push(Output::Send { id, object: self.object, op, new_connection });

@@ -1,0 +1,95 @@
+//! The connections that no request is using.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use crate::sync::lock;
+
+/// The server closes a connection after 90 s of idleness.
+pub const LONGEST_IDLE: Duration = Duration::from_secs(80);
+
+pub struct Idle<C>(Mutex<State<C>>);
+
+struct State<C> {
+    /// The most recently used is last.
+    idle: Vec<(Instant, C)>,
+    busy: usize,
+    /// The most requests that have run at once. More connections than that are of no use.
+    peak: usize,
+    /// One has failed, and whatever broke it may have broken the others.
+    suspect: bool,
+}
+
+/// One request's use of a connection.
+pub struct Turn<'a, C>(&'a Idle<C>);
+
+impl<C> Idle<C> {
+    pub fn new() -> Self {
+        Self(Mutex::new(State { idle: Vec::new(), busy: 0, peak: 0, suspect: false }))
+    }
+
+    /// With no connection, the request has to make its own.
+    pub fn take(&self, wants_new: bool) -> (Turn<'_, C>, Option<C>) {
+        let mut state = lock(&self.0);
+        state.busy += 1;
+        state.peak = state.peak.max(state.busy);
+        state.idle.retain(|(since, _)| since.elapsed() < LONGEST_IDLE);
+        let new = std::mem::take(&mut state.suspect) || wants_new;
+        (Turn(self), state.idle.pop_if(|_| !new).map(|(_, connection)| connection))
+    }
+}
+
+impl<C> Turn<'_, C> {
+    /// The least recently used makes way for it, if there are too many.
+    pub fn give_back(self, connection: C) {
+        let mut state = lock(&self.0.0);
+        if state.idle.len() + state.busy > state.peak {
+            state.idle.remove(0);
+        }
+        state.idle.push((Instant::now(), connection));
+    }
+
+    /// The next request gets a new connection. The idle ones stay: they may serve other electors well.
+    pub fn fail(self) {
+        lock(&self.0.0).suspect = true;
+    }
+}
+
+impl<C> Drop for Turn<'_, C> {
+    fn drop(&mut self) {
+        lock(&self.0.0).busy -= 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(idle: &Idle<u32>) -> Vec<u32> {
+        lock(&idle.0).idle.iter().map(|(_, name)| *name).collect()
+    }
+
+    #[test]
+    fn second_attempts_do_not_pile_up() {
+        let idle = Idle::new();
+        for name in 1..100 {
+            let ((first, reused), (second, _)) = (idle.take(false), idle.take(true));
+            first.give_back(reused.unwrap_or(0));
+            second.give_back(name);
+        }
+        assert_eq!(names(&idle), [98, 99]);
+    }
+
+    #[test]
+    fn a_failure_costs_one_connection_and_the_next_request_connects_afresh() {
+        let idle = Idle::new();
+        [1, 2, 3]
+            .map(|name| (idle.take(false).0, name))
+            .into_iter()
+            .for_each(|(turn, name)| turn.give_back(name));
+        idle.take(false).0.fail();
+        let (turn, reused) = idle.take(false);
+        turn.give_back(4);
+        assert_eq!((reused, names(&idle)), (None, vec![1, 2, 4]));
+    }
+}
