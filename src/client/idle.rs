@@ -35,6 +35,10 @@ impl<C> Idle<C> {
         state.peak = state.peak.max(state.busy);
         state.idle.retain(|(since, _)| since.elapsed() < LONGEST_IDLE);
         let new = std::mem::take(&mut state.suspect) || wants_new;
+        // One over, so that a single request that hangs costs nobody else a connection.
+        if new && state.idle.len() + state.busy > state.peak + 1 {
+            state.idle.remove(0);
+        }
         (Turn(self), state.idle.pop_if(|_| !new).map(|(_, connection)| connection))
     }
 }
@@ -78,6 +82,8 @@ mod tests {
             second.give_back(name);
         }
         assert_eq!(names(&idle), [98, 99]);
+        let _hanging = [idle.take(true), idle.take(true)];
+        assert_eq!(names(&idle), [99]);
     }
 
     #[test]

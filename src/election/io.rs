@@ -8,6 +8,9 @@ use super::time::Moment;
 use crate::record::{Record, Stored};
 use crate::{Error, Timing};
 
+/// Each takes a socket, as does the watch of each of one or two objects: 8 in all.
+const MOST_FLIGHTS: usize = 6;
+
 pub struct Config {
     pub identity: String,
     pub timing: Timing,
@@ -84,7 +87,7 @@ pub enum Output {
         id: Id,
         object: usize,
     },
-    /// The request or watch is no longer wanted.
+    /// The request or watch is no longer wanted. A request is answered all the same, once it has ended.
     Cancel(Id),
     /// Answer with [`Machine::handle_ranking`](super::Machine::handle_ranking). The rule is the
     /// user's code, which must not run where time is kept.
@@ -177,13 +180,22 @@ impl fmt::Display for StopReason {
 pub(super) struct Outbox {
     pub timing: Timing,
     pub queue: VecDeque<Output>,
+    /// How many requests each object may have under way.
+    pub most_flights: usize,
     rng: fastrand::Rng,
     serial: u64,
 }
 
 impl Outbox {
-    pub fn new(timing: Timing, seed: u64) -> Self {
-        Self { timing, queue: VecDeque::new(), rng: fastrand::Rng::with_seed(seed), serial: 0 }
+    pub fn new(config: &Config, seed: u64) -> Self {
+        let objects = config.halves + usize::from(matches!(config.mode, Mode::Coordinated));
+        Self {
+            timing: config.timing,
+            most_flights: MOST_FLIGHTS / objects,
+            queue: VecDeque::new(),
+            rng: fastrand::Rng::with_seed(seed),
+            serial: 0,
+        }
     }
 
     pub fn push(&mut self, output: Output) {

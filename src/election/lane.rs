@@ -28,6 +28,8 @@ pub struct Flight {
     /// The view of the object that it started from.
     pub epoch: u64,
     pub wrote: Option<Record>,
+    /// It was broken off to make room, and counts until its socket is closed.
+    pub cancelled: bool,
 }
 
 struct Trouble {
@@ -53,6 +55,17 @@ impl Lane {
 
     pub fn is_waiting(&self, epoch: u64) -> bool {
         self.flights.iter().any(|flight| flight.epoch == epoch)
+    }
+
+    pub fn flights(&self) -> &[Flight] {
+        &self.flights
+    }
+
+    /// The request that we can best do without: an outdated one, else the second. The first is the
+    /// likeliest to land on a slow server, and the last on one that has just come back.
+    pub fn spare(&mut self, epoch: u64) -> Option<&mut Flight> {
+        let index = self.flights.iter().position(|flight| flight.epoch != epoch).unwrap_or(1);
+        self.flights.get_mut(index)
     }
 
     pub fn launch(&mut self, flight: Flight) {

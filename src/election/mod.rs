@@ -65,7 +65,7 @@ impl Machine {
             leaving: None,
             ranking: Ranking::default(),
             reported: Reported::default(),
-            out: Outbox::new(config.timing, seed),
+            out: Outbox::new(&config, seed),
             config,
         }
     }

@@ -69,7 +69,10 @@ impl View {
     }
 
     pub fn can_write(&self, now: &Now, out: &Outbox) -> bool {
-        self.is_known() && !self.outdated && self.writes.is_ready(now, self.epoch, &out.timing)
+        self.is_known()
+            && !self.outdated
+            && self.has_room(out)
+            && self.writes.is_ready(now, self.epoch, &out.timing)
     }
 
     pub fn write(&mut self, now: &Now, record: Record, out: &mut Outbox) {
@@ -84,7 +87,7 @@ impl View {
         };
         let id = Id(out.next_serial());
         let new_connection = lane.is_waiting(self.epoch) || lane.failure().is_some();
-        lane.launch(Flight { id, sent: now.at, epoch: self.epoch, wrote });
+        lane.launch(Flight { id, sent: now.at, epoch: self.epoch, wrote, cancelled: false });
         self.asked = now.at;
         out.push(Output::Send { id, object: self.object, op, new_connection });
     }
@@ -101,8 +104,31 @@ impl View {
             || self.outdated
             || self.reads.failure().is_some()
             || now.reached(self.heard + wait);
-        if due && self.reads.is_ready(now, self.epoch, &out.timing) {
+        if due && self.has_room(out) && self.reads.is_ready(now, self.epoch, &out.timing) {
             self.send(now, Op::Read, out);
+        }
+        self.make_room(now, out);
+    }
+
+    fn flights(&self) -> impl Iterator<Item = &Flight> {
+        self.reads.flights().iter().chain(self.writes.flights())
+    }
+
+    fn has_room(&self, out: &Outbox) -> bool {
+        self.flights().count() < out.most_flights
+    }
+
+    /// Keeps a place free for the next attempt.
+    fn make_room(&mut self, now: &Now, out: &mut Outbox) {
+        if self.has_room(out) || self.flights().any(|flight| flight.cancelled) {
+            return;
+        }
+        let epoch = self.epoch;
+        let spares = [self.reads.spare(epoch), self.writes.spare(epoch)].into_iter().flatten();
+        let spare = spares.min_by_key(|flight| (flight.epoch == epoch, flight.sent));
+        if let Some(flight) = spare.filter(|flight| now.reached(flight.sent + out.timing.patience())) {
+            flight.cancelled = true;
+            out.push(Output::Cancel(flight.id));
         }
     }
 
@@ -132,6 +158,7 @@ impl View {
                 self.outdated |= is_latest;
                 return Some(landed);
             }
+            Err(_) if flight.cancelled => return Some(landed),
             // We have heard from the server since, so an old silence says nothing about the present.
             Err(error) if !is_latest && !error.is_lasting() && error.retry_after().is_none() => {
                 return Some(landed);

@@ -6,7 +6,9 @@ use super::server::{CANDIDATES, LEASE, Request};
 use super::trace::Short;
 use super::world::{EPOCH, Happening, Input, Pid, World};
 use super::{ms, secs};
-use crate::election::{Command, Config, Machine, Mode, Moment, News, Now, Outcome, Output, StopReason};
+use crate::election::{
+    Command, Config, Id, Machine, Mode, Moment, News, Now, Outcome, Output, Reply, StopReason,
+};
 use crate::{Error, Timing};
 
 pub const DRAIN_LIMIT: Duration = secs(20);
@@ -52,6 +54,8 @@ pub struct Node {
     pub reports: Vec<String>,
     pub finished: Option<Result<Outcome, Error>>,
     term: Option<Term>,
+    /// Requests that are neither answered nor cancelled.
+    under_way: Vec<Id>,
     wake_at: Option<Duration>,
     newest_version: u64,
 }
@@ -125,6 +129,7 @@ impl World {
     pub fn crash(&mut self, index: usize) {
         let node = &mut self.nodes[index];
         (node.machine, node.term, node.wake_at, node.newest_version) = (None, None, None, 0);
+        node.under_way.clear();
         node.life += 1;
         self.break_watches(index, true);
     }
@@ -158,6 +163,7 @@ impl World {
             Input::Reply(id, reply) => {
                 let version = reply.result.iter().flatten().map(|stored| stored.version).next();
                 node.newest_version = node.newest_version.max(version.unwrap_or_default());
+                node.under_way.retain(|other| *other != id);
                 machine.handle_reply(&now, id, reply);
             }
             Input::News { id, news, tampering } => {
@@ -205,6 +211,9 @@ impl World {
         match output {
             Output::Send { id, object, op, .. } => {
                 let object = place(object);
+                node.under_way.push(id);
+                let sockets = node.under_way.len() + 2;
+                self.check(sockets <= 8, format_args!("n{} needs {sockets} sockets", pid.node));
                 self.send(Request { pid, id, object, op });
             }
             Output::Watch { id, object } => {
@@ -212,7 +221,10 @@ impl World {
                 self.open_watch(pid, id, object);
             }
             Output::Cancel(id) => {
-                self.server.watchers.retain(|watcher| (watcher.pid, watcher.id) != (pid, id))
+                node.under_way.retain(|other| *other != id);
+                self.server.watchers.retain(|watcher| (watcher.pid, watcher.id) != (pid, id));
+                let reply = Reply { result: Err(Error::other("cancelled")), server_time: None };
+                self.after(ms(1), Happening::To(pid, Input::Reply(id, reply)));
             }
             Output::Rank(key) => self.after(ms(1), Happening::To(pid, Input::Ranked(key))),
             Output::Begin { token, until } => {

@@ -260,6 +260,18 @@ fn g9_edits_that_keep_every_write_out_are_named_to_a_leader_and_to_a_newcomer() 
 }
 
 #[test]
+fn g9_attempts_go_on_through_a_long_silence_within_eight_sockets() {
+    for halves in [vec![LEASE], vec![CONFIG_MAP, LEASE]] {
+        let timing = Timing::new(secs(900), secs(600), ms(100)).unwrap();
+        let mut story = Story::of([Spec { timing, halves, ..plain() }]);
+        story.nodes[0].cut_until = secs(300);
+        story.run(secs(310));
+        let renewed = parse_time(&story.claim(LEASE).renewed).unwrap();
+        assert!(story.server_time() - renewed < 1_000_000 && story.reasons().is_empty());
+    }
+}
+
+#[test]
 fn g9_retry_after_is_honoured_but_never_costs_the_term() {
     let mut story = Story::of([plain()]);
     story.server.refusal = Some(Error::with_retry_after(Kind::Transient, "busy".to_owned(), Some(secs(60))));
