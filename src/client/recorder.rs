@@ -3,20 +3,24 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Condvar, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::{Client, Resource, Verb};
 use crate::call::Call;
+use crate::error::REFUSAL_LASTS;
 use crate::record::format_time;
-use crate::sync::{SMALL_STACK, lock, random, spawn};
+use crate::sync::{SMALL_STACK, Signal, catch, lock, random, spawn};
 use crate::{Error, clock, logging, names};
 
 const LONGEST_QUEUE: usize = 256;
 const REMEMBERED_EVENTS: usize = 256;
 const LONGEST_MESSAGE: usize = 1024;
-const TIMEOUT: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// The Event of a lost term is recorded just when the server cannot be reached.
+const RETRY_FOR: Duration = Duration::from_secs(120);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
 const FLUSH: Duration = Duration::from_secs(1);
 
 /// Names a Kubernetes object: what an Event is about, or the owner of a lock.
@@ -76,7 +80,7 @@ impl ObjectRef {
 /// Records Kubernetes Events, which `kubectl describe` shows beside their object.
 ///
 /// Recording never blocks or fails. A repeat adds to the count of the earlier Event; past 256
-/// waiting Events, new ones are dropped. Dropping the last clone waits up to a second for the rest.
+/// waiting Events, new ones are dropped. One that meets an outage is tried for two minutes. Dropping the last clone waits up to a second for the rest.
 /// The Role needs `create` and `patch` on `events`.
 ///
 /// ```no_run
@@ -97,6 +101,8 @@ struct Shared {
     source: Value,
     state: Mutex<State>,
     idle: Condvar,
+    /// Fires when the last handle has stopped waiting.
+    closed: Signal,
 }
 
 #[derive(Default)]
@@ -126,6 +132,7 @@ impl Recorder {
             source,
             state: Mutex::default(),
             idle: Condvar::new(),
+            closed: Signal::new(),
         }))))
     }
 
@@ -170,6 +177,7 @@ impl Drop for Owner {
         if !self.0.flush(FLUSH) {
             let mut state = lock(&self.0.state);
             state.waiting.clear();
+            self.0.closed.fire();
             state.call.take().inspect(|call| call.cancel());
         }
     }
@@ -191,10 +199,9 @@ impl Shared {
             };
             let earlier =
                 state.sent.iter().position(|(sent, ..)| *sent == note).and_then(|at| state.sent.remove(at));
-            let call = state.call.insert(Arc::new(Call::new(TIMEOUT))).clone();
             drop(state);
 
-            let result = self.send(&call, &note, count, earlier);
+            let result = self.deliver(&note, count, earlier.map(|(_, name, count)| (name, count)));
             let mut state = lock(&self.state);
             let was_failing = std::mem::replace(&mut state.failing, result.is_err());
             match result {
@@ -210,24 +217,52 @@ impl Shared {
         }
     }
 
-    /// Returns the Event's name and total count.
+    /// Returns the Event's name and total count, as `earlier` has them.
+    fn deliver(
+        &self,
+        note: &Note,
+        count: u64,
+        earlier: Option<(String, u64)>,
+    ) -> Result<(String, u64), Error> {
+        // The same in each attempt, so that one whose reply was lost makes no second Event.
+        let name = format!("{}.{:016x}", note.object.name.chars().take(200).collect::<String>(), random()?);
+        let (started, mut refused_at) = (Instant::now(), None);
+        loop {
+            let call = lock(&self.state).call.insert(Arc::new(Call::new(TIMEOUT))).clone();
+            let attempt = || self.send(&call, note, (&name, count), earlier.as_ref());
+            let error = match catch("recording an Event", attempt)? {
+                Ok(sent) => return Ok(sent),
+                Err(error) => error,
+            };
+            let may_pass = if error.is_refusal() {
+                !lock(&self.state).failing
+                    && refused_at.get_or_insert_with(Instant::now).elapsed() < REFUSAL_LASTS
+            } else {
+                !error.is_lasting() && started.elapsed() < RETRY_FOR
+            };
+            let pause = error.retry_after().unwrap_or_default().clamp(RETRY_EVERY, RETRY_FOR);
+            if !may_pass || self.closed.wait(pause) {
+                return Err(error);
+            }
+        }
+    }
+
     fn send(
         &self,
         call: &Call,
         note: &Note,
-        count: u64,
-        earlier: Option<(Note, String, u64)>,
+        (name, count): (&str, u64),
+        earlier: Option<&(String, u64)>,
     ) -> Result<(String, u64), Error> {
         let namespace = note.object.namespace.as_deref().unwrap_or("default");
         let (events, now) = (Resource::new("v1", "events", namespace), format_time(clock::wall()));
-        if let Some((_, name, before)) = earlier {
+        if let Some((name, before)) = earlier {
             let patch = json!({ "count": before + count, "lastTimestamp": now }).to_string();
-            match self.client.request(call, &events.one(Verb::Patch, &name), patch.as_bytes()) {
+            match self.client.request(call, &events.one(Verb::Patch, name), patch.as_bytes()) {
                 Err(error) if error.is_not_found() => {} // Events expire after an hour.
-                result => return result.map(|_| (name, before + count)),
+                result => return result.map(|_| (name.clone(), before + count)),
             }
         }
-        let name = format!("{}.{:016x}", note.object.name.chars().take(200).collect::<String>(), random()?);
         let mut involved = note.object.to_json();
         involved["namespace"] = note.object.namespace.clone().into();
         let event = json!({
@@ -235,8 +270,9 @@ impl Shared {
             "type": note.severity, "reason": note.reason, "message": note.message, "source": self.source,
             "count": count, "firstTimestamp": now, "lastTimestamp": now,
         });
-        self.client
-            .request(call, &events.all(Verb::Create, &[]), event.to_string().as_bytes())
-            .map(|_| (name, count))
+        match self.client.request(call, &events.all(Verb::Create, &[]), event.to_string().as_bytes()) {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok((name.to_owned(), count)),
+        }
     }
 }
