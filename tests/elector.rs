@@ -280,6 +280,26 @@ fn guarantee_2_a_custom_lock_that_hangs_or_panics_cannot_prolong_a_term() {
     assert!(term_of(&elector).is_active());
 }
 
+#[test]
+fn health_fails_while_no_call_to_the_lock_returns() {
+    struct Stuck(MemoryLock, Receiver<()>);
+    impl Lock for Stuck {
+        fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
+            let _ = self.1.recv();
+            self.0.read(call)
+        }
+
+        fn write(&self, call: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
+            self.0.write(call, previous, record)
+        }
+    }
+    let (lock, (free, freed)) = (MemoryLock::new(), bounded(0));
+    let elector = brisk(&lock, "a").lock(Stuck(lock, freed)).spawn().unwrap();
+    until("the probe to fail", || elector.health().is_err_and(|error| error.to_string().contains("stalled")));
+    drop(free);
+    until("it to recover", || elector.is_leader() && elector.health().is_ok());
+}
+
 /// Answers no write, or each at the same version.
 struct Faulty {
     silent: bool,

@@ -11,7 +11,7 @@ use super::shared::{About, Shared};
 use super::{Elector, Handle};
 use crate::election::{Config, Machine, Mode};
 use crate::lock::{MemoryLock, Place};
-use crate::sync::{DEFAULT_STACK, SMALL_STACK, Threads, random};
+use crate::sync::{DEFAULT_STACK, Pulse, SMALL_STACK, Threads, random};
 use crate::{Client, Error, Timing, names};
 
 pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
@@ -77,8 +77,11 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
         inbox: Inbox::new(messages),
         errands: Errands::new(targets, sender, timing, seed),
         journal: Journal::new(&shared, announcer),
+        pulse: Arc::new(Pulse::new("the elector's thread")),
         term: 0,
     };
+    shared.depend_on(&driver.pulse);
+    shared.depend_on(&driver.errands.pulse);
     // Built first, so that dropping it ends whatever has started if a later thread does not.
     let mut elector = Elector { handle: Handle(shared), threads: None };
     let threads = elector.threads.insert(Threads::new());

@@ -13,7 +13,7 @@ use super::journal::Journal;
 use super::shared::Shared;
 use crate::election::{Command, Machine, News, Now, Output};
 use crate::error::Kind;
-use crate::sync::{catch, deadline_after};
+use crate::sync::{Pulse, catch};
 use crate::{Error, Outcome, clock};
 
 pub struct Driver {
@@ -22,6 +22,7 @@ pub struct Driver {
     pub inbox: Inbox,
     pub errands: Errands,
     pub journal: Journal,
+    pub pulse: Arc<Pulse>,
     /// The number of the machine's latest term.
     pub term: u64,
 }
@@ -79,7 +80,10 @@ impl Driver {
         match message {
             Message::Command { term: Some(term), .. } if term != self.term => {}
             Message::Command { command, .. } => self.machine.handle_command(now, command),
-            Message::Reply(id, reply) => self.machine.handle_reply(now, id, reply),
+            Message::Reply(id, reply) => {
+                self.errands.note_reply(id);
+                self.machine.handle_reply(now, id, reply);
+            }
             Message::News(id, news) => self.machine.handle_news(now, id, news),
             Message::Ranked { key, outranked } => self.machine.handle_ranking(now, &key, outranked),
             Message::StopOn(signal) => self.inbox.stop_signals.push(signal),
@@ -144,7 +148,7 @@ impl Driver {
         if has_term || state.has_lagging_subscriber() {
             sleep = sleep.min(self.shared.about.timing.retry_period());
         }
-        state.driver_due = Some(deadline_after(sleep));
+        self.pulse.expect_within(sleep);
         sleep
     }
 }

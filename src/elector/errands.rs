@@ -1,15 +1,16 @@
 //! Runs each request, watch and ranking on a thread of its own, so that none can hold up another
 //! or the driver.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 
 use super::inbox::Message;
 use crate::election::{Id, News, Op, Reply};
 use crate::lock::{Call, Change, Lock, Record, Stored, Withdraw};
-use crate::sync::{self, DEFAULT_STACK, Threads, catch};
+use crate::sync::{self, DEFAULT_STACK, Pulse, Threads, catch, deadline_after};
 use crate::{Error, Timing, logging};
 
 /// Only a custom lock that ignores its time limits gets near this.
@@ -36,12 +37,27 @@ pub struct Errands {
     rng: fastrand::Rng,
     calls: Vec<(Id, Weak<Call>)>,
     threads: Threads,
+    /// Late when a request outlives its time limit and no later one has ended, as under a logger or a
+    /// custom lock that blocks.
+    pub pulse: Arc<Pulse>,
+    /// The requests sent since the latest that has ended, and their time limits.
+    awaited: VecDeque<(Id, Instant)>,
 }
 
 impl Errands {
     pub fn new(targets: Targets, inbox: Sender<Message>, timing: Timing, seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
-        Self { targets, inbox, timing, rng, calls: Vec::new(), threads: Threads::new() }
+        let pulse = Arc::new(Pulse::new("each call to the lock"));
+        Self {
+            targets,
+            inbox,
+            timing,
+            rng,
+            calls: Vec::new(),
+            threads: Threads::new(),
+            pulse,
+            awaited: VecDeque::new(),
+        }
     }
 
     pub fn send(&mut self, id: Id, object: usize, op: Op, new_connection: bool) {
@@ -60,9 +76,24 @@ impl Errands {
             };
             let _ = inbox.send(Message::Reply(id, reply));
         };
-        if let Err(error) = self.spawn("kube-elect-call", self.targets.stack, Box::new(work)) {
-            let _ = self.inbox.send(Message::Reply(id, Reply { result: Err(error), server_time: None }));
+        match self.spawn("kube-elect-call", self.targets.stack, Box::new(work)) {
+            Ok(()) => self.awaited.push_back((id, deadline_after(self.timing.renew_deadline()))),
+            Err(error) => {
+                _ = self.inbox.send(Message::Reply(id, Reply { result: Err(error), server_time: None }))
+            }
         }
+        self.update_pulse();
+    }
+
+    pub fn note_reply(&mut self, id: Id) {
+        if let Some(index) = self.awaited.iter().position(|(awaited, _)| *awaited == id) {
+            self.awaited.drain(..=index);
+            self.update_pulse();
+        }
+    }
+
+    fn update_pulse(&self) {
+        self.pulse.expect_at(self.awaited.front().map(|(_, due)| *due));
     }
 
     pub fn watch(&mut self, id: Id, object: usize) {

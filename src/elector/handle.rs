@@ -155,8 +155,9 @@ impl Handle {
     /// For a liveness probe. A follower is healthy, and so is an elector that cannot reach the server.
     ///
     /// # Errors
-    /// If the elector has stalled or has ended with an error, or work still
-    /// holds a term that ended longer ago than the drain limit and one lease (15 s at most).
+    /// If the elector, its calls to the lock or its controller's informer have stalled, if it has
+    /// ended with an error, or if work still holds a term that ended longer ago than the drain limit
+    /// and one lease (15 s at most).
     pub fn health(&self) -> Result<(), Error> {
         health::check(&self.0.about, &self.0.state(), clock::now(), Instant::now())
     }

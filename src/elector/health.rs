@@ -1,5 +1,6 @@
 //! Whether a restart of the process would help.
 
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use super::shared::{About, State};
@@ -9,15 +10,19 @@ use crate::error::Kind;
 
 const LONGEST_SLACK: Duration = Duration::from_secs(15);
 
-/// The driver sleeps by `Instant`, so it is judged by that clock: a suspend is no stall.
+/// How late a thread, or the end of the work, may be.
+pub fn slack(about: &About) -> Duration {
+    about.timing.lease_duration().min(LONGEST_SLACK)
+}
+
 pub fn check(about: &About, state: &State, now: Moment, instant: Instant) -> Result<(), Error> {
-    let slack = about.timing.lease_duration().min(LONGEST_SLACK);
-    let late =
-        state.driver_due.map(|due| instant.saturating_duration_since(due)).filter(|&late| late > slack);
+    let slack = slack(about);
+    let pulses = state.pulses.iter().filter_map(Weak::upgrade).filter(|_| state.result.is_none());
+    let late = pulses.map(|pulse| (pulse.thread, pulse.late_by(instant))).find(|&(_, late)| late > slack);
     let straggler = state.straggler().filter(|&(_, ended)| now > ended + about.drain_limit + slack);
     let problem = match (&state.result, late, straggler) {
         (Some(Err(error)), ..) => return Err(error.clone()),
-        (_, Some(late), _) => format!("the elector's thread has been stalled for {} s", late.as_secs()),
+        (_, Some((thread, late)), _) => format!("{thread} has been stalled for {} s", late.as_secs()),
         (_, _, Some((token, ended))) => {
             format!(
                 "work still holds the term with token {token}, which ended {} s ago",

@@ -3,7 +3,7 @@
 //! Either side may end a term, and does so here, at once and under one lock. So the reason, the
 //! deadline, the signals and the events always agree, whoever noticed first.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -16,7 +16,7 @@ use super::term::Holder;
 use super::{Term, Token};
 use crate::election::{Command, Moment};
 use crate::error::Kind;
-use crate::sync::{Signal, Threads, lock};
+use crate::sync::{Pulse, Signal, Threads, lock};
 use crate::{Error, Outcome, StopReason, Timing, clock};
 
 pub struct Shared {
@@ -59,8 +59,8 @@ pub struct State {
     pub leader_until: Moment,
     subscribers: Vec<Subscriber>,
     pub counts: Counts,
-    /// When the driver should next show that it is alive.
-    pub driver_due: Option<Instant>,
+    /// The threads without which this elector is of no use.
+    pub pulses: Vec<Weak<Pulse>>,
     /// Calls of `run` that are at work. Each can take no new term before it is done.
     pub runners: usize,
     /// Campaigning waits until someone is ready for a term again.
@@ -156,6 +156,13 @@ impl Shared {
                 None => return Ok(None),
             }
         }
+    }
+
+    /// Makes `health` fail when that thread stalls.
+    pub fn depend_on(&self, pulse: &Arc<Pulse>) {
+        let mut state = self.state();
+        state.pulses.retain(|pulse| pulse.strong_count() > 0);
+        state.pulses.push(Arc::downgrade(pulse));
     }
 
     pub fn start(&self) {
@@ -264,7 +271,7 @@ impl Shared {
         let mut state = self.state();
         self.end(&mut state, StopReason::Failed); // Only a driver that died leaves a term active.
         self.expire(&mut state);
-        (state.result, state.driver_due) = (Some(result), None);
+        state.result = Some(result);
         state.publish();
         state.subscribers.clear();
         self.changed.notify_all();

@@ -10,6 +10,7 @@ use super::shared::{About, Shared};
 use super::{Event, Handle, Token, health};
 use crate::election::{Command, Moment};
 use crate::error::Kind;
+use crate::sync::Pulse;
 use crate::{Error, Outcome, StopReason, Timing, clock};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -127,10 +128,12 @@ fn health_fails_for_a_stall_a_straggler_and_a_death_only() {
         result.err().map(|error| error.to_string()).unwrap_or_default()
     };
     handle.0.state().picture.fault = Some(Arc::new(Error::other("the server is down")));
-    handle.0.state().driver_due = Some(instant);
+    let pulse = Arc::new(Pulse::new("the elector's thread"));
+    handle.0.depend_on(&pulse);
+    pulse.expect_at(Some(instant));
     assert_eq!([after(15), after(16)], ["", "the elector's thread has been stalled for 16 s"]);
 
-    handle.0.state().driver_due = None;
+    pulse.expect_at(None);
     handle.0.begin(1, Token(7), Moment::NEVER);
     let term = handle.term(Token(7)).unwrap();
     assert_eq!(after(1000), "");

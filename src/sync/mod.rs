@@ -1,5 +1,6 @@
 //! Small helpers for threads.
 
+mod pulse;
 mod threads;
 
 use std::convert::Infallible;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
 
+pub use self::pulse::Pulse;
 pub use self::threads::Threads;
 use crate::Error;
 
