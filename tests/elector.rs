@@ -200,6 +200,26 @@ fn run_keeps_the_lead_after_ok_and_gives_it_up_after_an_error_or_a_panic() {
 }
 
 #[test]
+fn work_that_fails_or_panics_at_once_does_not_take_the_lock_straight_back() {
+    let failures: [fn(&kube_elect::Handle); 2] = [
+        |elector| _ = elector.run(|_| Err(Error::other("no"))),
+        |elector| {
+            let term = term_of(elector);
+            thread::spawn(move || assert!(!term.is_active(), "the worker dies")).join().unwrap_err();
+        },
+    ];
+    for fail in failures {
+        let lock = MemoryLock::new();
+        let a = glacial(&lock, "a").spawn().unwrap();
+        fail(&a);
+        let (_b, term) = leading(glacial(&lock, "b"));
+        until("a to see it", || a.leader().as_deref() == Some("b"));
+        drop(term);
+        assert_does_not_lead(&a);
+    }
+}
+
+#[test]
 fn while_run_is_stuck_in_an_old_term_no_new_one_is_won() {
     let lock = MemoryLock::new();
     let elector = brisk(&lock, "a").drain_limit(ms(10)).spawn().unwrap();

@@ -21,6 +21,7 @@ pub struct Handle(pub(super) Arc<Shared>);
 struct Shift<'a> {
     shared: &'a Shared,
     term: &'a Term,
+    began: Instant,
     went_well: bool,
 }
 
@@ -108,7 +109,9 @@ impl Handle {
     ///
     /// # Errors
     /// An error or a panic of `work` gives the lock up and comes out of here. The elector then
-    /// stays out of the election until someone calls `run`, waits for a term or calls `start`. Other errors are those of
+    /// stays out of the election until someone calls `run`, waits for a term or calls `start`, and
+    /// for at least four retry periods. Each failure in a row doubles that, up to 128 periods.
+    /// Other errors are those of
     /// [`wait_for_term`](Self::wait_for_term), apart from a shutdown.
     ///
     /// ```
@@ -178,7 +181,7 @@ impl Handle {
                 term => term?,
             };
             self.0.state().runners += 1;
-            let mut shift = Shift { shared: &self.0, term: &term, went_well: false };
+            let mut shift = Shift { shared: &self.0, term: &term, began: Instant::now(), went_well: false };
             work(&term)?;
             shift.went_well = true;
             drop(shift);
@@ -194,9 +197,8 @@ impl Handle {
         }
     }
 
-    /// How long to stay out of the election when our work fails, after so many failures in a row.
     pub(crate) fn penalty(&self, failures: u32) -> Duration {
-        self.0.about.timing.retry_period() * (4 << failures.min(5))
+        self.0.about.penalty(failures)
     }
 }
 
@@ -215,10 +217,16 @@ impl Drop for Shift<'_> {
     fn drop(&mut self) {
         let mut state = self.shared.state();
         state.runners -= 1;
+        // Work that ran for longer than the longest penalty did not fail "in a row".
+        if self.went_well || self.began.elapsed() > self.shared.about.penalty(u32::MAX) {
+            state.failures = 0;
+        }
         if !self.went_well {
+            let penalty = self.shared.about.penalty(state.failures);
+            state.failures = state.failures.saturating_add(1);
             self.shared.pause(&mut state);
             drop(state);
-            self.term.step_down();
+            self.term.step_down_for(penalty);
         }
     }
 }

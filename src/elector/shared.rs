@@ -63,6 +63,8 @@ pub struct State {
     pub pulses: Vec<Weak<Pulse>>,
     /// Calls of `run` that are at work. Each can take no new term before it is done.
     pub runners: usize,
+    /// How often in a row their work has failed.
+    pub failures: u32,
     /// Campaigning waits until someone is ready for a term again.
     paused: bool,
     shutting_down: bool,
@@ -76,6 +78,13 @@ struct Slot {
     info: Arc<TermInfo>,
     handles: usize,
     ended_at: Option<Moment>,
+}
+
+impl About {
+    /// How long to stay out of the election when our work fails, after so many failures in a row.
+    pub fn penalty(&self, failures: u32) -> Duration {
+        self.timing.retry_period() * (4 << failures.min(5))
+    }
 }
 
 impl Shared {
@@ -204,7 +213,8 @@ impl Shared {
         if slot.handles == 0 {
             if slot.ended_at.is_none() {
                 self.end(&mut state, StopReason::SteppedDown);
-                self.tell(Some(number), Command::StepDown(Duration::ZERO));
+                let pause = if std::thread::panicking() { self.about.penalty(0) } else { Duration::ZERO };
+                self.tell(Some(number), Command::StepDown(pause));
             }
             self.tell(Some(number), Command::Drained);
         }
