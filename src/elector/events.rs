@@ -6,6 +6,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::Token;
 use super::shared::TermInfo;
+use crate::sync::Arrival;
 use crate::{Error, StopReason};
 
 /// A subscriber with this many unread events is told no more until it reads.
@@ -45,6 +46,9 @@ pub enum Event {
     },
     /// Requests succeed again.
     Recovered,
+    /// Nothing has happened. It is sent only after hundreds of calls of `subscribe`, to find the
+    /// receivers that were dropped.
+    Ping,
 }
 
 /// What events are about.
@@ -60,12 +64,18 @@ pub struct Subscriber {
     sender: Sender<Event>,
     told: Picture,
     pub lags: bool,
+    pub arrival: Arrival,
 }
 
 impl Subscriber {
-    pub fn new() -> (Self, Receiver<Event>) {
+    pub fn new(arrival: Arrival) -> (Self, Receiver<Event>) {
         let (sender, receiver) = crossbeam_channel::unbounded();
-        (Self { sender, told: Picture::default(), lags: false }, receiver)
+        (Self { sender, told: Picture::default(), lags: false, arrival }, receiver)
+    }
+
+    /// False if it has gone. Unread events go with their receiver, so they show that it is there.
+    pub fn probe(&self) -> bool {
+        !self.sender.is_empty() || self.sender.send(Event::Ping).is_ok()
     }
 
     /// Sends the difference between what it was told and the present. False if it has gone.

@@ -57,7 +57,6 @@ impl Handle {
     /// A channel of [`Event`]s that starts with the present state and closes when the elector ends.
     ///
     /// A reader that falls 1,024 events behind misses whole terms, and is then told the present.
-    /// Subscribe once and keep the receiver: one that is dropped is forgotten only at the next event.
     ///
     /// ```
     /// # use kube_elect::{Elector, Event, lock::MemoryLock};

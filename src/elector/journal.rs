@@ -71,6 +71,7 @@ impl Journal {
                 Event::NoLeader => self.log(Level::Debug, format_args!("there is no leader")),
                 Event::Degraded { error } => self.log(Level::Warn, format_args!("{error}")),
                 Event::Recovered => self.log(Level::Info, format_args!("requests succeed again")),
+                Event::Ping => {}
             }
         }
     }

@@ -16,7 +16,7 @@ use super::term::Holder;
 use super::{Term, Token};
 use crate::election::{Command, Moment};
 use crate::error::Kind;
-use crate::sync::{Pulse, Signal, Threads, lock};
+use crate::sync::{Pulse, Signal, Sweeper, Threads, lock};
 use crate::{Error, Outcome, StopReason, Timing, clock};
 
 pub struct Shared {
@@ -58,6 +58,7 @@ pub struct State {
     pub picture: Picture,
     pub leader_until: Moment,
     subscribers: Vec<Subscriber>,
+    sweeper: Sweeper,
     pub counts: Counts,
     /// The threads without which this elector is of no use.
     pub pulses: Vec<Weak<Pulse>>,
@@ -121,8 +122,11 @@ impl Shared {
     }
 
     pub fn subscribe(&self) -> Receiver<Event> {
-        let (mut subscriber, receiver) = Subscriber::new();
-        let mut state = self.state();
+        let state = &mut *self.state();
+        let (mut subscriber, receiver) = Subscriber::new(state.sweeper.arrive());
+        if state.sweeper.is_due() {
+            state.subscribers.retain(|old| !state.sweeper.should_probe(old.arrival) || old.probe());
+        }
         subscriber.catch_up(&state.picture, false);
         if state.result.is_none() {
             state.subscribers.push(subscriber);
@@ -297,6 +301,11 @@ impl Shared {
 impl State {
     pub fn publish(&mut self) {
         self.subscribers.retain_mut(|subscriber| subscriber.catch_up(&self.picture, self.result.is_some()));
+    }
+
+    #[cfg(test)]
+    pub fn subscribers(&self) -> usize {
+        self.subscribers.len()
     }
 
     pub fn has_lagging_subscriber(&self) -> bool {

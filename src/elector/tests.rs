@@ -119,6 +119,23 @@ fn guarantee_8_a_slow_reader_misses_whole_terms_but_never_the_present() {
 }
 
 #[test]
+fn dropped_subscribers_are_forgotten_though_nothing_happens() {
+    for leading in [false, true] {
+        let (handle, _inbox) = frozen();
+        if leading {
+            handle.0.begin(1, Token(7), clock::now() + HOUR);
+        }
+        let (kept, mut heard) = (handle.subscribe(), 0);
+        for _ in 0..100_000 {
+            drop(handle.subscribe());
+            heard += kept.try_iter().count();
+        }
+        assert!(handle.0.state().subscribers() < 600 && heard < 12, "{heard}");
+        assert_eq!(kept.try_recv().unwrap_err(), TryRecvError::Empty);
+    }
+}
+
+#[test]
 fn health_fails_for_a_stall_a_straggler_and_a_death_only() {
     let (handle, _inbox) = frozen();
     let (start, instant) = (clock::now(), Instant::now());

@@ -1,6 +1,7 @@
 //! Small helpers for threads.
 
 mod pulse;
+mod sweep;
 mod threads;
 
 use std::convert::Infallible;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
 
 pub use self::pulse::Pulse;
+pub use self::sweep::{Arrival, Sweeper};
 pub use self::threads::Threads;
 use crate::Error;
 
