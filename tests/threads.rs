@@ -48,6 +48,10 @@ fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
     });
     until("the elector, its watch, two callbacks and the log alone", || threads() <= before + 5);
     let _handle = elector.handle();
+    lock.heal();
+    let term = elector.wait_for_term().unwrap();
     drop(elector);
+    until("the warning", || PEN.lock().unwrap().iter().any(|line| line.contains("only join() waits")));
+    drop(term);
     until("every thread to end", || threads() == before);
 }

@@ -31,15 +31,15 @@ pub use self::identity::Identity;
 pub use self::metrics::Metrics;
 pub use self::term::{Term, Token};
 use crate::sync::Threads;
-use crate::{Error, Outcome};
+use crate::{Error, Outcome, logging};
 
 /// A candidate in one election, running on a thread of its own. It has all the methods of its
 /// [`Handle`].
 ///
-/// Dropping it shuts it down and waits up to 5 s for the release. If a [`Term`] is still out, that
-/// wait passes to the last `Term`, so the two can be dropped in either order. The term that
-/// [`on_started`](Builder::on_started) is given takes over no wait: if that work needs longer, call
-/// [`shutdown`](Handle::shutdown) and [`join`](Self::join).
+/// Dropping it shuts it down and waits up to 5 s for the release. If a [`Term`] is still out, the
+/// drop logs a warning and returns at once, and whoever drops the last `Term` waits instead. So
+/// when work runs on another thread, call [`shutdown`](Handle::shutdown) and [`join`](Self::join):
+/// only `join` waits for it, and returning from `main` would end it with the lock still held.
 ///
 /// ```no_run
 /// let elector = kube_elect::Elector::builder("billing").spawn()?;
@@ -73,7 +73,7 @@ impl Elector {
     /// # Errors
     /// If the elector [stopped at a loss](Error::is_lost) or failed.
     pub fn join(mut self) -> Result<Outcome, Error> {
-        self.threads.take().into_iter().for_each(|threads| threads.wait(Duration::MAX));
+        self.threads.take().into_iter().for_each(|threads| _ = threads.wait(Duration::MAX));
         let result = self.handle.0.state().result.clone();
         result.unwrap_or_else(|| Err(Error::invalid("an elector cannot be joined from its own callback")))
     }
@@ -96,7 +96,16 @@ impl fmt::Debug for Elector {
 impl Drop for Elector {
     fn drop(&mut self) {
         self.shutdown();
-        let threads = self.threads.take().and_then(|threads| self.handle.0.bequeath(threads));
-        threads.into_iter().for_each(Threads::wait_briefly);
+        let Some(threads) = self.threads.take() else { return };
+        let finished = self.handle.0.bequeath(threads).is_some_and(Threads::wait_briefly);
+        if !finished && self.handle.0.state().straggler().is_some() {
+            logging::warn(format_args!(
+                "{}/{}: the elector was dropped while work still holds its term, and only join() waits for \
+                 that work: if the process ends first, the lock is left to expire",
+                self.namespace(),
+                self.name()
+            ));
+            logging::flush();
+        }
     }
 }

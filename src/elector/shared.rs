@@ -225,7 +225,7 @@ impl Shared {
         state.program_handles -= usize::from(holder == Holder::Program);
         let bequest = if state.program_handles == 0 { state.bequest.take() } else { None };
         drop(state);
-        bequest.into_iter().for_each(Threads::wait_briefly);
+        bequest.map(Threads::wait_briefly);
     }
 
     /// Leaves the wait for `threads` to the program's last handle. Gives them back if none is out.

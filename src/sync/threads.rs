@@ -46,18 +46,20 @@ impl Threads {
         spawn(name, stack, Box::new(work)).map(|handle| self.handles.push(handle))
     }
 
-    pub fn wait_briefly(self) {
-        self.wait(BRIEFLY);
+    pub fn wait_briefly(self) -> bool {
+        self.wait(BRIEFLY)
     }
 
-    /// Threads that outlast the wait are left to end by themselves.
-    pub fn wait(self, timeout: Duration) {
+    /// Whether all have ended. Those that outlast the wait are left to end by themselves.
+    pub fn wait(self, timeout: Duration) -> bool {
         drop(self.alive);
         let (ours, others): (Vec<_>, Vec<_>) =
             self.handles.into_iter().partition(|handle| handle.thread().id() == thread::current().id());
         // A thread of the group would wait for itself.
-        if ours.is_empty() && self.done.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected) {
+        let ended = ours.is_empty() && self.done.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected);
+        if ended {
             others.into_iter().for_each(|handle| _ = handle.join());
         }
+        ended
     }
 }
