@@ -2,26 +2,22 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
-use super::object::{Kind, Meta, decode};
-use crate::call::Call;
+use super::decode::{Head, undecodable};
+use super::source::{PAGE, Source};
 use crate::client::{Resource, Route, Verb};
 use crate::{Client, Error};
-
-/// Half of kubectl's: a page is in memory whole, beside the objects made from it.
-const PAGE: &str = "250";
 
 /// One resource of the API server, with objects of type `T`: your own serde type, one of
 /// k8s-openapi's, or `serde_json::Value`. It comes from [`Client::api`].
 ///
 /// Each call blocks, and its error tells [not found](Error::is_not_found) and
-/// [conflict](Error::is_conflict) from the rest.
+/// [conflict](Error::is_conflict) from the rest. One that is answered with `Retry-After` waits and
+/// tries again, within its [time limit](Self::timeout).
 ///
 /// ```no_run
 /// use serde_json::{Value, json};
@@ -34,36 +30,6 @@ const PAGE: &str = "250";
 pub struct Api<T> {
     pub(super) source: Source,
     object: PhantomData<fn() -> T>,
-}
-
-#[derive(Clone)]
-pub struct Source {
-    pub client: Client,
-    pub resource: Resource,
-    pub labels: String,
-    pub fields: String,
-    pub timeout: Duration,
-    /// The time that a term has left, which no request may pass.
-    pub countdown: Option<Arc<dyn Fn() -> Duration + Send + Sync>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Page<'a> {
-    api_version: String,
-    kind: String,
-    metadata: PageMeta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMeta {
-    #[serde(default)]
-    resource_version: String,
-    #[serde(default)]
-    r#continue: String,
 }
 
 impl Client {
@@ -130,9 +96,8 @@ impl<T: DeserializeOwned> Api<T> {
     /// Reads all objects, in pages.
     pub fn list(&self) -> Result<Vec<T>, Error> {
         let mut objects = Vec::new();
-        let request = |route: &Route<'_>| self.source.request(route, &[]);
-        self.source.list(&request, &mut |kind, json| {
-            decode(kind, &Meta::of(json)?, json).map(|object| objects.push(object))
+        self.source.list(PAGE, &mut |route| self.source.request(route, &[]), &mut |kind, json| {
+            Head::of(json)?.decode(kind, json).map(|object| objects.push(object))
         })?;
         Ok(objects)
     }
@@ -167,51 +132,7 @@ impl<T: DeserializeOwned> Api<T> {
     fn call(&self, route: &Route<'_>, body: &[u8]) -> Result<T, Error> {
         let reply = self.source.request(route, body)?;
         serde_json::from_slice(&reply)
-            .map_err(|error| super::object::undecodable::<T>(&error).context("the request succeeded"))
-    }
-}
-
-impl Source {
-    /// Hands over each object's JSON, and returns the version and kind of the list.
-    pub fn list(
-        &self,
-        request: &dyn Fn(&Route<'_>) -> Result<Vec<u8>, Error>,
-        each: &mut dyn FnMut(&Kind, &str) -> Result<(), Error>,
-    ) -> Result<(String, Kind), Error> {
-        let mut next = String::new();
-        loop {
-            let query = [
-                ("labelSelector", &*self.labels),
-                ("fieldSelector", &self.fields),
-                ("limit", PAGE),
-                ("continue", &next),
-            ];
-            let route = self.resource.all(Verb::List, &query);
-            let bytes = request(&route)?;
-            // Anything else must not pass for an empty list, which would report every object deleted.
-            let page = serde_json::from_slice(&bytes).ok().filter(|page: &Page<'_>| {
-                page.kind.ends_with("List") && (next.is_empty() || page.metadata.r#continue != next)
-            });
-            let page =
-                page.ok_or_else(|| Error::other("the reply is not the next page of a list").context(&route))?;
-            let kind = Kind::new(&page.api_version, page.kind.strip_suffix("List").unwrap_or_default());
-            page.items.iter().flatten().try_for_each(|item| each(&kind, item.get()))?;
-            next = page.metadata.r#continue;
-            if next.is_empty() {
-                return Ok((page.metadata.resource_version, kind));
-            }
-        }
-    }
-
-    fn request(&self, route: &Route<'_>, body: &[u8]) -> Result<Vec<u8>, Error> {
-        let timeout = self.countdown.as_ref().map_or(self.timeout, |left| left().min(self.timeout));
-        self.client.request(&Call::new(timeout), route, body)
-    }
-}
-
-impl fmt::Debug for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.resource.fmt(f)
+            .map_err(|error| undecodable::<T>(&error).context("the request succeeded"))
     }
 }
 

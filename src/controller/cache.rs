@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, Weak};
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
-use super::object::{Key, Object};
+use super::decode::Key;
+use super::object::Object;
 use crate::sync::{Signal, lock};
 use crate::{Error, logging};
 

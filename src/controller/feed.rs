@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, select};
 
 use super::cache::{Cache, Mailbox, News, Objects};
-use super::object::{Key, Object};
+use super::decode::Key;
+use super::object::Object;
 use crate::sync::deadline_after;
 
 /// What happened to an object, from [`Informer::subscribe`](super::Informer::subscribe).

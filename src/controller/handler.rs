@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::api::Source;
+use super::source::Source;
 use super::{Api, Object};
 use crate::{Client, Recorder, Term};
 
@@ -70,10 +70,10 @@ impl Context<'_> {
         &self.source.client
     }
 
-    /// The calls on `object`: the informer's resource in that object's namespace. They wait no
-    /// longer than the term is valid, and send nothing once it has expired.
+    /// The calls on `object`: the resource that it came from, through any informer, in its namespace.
+    /// They wait no longer than the term is valid, and send nothing once it has expired.
     pub fn api<T>(&self, object: &Object<T>) -> Api<T> {
-        let mut source = self.source.clone();
+        let mut source = object.source().clone();
         source.resource.namespace = object.namespace().map(str::to_owned);
         source.countdown = Some(std::sync::Arc::new(self.term.countdown()));
         Api::of(source)

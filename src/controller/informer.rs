@@ -7,11 +7,11 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, select};
 use serde::de::DeserializeOwned;
 
-use super::api::Source;
 use super::cache::Cache;
 use super::feed::Feed;
 use super::reflector::Reflector;
-use super::{Api, Change, Object, object};
+use super::source::Source;
+use super::{Api, Change, Object, decode};
 use crate::call::Call;
 use crate::client::Verb;
 use crate::sync::{DEFAULT_STACK, SMALL_STACK, Threads, lock, random};
@@ -54,7 +54,8 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
         api.source.resource.all(Verb::List, &[]).url("")?;
         let (source, cache) = (api.source.clone(), Arc::new(Cache::new()));
         let (life, rng) = (Arc::new(Call::new(Duration::MAX)), fastrand::Rng::with_seed(random()?));
-        let reflector = Reflector { source: api.source, cache: cache.clone(), life: life.clone(), rng };
+        let reflector =
+            Reflector { source: Arc::new(api.source), cache: cache.clone(), life: life.clone(), rng };
         let mut threads = Threads::new();
         threads.spawn("kube-elect-list", DEFAULT_STACK, Box::new(|| reflector.run()))?;
         Ok(Self {
@@ -110,7 +111,7 @@ impl<T> Informer<T> {
 
     /// One object from the cache. The namespace is `None` only for a resource that has none.
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Object<T>> {
-        self.owner.cache.get(&object::key(namespace.unwrap_or_default(), name))
+        self.owner.cache.get(&decode::key(namespace.unwrap_or_default(), name))
     }
 
     /// All objects in the cache.

@@ -24,6 +24,7 @@
 
 mod api;
 mod cache;
+mod decode;
 mod feed;
 mod handler;
 mod informer;
@@ -31,6 +32,7 @@ mod object;
 mod reflector;
 mod retries;
 mod runner;
+mod source;
 
 pub use self::api::Api;
 pub use self::feed::Change;

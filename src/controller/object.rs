@@ -1,17 +1,17 @@
-//! An object in an informer's cache, and how it is decoded.
+//! An object in an informer's cache.
 
 use std::fmt;
 use std::ops::Deref;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::json;
-
-use crate::{Error, ObjectRef};
+use super::decode::{Head, Key, Kind};
+use super::source::Source;
+use crate::ObjectRef;
 
 /// An object as an [`Informer`](super::Informer) last saw it. It dereferences to your type, and
-/// knows its name whether or not that type does. Clones are cheap.
+/// knows its name whether or not that type does. Clones are cheap. It keeps its informer's client
+/// alive, for [`Context::api`](super::Context::api).
 pub struct Object<T>(Arc<Inner<T>>);
 
 struct Inner<T> {
@@ -19,29 +19,9 @@ struct Inner<T> {
     uid: Box<str>,
     version: Box<str>,
     kind: Kind,
+    /// Wrapped so that an object is as unwind-safe as its `T`.
+    source: AssertUnwindSafe<Arc<Source>>,
     value: T,
-}
-
-/// `namespace/name`, where the namespace may be empty.
-pub type Key = Arc<str>;
-
-/// The API version and kind.
-#[derive(Clone)]
-pub struct Kind(Arc<(String, String)>);
-
-/// What the informer needs of any object.
-#[derive(Deserialize)]
-pub struct Head {
-    pub metadata: Meta,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Meta {
-    name: String,
-    namespace: String,
-    uid: String,
-    pub resource_version: String,
 }
 
 impl<T> Object<T> {
@@ -67,22 +47,23 @@ impl<T> Object<T> {
 
     /// For recording an Event about it.
     pub fn reference(&self) -> ObjectRef {
-        let (api_version, kind) = &*self.0.kind.0;
+        let Kind { api_version, name: kind } = &self.0.kind;
         let reference = ObjectRef::new(api_version, kind, self.name(), &self.0.uid);
         self.namespace().into_iter().fold(reference, ObjectRef::in_namespace)
     }
 
-    pub(super) fn new(meta: &Meta, kind: &Kind, value: T) -> Self {
-        let (uid, version) = (meta.uid.as_str().into(), meta.resource_version.as_str().into());
-        Self(Arc::new(Inner { key: meta.key(), uid, version, kind: kind.clone(), value }))
+    pub(super) fn new(head: &Head, kind: Kind, source: Arc<Source>, value: T) -> Self {
+        let (uid, version) =
+            (head.metadata.uid.as_str().into(), head.metadata.resource_version.as_str().into());
+        Self(Arc::new(Inner { key: head.key(), uid, version, kind, source: AssertUnwindSafe(source), value }))
     }
 
     pub(super) fn key(&self) -> &Key {
         &self.0.key
     }
 
-    pub(super) fn is_described_by(&self, meta: &Meta) -> bool {
-        *self.0.uid == meta.uid
+    pub(super) fn source(&self) -> &Source {
+        &self.0.source
     }
 }
 
@@ -105,57 +86,4 @@ impl<T> fmt::Debug for Object<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.kind.label(&self.0.key))
     }
-}
-
-impl Kind {
-    pub fn new(api_version: &str, kind: &str) -> Self {
-        Self(Arc::new((api_version.to_owned(), kind.to_owned())))
-    }
-
-    pub fn label(&self, key: &str) -> String {
-        format!("{} {:?}", self.0.1, key.trim_start_matches('/'))
-    }
-}
-
-impl Meta {
-    pub fn of(json: &str) -> Result<Self, Error> {
-        let head = serde_json::from_str::<Head>(json);
-        head.map(|head| head.metadata).map_err(|_| Error::other("the server sent an object with no metadata"))
-    }
-
-    pub fn key(&self) -> Key {
-        key(&self.namespace, &self.name)
-    }
-}
-
-pub fn key(namespace: &str, name: &str) -> Key {
-    format!("{namespace}/{name}").into()
-}
-
-/// The items of a built-in list lack `apiVersion` and `kind`, which a watch's objects have.
-pub fn decode<T: DeserializeOwned>(kind: &Kind, meta: &Meta, json: &str) -> Result<T, Error> {
-    #[derive(Deserialize)]
-    struct Typed {
-        kind: Option<IgnoredAny>,
-    }
-    let result = match (serde_json::from_str(json), json.strip_prefix('{')) {
-        (Ok(Typed { kind: None }), Some(rest)) => serde_json::from_str(&format!(
-            r#"{{"apiVersion":{},"kind":{},{rest}"#,
-            json!(kind.0.0),
-            json!(kind.0.1)
-        )),
-        _ => serde_json::from_str(json),
-    };
-    result.map_err(|error| undecodable::<T>(&error).context(kind.label(&meta.key())))
-}
-
-/// serde quotes the value that it did not expect, which may be a Secret's.
-pub fn undecodable<T>(error: &serde_json::Error) -> Error {
-    let said = error.to_string();
-    let cause = match said.rsplit_once(", expected ") {
-        Some((_, expected)) => format!("expected {expected}"),
-        None if said.starts_with("missing field") || !error.is_data() => said,
-        None => format!("a value was refused at column {}", error.column()),
-    };
-    Error::invalid(format_args!("the object does not decode as {}: {cause}", std::any::type_name::<T>()))
 }

@@ -7,9 +7,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::api::Source;
 use super::cache::{Cache, Objects};
-use super::object::{Kind, Meta, Object, decode};
+use super::decode::{Head, Kind};
+use super::object::Object;
+use super::source::{PAGE, Source};
 use crate::call::Call;
 use crate::client::{Route, Verb, watch_error};
 use crate::sync::{catch, lock};
@@ -21,7 +22,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Reflector<T> {
-    pub source: Source,
+    pub source: Arc<Source>,
     pub cache: Arc<Cache<T>>,
     /// Cancelled when the informer is dropped.
     pub life: Arc<Call>,
@@ -87,12 +88,12 @@ impl<T: DeserializeOwned> Reflector<T> {
 
     fn list(&self) -> Result<(String, Kind), Error> {
         let (source, mut objects) = (&self.source, Objects::new());
-        let request = |route: &Route<'_>| {
+        let mut request = |route: &Route<'_>| {
             self.life.within(source.timeout, |call| source.client.request(call, route, &[]))
         };
-        let (version, kind) = source.list(&request, &mut |kind, json| {
+        let (version, kind) = source.list(PAGE, &mut request, &mut |kind, json| {
             objects.extend(
-                self.admit(kind, &Meta::of(json)?, json).map(|object| (object.key().clone(), object)),
+                self.admit(kind, &Head::of(json)?, json).map(|object| (object.key().clone(), object)),
             );
             Ok(())
         })?;
@@ -109,26 +110,26 @@ impl<T: DeserializeOwned> Reflector<T> {
         if event.r#type == "ERROR" {
             return Err(watch_error(&serde_json::from_str(json).unwrap_or_default()));
         }
-        let meta = Meta::of(json)?;
+        let head = Head::of(json)?;
         match event.r#type {
-            _ if meta.resource_version.is_empty() => return Err(not_an_event()),
-            "ADDED" | "MODIFIED" => self.cache.set(meta.key(), self.admit(kind, &meta, json)),
-            "DELETED" => self.cache.set(meta.key(), None),
+            _ if head.metadata.resource_version.is_empty() => return Err(not_an_event()),
+            "ADDED" | "MODIFIED" => self.cache.set(head.key(), self.admit(kind, &head, json)),
+            "DELETED" => self.cache.set(head.key(), None),
             "BOOKMARK" => {}
             _ => return Err(not_an_event()),
         }
         *lock(&self.cache.trouble) = None;
-        Ok(meta.resource_version)
+        Ok(head.metadata.resource_version)
     }
 
     /// An object that no longer decodes keeps its last good state: it has not been deleted.
-    fn admit(&self, kind: &Kind, meta: &Meta, json: &str) -> Option<Object<T>> {
-        let known = self.cache.get(&meta.key()).filter(|known| known.is_described_by(meta));
-        if known.as_ref().is_some_and(|known| known.resource_version() == meta.resource_version) {
+    fn admit(&self, kind: &Kind, head: &Head, json: &str) -> Option<Object<T>> {
+        let known = self.cache.get(&head.key()).filter(|known| known.uid() == head.metadata.uid);
+        if known.as_ref().is_some_and(|known| known.resource_version() == head.metadata.resource_version) {
             return known;
         }
-        match catch("decoding an object", || decode(kind, meta, json)).and_then(|decoded| decoded) {
-            Ok(value) => Some(Object::new(meta, kind, value)),
+        match catch("decoding an object", || head.decode(kind, json)).and_then(|decoded| decoded) {
+            Ok(value) => Some(Object::new(head, head.kind(kind), self.source.clone(), value)),
             Err(error) => {
                 self.cache.report(error);
                 known

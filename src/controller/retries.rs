@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use super::Change;
-use super::object::Key;
+use super::decode::Key;
 
 pub struct Retries<T> {
     /// With whether the call succeeded.

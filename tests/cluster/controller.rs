@@ -190,6 +190,28 @@ fn a_handler_writes_to_its_objects_namespace_and_not_after_a_loss() {
 }
 
 #[test]
+fn a_call_goes_to_the_resource_that_its_object_came_from() {
+    struct Cleaner(Informer<Value>, Sender<Result<(), Error>>);
+    impl Handler<Value> for Cleaner {
+        fn add(&mut self, cx: &Context<'_>, secret: &Object<Value>) -> HandlerResult {
+            let map = self.0.get(secret.namespace(), secret.name()).ok_or("no such map")?;
+            Ok(self.1.send(cx.api(&map).delete(map.name()))?)
+        }
+    }
+    let (ns, (results, result)) = (Cluster::shared().namespace(), unbounded());
+    let [secrets, maps] = ["secrets", "configmaps"].map(|plural| {
+        ns.api("v1", plural).create(&json!({ "metadata": { "name": "x" } })).unwrap();
+        Informer::spawn(ns.api("v1", plural)).unwrap()
+    });
+    maps.wait_for_sync(PATIENCE).unwrap();
+    let elector = ns.elector("a").build().unwrap();
+    let controller = Controller::new(&elector, &secrets);
+    thread::spawn(move || controller.run(&mut Cleaner(maps, results)));
+    result.recv_timeout(PATIENCE).unwrap().unwrap();
+    assert_eq!(["secrets", "configmaps"].map(|plural| ns.api("v1", plural).get("x").is_ok()), [true, false]);
+}
+
+#[test]
 fn a_failed_start_or_a_panic_gives_the_lock_up_with_a_back_off() {
     let fails: Hook = |call, _| if call == "start" { Err("broken".into()) } else { Ok(()) };
     let panics: Hook = |call, _| if call == "add x" { panic!("broken") } else { Ok(()) };
