@@ -88,9 +88,11 @@ impl Client {
         &self,
         call: &Call,
         route: &Route<'_>,
+        on_open: &mut dyn FnMut(),
         on_event: &mut dyn FnMut(&[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.exchange(call, route, &[], &mut |reply| {
+            on_open();
             let mut lines = BufReader::with_capacity(4096, reply);
             loop {
                 let mut line = Vec::new();

@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, Sender, TrySendError};
 
 use super::decode::Key;
 use super::object::Object;
-use crate::sync::{Signal, lock};
+use crate::sync::{Pulse, Signal, lock};
 use crate::{Error, logging};
 
 /// A consumer that is further behind compares its objects with the cache instead.
@@ -26,6 +26,8 @@ pub struct Cache<T> {
     pub errors: (Sender<Error>, Receiver<Error>),
     /// Why lists or watches are failing.
     pub trouble: Mutex<Option<Error>>,
+    /// Of the thread that fills it.
+    pub pulse: Arc<Pulse>,
 }
 
 struct State<T> {
@@ -51,6 +53,7 @@ impl<T> Cache<T> {
             closed: Signal::new(),
             errors: crossbeam_channel::bounded(UNREAD_ERRORS),
             trouble: Mutex::default(),
+            pulse: Arc::new(Pulse::new("the informer's thread")),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select};
 use serde::de::DeserializeOwned;
@@ -19,6 +19,7 @@ use crate::{Error, logging};
 
 /// A cancelled request ends at once, unless it is still connecting.
 const PATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_STALL: Duration = Duration::from_secs(15);
 
 /// Keeps a cache of one resource up to date, on a thread of its own, whether or not we lead. Clones
 /// share the cache, and dropping the last stops it. The Role needs `list` and `watch`.
@@ -54,10 +55,9 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
         api.source.resource.all(Verb::List, &[]).url("")?;
         let (source, cache) = (api.source.clone(), Arc::new(Cache::new()));
         let (life, rng) = (Arc::new(Call::new(Duration::MAX)), fastrand::Rng::with_seed(random()?));
-        let reflector =
-            Reflector { source: Arc::new(api.source), cache: cache.clone(), life: life.clone(), rng };
+        let reflector = Reflector { source: Arc::new(api.source), cache: cache.clone(), life: life.clone() };
         let mut threads = Threads::new();
-        threads.spawn("kube-elect-list", DEFAULT_STACK, Box::new(|| reflector.run()))?;
+        threads.spawn("kube-elect-list", DEFAULT_STACK, Box::new(|| reflector.run(rng)))?;
         Ok(Self {
             owner: Arc::new(Owner { source, cache, life, threads: Mutex::new(threads) }),
             resync: Duration::MAX,
@@ -103,10 +103,22 @@ impl<T> Informer<T> {
         if self.owner.cache.synced.wait(timeout) {
             return Ok(());
         }
-        let cause = lock(&self.owner.cache.trouble)
-            .clone()
-            .unwrap_or_else(|| Error::other("the list is still under way"));
-        Err(cause.context(format_args!("not in sync after {timeout:?}")))
+        self.health().map_err(|cause| cause.context(format_args!("not in sync after {timeout:?}")))
+    }
+
+    /// Whether the cache follows the server at present. It mends itself where it can, so this is for
+    /// a status page or an alert, not for a liveness probe.
+    ///
+    /// # Errors
+    /// Why the cache is not filled yet, or is stale.
+    pub fn health(&self) -> Result<(), Error> {
+        let cache = &self.owner.cache;
+        cache.pulse.check(Instant::now(), LONGEST_STALL)?;
+        match lock(&cache.trouble).clone() {
+            Some(error) => Err(error),
+            None if cache.synced.has_fired() => Ok(()),
+            None => Err(Error::other("the list is still under way")),
+        }
     }
 
     /// One object from the cache. The namespace is `None` only for a resource that has none.

@@ -29,6 +29,7 @@ mod feed;
 mod handler;
 mod informer;
 mod object;
+mod outage;
 mod reflector;
 mod retries;
 mod runner;

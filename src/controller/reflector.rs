@@ -10,23 +10,32 @@ use serde_json::value::RawValue;
 use super::cache::{Cache, Objects};
 use super::decode::{Head, Kind};
 use super::object::Object;
+use super::outage::Outage;
 use super::source::{PAGE, Source};
 use crate::call::Call;
 use crate::client::{Route, Verb, watch_error};
-use crate::sync::{catch, lock};
+use crate::sync::{catch, deadline_after, lock};
 use crate::{Error, error};
 
 /// A dead connection is silent, so this bounds how stale the cache can be without our knowing.
 const WATCH_SECONDS: std::ops::Range<u64> = 60..90;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A watch that lasted this long shows that an outage is over.
+const SOUND_WATCH: Duration = Duration::from_secs(5);
 
 pub struct Reflector<T> {
     pub source: Arc<Source>,
     pub cache: Arc<Cache<T>>,
     /// Cancelled when the informer is dropped.
     pub life: Arc<Call>,
-    pub rng: fastrand::Rng,
+}
+
+/// How far the cache has followed the server.
+struct Position {
+    version: String,
+    kind: Kind,
+    /// After a restore of etcd the version lies in the server's future, and a watch from it is
+    /// accepted and stays silent. So it is checked after a silent watch, and after an outage.
+    in_doubt: bool,
 }
 
 #[derive(Deserialize)]
@@ -37,69 +46,132 @@ struct WatchEvent<'a> {
 }
 
 impl<T: DeserializeOwned> Reflector<T> {
-    pub fn run(mut self) {
-        let (mut position, mut pause) = (None, Duration::ZERO);
+    pub fn run(self, mut rng: fastrand::Rng) {
+        let (mut position, mut outage) = (None, Outage::new(self.cache.clone(), rng.fork()));
         loop {
-            let started = Instant::now();
-            let result = self.follow(&mut position);
-            // Whatever ends soon is slowed down, or a server that closes every watch would be flooded.
-            let lasted = started.elapsed() > LONGEST_PAUSE;
-            pause = if lasted { Duration::ZERO } else { (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE) };
-            match result {
-                _ if self.cache.closed.has_fired() => return,
-                Ok(()) => *lock(&self.cache.trouble) = None,
-                Err(error) if error.kind() == error::Kind::Gone => position = None,
+            // The logger is called from inside requests, and may panic.
+            let follow = || self.follow(&mut position, &mut outage, rng.u64(WATCH_SECONDS));
+            let goes_on = match catch("the informer", follow).and_then(|result| result) {
+                Ok(()) => outage.wait(Duration::ZERO),
                 Err(error) => {
-                    pause = pause.max(error.retry_after().unwrap_or_default().min(LONGEST_PAUSE * 6));
-                    let before = lock(&self.cache.trouble).replace(error.clone());
-                    if before.is_none_or(|before| before.kind() != error.kind()) {
-                        self.cache.report(error);
-                    }
+                    position.take_if(|_| matches!(error.kind(), error::Kind::Gone | error::Kind::NoResource));
+                    outage.sit_out(error)
                 }
-            }
-            if self.cache.closed.wait(pause * self.rng.u32(100..=120) / 100) {
-                return;
+            };
+            if !goes_on {
+                return self.cache.pulse.expect_at(None);
             }
         }
     }
 
     /// Lists, unless there is a version to go on from, and then watches.
-    fn follow(&mut self, position: &mut Option<(String, Kind)>) -> Result<(), Error> {
-        let (version, kind) = match position {
-            Some(position) => position,
-            None => position.insert(self.list()?),
-        };
-        let seconds = self.rng.u64(WATCH_SECONDS);
-        let (source, from, timeout) = (&self.source, version.clone(), seconds.to_string());
-        let query = [
-            ("labelSelector", &*source.labels),
-            ("fieldSelector", &source.fields),
-            ("resourceVersion", &from),
-            ("allowWatchBookmarks", "true"),
-            ("timeoutSeconds", &timeout),
-        ];
-        let route = source.resource.all(Verb::Watch, &query);
-        self.life.within(Duration::from_secs(seconds + 5), |call| {
-            source
-                .client
-                .watch(call, &route, &mut |line| self.apply(kind, line).map(|reached| *version = reached))
-        })
+    fn follow(
+        &self,
+        position: &mut Option<Position>,
+        outage: &mut Outage<T>,
+        seconds: u64,
+    ) -> Result<(), Error> {
+        if let Some(Position { version, in_doubt: true, .. }) = position {
+            let servers = self.source.version(&mut |route| self.fetch(route))?;
+            if servers.parse::<u64>().is_ok_and(|servers| version.parse().is_ok_and(|ours| servers < ours)) {
+                let cause = format!(
+                    "the server is back at version {servers} from {version}, as after a restore of etcd"
+                );
+                self.cache.report(Error::other(cause).context("listing again"));
+                *position = None;
+            }
+        }
+        match position {
+            Some(position) => self.watch(position, outage, seconds),
+            None => self.watch(position.insert(self.list(outage)?), outage, seconds),
+        }
     }
 
-    fn list(&self) -> Result<(String, Kind), Error> {
-        let (source, mut objects) = (&self.source, Objects::new());
-        let mut request = |route: &Route<'_>| {
-            self.life.within(source.timeout, |call| source.client.request(call, route, &[]))
+    fn list(&self, outage: &mut Outage<T>) -> Result<Position, Error> {
+        match self.list_by(PAGE, outage) {
+            Err(error) if error.kind() == error::Kind::Gone => {
+                let cause =
+                    "the list took longer than the server keeps its pages, so it is read in one piece";
+                self.cache.report(error.context(cause));
+                self.list_by("", outage)
+            }
+            result => result,
+        }
+    }
+
+    fn list_by(&self, limit: &str, outage: &mut Outage<T>) -> Result<Position, Error> {
+        let mut fetch_page = |route: &Route<'_>| {
+            let mut failed = false;
+            loop {
+                match self.fetch(route) {
+                    Ok(page) => {
+                        if failed {
+                            outage.end();
+                        }
+                        return Ok(page);
+                    }
+                    Err(error) if matches!(error.kind(), error::Kind::Gone | error::Kind::Invalid) => {
+                        return Err(error);
+                    }
+                    Err(error) if !outage.sit_out(error.clone()) => return Err(error),
+                    Err(_) => failed = true,
+                }
+            }
         };
-        let (version, kind) = source.list(PAGE, &mut request, &mut |kind, json| {
-            objects.extend(
-                self.admit(kind, &Head::of(json)?, json).map(|object| (object.key().clone(), object)),
-            );
+        let mut objects = Objects::new();
+        let (version, kind) = self.source.list(limit, &mut fetch_page, &mut |kind, json| {
+            let object = self.admit(kind, &Head::of(json)?, json);
+            objects.extend(object.map(|object| (object.key().clone(), object)));
             Ok(())
         })?;
         *lock(&self.cache.trouble) = None;
         self.cache.replace(objects);
-        Ok((version, kind))
+        Ok(Position { version, kind, in_doubt: false })
+    }
+
+    fn fetch(&self, route: &Route<'_>) -> Result<Vec<u8>, Error> {
+        self.cache.pulse.expect_within(self.source.timeout);
+        self.life.within(self.source.timeout, |call| self.source.client.request(call, route, &[]))
+    }
+
+    fn watch(&self, position: &mut Position, outage: &mut Outage<T>, seconds: u64) -> Result<(), Error> {
+        let (from, timeout, limit) =
+            (position.version.clone(), seconds.to_string(), Duration::from_secs(seconds + 5));
+        let query = [
+            ("labelSelector", &*self.source.labels),
+            ("fieldSelector", &self.source.fields),
+            ("resourceVersion", &from),
+            ("allowWatchBookmarks", "true"),
+            ("timeoutSeconds", &timeout),
+        ];
+        let (route, due) = (self.source.resource.all(Verb::Watch, &query), deadline_after(limit));
+        let (mut opened, mut heard) = (None, false);
+        let mut on_open = || {
+            opened = Some(Instant::now());
+            *lock(&self.cache.trouble) = None;
+        };
+        let mut on_event = |line: &[u8]| {
+            position.version = self.apply(&position.kind, line)?;
+            heard = true;
+            self.cache.pulse.expect_at(Some(due));
+            Ok(())
+        };
+        self.cache.pulse.expect_at(Some(due));
+        let result = self
+            .life
+            .within(limit, |call| self.source.client.watch(call, &route, &mut on_open, &mut on_event));
+
+        let lasted = opened.is_some_and(|opened| opened.elapsed() > SOUND_WATCH);
+        position.in_doubt = opened.is_none() || (lasted && !heard);
+        if lasted {
+            outage.end();
+        } else if result.is_ok() && !heard {
+            return Err(Error::other(
+                "it ended at once, with no event: check what lies between us and the server",
+            )
+            .context(&route));
+        }
+        result
     }
 
     /// Returns the version that the event has brought us to.
@@ -118,12 +190,12 @@ impl<T: DeserializeOwned> Reflector<T> {
             "BOOKMARK" => {}
             _ => return Err(not_an_event()),
         }
-        *lock(&self.cache.trouble) = None;
         Ok(head.metadata.resource_version)
     }
 
     /// An object that no longer decodes keeps its last good state: it has not been deleted.
     fn admit(&self, kind: &Kind, head: &Head, json: &str) -> Option<Object<T>> {
+        self.cache.pulse.expect_within(Duration::ZERO); // The user's `Deserialize` may block.
         let known = self.cache.get(&head.key()).filter(|known| known.uid() == head.metadata.uid);
         if known.as_ref().is_some_and(|known| known.resource_version() == head.metadata.resource_version) {
             return known;

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select};
 
@@ -15,6 +16,7 @@ pub struct Controller<T> {
     elector: Handle,
     informer: Informer<T>,
     recorder: Recorder,
+    longest_stall: Duration,
 }
 
 impl<T> Controller<T> {
@@ -22,7 +24,8 @@ impl<T> Controller<T> {
     /// is filled, so a replica that cannot list never takes the lock.
     pub fn new(elector: &Handle, informer: &Informer<T>) -> Self {
         let recorder = Recorder::new(informer.source().client.clone(), elector.name());
-        Self { elector: elector.clone(), informer: informer.clone(), recorder }
+        let longest_stall = elector.depend_on(&informer.cache().pulse);
+        Self { elector: elector.clone(), informer: informer.clone(), recorder, longest_stall }
     }
 
     /// The recorder that handlers get. Default: one with the lock's name as its component.
@@ -38,8 +41,9 @@ impl<T> Controller<T> {
 
     /// Blocks, and runs the handler on this thread in each term, until the elector is shut down.
     ///
-    /// A failed `start` or a panic gives the lock up. We then stay out of the election for four retry
-    /// periods, and twice as long after each further failure in a row, up to 128 periods.
+    /// A failed `start`, a panic or a stalled informer gives the lock up. We then stay out of the
+    /// election for four retry periods, and twice as long after each further failure in a row, up to
+    /// 128 periods.
     ///
     /// # Errors
     /// If the elector [stops at a loss](Error::is_lost), fails, or is an observer.
@@ -83,7 +87,14 @@ impl<T> Controller<T> {
                 feed.poll().or_else(|| retries.due())
             };
             match next {
-                None => feed.wait(cx.term.ended(), retries.next_time()),
+                None => {
+                    self.informer.cache().pulse.check(Instant::now(), self.longest_stall)?;
+                    let next_check = deadline_after(self.longest_stall / 4);
+                    feed.wait(
+                        cx.term.ended(),
+                        Some(retries.next_time().map_or(next_check, |at| at.min(next_check))),
+                    );
+                }
                 Some(change) if cx.term.is_active() => {
                     let change = retries.absorb(change);
                     cx.retry.set(None);

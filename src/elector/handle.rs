@@ -196,6 +196,13 @@ impl Handle {
         }
     }
 
+    /// Makes [`health`](Self::health) fail when that thread is late by more than the time returned.
+    #[cfg(feature = "controller")]
+    pub(crate) fn depend_on(&self, pulse: &Arc<crate::sync::Pulse>) -> Duration {
+        self.0.depend_on(pulse);
+        health::slack(&self.0.about)
+    }
+
     pub(crate) fn penalty(&self, failures: u32) -> Duration {
         self.0.about.penalty(failures)
     }

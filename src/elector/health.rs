@@ -17,19 +17,20 @@ pub fn slack(about: &About) -> Duration {
 
 pub fn check(about: &About, state: &State, now: Moment, instant: Instant) -> Result<(), Error> {
     let slack = slack(about);
-    let pulses = state.pulses.iter().filter_map(Weak::upgrade).filter(|_| state.result.is_none());
-    let late = pulses.map(|pulse| (pulse.thread, pulse.late_by(instant))).find(|&(_, late)| late > slack);
-    let straggler = state.straggler().filter(|&(_, ended)| now > ended + about.drain_limit + slack);
-    let problem = match (&state.result, late, straggler) {
-        (Some(Err(error)), ..) => return Err(error.clone()),
-        (_, Some((thread, late)), _) => format!("{thread} has been stalled for {} s", late.as_secs()),
-        (_, _, Some((token, ended))) => {
-            format!(
+    match &state.result {
+        Some(result) => _ = result.clone()?,
+        None => {
+            state.pulses.iter().filter_map(Weak::upgrade).try_for_each(|pulse| pulse.check(instant, slack))?
+        }
+    }
+    match state.straggler().filter(|&(_, ended)| now > ended + about.drain_limit + slack) {
+        Some((token, ended)) => Err(Error::new(
+            Kind::Failed,
+            format_args!(
                 "work still holds the term with token {token}, which ended {} s ago",
                 (now - ended).as_secs()
-            )
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::new(Kind::Failed, problem))
+            ),
+        )),
+        None => Ok(()),
+    }
 }

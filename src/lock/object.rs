@@ -112,7 +112,7 @@ impl Lock for ObjectLock {
         let (selector, seconds) =
             (format!("metadata.name={}", self.name), (call.time_left().as_secs() * 19 / 20).to_string());
         let query = [("fieldSelector", &*selector), ("resourceVersion", "0"), ("timeoutSeconds", &seconds)];
-        self.client.watch(call, &self.resource.all(Verb::Watch, &query), &mut |line| {
+        self.client.watch(call, &self.resource.all(Verb::Watch, &query), &mut || {}, &mut |line| {
             let mut event = parse(line);
             let object = event.get_mut("object").map(Value::take).unwrap_or_default();
             match event["type"].as_str() {

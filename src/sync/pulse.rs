@@ -4,11 +4,13 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::{deadline_after, lock};
+use crate::Error;
+use crate::error::Kind;
 
 /// When a thread should next show that it is alive. It goes by `Instant`, as sleeps and time limits
 /// do, so a suspend is no stall.
 pub struct Pulse {
-    pub thread: &'static str,
+    thread: &'static str,
     due: Mutex<Option<Instant>>,
 }
 
@@ -25,7 +27,14 @@ impl Pulse {
         *lock(&self.due) = due;
     }
 
-    pub fn late_by(&self, now: Instant) -> Duration {
-        lock(&self.due).map(|due| now.saturating_duration_since(due)).unwrap_or_default()
+    /// Fails if the thread is late by more than `slack`.
+    pub fn check(&self, now: Instant, slack: Duration) -> Result<(), Error> {
+        match lock(&self.due).map(|due| now.saturating_duration_since(due)).filter(|&late| late > slack) {
+            Some(late) => Err(Error::new(
+                Kind::Failed,
+                format_args!("{} has been stalled for {} s", self.thread, late.as_secs()),
+            )),
+            None => Ok(()),
+        }
     }
 }
