@@ -1,22 +1,24 @@
 //! An informer's objects, and the news of their changes that each consumer has yet to read.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
+use super::backlog::Backlog;
 use super::decode::Key;
 use super::object::Object;
 use crate::sync::{Pulse, Signal, lock};
 use crate::{Error, logging};
 
-/// A consumer that is further behind compares its objects with the cache instead.
-const BACKLOG: usize = 1024;
+/// A consumer that has changes waiting for this many more objects than exist compares its objects
+/// with the cache instead, so that those which come and go do not pile up.
+const MOST_DELETED: usize = 256;
 const UNREAD_ERRORS: usize = 256;
 
 pub type Objects<T> = BTreeMap<Key, Object<T>>;
 /// Each key's new state, or None if the consumer has to compare.
-type Unread<T> = Option<VecDeque<(Key, Option<Object<T>>)>>;
+type Unread<T> = Option<Backlog<Option<Object<T>>>>;
 
 pub struct Cache<T> {
     state: Mutex<State<T>>,
@@ -72,8 +74,8 @@ impl<T> Cache<T> {
             None => state.objects.remove(&key),
         };
         state.post(|news| {
-            news.take_if(|news| news.len() >= BACKLOG);
-            news.iter_mut().for_each(|news| news.push_back((key.clone(), object.clone())));
+            news.take_if(|news| news.objects() > state.objects.len() + MOST_DELETED);
+            news.iter_mut().for_each(|news| news.push(key.clone(), object.clone()));
         });
     }
 
@@ -95,9 +97,9 @@ impl<T> Cache<T> {
     pub fn next(&self, mailbox: &Mailbox<T>) -> Option<News<T>> {
         let state = lock(&self.state);
         match &mut *lock(&mailbox.news) {
-            Some(news) => news.pop_front().map(|(key, object)| News::One(key, object)),
+            Some(news) => news.pop().map(|(key, object)| News::One(key, object)),
             news => {
-                *news = Some(VecDeque::new());
+                *news = Some(Backlog::new());
                 Some(News::All(state.objects.clone()))
             }
         }

@@ -70,6 +70,17 @@ impl<T> Feed<T> {
         self.ready.pop_front()
     }
 
+    /// Makes a change that changes nothing, as a resync would, if there is an object to make it of.
+    pub fn repeat_one(&mut self) {
+        let same = |object: &Object<T>| Change::Updated { old: object.clone(), new: object.clone() };
+        self.ready.extend(self.known.values().next().map(same));
+    }
+
+    /// Holds a message when there may be a change. Without one, there is none before the resync.
+    pub fn bell(&self) -> (&Receiver<()>, Instant) {
+        (&self.mailbox.bell.1, self.resync_at)
+    }
+
     /// Waits until there may be a change, `stop` disconnects, or it is `until`.
     pub fn wait(&self, stop: &Receiver<Infallible>, until: Option<Instant>) {
         let until = until.map_or(self.resync_at, |until| until.min(self.resync_at));

@@ -4,17 +4,17 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, select};
+use crossbeam_channel::{Receiver, Sender};
 use serde::de::DeserializeOwned;
 
 use super::cache::Cache;
 use super::feed::Feed;
 use super::reflector::Reflector;
 use super::source::Source;
-use super::{Api, Change, Object, decode};
+use super::{Api, Change, Object, decode, subscriptions};
 use crate::call::Call;
 use crate::client::Verb;
-use crate::sync::{DEFAULT_STACK, SMALL_STACK, Threads, lock, random};
+use crate::sync::{DEFAULT_STACK, Threads, lock, random};
 use crate::{Error, logging};
 
 /// A cancelled request ends at once, unless it is still connecting.
@@ -44,6 +44,8 @@ struct Owner<T> {
     cache: Arc<Cache<T>>,
     life: Arc<Call>,
     threads: Mutex<Threads>,
+    /// The way to the thread that serves them, which starts with the first.
+    subscriptions: Mutex<Option<Sender<subscriptions::Request<T>>>>,
 }
 
 impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
@@ -59,31 +61,36 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
         let mut threads = Threads::new();
         threads.spawn("kube-elect-list", DEFAULT_STACK, Box::new(|| reflector.run(rng)))?;
         Ok(Self {
-            owner: Arc::new(Owner { source, cache, life, threads: Mutex::new(threads) }),
+            owner: Arc::new(Owner {
+                source,
+                cache,
+                life,
+                threads: Mutex::new(threads),
+                subscriptions: Mutex::default(),
+            }),
             resync: Duration::MAX,
         })
     }
 
     /// A channel with every present object as an addition, and then each change. It closes when the
-    /// informer stops. A reader that falls 1,024 changes behind gets their net effect instead.
+    /// informer stops. A reader that falls a few changes behind on an object gets their net effect.
     ///
     /// # Errors
     /// If the thread that feeds it cannot start.
     pub fn subscribe(&self) -> Result<Receiver<Change<T>>, Error> {
-        let (sender, receiver) = crossbeam_channel::bounded(64);
-        let (mut feed, cache) = (self.feed(), self.owner.cache.clone());
-        let work = move || {
-            while !cache.closed.has_fired() {
-                match feed.poll() {
-                    None => feed.wait(cache.closed.receiver(), None),
-                    Some(change) => select! {
-                        send(sender, change) -> sent => if sent.is_err() { return },
-                        recv(cache.closed.receiver()) -> _ => return,
-                    },
-                }
-            }
+        let (sender, receiver) = crossbeam_channel::bounded(subscriptions::CAPACITY);
+        let mut requests = lock(&self.owner.subscriptions);
+        let unserved = match &*requests {
+            Some(requests) => requests.send((self.feed(), sender)).err().map(|error| error.0),
+            None => Some((self.feed(), sender)),
         };
-        lock(&self.owner.threads).spawn("kube-elect-feed", SMALL_STACK, Box::new(work)).map(|()| receiver)
+        if let Some(first) = unserved {
+            let ((ours, theirs), cache) = (crossbeam_channel::unbounded(), self.owner.cache.clone());
+            let _ = requests.insert(ours).send(first);
+            let work = move || subscriptions::serve(&theirs, &cache.closed);
+            lock(&self.owner.threads).spawn("kube-elect-feed", DEFAULT_STACK, Box::new(work))?;
+        }
+        Ok(receiver)
     }
 }
 

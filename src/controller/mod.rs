@@ -23,6 +23,7 @@
 //! ```
 
 mod api;
+mod backlog;
 mod cache;
 mod decode;
 mod feed;
@@ -34,6 +35,7 @@ mod reflector;
 mod retries;
 mod runner;
 mod source;
+mod subscriptions;
 
 pub use self::api::Api;
 pub use self::feed::Change;

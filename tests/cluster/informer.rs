@@ -26,7 +26,10 @@ fn next(changes: &Receiver<Change<Value>>) -> String {
 }
 
 fn lists(ns: &Namespace<'_>) -> usize {
-    ns.requests_of("cluster").iter().filter(|request| request.verb == "list").count()
+    ns.requests_of("cluster")
+        .iter()
+        .filter(|request| request.entry["requestURI"].as_str().unwrap().contains("limit=250"))
+        .count()
 }
 
 #[test]
@@ -71,7 +74,7 @@ fn it_lists_in_pages_and_a_slow_reader_gets_the_net_effect() {
     maps.delete("m1").unwrap();
     until("the cache", || informer.list().len() == 519);
     let rest: Vec<_> = (0..521).map(|_| next(&changes)).collect();
-    assert_eq!(rest[519..], ["delete m1=", "update m0=>1100"]);
+    assert_eq!(rest[519..], ["update m0=>1100", "delete m1="]);
     drop(informer);
     assert!(changes.recv().is_err());
 }
