@@ -93,9 +93,10 @@ impl Drop for Plugin {
 }
 
 impl Shared {
-    fn refresh(&self, wanted: &Receiver<()>, mut slowest: Duration) {
+    fn refresh(&self, wanted: &Receiver<()>, mut last: Duration) {
+        let mut slowest = last;
         loop {
-            let pause = lock(&self.state).time_left().and_then(|left| pause_before_run(left, slowest));
+            let pause = lock(&self.state).time_left().and_then(|left| pause_before_run(left, slowest, last));
             select! {
                 recv(self.stop.receiver()) -> _ => return,
                 recv(wanted) -> _ => {}
@@ -103,11 +104,12 @@ impl Shared {
             }
             let started = Instant::now();
             let result = self.invocation.run(&self.stop);
+            last = started.elapsed();
             let mut state = lock(&self.state);
             state.error = result.as_ref().err().cloned();
             if let Ok((material, expires)) = result {
                 (state.material, state.expires, state.rejected) = (material, expires.map(system_time), false);
-                slowest = slowest.max(started.elapsed());
+                slowest = slowest.max(last);
             }
             let _ = wanted.try_recv(); // Whoever asked during this run is served by it.
             std::mem::replace(&mut state.next_run, Arc::new(Signal::new())).fire();
@@ -121,11 +123,13 @@ impl State {
     }
 }
 
-/// None once the credential has expired: from then on the plugin runs only on demand. A plugin
-/// with a cache of its own may give the same credential again, so the pauses halve towards expiry.
-fn pause_before_run(left: Duration, run_time: Duration) -> Option<Duration> {
-    let lead = (left / 2).min(Duration::from_secs(60)).max(run_time * 2);
-    (!left.is_zero()).then(|| left.saturating_sub(lead).max(SHORTEST_PAUSE.saturating_sub(run_time)))
+/// None once the credential has expired: from then on the plugin runs only on demand. The first run
+/// leaves time for the slowest so far, which may have been a login. A plugin with a cache of its own
+/// then gives the same credential again, so the pauses halve towards expiry.
+fn pause_before_run(left: Duration, slowest: Duration, last: Duration) -> Option<Duration> {
+    let lead = (left / 2).min(Duration::from_secs(60)).max(slowest * 2);
+    let pause = if left > lead { left - lead } else { (left / 2).saturating_sub(last) };
+    (!left.is_zero()).then(|| pause.max(SHORTEST_PAUSE.saturating_sub(last)))
 }
 
 fn system_time(micros: i64) -> SystemTime {
@@ -139,12 +143,24 @@ mod tests {
     #[test]
     fn runs_ahead_of_expiry_by_more_than_it_takes() {
         let pause = |left, run| {
-            pause_before_run(Duration::from_secs(left), Duration::from_secs(run)).map(|p| p.as_secs())
+            let run = Duration::from_secs(run);
+            pause_before_run(Duration::from_secs(left), run, run).map(|p| p.as_secs())
         };
         assert_eq!(
             [pause(900, 1), pause(900, 40), pause(20, 1), pause(5, 4), pause(1, 0)],
             [840, 820, 10, 0, 1].map(Some)
         );
         assert_eq!(pause(0, 1), None);
+    }
+
+    #[test]
+    fn after_one_slow_login_a_cached_credential_is_asked_for_only_a_few_times() {
+        let (login, quick) = (Duration::from_secs(20), Duration::from_millis(50));
+        let (mut left, mut runs) = (Duration::from_secs(900), 0);
+        while let Some(pause) = pause_before_run(left, login, quick) {
+            left = left.saturating_sub(pause + quick);
+            runs += 1;
+        }
+        assert!(runs <= 12, "{runs}");
     }
 }
