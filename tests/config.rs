@@ -35,6 +35,7 @@ fn keys_are_read_as_kubernetes_reads_them() {
     for defaults in ["{}", "null", "leaderElect: yes", "leaseDuration: 0s\nresourceLock: ''\nresourceName:"] {
         assert_eq!(effect(defaults), "default/fallback 7");
     }
+    assert_eq!(effect("leaderElect: true\nresourceNamespace: ''"), "default/fallback 7");
     assert_eq!(effect("retryPeriod: 1s"), "default/fallback 15");
 }
 
@@ -42,7 +43,7 @@ fn keys_are_read_as_kubernetes_reads_them() {
 fn an_error_names_the_key() {
     for (yaml, message) in [
         ("resourceName: ''", "resourceName \"\" is not valid"),
-        ("resourceNamespace: ''", "resourceNamespace \"\" is not valid"),
+        ("resourceNamespace: a.b", "resourceNamespace \"a.b\" is not valid"),
         ("resourceName: 7", "resourceName must be text"),
         ("leaseDuraton: 15s", "unknown field `leaseDuraton`"),
         ("leaseDuration: 15", "leaseDuration: \"15\" is not a duration"),

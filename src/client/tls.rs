@@ -76,8 +76,10 @@ fn identity(chain: &[u8], key: &[u8], provider: &CryptoProvider) -> Result<Singl
         ));
     }
     // The parser's own errors may quote the key.
-    let key = PrivateKeyDer::from_pem_slice(key)
+    let labelled = PrivateKeyDer::from_pem_slice(key)
         .map_err(|_| fail("the client key holds no PEM private key: supply one"))?;
+    // Some installers write the wrong label, and Go goes by the content.
+    let key = PrivateKeyDer::try_from(labelled.secret_der().to_vec()).unwrap_or(labelled);
     let key = provider.key_provider.load_private_key(key).map_err(|_| {
         fail("the client key is not usable: use RSA of 2048 bits or more, ECDSA or Ed25519 (P-521 needs aws-lc-rs)")
     })?;

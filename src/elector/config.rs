@@ -98,7 +98,7 @@ impl LeaderElectionConfig {
             .map_err(|error: Error| error.context("resourceLock"))?;
         let name = text("resourceName", &block.resource_name)?;
         name.iter().try_for_each(|name| names::check_name("resourceName", name))?;
-        let namespace = text("resourceNamespace", &block.resource_namespace)?;
+        let namespace = text("resourceNamespace", &block.resource_namespace)?.filter(|name| !name.is_empty());
         namespace.iter().try_for_each(|namespace| names::check_namespace("resourceNamespace", namespace))?;
         Ok(Self { alone: false, timing, kind, name, namespace, block })
     }

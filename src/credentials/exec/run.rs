@@ -1,7 +1,7 @@
 //! Runs an exec plugin once, within a time limit, and reads its answer.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,8 @@ use crate::record::parse_time;
 use crate::sync::{SMALL_STACK, Signal, deadline_after, spawn};
 
 const LARGEST_OUTPUT: u64 = 1 << 20;
+/// `0001-01-01T00:00:00Z`, which a Go plugin prints for a time that it has not set.
+const GO_ZERO_TIME: i64 = -62_135_596_800_000_000;
 
 pub struct Invocation {
     pub origin: String,
@@ -44,7 +46,7 @@ impl Invocation {
             );
         }
         // Standard error stays the program's: plugins show login prompts there, and perhaps secrets.
-        let mut command = Command::new(&self.command);
+        let mut command = Command::new(self.program());
         command.args(&self.args).envs(self.env.iter().cloned()).stdout(Stdio::piped());
         if !self.interactive {
             command.stdin(Stdio::null());
@@ -76,6 +78,15 @@ impl Invocation {
             let _ = child.wait();
         }
         result
+    }
+
+    /// Go finds a bare command on our own `PATH`, where std would look on the one that `env` sets.
+    fn program(&self) -> PathBuf {
+        let sets_path = self.env.iter().any(|(name, _)| name == "PATH");
+        let ours = std::env::var_os("PATH").filter(|_| sets_path).unwrap_or_default();
+        let mut places =
+            std::env::split_paths(&ours).filter(|dir| dir.is_absolute()).map(|dir| dir.join(&self.command));
+        places.find(|place| is_executable(place)).unwrap_or_else(|| self.command.clone())
     }
 
     fn collect(&self, child: &mut Child, stop: &Signal) -> Result<Vec<u8>, String> {
@@ -130,6 +141,15 @@ impl Invocation {
         }
         let expires = field("expirationTimestamp")
             .map(|time| parse_time(time).ok_or("its expirationTimestamp is not RFC 3339"));
-        Ok((material, expires.transpose()?))
+        Ok((material, expires.transpose()?.filter(|&time| time != GO_ZERO_TIME)))
     }
+}
+
+fn is_executable(path: &Path) -> bool {
+    #[cfg(unix)]
+    return path.metadata().is_ok_and(|file| {
+        file.is_file() && std::os::unix::fs::PermissionsExt::mode(&file.permissions()) & 0o111 != 0
+    });
+    #[cfg(not(unix))]
+    path.is_file()
 }

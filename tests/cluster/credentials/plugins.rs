@@ -140,6 +140,29 @@ fn a_credential_is_kept_until_a_401() {
 }
 
 #[test]
+fn gos_zero_time_means_no_expiry() {
+    let oracle = Oracle::new();
+    oracle.answer(V1, json!({ "token": ADMIN_TOKEN, "expirationTimestamp": "0001-01-01T00:00:00Z" }));
+    let mut candidate =
+        oracle.candidate("a", &oracle.flag(json!({}), json!({ "exec": oracle.plugin(V1, "") })));
+    candidate.leads();
+    until("some renewals", || oracle.requests_of("candidate").len() > 5);
+    assert_eq!(oracle.text("runs").len(), 1);
+}
+
+#[test]
+fn a_bare_command_is_found_on_our_path_and_not_the_one_that_it_is_given() {
+    let oracle = Oracle::new();
+    oracle.answer(V1, json!({ "token": ADMIN_TOKEN }));
+    let mut exec = oracle.plugin(V1, "");
+    std::os::unix::fs::symlink("/bin/sh", oracle.dir.join("bin/only-here")).unwrap();
+    exec["command"] = "only-here".into();
+    exec["env"].as_array_mut().unwrap().push(json!({ "name": "PATH", "value": "/usr/bin:/bin" }));
+    let path = format!("/nonexistent:{}", oracle.dir.join("bin").display());
+    oracle.set(json!({}), json!({ "exec": exec })).works(Given { flags: "", env: &[("PATH", &path)] });
+}
+
+#[test]
 fn a_plugin_slower_than_the_renew_deadline_does_not_cost_the_lead() {
     let oracle = Oracle::new();
     let expiry = r#"$(date -u -d '10 seconds' +%FT%TZ 2>/dev/null || date -u -v+10S +%FT%TZ)"#;

@@ -109,6 +109,16 @@ fn client_keys_in_every_format() {
         assert_eq!(set(name, &format!("{name}.key")).works(Given::default()).user, name);
     }
 
+    for (name, label, wrong) in [
+        ("pkcs1", "RSA PRIVATE", "PRIVATE"),
+        ("sec1", "EC PRIVATE", "RSA PRIVATE"),
+        ("pkcs8", "PRIVATE", "EC PRIVATE"),
+    ] {
+        let key = String::from_utf8(pki.read(&format!("{name}.key"))).unwrap().replace(label, wrong);
+        std::fs::write(pki.path("mislabelled.key"), key).unwrap();
+        assert_eq!(set(name, "mislabelled.key").works(Given::default()).user, name);
+    }
+
     // OpenSSL 3.2 changed how to ask for X.509 v1.
     let signer = "-in pkcs1.csr -CA ca.crt -CAkey ca.key -set_serial 1 -out v1.crt";
     assert!(pki.openssl(&format!("req -x509v1 {signer}")) || pki.openssl(&format!("x509 -req {signer}")));
