@@ -145,10 +145,10 @@ impl Pool {
         let cause = match &error {
             ureq::Error::Io(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(error) => {
-                    let remedy = tls::remedy(error);
+                    let cause = tls::explain(error);
                     return Error::new(
                         Kind::Tls,
-                        format_args!("TLS with {place} failed: {error}; {remedy} ({origin})"),
+                        format_args!("TLS with {place} failed: {cause} ({origin})"),
                     );
                 }
                 None if is_out_of_descriptors(error) => {

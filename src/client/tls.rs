@@ -11,7 +11,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 
 use crate::Error;
 use crate::credentials::Pems;
@@ -35,25 +37,51 @@ pub fn config(pems: &Pems, insecure: bool) -> Result<Arc<ClientConfig>, Error> {
     Ok(Arc::new(config))
 }
 
-pub fn remedy(error: &rustls::Error) -> &'static str {
-    use CertificateError::{
-        Expired, ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYet, NotValidYetContext,
-    };
-    match error {
-        rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+/// The cause of a failed handshake, and its remedy.
+pub fn explain(error: &rustls::Error) -> String {
+    use AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};
+    use CertificateError as Why;
+    use rustls::Error::{AlertReceived, InvalidCertificate};
+
+    // These two causes come only as the text of an opaque error.
+    let says = |name| error.to_string().contains(name);
+    let remedy = match error {
+        InvalidCertificate(Why::NotValidForName | Why::NotValidForNameContext { .. }) => {
             "use a name that the certificate holds, in the URL or as tls-server-name"
         }
-        rustls::Error::InvalidCertificate(
-            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
+        InvalidCertificate(
+            Why::Expired | Why::ExpiredContext { .. } | Why::NotValidYet | Why::NotValidYetContext { .. },
         ) => "renew the server's certificate, or correct this machine's clock",
-        rustls::Error::InvalidCertificate(_) => {
-            "give the certificate authority that signed the server's certificate"
+        InvalidCertificate(Why::Other(_)) if says("CaUsedAsEndEntity") => {
+            "the server's certificate is marked as a CA: issue it with CA:FALSE, or give that very \
+             certificate as the authority"
         }
-        rustls::Error::AlertReceived(_) => {
-            "check the client certificate, and that the server offers TLS 1.2 or later"
+        InvalidCertificate(Why::Other(_)) if says("UnsupportedCertVersion") => {
+            "the server's certificate is X.509 v1: issue it as v3, with its names as subjectAltName"
         }
+        InvalidCertificate(Why::InvalidPurpose | Why::InvalidPurposeContext { .. }) => {
+            "issue the server's certificate with the extended key usage serverAuth; \"any purpose\" is not enough"
+        }
+        InvalidCertificate(Why::BadSignature) => {
+            "the server or its authority has an RSA key under 2048 bits, or another authority of the same \
+             name signed the certificate: issue longer keys, or give the authority that signed it"
+        }
+        // rustls would list every algorithm that it supports, byte by byte.
+        InvalidCertificate(Why::UnsupportedSignatureAlgorithmContext { .. }) => {
+            return "the server's certificate is signed with an unsupported algorithm, such as SHA-1; sign it \
+                    with SHA-256"
+                .to_owned();
+        }
+        InvalidCertificate(_) => "give the certificate authority that signed the server's certificate",
+        AlertReceived(HandshakeFailure | InsufficientSecurity) => {
+            "let the server offer an ECDHE cipher suite with AES-GCM or ChaCha20, as CBC is not supported; \
+             if it does, check the client certificate"
+        }
+        AlertReceived(ProtocolVersion) => "let the server offer TLS 1.2 or later",
+        AlertReceived(_) => "check the client certificate",
         _ => "check that the server speaks TLS at this address",
-    }
+    };
+    format!("{error}; {remedy}")
 }
 
 /// Always passed explicitly, so the process-wide default stays the host program's business.

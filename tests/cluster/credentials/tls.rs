@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Given, Oracle, admin, base64};
-use crate::harness::{Protocol, Proxy, until};
+use crate::harness::{Process, Protocol, Proxy, until};
 
 #[test]
 fn servers_that_kubectl_trusts() {
@@ -46,11 +46,8 @@ fn a_pod_reaches_a_bare_ipv6_address() {
     let proxy = Proxy::start("[::1]:0", Protocol::Transparent, oracle.cluster.port);
     let mut command = oracle.example("candidate", "a", "");
     oracle.in_pod(&mut command, crate::harness::ADMIN_TOKEN).env("KUBERNETES_SERVICE_HOST", "::1");
-    crate::harness::Process::spawn(
-        "a",
-        command.env("KUBERNETES_SERVICE_PORT", proxy.address.port().to_string()),
-    )
-    .expect("leading");
+    Process::spawn("a", command.env("KUBERNETES_SERVICE_PORT", proxy.address.port().to_string()))
+        .expect("leading");
 }
 
 #[test]
@@ -65,7 +62,7 @@ fn servers_that_it_does_not_trust_get_no_request() {
             "UnknownIssuer*give the certificate authority",
         ),
         (json!({ "certificate-authority": pki.path("own.crt") }), "UnknownIssuer"),
-        (json!({ "tls-server-name": "own.test" }), "give the certificate authority"),
+        (json!({ "tls-server-name": "own.test" }), "marked as a CA*give that very certificate"),
         (json!({ "tls-server-name": "wrong.test" }), "wrong.test*use a name that the certificate holds"),
         (
             json!({ "tls-server-name": "wrong.test", "certificate-authority": pki.path("server.crt") }),
@@ -83,6 +80,30 @@ fn servers_that_it_does_not_trust_get_no_request() {
     assert_eq!(oracle.requests_of("candidate").len(), 0);
     oracle.set(json!({}), admin()).works(Given::default());
     assert_ne!(oracle.requests_of("candidate").len(), 0);
+}
+
+#[test]
+fn what_rustls_refuses_is_refused_for_its_real_cause() {
+    let oracle = Oracle::new();
+    let pki = &oracle.cluster.pki;
+    assert!(pki.openssl("genrsa -out weak.key 1024"));
+    let sha1 = "x509 -req -in sha1.csr -CA ca.crt -CAkey ca.key -extfile sha1.ext -sha1 -out sha1.crt";
+    for (name, extension, flags, message) in [
+        ("marked", "basicConstraints=CA:TRUE", "", "marked as a CA*CA:FALSE"),
+        ("any", "extendedKeyUsage=anyExtendedKeyUsage", "", "serverAuth*any purpose"),
+        ("weak", "", "-cipher DEFAULT@SECLEVEL=0", "RSA key under 2048 bits"),
+        ("sha1", "", "-cipher DEFAULT@SECLEVEL=0", "such as SHA-1"),
+        ("cbc", "", "-tls1_2 -cipher ECDHE-ECDSA-AES128-SHA", "CBC is not supported"),
+        ("old", "", "-tls1_1 -cipher DEFAULT@SECLEVEL=0", "offer TLS 1.2 or later"),
+    ] {
+        pki.issue(name, "ca", "/CN=server", &format!("subjectAltName=IP:127.0.0.1\n{extension}"), 30);
+        assert!(name != "sha1" || pki.openssl(sha1));
+        let mut command = std::process::Command::new("openssl");
+        let args = format!("s_server -www -accept 127.0.0.1:0 -cert {name}.crt -key {name}.key {flags}");
+        let mut server = Process::spawn(name, command.args(args.split_whitespace()).current_dir(&pki.0));
+        let url = server.expect("ACCEPT ").text.replace("ACCEPT ", "https://");
+        oracle.set(json!({ "server": url }), admin()).we_refuse(Given::default(), message);
+    }
 }
 
 #[test]
