@@ -6,8 +6,9 @@ mod wait;
 
 use std::sync::Mutex;
 
+use kube_elect::controller::Informer;
 use kube_elect::lock::MemoryLock;
-use kube_elect::{Elector, StopReason, Timing};
+use kube_elect::{Client, Elector, StopReason, Timing};
 use wait::{PATIENCE, ms, secs, until};
 
 static PEN: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -54,4 +55,12 @@ fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
     until("the warning", || PEN.lock().unwrap().iter().any(|line| line.contains("only join() waits")));
     drop(term);
     until("every thread to end", || threads() == before);
+
+    // It is never filled, which a subscription does not wait for.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let client =
+        Client::builder().server(format!("http://{}", silent.local_addr().unwrap())).build().unwrap();
+    let informer = Informer::spawn(client.api::<serde_json::Value>("v1", "pods")).unwrap();
+    (0..2000).for_each(|_| drop(informer.subscribe().unwrap()));
+    until("the informer's two threads alone", || threads() <= before + 2);
 }

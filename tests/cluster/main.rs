@@ -14,6 +14,8 @@ mod locks;
 mod operations;
 mod outside;
 mod priority;
+mod stale;
+mod strain;
 mod trouble;
 
 /// Runs each function once for each kind of lock.

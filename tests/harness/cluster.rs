@@ -31,7 +31,9 @@ pub struct Cluster {
     pub pki: Pki,
     args: Vec<String>,
     server: Mutex<Option<Daemon>>,
-    _etcd: Daemon,
+    etcd_args: String,
+    etcd: Mutex<Option<Daemon>>,
+    _cleaner: Daemon,
 }
 
 /// One line of the audit log.
@@ -61,12 +63,13 @@ impl Cluster {
         let _turn = ONE_AT_A_TIME.lock();
         let pki = Pki(tempfile::Builder::new().prefix("kube-elect-").tempdir().unwrap().keep());
         let (dir, [port, etcd_port, peer_port]) = (&pki.0, [(); 3].map(|()| free_port()));
-        let etcd = format!(
+        let etcd_args = format!(
             "--data-dir etcd --listen-client-urls http://127.0.0.1:{etcd_port} --unsafe-no-fsync={} \
              --advertise-client-urls http://127.0.0.1:{etcd_port} --listen-peer-urls http://127.0.0.1:{peer_port}",
             !options.durable
         );
-        let etcd = Daemon::start("etcd", etcd.split_whitespace(), dir, r#"rm -rf "$PWD""#);
+        let etcd = Mutex::new(Some(Daemon::start("etcd", etcd_args.split_whitespace(), dir)));
+        let cleaner = Daemon::cleaner(dir);
 
         ["ca", "other-ca", "own"].iter().for_each(|name| pki.authority(name));
         let names = "subjectAltName=IP:127.0.0.1,IP:::1,DNS:localhost,DNS:api.test";
@@ -92,7 +95,7 @@ impl Cluster {
             }
         );
         let args = args.split_whitespace().chain(options.flags.iter().copied()).map(str::to_owned).collect();
-        let cluster = Self { port, pki, args, server: Mutex::default(), _etcd: etcd };
+        let cluster = Self { port, pki, args, server: Mutex::default(), etcd_args, etcd, _cleaner: cleaner };
         cluster.start_server();
         cluster
     }
@@ -103,8 +106,7 @@ impl Cluster {
 
     pub fn start_server(&self) {
         let mut server = self.server.lock().unwrap();
-        *server =
-            Some(Daemon::start("kube-apiserver", self.args.iter().map(String::as_str), &self.pki.0, ":"));
+        *server = Some(Daemon::start("kube-apiserver", self.args.iter().map(String::as_str), &self.pki.0));
         // These are among the last things that a new server makes.
         let spaces = self.admin().api::<Value>("v1", "namespaces").all_namespaces();
         let roles =
@@ -117,6 +119,23 @@ impl Cluster {
             assert!(Instant::now() < deadline, "{}{}{error}", log("etcd.log"), log("kube-apiserver.log"));
             std::thread::sleep(ms(100));
         }
+    }
+
+    pub fn back_up(&self) {
+        self.with_etcd_stopped("cp -r etcd backup");
+    }
+
+    pub fn restore(&self) {
+        self.with_etcd_stopped("rm -r etcd && mv backup etcd");
+    }
+
+    fn with_etcd_stopped(&self, script: &str) {
+        self.kill_server();
+        let mut etcd = self.etcd.lock().unwrap();
+        etcd.take();
+        assert!(Daemon::shell(script, &self.pki.0).status().unwrap().success());
+        *etcd = Some(Daemon::start("etcd", self.etcd_args.split_whitespace(), &self.pki.0));
+        self.start_server();
     }
 
     pub fn url(&self) -> String {
@@ -175,13 +194,24 @@ impl Request {
 }
 
 impl Daemon {
-    fn start<'a>(name: &str, args: impl Iterator<Item = &'a str>, dir: &Path, afterwards: &str) -> Self {
+    fn start<'a>(name: &str, args: impl Iterator<Item = &'a str>, dir: &Path) -> Self {
         let log = File::create(dir.join(format!("{name}.log"))).unwrap();
-        let script = format!(r#"trap '' INT; "$@" & read -r _; kill -KILL $!; wait; {afterwards}"#);
+        let mut command = Self::shell(r#""$@" & read -r _; kill -KILL $!; wait"#, dir);
+        Self(command.arg(tool(&[name])).args(args).stderr(log).spawn().unwrap())
+    }
+
+    /// Removes the directory at the end, when the servers may still be writing to it.
+    fn cleaner(dir: &Path) -> Self {
+        let script = r#"read -r _; until rm -rf "$PWD"; do sleep 1; done"#;
+        Self(Self::shell(script, dir).stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    fn shell(script: &str, dir: &Path) -> Command {
         let mut command = Command::new("sh");
-        command.args(["-c", &script, "sh"]).arg(tool(&[name])).args(args).current_dir(dir);
+        command.args(["-c", &format!("trap '' INT; {script}"), "sh"]).current_dir(dir);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        Self(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log).spawn().unwrap())
+        command.stdin(Stdio::piped()).stdout(Stdio::null());
+        command
     }
 }
 

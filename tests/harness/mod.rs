@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "each user needs a part")]
 
 mod cluster;
+mod gateway;
 mod namespace;
 mod pki;
 mod process;
@@ -13,6 +14,7 @@ mod usage;
 mod wait;
 
 pub use self::cluster::{ADMIN_TOKEN, Cluster, Options, Request};
+pub use self::gateway::Gateway;
 pub use self::namespace::Namespace;
 pub use self::pki::Pki;
 pub use self::process::{Process, assert_one_leader_at_a_time, micros, unix_micros};
