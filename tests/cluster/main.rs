@@ -11,6 +11,7 @@ mod examples;
 mod faults;
 mod informer;
 mod locks;
+mod manual;
 mod operations;
 mod outside;
 mod priority;

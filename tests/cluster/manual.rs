@@ -1,0 +1,93 @@
+//! What the manual tells people to paste, taken from its pages.
+
+use std::process::{Command, Stdio};
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::harness::{Cluster, Namespace, Process, tool, until};
+
+/// The fenced blocks of one language.
+pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)).collect()
+}
+
+/// A PostgreSQL that listens on a socket in the namespace's directory.
+struct Database<'a> {
+    ns: &'a Namespace<'a>,
+    _server: Process,
+}
+
+impl<'a> Database<'a> {
+    fn start(ns: &'a Namespace<'a>) -> Self {
+        // It refuses to run as root.
+        let as_a_user = |program: &str| {
+            let mut command = ns.command("unshare");
+            command.args(["--map-user=65534", "--ipc"]).arg(tool(&["postgres"]).with_file_name(program));
+            command.args(["-D", "data"]);
+            command
+        };
+        assert!(
+            Process::spawn("initdb", as_a_user("initdb").args(["-U", "postgres", "-N"])).wait().success()
+        );
+        let mut server =
+            Process::spawn("postgres", as_a_user("postgres").args(["-h", "", "-k"]).arg(&ns.dir));
+        server.expect("! *ready to accept connections");
+        Self { ns, _server: server }
+    }
+
+    fn psql(&self, sql: &str, token: u64) -> Command {
+        let mut command = self.ns.command(tool(&["postgres"]).with_file_name("psql"));
+        let script = self.ns.write(&format!("{}.sql", fastrand::u32(..)), sql);
+        command.args(["-qAt", "-U", "postgres", "-v", "ON_ERROR_STOP=1", "-v", &format!("token={token}")]);
+        command.args(["-f", &script, "-h"]).arg(&self.ns.dir).stdin(Stdio::null());
+        command
+    }
+
+    fn run(&self, sql: &str, token: u64) -> Result<Vec<String>, String> {
+        let mut psql = Process::spawn("psql", &mut self.psql(sql, token));
+        if psql.wait().success() { Ok(psql.lines("")) } else { Err(psql.lines("").concat()) }
+    }
+}
+
+#[test]
+fn the_fencing_recipe_refuses_old_tokens_and_outlasts_a_paused_leader() {
+    let [setup, transaction] = blocks(include_str!("../../docs/safety.md"), "sql")[..] else { panic!() };
+    let ns = Cluster::shared().namespace();
+    let database = Database::start(&ns);
+    database.run(&format!("{setup} CREATE TABLE work (n serial, token bigint);"), 0).unwrap();
+    let with_work = |more: &str| {
+        transaction.replace("-- The work.", &format!("INSERT INTO work (token) VALUES (:token);\n{more}"))
+    };
+
+    for (token, accepted) in [(7, true), (7, true), (9, true), (8, false), (0, false)] {
+        let result = database.run(&with_work(""), token);
+        assert_eq!(
+            result.map(drop).map_err(|error| error.contains("a later leader")),
+            accepted.then_some(()).ok_or(true)
+        );
+    }
+
+    let mut paused =
+        Process::spawn("paused", &mut database.psql(&with_work("\\warn inside\n\\! kill -STOP $PPID"), 10));
+    paused.expect("! inside");
+    database.run(&with_work(""), 11).unwrap();
+    paused.signal(Signal::CONT);
+    assert!(!paused.wait().success());
+    assert_eq!(database.run("SELECT token FROM work ORDER BY n", 0).unwrap(), ["7", "7", "9", "11"]);
+}
+
+#[test]
+fn the_flow_schema_puts_a_leases_requests_into_the_level_for_elections() {
+    let ns = Cluster::shared().namespace();
+    let yaml = blocks(include_str!("../../docs/production.md"), "yaml");
+    let schema = yaml.iter().find(|block| block.contains("FlowSchema")).unwrap().replace("shop", &ns.name);
+    ns.kubectl(&format!("apply -f {}", ns.write("schema.yaml", schema)));
+    let token = ns.account("billing", &["get", "create", "update", "watch"]);
+    let _leader = ns.candidate("a", &ns.flag(json!({}), json!({ "token": token })));
+    let series = format!(
+        r#"dispatched_requests_total{{flow_schema="{}-billing",priority_level="leader-election"}}"#,
+        ns.name
+    );
+    until("a request at that level", || ns.kubectl("get --raw /metrics").contains(&series));
+}
