@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use crate::Error;
-use crate::sync::{DEFAULT_STACK, Signal, deadline_after, lock, spawn};
+use crate::sync::{Signal, lock};
+use crate::threads::{DEFAULT_STACK, spawn};
+use crate::time::deadline_after;
 
 /// The circumstances of one call to a [`Lock`](crate::lock::Lock): how long it may take, and
 /// whether anyone still wants the answer.

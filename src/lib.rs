@@ -2,7 +2,6 @@
 
 mod call;
 mod client;
-mod clock;
 #[cfg(feature = "controller")]
 pub mod controller;
 mod credentials;
@@ -10,11 +9,15 @@ mod election;
 mod elector;
 mod error;
 mod go;
+mod host;
 pub mod lock;
 mod logging;
 mod names;
 mod record;
+mod sweep;
 mod sync;
+mod threads;
+mod time;
 mod timing;
 
 pub use crossbeam_channel;

@@ -33,25 +33,6 @@ pub fn check_text(setting: &str, text: &str) -> Result<(), Error> {
     Err(refuse(setting, text, "one line of text, of 1 to 1,024 bytes"))
 }
 
-/// The file name of this program, cut down to what is safe in a header.
-pub fn program() -> String {
-    let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let safe = name.chars().map(|c| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' });
-    Some(safe.take(64).collect::<String>())
-        .filter(|name| !name.is_empty())
-        .unwrap_or_else(|| "unknown".to_owned())
-}
-
-pub fn host() -> Option<String> {
-    Some(gethostname::gethostname().to_string_lossy().trim().to_owned()).filter(|host| !host.is_empty())
-}
-
-/// An environment variable that is set and not empty.
-pub fn env(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
 fn is_label(label: &str) -> bool {
     let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
     !label.is_empty() && label.bytes().all(allowed) && !label.starts_with('-') && !label.ends_with('-')

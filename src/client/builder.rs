@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use rustls::pki_types::ServerName;
 use ureq::http::header::{ACCEPT, USER_AGENT};
@@ -11,9 +10,9 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::connection::Endpoint;
 use super::pool::Pool;
-use super::{Client, Inner, proxy};
+use super::{Client, proxy};
 use crate::credentials::{Access, Search, Secrets, Source, Token};
-use crate::{Error, logging, names};
+use crate::{Error, host, logging};
 
 /// Builds a [`Client`], either by steering discovery or from plain values.
 ///
@@ -30,6 +29,22 @@ pub struct ClientBuilder {
     namespace: Option<String>,
     server: Option<String>,
     secrets: Secrets,
+}
+
+impl Client {
+    /// Finds the cluster as kubectl does: `KUBECONFIG`, `~/.kube/config`, then the pod's service
+    /// account. It contacts no server.
+    ///
+    /// # Errors
+    /// If there are no credentials, or they cannot be read.
+    pub fn discover() -> Result<Self, Error> {
+        Self::builder().build()
+    }
+
+    /// A client with settings of your own.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
 }
 
 impl ClientBuilder {
@@ -143,7 +158,7 @@ fn connect(access: Access) -> Result<Client, Error> {
             "{name:?} is no host name or IP address: correct the server or tls-server-name"
         ))
     })?;
-    let proxy = proxy::choose(&uri, access.proxy_url.as_deref(), names::env)?;
+    let proxy = proxy::choose(&uri, access.proxy_url.as_deref(), host::env)?;
     if access.insecure {
         logging::warn(format_args!(
             "insecure-skip-tls-verify is set: anyone on the way to {server} can pose as it"
@@ -151,7 +166,7 @@ fn connect(access: Access) -> Result<Client, Error> {
         logging::flush();
     }
 
-    let agent = format!("{} kube-elect/{}", names::program(), env!("CARGO_PKG_VERSION"));
+    let agent = format!("{} kube-elect/{}", host::program(), env!("CARGO_PKG_VERSION"));
     let fixed = [(USER_AGENT.as_str(), agent.as_str()), (ACCEPT.as_str(), "application/json")];
     let mut headers = HeaderMap::new();
     for (name, value) in
@@ -166,7 +181,7 @@ fn connect(access: Access) -> Result<Client, Error> {
     }
     let namespace = access.namespace.clone().unwrap_or_else(|| "default".to_owned());
     let pool = Pool::new(access, Endpoint { server: uri, server_name, proxy })?;
-    Ok(Client(Arc::new(Inner { server, namespace, headers, pool })))
+    Ok(Client::new(server, namespace, headers, pool))
 }
 
 fn is_server_url(uri: &Uri) -> bool {

@@ -2,17 +2,19 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{Client, Resource, Verb};
+use super::{Client, ObjectRef, Resource, Verb};
 use crate::call::Call;
 use crate::error::REFUSAL_LASTS;
-use crate::record::format_time;
-use crate::sync::{SMALL_STACK, Signal, catch, lock, random, spawn};
-use crate::{Error, clock, logging, names};
+use crate::host::random;
+use crate::sync::{Signal, lock};
+use crate::threads::{Queue, SMALL_STACK, catch, spawn};
+use crate::time::{Backoff, clock, format_time};
+use crate::{Error, host, logging};
 
 const LONGEST_QUEUE: usize = 256;
 const REMEMBERED_EVENTS: usize = 256;
@@ -20,68 +22,14 @@ const LONGEST_MESSAGE: usize = 1024;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The Event of a lost term is recorded just when the server cannot be reached.
 const RETRY_FOR: Duration = Duration::from_secs(120);
-const RETRY_EVERY: Duration = Duration::from_secs(1);
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(2) };
 const FLUSH: Duration = Duration::from_secs(1);
-
-/// Names a Kubernetes object: what an Event is about, or the owner of a lock.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ObjectRef {
-    api_version: String,
-    kind: String,
-    namespace: Option<String>,
-    name: String,
-    uid: String,
-}
-
-impl ObjectRef {
-    /// An object outside any namespace, or an owner. `kubectl describe` finds Events by the `uid`.
-    pub fn new(api_version: &str, kind: &str, name: &str, uid: &str) -> Self {
-        Self {
-            api_version: api_version.into(),
-            kind: kind.into(),
-            namespace: None,
-            name: name.into(),
-            uid: uid.into(),
-        }
-    }
-
-    /// The same, in a namespace.
-    #[must_use]
-    pub fn in_namespace(self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.to_owned()), ..self }
-    }
-
-    /// Names an object that came from the server.
-    ///
-    /// # Errors
-    /// If it does not serialise with `apiVersion`, `kind`, `metadata.name` and `metadata.uid`.
-    pub fn of(object: &impl serde::Serialize) -> Result<Self, Error> {
-        let missing = || Error::invalid("the object needs apiVersion, kind, metadata.name and metadata.uid");
-        serde_json::to_value(object).ok().as_ref().and_then(Self::from_json).ok_or_else(missing)
-    }
-
-    pub(crate) fn from_json(object: &Value) -> Option<Self> {
-        let meta = |field: &str| object["metadata"][field].as_str();
-        let named =
-            Self::new(object["apiVersion"].as_str()?, object["kind"].as_str()?, meta("name")?, meta("uid")?);
-        Some(Self { namespace: meta("namespace").map(str::to_owned), ..named })
-    }
-
-    pub(crate) fn is_outside(&self, namespace: &str) -> bool {
-        self.namespace.as_ref().is_some_and(|own| own != namespace)
-    }
-
-    /// As an owner reference.
-    pub(crate) fn to_json(&self) -> Value {
-        json!({ "apiVersion": self.api_version, "kind": self.kind, "name": self.name, "uid": self.uid })
-    }
-}
 
 /// Records Kubernetes Events, which `kubectl describe` shows beside their object.
 ///
 /// Recording never blocks or fails. A repeat adds to the count of the earlier Event; past 256
-/// waiting Events, new ones are dropped. One that meets an outage is tried for two minutes. Dropping the last clone waits up to a second for the rest.
-/// The Role needs `create` and `patch` on `events`.
+/// waiting Events, new ones are dropped. One that meets an outage is tried for two minutes.
+/// Dropping the last clone waits up to a second for the rest. The Role needs `create` and `patch` on `events`.
 ///
 /// ```no_run
 /// # use kube_elect::{Client, ObjectRef, Recorder};
@@ -99,18 +47,17 @@ struct Owner(Arc<Shared>);
 struct Shared {
     client: Client,
     source: Value,
+    /// Each with how often it was recorded.
+    waiting: Queue<(Note, u64)>,
     state: Mutex<State>,
-    idle: Condvar,
     /// Fires when the last handle has stopped waiting.
     closed: Signal,
 }
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<(Note, u64)>,
     /// The name and count of recent Events.
     sent: VecDeque<(Note, String, u64)>,
-    running: bool,
     call: Option<Arc<Call>>,
     failing: bool,
 }
@@ -126,12 +73,12 @@ struct Note {
 impl Recorder {
     /// Events will name `component` and this host as their source.
     pub fn new(client: Client, component: &str) -> Self {
-        let source = json!({ "component": component, "host": names::host() });
+        let source = json!({ "component": component, "host": host::name() });
         Self(Arc::new(Owner(Arc::new(Shared {
             client,
             source,
             state: Mutex::default(),
-            idle: Condvar::new(),
+            waiting: Queue::new(),
             closed: Signal::new(),
         }))))
     }
@@ -148,21 +95,22 @@ impl Recorder {
 
     /// Waits until all that was recorded has been sent or has failed. False if the time ran out.
     pub fn flush(&self, timeout: Duration) -> bool {
-        self.0.0.flush(timeout)
+        self.0.0.waiting.flush(timeout)
     }
 
     fn record(&self, object: &ObjectRef, severity: &'static str, reason: &str, message: &str) {
         let message = message.chars().take(LONGEST_MESSAGE).collect();
         let (note, shared) =
             (Note { object: object.clone(), severity, reason: reason.to_owned(), message }, self.0.0.clone());
-        let mut state = lock(&self.0.0.state);
-        if let Some((_, count)) = state.waiting.iter_mut().find(|(waiting, _)| *waiting == note) {
-            *count += 1;
-        } else if state.waiting.len() < LONGEST_QUEUE {
-            state.waiting.push_back((note, 1));
-        }
-        state.running = state.running
-            || spawn("kube-elect-events", SMALL_STACK, Box::new(move || shared.drain())).is_ok();
+        let push = |waiting: &mut VecDeque<(Note, u64)>| {
+            if let Some((_, count)) = waiting.iter_mut().find(|(waiting, _)| *waiting == note) {
+                *count += 1;
+            } else if waiting.len() < LONGEST_QUEUE {
+                waiting.push_back((note, 1));
+            }
+        };
+        let start = || spawn("kube-elect-events", SMALL_STACK, Box::new(move || shared.drain())).is_ok();
+        self.0.0.waiting.edit(push, start);
     }
 }
 
@@ -174,29 +122,18 @@ impl fmt::Debug for Recorder {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if !self.0.flush(FLUSH) {
-            let mut state = lock(&self.0.state);
-            state.waiting.clear();
+        if !self.0.waiting.flush(FLUSH) {
+            self.0.waiting.edit(VecDeque::clear, || false);
             self.0.closed.fire();
-            state.call.take().inspect(|call| call.cancel());
+            lock(&self.0.state).call.take().inspect(|call| call.cancel());
         }
     }
 }
 
 impl Shared {
-    fn flush(&self, timeout: Duration) -> bool {
-        self.idle
-            .wait_timeout_while(lock(&self.state), timeout, |state| state.running)
-            .is_ok_and(|(state, _)| !state.running)
-    }
-
     fn drain(&self) {
-        loop {
+        while let Some((note, count)) = self.waiting.next() {
             let mut state = lock(&self.state);
-            let Some((note, count)) = state.waiting.pop_front() else {
-                (state.running, state.call) = (false, None);
-                return self.idle.notify_all();
-            };
             let earlier =
                 state.sent.iter().position(|(sent, ..)| *sent == note).and_then(|at| state.sent.remove(at));
             drop(state);
@@ -226,7 +163,7 @@ impl Shared {
     ) -> Result<(String, u64), Error> {
         // The same in each attempt, so that one whose reply was lost makes no second Event.
         let name = format!("{}.{:016x}", note.object.name.chars().take(200).collect::<String>(), random()?);
-        let (started, mut refused_at) = (Instant::now(), None);
+        let (started, mut refused_at, mut failures) = (Instant::now(), None, 0);
         loop {
             let call = lock(&self.state).call.insert(Arc::new(Call::new(TIMEOUT))).clone();
             let attempt = || self.send(&call, note, (&name, count), earlier.as_ref());
@@ -240,7 +177,8 @@ impl Shared {
             } else {
                 !error.is_lasting() && started.elapsed() < RETRY_FOR
             };
-            let pause = error.retry_after().unwrap_or_default().clamp(RETRY_EVERY, RETRY_FOR);
+            failures += 1;
+            let pause = error.retry_after().unwrap_or_default().clamp(BACKOFF.after(failures), RETRY_FOR);
             if !may_pass || self.closed.wait(pause) {
                 return Err(error);
             }

@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc2822;
 use ureq::http::header::{DATE, RETRY_AFTER};
 use ureq::http::{HeaderMap, StatusCode};
 
 use super::Route;
 use crate::Error;
 use crate::error::Kind;
+use crate::time::parse_http_date;
 
 pub fn date(headers: &HeaderMap) -> Option<i64> {
-    http_date(headers.get(DATE)?.to_str().ok()?)
+    parse_http_date(headers.get(DATE)?.to_str().ok()?)
 }
 
 /// `origin` says where the credentials came from.
@@ -80,12 +79,8 @@ fn message(status: &Value) -> String {
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
-    let seconds = text.parse().ok().or_else(|| (http_date(text)? - date(headers)?).try_into().ok())?;
+    let seconds = text.parse().ok().or_else(|| (parse_http_date(text)? - date(headers)?).try_into().ok())?;
     Some(Duration::from_secs(seconds))
-}
-
-fn http_date(text: &str) -> Option<i64> {
-    OffsetDateTime::parse(text, &Rfc2822).ok().map(OffsetDateTime::unix_timestamp)
 }
 
 #[cfg(test)]

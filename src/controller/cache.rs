@@ -8,7 +8,8 @@ use crossbeam_channel::{Receiver, Sender, TrySendError};
 use super::backlog::Backlog;
 use super::decode::Key;
 use super::object::Object;
-use crate::sync::{Pulse, Signal, lock};
+use crate::sync::{Signal, lock};
+use crate::threads::Pulse;
 use crate::{Error, logging};
 
 /// A consumer that has changes waiting for this many more objects than exist compares its objects

@@ -12,7 +12,7 @@ use crossbeam_channel::{Receiver, select};
 use super::cache::{Cache, Mailbox, News, Objects};
 use super::decode::Key;
 use super::object::Object;
-use crate::sync::deadline_after;
+use crate::time::deadline_after;
 
 /// What happened to an object, from [`Informer::subscribe`](super::Informer::subscribe).
 #[non_exhaustive]

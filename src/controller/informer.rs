@@ -14,7 +14,9 @@ use super::source::Source;
 use super::{Api, Change, Object, decode, subscriptions};
 use crate::call::Call;
 use crate::client::Verb;
-use crate::sync::{DEFAULT_STACK, Threads, lock, random};
+use crate::host::random;
+use crate::sync::lock;
+use crate::threads::{DEFAULT_STACK, Threads};
 use crate::{Error, logging};
 
 /// A cancelled request ends at once, unless it is still connecting.

@@ -7,15 +7,15 @@ use super::cache::Cache;
 use crate::Error;
 use crate::error::{Kind, REFUSAL_LASTS};
 use crate::sync::lock;
+use crate::time::Backoff;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 pub struct Outage<T> {
     cache: Arc<Cache<T>>,
     rng: fastrand::Rng,
-    pause: Duration,
+    failures: u32,
     spell: Option<Spell>,
 }
 
@@ -28,11 +28,12 @@ struct Spell {
 
 impl<T> Outage<T> {
     pub fn new(cache: Arc<Cache<T>>, rng: fastrand::Rng) -> Self {
-        Self { cache, rng, pause: Duration::ZERO, spell: None }
+        Self { cache, rng, failures: 0, spell: None }
     }
 
     pub fn end(&mut self) {
-        (self.pause, self.spell) = (Duration::ZERO, None);
+        self.failures = 0;
+        self.spell = None;
     }
 
     /// Notes a failure, and waits before the next try. False if the informer has been dropped.
@@ -55,8 +56,8 @@ impl<T> Outage<T> {
 
     /// Waits longer each time, and for at least `asked_for`. False if the informer has been dropped.
     pub fn wait(&mut self, asked_for: Duration) -> bool {
-        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        let pause = (self.pause * self.rng.u32(100..=120) / 100).max(asked_for);
+        self.failures = self.failures.saturating_add(1);
+        let pause = BACKOFF.jittered(self.failures, &mut self.rng).max(asked_for);
         self.cache.pulse.expect_within(pause);
         !self.cache.closed.wait(pause)
     }

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 
 use super::cache::{Cache, Objects};
 use super::decode::{Head, Kind};
@@ -13,8 +11,10 @@ use super::object::Object;
 use super::outage::Outage;
 use super::source::{PAGE, Source};
 use crate::call::Call;
-use crate::client::{Route, Verb, watch_error};
-use crate::sync::{catch, deadline_after, lock};
+use crate::client::{Route, Verb, WatchEvent};
+use crate::sync::lock;
+use crate::threads::catch;
+use crate::time::deadline_after;
 use crate::{Error, error};
 
 /// A dead connection is silent, so this bounds how stale the cache can be without our knowing.
@@ -36,13 +36,6 @@ struct Position {
     /// After a restore of etcd the version lies in the server's future, and a watch from it is
     /// accepted and stays silent. So it is checked after a silent watch, and after an outage.
     in_doubt: bool,
-}
-
-#[derive(Deserialize)]
-struct WatchEvent<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
 }
 
 impl<T: DeserializeOwned> Reflector<T> {
@@ -150,8 +143,8 @@ impl<T: DeserializeOwned> Reflector<T> {
             opened = Some(Instant::now());
             *lock(&self.cache.trouble) = None;
         };
-        let mut on_event = |line: &[u8]| {
-            position.version = self.apply(&position.kind, line)?;
+        let mut on_event = |event: WatchEvent<'_>| {
+            position.version = self.apply(&position.kind, event)?;
             heard = true;
             self.cache.pulse.expect_at(Some(due));
             Ok(())
@@ -175,20 +168,16 @@ impl<T: DeserializeOwned> Reflector<T> {
     }
 
     /// Returns the version that the event has brought us to.
-    fn apply(&self, kind: &Kind, line: &[u8]) -> Result<String, Error> {
-        let not_an_event = || Error::other("the watch sent something that is no event");
-        let event: WatchEvent<'_> = serde_json::from_slice(line).map_err(|_| not_an_event())?;
-        let json = event.object.get();
-        if event.r#type == "ERROR" {
-            return Err(watch_error(&serde_json::from_str(json).unwrap_or_default()));
-        }
+    fn apply(&self, kind: &Kind, event: WatchEvent<'_>) -> Result<String, Error> {
+        let (WatchEvent::Stored(json) | WatchEvent::Deleted(json) | WatchEvent::Bookmark(json)) = event;
         let head = Head::of(json)?;
-        match event.r#type {
-            _ if head.metadata.resource_version.is_empty() => return Err(not_an_event()),
-            "ADDED" | "MODIFIED" => self.cache.set(head.key(), self.admit(kind, &head, json)),
-            "DELETED" => self.cache.set(head.key(), None),
-            "BOOKMARK" => {}
-            _ => return Err(not_an_event()),
+        if head.metadata.resource_version.is_empty() {
+            return Err(Error::other("the watch sent an object with no resourceVersion"));
+        }
+        match event {
+            WatchEvent::Stored(_) => self.cache.set(head.key(), self.admit(kind, &head, json)),
+            WatchEvent::Deleted(_) => self.cache.set(head.key(), None),
+            WatchEvent::Bookmark(_) => {}
         }
         Ok(head.metadata.resource_version)
     }

@@ -8,7 +8,8 @@ use crossbeam_channel::{Receiver, select};
 
 use super::retries::Retries;
 use super::{Change, Context, Handler, HandlerResult, Informer};
-use crate::sync::{catch, deadline_after};
+use crate::threads::catch;
+use crate::time::deadline_after;
 use crate::{Error, Handle, Recorder, Term};
 
 /// Hands an informer's objects to a [`Handler`] while an elector leads. See the [module](super).

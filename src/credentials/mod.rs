@@ -1,31 +1,23 @@
 //! Where the server is and how to prove who we are: from plain values, a kubeconfig or the pod.
 
+mod access;
 #[cfg(feature = "kubeconfig")]
 mod exec;
 #[cfg(feature = "kubeconfig")]
 mod kubeconfig;
+mod material;
 mod pod;
 mod secrets;
+#[cfg(feature = "kubeconfig")]
+mod yaml;
 
 use std::path::PathBuf;
 
-pub(crate) use self::secrets::{Material, Pems, Secrets, Source, Token, read_limited};
+pub(crate) use self::access::Access;
+pub(crate) use self::material::{Material, Pems, read_limited};
+pub(crate) use self::secrets::{Secrets, Source, Token};
 use crate::Error;
 use crate::error::Kind;
-
-/// All that is needed to talk to one server.
-#[derive(Default)]
-pub(crate) struct Access {
-    /// Where these settings came from, for errors.
-    pub origin: String,
-    pub server: String,
-    pub namespace: Option<String>,
-    pub tls_server_name: Option<String>,
-    pub insecure: bool,
-    pub proxy_url: Option<String>,
-    pub impersonation: Vec<(String, String)>,
-    pub secrets: Secrets,
-}
 
 /// The caller's say in discovery.
 #[derive(Clone, Debug, Default)]

@@ -1,9 +1,9 @@
 //! Tokens, certificates and keys, and reading them afresh. Nothing here implements `Debug`.
 
 use std::fs::File;
-use std::io::{self, Read};
 use std::path::PathBuf;
 
+use super::material::{Material, Pems, bearer, read_limited};
 use crate::Error;
 use crate::call::Call;
 use crate::error::Kind;
@@ -35,20 +35,6 @@ pub enum Token {
     Basic(String),
     #[cfg(feature = "kubeconfig")]
     Plugin(std::sync::Arc<super::exec::Plugin>),
-}
-
-/// The secrets as they are at one moment.
-#[derive(Clone, Default, PartialEq)]
-pub struct Material {
-    /// The value of the `Authorization` header.
-    pub authorization: Option<String>,
-    pub pems: Pems,
-}
-
-#[derive(Clone, Default, PartialEq)]
-pub struct Pems {
-    pub ca: Option<Vec<u8>>,
-    pub certificate: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 impl Secrets {
@@ -123,27 +109,4 @@ impl Source {
             Self::File(path) => Some(path.display().to_string()),
         }
     }
-}
-
-/// Checks a token, because it goes onto the wire as it is.
-pub fn bearer(token: &[u8]) -> Result<String, Error> {
-    let token = token.trim_ascii();
-    let problem = if token.is_empty() {
-        "the token is empty: supply one"
-    } else if !token.iter().all(|byte| matches!(byte, b' '..=b'~')) {
-        "the token holds a line break, a byte-order mark or other characters that no token has: \
-         save it as one line of plain ASCII"
-    } else {
-        return Ok(format!("Bearer {}", String::from_utf8_lossy(token)));
-    };
-    Err(Error::new(Kind::Credentials, problem))
-}
-
-pub fn read_limited(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    reader.take(limit + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > limit {
-        return Err(io::Error::other(format!("it is larger than the limit of {} MiB", limit >> 20)));
-    }
-    Ok(bytes)
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 use super::Machine;
 use super::half::Half;
 use super::io::{Id, Op, Outbox, Reply};
+use super::now::{Now, project};
 use super::rule::{Rule, keep};
-use super::time::{Moment, Now, project};
 use super::view::View;
 use crate::Error;
 use crate::error::Kind;
-use crate::record::{Claim, format_time, parse_time};
+use crate::record::Claim;
+use crate::time::{Moment, format_time, parse_time};
 
 /// The server collects candidates that have not been renewed for half an hour.
 const RENEW_EVERY: Duration = Duration::from_secs(300);

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::io::{Config, Mode, Outbox};
+use super::now::Now;
 use super::rule::{Rule, keep};
-use super::time::{Moment, Now};
 use super::view::{Before, View};
 use crate::record::{Claim, Record};
+use crate::time::Moment;
 
 /// Writes remembered while none is confirmed. One that is forgotten and then turns up is taken
 /// for a stranger's and waited out.

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::time::Duration;
 
-use super::time::Moment;
 use crate::record::{Record, Stored};
+use crate::time::{Backoff, Moment, jitter};
 use crate::{Error, Timing};
 
 /// Each takes a socket, as does the watch of each of one or two objects: 8 in all.
@@ -209,12 +209,11 @@ impl Outbox {
 
     /// A percentage by which to stretch a wait, so that candidates do not move in step.
     pub fn jitter(&mut self) -> u32 {
-        self.rng.u32(100..=120)
+        jitter(&mut self.rng)
     }
 
     /// A wait that doubles with each failure, up to `cap`. It starts small however long the timing is.
     pub fn backoff(&mut self, failures: u32, cap: Duration) -> Duration {
-        let wait = (self.timing.patience() / 8).saturating_mul(1 << failures.saturating_sub(1).min(16));
-        wait.min(cap) * self.jitter() / 100
+        Backoff { first: self.timing.patience() / 8, longest: cap }.jittered(failures, &mut self.rng)
     }
 }

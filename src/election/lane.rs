@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::io::{Id, Outbox};
+use super::now::Now;
 use super::rule::{Rule, keep};
-use super::time::{Moment, Now};
 use crate::error::REFUSAL_LASTS;
 use crate::record::Record;
+use crate::time::Moment;
 use crate::{Error, Timing};
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);

@@ -11,6 +11,7 @@ mod coordinated;
 mod half;
 mod io;
 mod lane;
+mod now;
 mod phase;
 mod priority;
 mod report;
@@ -18,7 +19,6 @@ mod requests;
 mod rule;
 #[cfg(test)]
 mod sim;
-mod time;
 mod view;
 mod watch;
 
@@ -29,13 +29,14 @@ use self::half::Half;
 use self::io::Outbox;
 pub(crate) use self::io::{Command, Config, Id, Mode, News, Op, Output, Reply};
 pub use self::io::{Outcome, StopReason};
+pub(crate) use self::now::Now;
 use self::phase::{Leaving, Phase, Rest};
 use self::priority::Ranking;
 use self::report::Reported;
-pub(crate) use self::time::{Moment, Now};
 use self::view::View;
 use crate::Error;
 use crate::record::Stored;
+use crate::time::Moment;
 
 pub(crate) struct Machine {
     config: Config,

@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::Machine;
 use super::half::{Half, Own};
 use super::io::{Mode, Outcome, Output, StopReason};
+use super::now::Now;
 use super::rule::{Rule, keep};
-use super::time::{Moment, Now};
 use crate::Error;
 use crate::error::Kind;
+use crate::time::Moment;
 
 /// The longest that a shutdown waits for the server to take the release.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(4);

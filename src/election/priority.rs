@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::Machine;
 use super::half::Half;
 use super::io::{Mode, Output};
+use super::now::Now;
 use super::phase::Phase;
-use super::time::{Moment, Now};
 use crate::record::{Ask, Record};
+use crate::time::Moment;
 
 const REMEMBERED_KEYS: usize = 8;
 

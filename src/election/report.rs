@@ -4,11 +4,12 @@ use super::Machine;
 use super::half::Half;
 use super::io::Output;
 use super::lane::Lane;
+use super::now::Now;
 use super::phase::Phase;
-use super::time::{Moment, Now};
 use super::view::View;
 use crate::Error;
 use crate::error::Kind;
+use crate::time::Moment;
 
 /// So many claims in a row do not lose to other edits by chance.
 const OFTEN_OVERTAKEN: u32 = 10;

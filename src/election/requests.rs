@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::Machine;
 use super::half::{Half, lasts};
 use super::io::Mode;
+use super::now::{Now, project};
 use super::phase::Phase;
 use super::rule::{Rule, keep};
-use super::time::{Moment, Now, project};
-use crate::record::{Claim, Record, format_time, parse_time};
+use crate::record::{Claim, Record};
+use crate::time::{Moment, format_time, parse_time};
 
 const SECOND: i64 = 1_000_000;
 /// The server closes an idle connection after 90 s, and a takeover should not wait for a new one.

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::io::{Id, News, Op, Outbox, Output};
 use super::lane::{Flight, Lane};
+use super::now::Now;
 use super::rule::{Rule, keep};
-use super::time::{Moment, Now};
 use super::watch::Watch;
 use crate::Error;
 use crate::record::{Record, Stored};
+use crate::time::Moment;
 
 #[derive(Default)]
 pub struct View {

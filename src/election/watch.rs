@@ -1,9 +1,10 @@
 //! Keeps a watch open on one object, and judges whether it can be relied on.
 
 use super::io::{Id, Outbox, Output};
-use super::time::{Moment, Now};
+use super::now::Now;
 use crate::Error;
 use crate::error::{Kind, REFUSAL_LASTS};
+use crate::time::Moment;
 
 #[derive(Default)]
 pub struct Watch {

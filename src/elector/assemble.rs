@@ -10,8 +10,9 @@ use super::journal::Journal;
 use super::shared::{About, Shared};
 use super::{Elector, Handle};
 use crate::election::{Config, Machine, Mode};
+use crate::host::random;
 use crate::lock::{MemoryLock, Place};
-use crate::sync::{DEFAULT_STACK, Pulse, SMALL_STACK, Threads, random};
+use crate::threads::{DEFAULT_STACK, Pulse, SMALL_STACK, Threads};
 use crate::{Client, Error, Timing, names};
 
 pub fn elector(mut settings: Settings) -> Result<Elector, Error> {

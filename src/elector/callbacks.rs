@@ -2,7 +2,7 @@
 
 use super::term::Holder;
 use super::{Event, Handle, Term};
-use crate::sync::{DEFAULT_STACK, Threads, catch};
+use crate::threads::{DEFAULT_STACK, Threads, catch};
 use crate::{Error, StopReason, logging};
 
 type OnTerm = Box<dyn FnMut(Term) + Send>;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use crate::election::Moment;
+use crate::time::Moment;
 
 /// The lowest bit of a deadline, which costs it a nanosecond.
 const ACTIVE: u64 = 1;

@@ -13,8 +13,9 @@ use super::journal::Journal;
 use super::shared::Shared;
 use crate::election::{Command, Machine, News, Now, Output};
 use crate::error::Kind;
-use crate::sync::{Pulse, catch};
-use crate::{Error, Outcome, clock};
+use crate::threads::{Pulse, catch};
+use crate::time::clock;
+use crate::{Error, Outcome};
 
 pub struct Driver {
     pub shared: Arc<Shared>,

@@ -10,7 +10,9 @@ use crossbeam_channel::Sender;
 use super::inbox::Message;
 use crate::election::{Id, News, Op, Reply};
 use crate::lock::{Call, Change, Lock, Record, Stored, Withdraw};
-use crate::sync::{self, DEFAULT_STACK, Pulse, Threads, catch, deadline_after};
+use crate::sync::{self};
+use crate::threads::{DEFAULT_STACK, Pulse, Threads, catch};
+use crate::time::deadline_after;
 use crate::{Error, Timing, logging};
 
 /// Only a custom lock that ignores its time limits gets near this.

@@ -6,7 +6,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::Token;
 use super::shared::TermInfo;
-use crate::sync::Arrival;
+use crate::sweep::Arrival;
 use crate::{Error, StopReason};
 
 /// A subscriber with this many unread events is told no more until it reads.

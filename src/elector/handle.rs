@@ -10,7 +10,8 @@ use super::inbox::Message;
 use super::shared::Shared;
 use super::term::Holder;
 use super::{Event, Metrics, Term, Token, health};
-use crate::{Error, clock};
+use crate::Error;
+use crate::time::clock;
 
 /// An [`Elector`](super::Elector)'s queries and requests, for any thread. It does not keep the
 /// elector running. Only the methods that say so block.
@@ -198,7 +199,7 @@ impl Handle {
 
     /// Makes [`health`](Self::health) fail when that thread is late by more than the time returned.
     #[cfg(feature = "controller")]
-    pub(crate) fn depend_on(&self, pulse: &Arc<crate::sync::Pulse>) -> Duration {
+    pub(crate) fn depend_on(&self, pulse: &Arc<crate::threads::Pulse>) -> Duration {
         self.0.depend_on(pulse);
         health::slack(&self.0.about)
     }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::shared::{About, State};
 use crate::Error;
-use crate::election::Moment;
 use crate::error::Kind;
+use crate::time::Moment;
 
 const LONGEST_SLACK: Duration = Duration::from_secs(15);
 

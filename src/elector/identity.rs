@@ -1,7 +1,7 @@
 //! Who we are in the lock's record.
 
-use crate::sync::random;
-use crate::{Error, names};
+use crate::host::random;
+use crate::{Error, host, names};
 
 /// Who an elector is in the lock's record. Any text converts into one.
 ///
@@ -37,12 +37,12 @@ impl Identity {
     pub(super) fn resolve(self) -> Result<String, Error> {
         let missing = |problem| Error::invalid(format_args!("the identity is to be the {problem}"));
         let identity = match self.0 {
-            Source::Unique => unique(names::host(), random()?),
-            Source::PodName => names::env("POD_NAME").ok_or_else(|| {
+            Source::Unique => unique(host::name(), random()?),
+            Source::PodName => host::env("POD_NAME").ok_or_else(|| {
                 missing("pod's name, but POD_NAME is not set: set it from metadata.name in the pod's spec")
             })?,
             Source::HostName => {
-                names::host().ok_or_else(|| missing("host name, but there is none: choose another"))?
+                host::name().ok_or_else(|| missing("host name, but there is none: choose another"))?
             }
             Source::Text(text) => text,
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::shared::{About, State};
 use crate::StopReason;
-use crate::election::Moment;
+use crate::time::Moment;
 
 #[derive(Default)]
 pub struct Counts {

@@ -30,7 +30,7 @@ pub use self::handle::Handle;
 pub use self::identity::Identity;
 pub use self::metrics::Metrics;
 pub use self::term::{Term, Token};
-use crate::sync::Threads;
+use crate::threads::Threads;
 use crate::{Error, Outcome, logging};
 
 /// A candidate in one election, running on a thread of its own. It has all the methods of its

@@ -14,10 +14,13 @@ use super::inbox::Message;
 use super::metrics::Counts;
 use super::term::Holder;
 use super::{Term, Token};
-use crate::election::{Command, Moment};
+use crate::election::Command;
 use crate::error::Kind;
-use crate::sync::{Pulse, Signal, Sweeper, Threads, lock};
-use crate::{Error, Outcome, StopReason, Timing, clock};
+use crate::sweep::Sweeper;
+use crate::sync::{Signal, lock};
+use crate::threads::{Pulse, Threads};
+use crate::time::{Backoff, Moment, clock};
+use crate::{Error, Outcome, StopReason, Timing};
 
 pub struct Shared {
     pub about: About,
@@ -84,7 +87,8 @@ struct Slot {
 impl About {
     /// How long to stay out of the election when our work fails, after so many failures in a row.
     pub fn penalty(&self, failures: u32) -> Duration {
-        self.timing.retry_period() * (4 << failures.min(5))
+        let period = self.timing.retry_period();
+        Backoff { first: period * 4, longest: period * 128 }.after(failures.saturating_add(1))
     }
 }
 
@@ -147,7 +151,7 @@ impl Shared {
         timeout: Duration,
         found: impl Fn(&mut State) -> Option<T>,
     ) -> Result<Option<T>, Error> {
-        let deadline = crate::sync::deadline_after(timeout);
+        let deadline = crate::time::deadline_after(timeout);
         if self.about.observer {
             return Err(Error::invalid("an observer never leads: subscribe to it, or ask for its leader"));
         }

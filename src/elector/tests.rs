@@ -8,10 +8,11 @@ use crossbeam_channel::{Receiver, TryRecvError};
 use super::inbox::Message;
 use super::shared::{About, Shared};
 use super::{Event, Handle, Token, health};
-use crate::election::{Command, Moment};
+use crate::election::Command;
 use crate::error::Kind;
-use crate::sync::Pulse;
-use crate::{Error, Outcome, StopReason, Timing, clock};
+use crate::threads::Pulse;
+use crate::time::{Moment, clock};
+use crate::{Error, Outcome, StopReason, Timing};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -9,7 +9,8 @@ use super::{Call, Change, Lock, Place, Record, Stored, Template, Withdraw};
 use crate::Error;
 use crate::client::Verb;
 use crate::error::Kind;
-use crate::record::{Claim, parse_time};
+use crate::record::Claim;
+use crate::time::parse_time;
 
 #[derive(Clone, Debug)]
 pub struct Versions {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Call, Change, Lock, Record, Stored};
 use crate::Error;
-use crate::client::{Client, ObjectRef, Resource, Verb, watch_error};
+use crate::client::{Client, ObjectRef, Resource, Verb, WatchEvent};
 
 /// How one kind of object holds a record.
 pub trait Format: Send + Sync + 'static {
@@ -112,15 +112,13 @@ impl Lock for ObjectLock {
         let (selector, seconds) =
             (format!("metadata.name={}", self.name), (call.time_left().as_secs() * 19 / 20).to_string());
         let query = [("fieldSelector", &*selector), ("resourceVersion", "0"), ("timeoutSeconds", &seconds)];
-        self.client.watch(call, &self.resource.all(Verb::Watch, &query), &mut || {}, &mut |line| {
-            let mut event = parse(line);
-            let object = event.get_mut("object").map(Value::take).unwrap_or_default();
-            match event["type"].as_str() {
-                Some("ADDED" | "MODIFIED") => report(Change::Stored(self.accept(object)?)),
-                Some("DELETED") => report(Change::Deleted(self.accept(object)?.version)),
-                Some("BOOKMARK") => {} // Its empty object looks like a free lock.
-                Some("ERROR") => return Err(watch_error(&object)),
-                _ => return Err(Error::other("the watch sent something that is no event")),
+        self.client.watch(call, &self.resource.all(Verb::Watch, &query), &mut || {}, &mut |event| {
+            match event {
+                WatchEvent::Stored(json) => report(Change::Stored(self.accept(parse(json.as_bytes()))?)),
+                WatchEvent::Deleted(json) => {
+                    report(Change::Deleted(self.accept(parse(json.as_bytes()))?.version))
+                }
+                WatchEvent::Bookmark(_) => {}
             }
             Ok(())
         })

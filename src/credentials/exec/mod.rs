@@ -13,7 +13,8 @@ pub use self::run::Invocation;
 use super::Material;
 use crate::Error;
 use crate::call::Call;
-use crate::sync::{SMALL_STACK, Signal, lock, spawn};
+use crate::sync::{Signal, lock};
+use crate::threads::{SMALL_STACK, spawn};
 
 /// Between runs that nobody is waiting for.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);

@@ -6,12 +6,12 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::Error;
-use crate::credentials::kubeconfig::yaml;
-use crate::credentials::secrets::bearer;
-use crate::credentials::{Material, read_limited};
+use crate::credentials::material::bearer;
+use crate::credentials::{Material, read_limited, yaml};
 use crate::error::Kind;
-use crate::record::parse_time;
-use crate::sync::{SMALL_STACK, Signal, deadline_after, spawn};
+use crate::sync::Signal;
+use crate::threads::{SMALL_STACK, spawn};
+use crate::time::{deadline_after, parse_time};
 
 const LARGEST_OUTPUT: u64 = 1 << 20;
 /// `0001-01-01T00:00:00Z`, which a Go plugin prints for a time that it has not set.

@@ -2,7 +2,6 @@
 
 mod entry;
 mod resolve;
-pub(super) mod yaml;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -11,7 +10,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use self::entry::Entry;
-use super::{Access, Source};
+use super::{Access, Source, yaml};
 use crate::Error;
 
 #[derive(Clone, Debug, Default)]

@@ -218,7 +218,7 @@ fn fault(world: &mut World, tamper: bool) {
             let claim = Claim {
                 holder: holder.to_owned(),
                 seconds: Some(45),
-                renewed: crate::record::format_time(world.server_time()),
+                renewed: crate::time::format_time(world.server_time()),
                 ..Claim::default()
             };
             if holder.is_empty() || world.nodes[0].spec.coordinated {

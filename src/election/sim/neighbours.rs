@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::server::{CANDIDATES, LEASE};
 use super::world::{Happening, World};
 use super::{ms, secs};
-use crate::record::{Claim, Record, format_time, parse_time};
+use crate::record::{Claim, Record};
+use crate::time::{format_time, parse_time};
 
 /// Follows client-go's rules: polls, sees times in whole seconds, and works on for a retry period
 /// and a renew deadline after its last write.

@@ -6,9 +6,8 @@ use super::server::{CANDIDATES, LEASE, Request};
 use super::trace::Short;
 use super::world::{EPOCH, Happening, Input, Pid, World};
 use super::{ms, secs};
-use crate::election::{
-    Command, Config, Id, Machine, Mode, Moment, News, Now, Outcome, Output, Reply, StopReason,
-};
+use crate::election::{Command, Config, Id, Machine, Mode, News, Now, Outcome, Output, Reply, StopReason};
+use crate::time::Moment;
 use crate::{Error, Timing};
 
 pub const DRAIN_LIMIT: Duration = secs(20);

@@ -8,7 +8,8 @@ use super::world::{Happening, World};
 use super::{ms, secs};
 use crate::election::{Command, Outcome, StopReason};
 use crate::error::Kind;
-use crate::record::{Claim, Record, format_time, parse_time};
+use crate::record::{Claim, Record};
+use crate::time::{format_time, parse_time};
 use crate::{Error, Timing};
 
 /// Fails the test, with the trace, if a check of the world did.

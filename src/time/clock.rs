@@ -1,8 +1,8 @@
 //! The clocks: one that only moves forward and counts suspend, and the wall clock.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use crate::election::Moment;
+use super::moment::Moment;
 
 /// std's `Instant` stands still during a suspend on Linux and macOS, which would stretch a term.
 #[cfg(unix)]
@@ -18,11 +18,17 @@ pub fn now() -> Moment {
 
 #[cfg(not(unix))]
 pub fn now() -> Moment {
-    static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+    static START: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
     Moment(1) + START.elapsed()
 }
 
 /// Unix microseconds.
 pub fn wall() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64)
+}
+
+/// For timeouts. Unlike `Instant::now() + timeout`, it cannot overflow.
+pub fn deadline_after(timeout: Duration) -> Instant {
+    const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+    Instant::now() + timeout.min(A_CENTURY)
 }

@@ -3,9 +3,10 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::{deadline_after, lock};
 use crate::Error;
 use crate::error::Kind;
+use crate::sync::lock;
+use crate::time::deadline_after;
 
 /// When a thread should next show that it is alive. It goes by `Instant`, as sleeps and time limits
 /// do, so a suspend is no stall.

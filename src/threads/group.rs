@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::spawn;
+use super::spawn::spawn;
 use crate::Error;
 
 /// Covers the machine's patience with a release.

@@ -1,0 +1,115 @@
+//! One request and its reply.
+
+use std::fmt;
+use std::io::Read;
+use std::sync::Arc;
+
+use ureq::Body;
+use ureq::http::{self, HeaderMap};
+
+use super::pool::{self, Pool};
+use super::route::{Route, Verb};
+use super::status;
+use crate::Error;
+use crate::call::Call;
+use crate::credentials::read_limited;
+use crate::sync::lock;
+
+/// etcd holds objects of up to 1.5 MiB, and JSON can take six times that.
+pub(super) const LARGEST_OBJECT: u64 = 16 << 20;
+const LARGEST_PAGE: u64 = 512 << 20;
+
+/// A connection to one API server. Clones share their credentials and sockets, so any number of
+/// electors can use one.
+///
+/// ```no_run
+/// use kube_elect::{Client, Elector};
+///
+/// let client = Client::discover()?;
+/// let billing = Elector::builder("billing").client(client.clone()).spawn()?;
+/// let reports = Elector::builder("reports").client(client).spawn()?;
+/// # Ok::<(), kube_elect::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    /// With its path prefix, and no trailing slash.
+    server: String,
+    namespace: String,
+    headers: HeaderMap,
+    pool: Pool,
+}
+
+impl Client {
+    pub(super) fn new(server: String, namespace: String, headers: HeaderMap, pool: Pool) -> Self {
+        Self(Arc::new(Inner { server, namespace, headers, pool }))
+    }
+
+    /// The namespace to use where none is given.
+    pub fn namespace(&self) -> &str {
+        &self.0.namespace
+    }
+
+    pub(crate) fn request(&self, call: &Call, route: &Route<'_>, body: &[u8]) -> Result<Vec<u8>, Error> {
+        let (mut bytes, limit) =
+            (Vec::new(), if route.verb == Verb::List { LARGEST_PAGE } else { LARGEST_OBJECT });
+        self.exchange(call, route, body, &mut |reply| {
+            bytes = read_limited(reply, limit).map_err(|error| self.read_error(error))?;
+            Ok(())
+        })?;
+        Ok(bytes)
+    }
+
+    pub(super) fn exchange(
+        &self,
+        call: &Call,
+        route: &Route<'_>,
+        body: &[u8],
+        read: &mut dyn FnMut(&mut dyn Read) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut attempt = |rejected| {
+            let request = self.prepare(route, body)?;
+            self.0.pool.run(call, request, rejected, &mut |response: http::Response<Body>| {
+                let (head, body) = response.into_parts();
+                *lock(&call.server_time) = status::date(&head.headers);
+                if head.status.is_success() {
+                    return read(&mut body.into_reader());
+                }
+                let body = read_limited(body.into_reader(), 1 << 20).unwrap_or_default();
+                Err(status::refusal(route, head.status, &head.headers, &body, self.0.pool.origin()))
+            })
+        };
+        // A refused request changed nothing, so it is safe to repeat with fresh credentials.
+        let result = match attempt(None) {
+            Err(pool::Failure { rejected: Some(rejected), .. }) => attempt(Some(rejected)),
+            result => result,
+        };
+        result.map_err(|failure| failure.error.context(route))
+    }
+
+    fn prepare<'a>(&self, route: &Route<'_>, body: &'a [u8]) -> Result<http::Request<&'a [u8]>, Error> {
+        let mut request =
+            http::Request::builder().method(route.verb.method()).uri(route.url(&self.0.server)?);
+        if !body.is_empty() {
+            request = request.header(http::header::CONTENT_TYPE, route.verb.content_type());
+        }
+        let mut request =
+            request.body(body).map_err(|error| Error::invalid(format_args!("bad request: {error}")))?;
+        request.headers_mut().extend(self.0.headers.clone());
+        Ok(request)
+    }
+
+    pub(super) fn read_error(&self, error: std::io::Error) -> Error {
+        Error::other(format_args!("cannot read the reply of {}: {error}", self.0.server))
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("server", &self.0.server)
+            .field("namespace", &self.0.namespace)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,11 @@
+//! The library's own threads: starting them, feeding them, and knowing that they live.
+
+mod group;
+mod pulse;
+mod queue;
+mod spawn;
+
+pub use self::group::Threads;
+pub use self::pulse::Pulse;
+pub use self::queue::Queue;
+pub use self::spawn::{DEFAULT_STACK, SMALL_STACK, catch, spawn};

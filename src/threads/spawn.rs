@@ -1,0 +1,32 @@
+//! Starting a thread, and surviving a panic on one.
+
+use std::thread::{self, JoinHandle};
+
+use crate::Error;
+
+/// Enough for a TLS handshake in an unoptimised build. Only the pages used become resident.
+pub const SMALL_STACK: Option<usize> = Some(256 * 1024);
+/// For threads that run the user's code.
+pub const DEFAULT_STACK: Option<usize> = None;
+
+// Takes a box so that the thread machinery is compiled once.
+pub fn spawn(
+    name: &str,
+    stack: Option<usize>,
+    work: Box<dyn FnOnce() + Send>,
+) -> Result<JoinHandle<()>, Error> {
+    let mut builder = thread::Builder::new().name(name.to_owned());
+    if let Some(size) = stack {
+        builder = builder.stack_size(size);
+    }
+    builder.spawn(work).map_err(|error| Error::other(format_args!("cannot start a thread: {error}")))
+}
+
+/// Runs code that may be the user's, and turns its panic into an error.
+pub fn catch<T>(who: &str, work: impl FnOnce() -> T) -> Result<T, Error> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|panic| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Error::other(format_args!("{who} panicked: {}", text.unwrap_or("no message")))
+    })
+}
