@@ -91,7 +91,11 @@ impl Machine {
     /// earlier process left in our name is ours once it has been waited out. That holds even if it
     /// prefers another, who may have left: we then release, and only that clears the preference.
     fn is_named(&self, now: &Now, half: &Half) -> bool {
+        let owes_release = half.own.is_some()
+            && matches!(self.phase, super::phase::Phase::Following)
+            && self.server_prefers_another(half);
         half.claim().is_some_and(|claim| claim.holder == self.config.identity)
+            && !owes_release
             && half.is_open(now, &self.config)
     }
 

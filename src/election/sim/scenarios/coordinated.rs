@@ -86,3 +86,13 @@ fn equal_versions_that_start_in_one_second_settle() {
     story.run(secs(600));
     assert!(story.terms.len() <= 4 && story.leaders().len() == 1, "{} terms", story.terms.len());
 }
+
+#[test]
+fn a_holder_that_yields_releases_however_slow_the_server_is() {
+    let mut story = Story::of([Spec { version: Some(9), ..candidate() }]);
+    story.after(ms(0), Happening::Coordinate);
+    story.expect_term(0, 0..50);
+    story.network.latency = ms(800);
+    story.join(candidate());
+    story.expect_term(1, 0..30_000);
+}
