@@ -106,6 +106,8 @@ impl<T: DeserializeOwned> Reflector<T> {
                     Err(error) if matches!(error.kind(), error::Kind::Gone | error::Kind::Invalid) => {
                         return Err(error);
                     }
+                    // It may be too large to come in one piece.
+                    Err(error) if limit.is_empty() => return Err(error),
                     Err(error) if !outage.sit_out(error.clone()) => return Err(error),
                     Err(_) => failed = true,
                 }

@@ -80,6 +80,7 @@ impl<T> Controller<T> {
         let (mut feed, mut retries) = (self.informer.feed(), Retries::new());
         let mut retries_first = false;
         while cx.term.is_active() {
+            self.informer.cache().pulse.check(Instant::now(), self.longest_stall)?;
             // They take turns, so that neither can starve the other.
             retries_first = !retries_first;
             let next = if retries_first {
@@ -89,7 +90,6 @@ impl<T> Controller<T> {
             };
             match next {
                 None => {
-                    self.informer.cache().pulse.check(Instant::now(), self.longest_stall)?;
                     let next_check = deadline_after(self.longest_stall / 4);
                     feed.wait(
                         cx.term.ended(),

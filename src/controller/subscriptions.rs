@@ -29,7 +29,7 @@ pub fn serve<T>(requests: &Receiver<Request<T>>, closed: &Signal) {
             let arrival = sweeper.arrive();
             if sweeper.is_due() {
                 let old =
-                    all.iter_mut().filter(|old| sweeper.should_probe(old.arrival) && old.sender.is_empty());
+                    all.iter_mut().filter(|old| sweeper.should_probe(old.arrival) && old.unsent.is_none());
                 old.for_each(|old| old.feed.repeat_one());
             }
             all.push(Subscription { feed, sender, unsent: None, arrival });
