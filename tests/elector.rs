@@ -320,6 +320,30 @@ fn health_fails_while_no_call_to_the_lock_returns() {
     until("it to recover", || elector.is_leader() && elector.health().is_ok());
 }
 
+#[test]
+fn health_fails_while_each_call_to_the_lock_panics() {
+    struct Panicking;
+    impl Lock for Panicking {
+        fn read(&self, _: &Call) -> Result<Option<Stored>, Error> {
+            panic!("as a logger with no output would")
+        }
+
+        fn write(&self, _: &Call, _: Option<&Stored>, _: &Record) -> Result<Stored, Error> {
+            unreachable!()
+        }
+    }
+    let elector = brisk(&MemoryLock::new(), "a").lock(Panicking).spawn().unwrap();
+    until("the probe to fail", || elector.health().is_err());
+}
+
+#[test]
+fn a_callback_that_keeps_panicking_stays_out_for_longer_each_time() {
+    let (timing, started) = (Timing::new(secs(900), secs(600), ms(25)).unwrap(), std::time::Instant::now());
+    let elector = brisk(&MemoryLock::new(), "a").timing(timing).on_started(|_| panic!("no")).spawn().unwrap();
+    until("five terms", || elector.metrics().terms >= 5);
+    assert!(started.elapsed() > ms(100 + 200 + 400 + 800));
+}
+
 /// Answers no write, or each at the same version.
 struct Faulty {
     silent: bool,

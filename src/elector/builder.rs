@@ -214,7 +214,8 @@ impl Builder {
     }
 
     /// Calls `started` for each term, on a thread of its own. It may work until the term ends, or
-    /// return early and keep the lead. A panic gives the lock up for four retry periods.
+    /// return early and keep the lead. A panic gives the lock up for four retry periods, and each
+    /// further one in a row for twice as long, up to 128.
     ///
     /// ```
     /// # use kube_elect::{Elector, lock::MemoryLock};

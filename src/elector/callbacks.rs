@@ -22,10 +22,14 @@ impl Callbacks {
         if let Some(mut started) = started {
             let (handle, mut stopped) = (handle.clone(), stopped.take());
             let work = move || {
+                let mut panics = 0;
                 // The elector reports its own end.
                 let _ = handle.run_as(Holder::Callback, |term| {
-                    if !survives("on_started", || started(term.clone())) {
-                        term.step_down_for(handle.penalty(0));
+                    if survives("on_started", || started(term.clone())) {
+                        panics = 0;
+                    } else {
+                        term.step_down_for(handle.penalty(panics));
+                        panics = panics.saturating_add(1);
                     }
                     call_stopped(&mut stopped, term.wait());
                     Ok::<(), Error>(())

@@ -69,7 +69,7 @@ impl Driver {
 
     fn handle(&mut self, now: &Now, message: Message) {
         let error = match &message {
-            Message::Reply(_, reply) => reply.result.as_ref().err(),
+            Message::Reply { reply, .. } => reply.result.as_ref().err(),
             Message::News(_, News::Ended(result)) => result.as_ref().err(),
             _ => None,
         };
@@ -81,8 +81,8 @@ impl Driver {
         match message {
             Message::Command { term: Some(term), .. } if term != self.term => {}
             Message::Command { command, .. } => self.machine.handle_command(now, command),
-            Message::Reply(id, reply) => {
-                self.errands.note_reply(id);
+            Message::Reply { id, reply, panicked } => {
+                self.errands.note_reply(id, panicked);
                 self.machine.handle_reply(now, id, reply);
             }
             Message::News(id, news) => self.machine.handle_news(now, id, news),

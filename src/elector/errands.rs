@@ -40,7 +40,7 @@ pub struct Errands {
     calls: Vec<(Id, Weak<Call>)>,
     threads: Threads,
     /// Late when a request outlives its time limit and no later one has ended, as under a logger or a
-    /// custom lock that blocks.
+    /// custom lock that blocks or panics.
     pub pulse: Arc<Pulse>,
     /// The requests sent since the latest that has ended, and their time limits.
     awaited: VecDeque<(Id, Instant)>,
@@ -72,26 +72,34 @@ impl Errands {
                 Op::Write { previous, record } => write(&*lock, &call, previous.as_ref(), &record).map(Some),
                 Op::Delete => withdraw.map_or(Ok(()), |withdraw| withdraw(&call)).map(|()| None),
             });
+            let panicked = result.is_err();
             let reply = Reply {
                 result: result.and_then(|result| result),
                 server_time: *sync::lock(&call.server_time),
             };
-            let _ = inbox.send(Message::Reply(id, reply));
+            let _ = inbox.send(Message::Reply { id, reply, panicked });
         };
         match self.spawn("kube-elect-call", self.targets.stack, Box::new(work)) {
             Ok(()) => self.awaited.push_back((id, deadline_after(self.timing.renew_deadline()))),
             Err(error) => {
-                _ = self.inbox.send(Message::Reply(id, Reply { result: Err(error), server_time: None }))
+                _ = self.inbox.send(Message::Reply {
+                    id,
+                    reply: Reply { result: Err(error), server_time: None },
+                    panicked: false,
+                })
             }
         }
         self.update_pulse();
     }
 
-    pub fn note_reply(&mut self, id: Id) {
-        if let Some(index) = self.awaited.iter().position(|(awaited, _)| *awaited == id) {
-            self.awaited.drain(..=index);
-            self.update_pulse();
+    /// A call that panicked did not return, so the oldest such stays awaited.
+    pub fn note_reply(&mut self, id: Id, panicked: bool) {
+        match self.awaited.iter().position(|(awaited, _)| *awaited == id) {
+            Some(index) if !panicked => _ = self.awaited.drain(..=index),
+            Some(index @ 1..) => _ = self.awaited.remove(index),
+            _ => {}
         }
+        self.update_pulse();
     }
 
     fn update_pulse(&self) {

@@ -8,7 +8,7 @@ use crate::election::{Command, Id, News, Reply};
 
 pub enum Message {
     Command { term: Option<u64>, command: Command },
-    Reply(Id, Reply),
+    Reply { id: Id, reply: Reply, panicked: bool },
     News(Id, News),
     Ranked { key: String, outranked: Option<bool> },
     StopOn(Box<dyn StopSignal>),
