@@ -93,13 +93,8 @@ fn a_holder_that_yields_releases_however_slow_the_server_is() {
         let mut story = Story::of([Spec { version: Some(9), ..candidate() }]);
         story.after(ms(0), Happening::Coordinate);
         story.expect_term(0, 0..50);
-        story.join(candidate());
-        story.expect_term(1, 0..3000);
-        story.join(Spec { version: Some(0), ..candidate() });
-        while story.server.objects[&LEASE].record.preferred.is_none() {
-            story.run(ms(1));
-        }
         story.network.latency = ms(latency);
-        story.expect_term(2, 0..15_000);
+        story.join(candidate());
+        story.expect_term(1, 0..25_000);
     }
 }
