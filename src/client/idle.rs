@@ -13,41 +13,66 @@ pub struct Idle<C>(Mutex<State<C>>);
 struct State<C> {
     /// The most recently used is last.
     idle: Vec<(Instant, C)>,
-    busy: usize,
-    /// The most requests that have run at once. More connections than that are of no use.
-    peak: usize,
+    all: Load,
+    /// Of the requests that would take an idle connection. More idle ones than its peak are of no use.
+    reusing: Load,
     /// One has failed, and whatever broke it may have broken the others.
     suspect: bool,
 }
 
+/// How many requests run, and the most that have run at once.
+#[derive(Default)]
+struct Load {
+    busy: usize,
+    peak: usize,
+}
+
 /// One request's use of a connection.
-pub struct Turn<'a, C>(&'a Idle<C>);
+pub struct Turn<'a, C> {
+    pool: &'a Idle<C>,
+    reuses: bool,
+}
+
+impl Load {
+    fn add(&mut self, requests: usize) {
+        self.busy += requests;
+        self.peak = self.peak.max(self.busy);
+    }
+}
 
 impl<C> Idle<C> {
     pub fn new() -> Self {
-        Self(Mutex::new(State { idle: Vec::new(), busy: 0, peak: 0, suspect: false }))
+        Self(Mutex::new(State {
+            idle: Vec::new(),
+            all: Load::default(),
+            reusing: Load::default(),
+            suspect: false,
+        }))
     }
 
     /// With no connection, the request has to make its own.
     pub fn take(&self, wants_new: bool) -> (Turn<'_, C>, Option<C>) {
         let mut state = lock(&self.0);
-        state.busy += 1;
-        state.peak = state.peak.max(state.busy);
+        state.all.add(1);
+        state.reusing.add((!wants_new).into());
         state.idle.retain(|(since, _)| since.elapsed() < LONGEST_IDLE);
         let new = std::mem::take(&mut state.suspect) || wants_new;
         // One over, so that a single request that hangs costs nobody else a connection.
-        if new && state.idle.len() + state.busy > state.peak + 1 {
+        if new && state.idle.len() + state.all.busy > state.all.peak + 1 {
             state.idle.remove(0);
         }
-        (Turn(self), state.idle.pop_if(|_| !new).map(|(_, connection)| connection))
+        (
+            Turn { pool: self, reuses: !wants_new },
+            state.idle.pop_if(|_| !new).map(|(_, connection)| connection),
+        )
     }
 }
 
 impl<C> Turn<'_, C> {
     /// The least recently used makes way for it, if there are too many.
     pub fn give_back(self, connection: C) {
-        let mut state = lock(&self.0.0);
-        if state.idle.len() + state.busy > state.peak {
+        let mut state = lock(&self.pool.0);
+        if state.idle.len() >= state.reusing.peak.max(1) {
             state.idle.remove(0);
         }
         state.idle.push((Instant::now(), connection));
@@ -55,13 +80,15 @@ impl<C> Turn<'_, C> {
 
     /// The next request gets a new connection. The idle ones stay: they may serve other electors well.
     pub fn fail(self) {
-        lock(&self.0.0).suspect = true;
+        lock(&self.pool.0).suspect = true;
     }
 }
 
 impl<C> Drop for Turn<'_, C> {
     fn drop(&mut self) {
-        lock(&self.0.0).busy -= 1;
+        let mut state = lock(&self.pool.0);
+        state.all.busy -= 1;
+        state.reusing.busy -= usize::from(self.reuses);
     }
 }
 
@@ -81,9 +108,13 @@ mod tests {
             first.give_back(reused.unwrap_or(0));
             second.give_back(name);
         }
-        assert_eq!(names(&idle), [98, 99]);
-        let _hanging = [idle.take(true), idle.take(true)];
         assert_eq!(names(&idle), [99]);
+        (1..=6)
+            .map(|name| (idle.take(true).0, name))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|(turn, name)| turn.give_back(name));
+        assert_eq!(names(&idle), [6]);
     }
 
     #[test]
