@@ -17,8 +17,6 @@ pub struct Record {
     pub(crate) ask: Option<Arc<Ask>>,
     /// Coordinated election: whom the server would rather see leading.
     pub(crate) preferred: Option<Arc<str>>,
-    /// Coordinated election: when the server last pinged this candidate.
-    pub(crate) pinged: Option<i64>,
 }
 
 /// The holder's part of a record. Any difference between two claims is a change.
@@ -75,11 +73,16 @@ impl Record {
     pub(crate) fn live_ask(&self) -> Option<&Arc<Ask>> {
         self.ask.as_ref().filter(|ask| self.claim.tenure.as_ref() == Some(&ask.tenure))
     }
+
+    /// The same, if that is also of the tenure of `claim`.
+    pub(crate) fn ask_for(&self, claim: &Claim) -> Option<&Arc<Ask>> {
+        self.live_ask().filter(|ask| claim.tenure.as_ref() == Some(&ask.tenure))
+    }
 }
 
 impl From<Claim> for Record {
     fn from(claim: Claim) -> Self {
-        Self { claim: Arc::new(claim), ask: None, preferred: None, pinged: None }
+        Self { claim: Arc::new(claim), ask: None, preferred: None }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Time as the rules see it: always an argument.
+//! The present, as the rules are given it.
 
 use std::cell::Cell;
 
@@ -18,7 +18,8 @@ impl Now {
         Self { at, wall, next: Cell::new(Moment::NEVER) }
     }
 
-    pub fn reached(&self, moment: Moment) -> bool {
+    /// Whether `moment` has come. If not, the rules will be run again when it does.
+    pub fn reached_or_wake(&self, moment: Moment) -> bool {
         if moment > self.at {
             self.next.set(self.next.get().min(moment));
         }
@@ -29,9 +30,4 @@ impl Now {
     pub fn take_next(&self) -> Moment {
         self.next.replace(Moment::NEVER)
     }
-}
-
-/// What a wall clock that showed `micros` at `then` shows `now`, if it is steady.
-pub fn project((micros, then): (i64, Moment), now: Moment) -> i64 {
-    micros.saturating_add((now - then).as_micros() as i64)
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::builder::{Settings, Store};
+use super::calls::{Calls, Targets};
 use super::driver::Driver;
-use super::errands::{Errands, Targets};
 use super::inbox::Inbox;
 use super::journal::Journal;
-use super::shared::{About, Shared};
+use super::settings::{Settings, Store};
+use super::shared::Shared;
 use super::{Elector, Handle};
 use crate::election::{Config, Machine, Mode};
 use crate::host::random;
@@ -21,11 +21,11 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
     let mut mode = mode(&settings);
     if settings.alone {
         (settings.store, settings.timing) = (Store::Custom(Arc::new(MemoryLock::new())), Timing::endless());
-        mode = if settings.observer { Mode::Observe } else { Mode::Race(None) };
+        mode = if settings.observer { Mode::Observe } else { Mode::Race };
     }
-    let Settings { name, namespace, timing, drain_limit, observer, .. } = settings;
+    let Settings { name, namespace, timing, drain_limit, .. } = settings;
 
-    let rule = settings.priority.map(|(_, rule)| rule);
+    let (priority_key, rule) = settings.priority.filter(|_| mode == Mode::Race && !settings.alone).unzip();
     let mut targets = Targets { rule, stack: DEFAULT_STACK, ..Targets::default() };
     let mut announcer = None;
     let namespace = match settings.store {
@@ -49,40 +49,37 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
             (targets.objects, targets.stack) = (open(kind, &place), SMALL_STACK);
             #[cfg(feature = "coordinated")]
             if let (Mode::Coordinated, Some(versions)) = (&mode, settings.versions) {
-                let (candidate, withdraw) = versions.open(&place, &identity);
-                targets.objects.push(candidate);
-                targets.withdraw = Some(withdraw);
+                targets.candidate = Some(versions.open(&place, &identity));
             }
             place.namespace
         }
     };
     names::check_namespace("the namespace", &namespace)?;
 
-    let config = Config {
-        identity: identity.clone(),
+    let config = Arc::new(Config {
+        identity,
         timing,
-        halves: targets.objects.len() - usize::from(targets.withdraw.is_some()),
+        objects: targets.objects.len(),
         release_on_shutdown: settings.release_on_shutdown,
         drain_limit,
         stop_on_loss: settings.stop_on_loss,
         reclaim: settings.reclaim,
         alone: settings.alone,
         mode,
-    };
+        priority_key,
+    });
     let (seed, (sender, messages)) = (random()?, crossbeam_channel::unbounded());
-    let about = About { name, namespace, identity, timing, drain_limit, observer };
-    let shared = Arc::new(Shared::new(about, sender.clone()));
+    let shared = Arc::new(Shared::new(namespace, name, config.clone(), sender.clone()));
     let driver = Driver {
         shared: shared.clone(),
         machine: Machine::new(config, seed),
         inbox: Inbox::new(messages),
-        errands: Errands::new(targets, sender, timing, seed),
+        calls: Calls::new(targets, sender, timing, seed),
         journal: Journal::new(&shared, announcer),
         pulse: Arc::new(Pulse::new("the elector's thread")),
-        term: 0,
     };
     shared.depend_on(&driver.pulse);
-    shared.depend_on(&driver.errands.pulse);
+    shared.depend_on(&driver.calls.pulse);
     // Built first, so that dropping it ends whatever has started if a later thread does not.
     let mut elector = Elector { handle: Handle(shared), threads: None };
     let threads = elector.threads.insert(Threads::new());
@@ -119,5 +116,5 @@ fn mode(settings: &Settings) -> Mode {
     if settings.versions.is_some() {
         return Mode::Coordinated;
     }
-    Mode::Race(settings.priority.as_ref().map(|(key, _)| key.clone()))
+    Mode::Race
 }

@@ -5,46 +5,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::callbacks::Callbacks;
-use super::errands::Rule;
-use super::journal::{self, MakeAnnouncer};
+use super::journal;
+use super::settings::{Settings, Store};
 use super::{Elector, Identity, LeaderElectionConfig, Term, assemble};
-use crate::lock::{Lock, Place, Template};
+use crate::lock::{Lock, Template};
 use crate::{Client, Error, LockKind, ObjectRef, StopReason, Timing};
 
 /// Settings for an [`Elector`]. They are checked by [`spawn`](Self::spawn) or [`build`](Self::build).
 #[must_use]
 pub struct Builder(Settings);
 
-pub struct Settings {
-    pub name: String,
-    pub namespace: Option<String>,
-    pub identity: Identity,
-    pub timing: Timing,
-    pub client: Option<Client>,
-    pub store: Store,
-    pub template: Template,
-    pub release_on_shutdown: bool,
-    pub drain_limit: Duration,
-    pub stop_on_loss: bool,
-    pub reclaim: bool,
-    pub observer: bool,
-    /// `leaderElect: false`.
-    pub alone: bool,
-    pub priority: Option<(String, Rule)>,
-    #[cfg(feature = "coordinated")]
-    pub versions: Option<crate::lock::Versions>,
-    pub events: Option<(String, MakeAnnouncer)>,
-    pub callbacks: Callbacks,
-}
-
-pub enum Store {
-    /// The function is a pointer, so that a program links only the locks that it can choose.
-    Cluster(LockKind, fn(LockKind, &Place) -> Vec<Arc<dyn Lock>>),
-    Custom(Arc<dyn Lock>),
+impl Elector {
+    /// Settings for the election on the lock called `name`.
+    pub fn builder(name: impl Into<String>) -> Builder {
+        Builder::new(name.into())
+    }
 }
 
 impl Builder {
-    pub(super) fn new(name: String) -> Self {
+    fn new(name: String) -> Self {
         Self(Settings {
             name,
             namespace: None,
@@ -259,7 +238,7 @@ impl Builder {
         let elector = self.build()?;
         elector.start();
         if leads_at_once {
-            elector.handle.0.wait_for(Duration::MAX, |state| (state.counts.terms > 0).then_some(()))?;
+            elector.0.wait_for(Duration::MAX, |state| (state.counts.terms > 0).then_some(()))?;
         }
         Ok(elector)
     }

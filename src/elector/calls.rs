@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 
 use super::inbox::Message;
-use crate::election::{Id, News, Op, Reply};
-use crate::lock::{Call, Change, Lock, Record, Stored, Withdraw};
+use crate::election::{Id, News, Op, Reply, Target};
+use crate::lock::{Call, Change, Lock, Record, Stored};
 use crate::sync::{self};
 use crate::threads::{DEFAULT_STACK, Pulse, Threads, catch};
 use crate::time::deadline_after;
@@ -27,13 +27,14 @@ pub type Rule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 #[derive(Default)]
 pub struct Targets {
     pub objects: Vec<Arc<dyn Lock>>,
-    pub withdraw: Option<Withdraw>,
+    #[cfg(feature = "coordinated")]
+    pub candidate: Option<crate::lock::Candidate>,
     pub rule: Option<Rule>,
     pub stack: Option<usize>,
 }
 
-pub struct Errands {
-    targets: Targets,
+pub struct Calls {
+    targets: Arc<Targets>,
     inbox: Sender<Message>,
     timing: Timing,
     rng: fastrand::Rng,
@@ -46,12 +47,12 @@ pub struct Errands {
     awaited: VecDeque<(Id, Instant)>,
 }
 
-impl Errands {
+impl Calls {
     pub fn new(targets: Targets, inbox: Sender<Message>, timing: Timing, seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
         let pulse = Arc::new(Pulse::new("each call to the lock"));
         Self {
-            targets,
+            targets: Arc::new(targets),
             inbox,
             timing,
             rng,
@@ -62,16 +63,11 @@ impl Errands {
         }
     }
 
-    pub fn send(&mut self, id: Id, object: usize, op: Op, new_connection: bool) {
+    pub fn send(&mut self, id: Id, op: Op, new_connection: bool) {
         let call = self.call(id, self.timing.renew_deadline(), new_connection);
-        let (lock, withdraw) = (self.targets.objects[object].clone(), self.targets.withdraw.clone());
-        let inbox = self.inbox.clone();
+        let (targets, inbox) = (self.targets.clone(), self.inbox.clone());
         let work = move || {
-            let result = catch("the lock", || match op {
-                Op::Read => lock.read(&call),
-                Op::Write { previous, record } => write(&*lock, &call, previous.as_ref(), &record).map(Some),
-                Op::Delete => withdraw.map_or(Ok(()), |withdraw| withdraw(&call)).map(|()| None),
-            });
+            let result = catch("the lock", || targets.perform(&call, op));
             let panicked = result.is_err();
             let reply = Reply {
                 result: result.and_then(|result| result),
@@ -106,19 +102,21 @@ impl Errands {
         self.pulse.expect_at(self.awaited.front().map(|(_, due)| *due));
     }
 
-    pub fn watch(&mut self, id: Id, object: usize) {
+    pub fn watch(&mut self, id: Id, target: Target) {
         // Watches of differing length do not all start again at once.
         let length = SHORTEST_WATCH.max(self.timing.renew_deadline() * 2) / 100 * self.rng.u32(100..200);
         // A connection of its own leaves the pooled one for the write that takes the lock.
         let call = self.call(id, length, true);
-        let (lock, inbox) = (self.targets.objects[object].clone(), self.inbox.clone());
+        let (targets, inbox) = (self.targets.clone(), self.inbox.clone());
         let work = move || {
             let tell = |news| _ = inbox.send(Message::News(id, news));
             let mut report = |change| match change {
                 Change::Stored(stored) => tell(News::Changed(stored)),
                 Change::Deleted(version) => tell(News::Deleted { version }),
             };
-            tell(News::Ended(catch("the lock", || lock.watch(&call, &mut report)).and_then(|result| result)));
+            tell(News::Ended(
+                catch("the lock", || targets.watch(&call, target, &mut report)).and_then(|result| result),
+            ));
         };
         if let Err(error) = self.spawn("kube-elect-watch", self.targets.stack, Box::new(work)) {
             let _ = self.inbox.send(Message::News(id, News::Ended(Err(error))));
@@ -170,6 +168,38 @@ impl Errands {
             ));
         }
         self.threads.spawn(name, stack, work)
+    }
+}
+
+impl Targets {
+    fn perform(&self, call: &Call, op: Op) -> Result<Option<Stored>, Error> {
+        match op {
+            Op::Read(Target::Lock(index)) => self.objects[index].read(call),
+            Op::Write(permit) => {
+                write(&*self.objects[permit.object()], call, permit.previous(), permit.record()).map(Some)
+            }
+            #[cfg(feature = "coordinated")]
+            Op::Read(Target::Candidate) => self.candidate()?.read(call),
+            #[cfg(feature = "coordinated")]
+            Op::Stand { previous, renewed } => {
+                self.candidate()?.stand(call, previous.as_ref(), &renewed).map(Some)
+            }
+            #[cfg(feature = "coordinated")]
+            Op::Withdraw => self.candidate()?.withdraw(call).map(|()| None),
+        }
+    }
+
+    fn watch(&self, call: &Call, target: Target, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
+        match target {
+            Target::Lock(index) => self.objects[index].watch(call, report),
+            #[cfg(feature = "coordinated")]
+            Target::Candidate => self.candidate()?.watch(call, report),
+        }
+    }
+
+    #[cfg(feature = "coordinated")]
+    fn candidate(&self) -> Result<&crate::lock::Candidate, Error> {
+        self.candidate.as_ref().ok_or_else(|| Error::invalid("this elector has no LeaseCandidate"))
     }
 }
 

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use log::Level;
 
-use super::Token;
-use super::errands::Errands;
+use super::calls::Calls;
 use super::inbox::{Inbox, Message, Wake};
 use super::journal::Journal;
 use super::shared::Shared;
-use crate::election::{Command, Machine, News, Now, Output};
+use crate::election::{Ledger, Machine, News, Now, Output};
 use crate::error::Kind;
 use crate::threads::{Pulse, catch};
 use crate::time::clock;
@@ -21,11 +20,9 @@ pub struct Driver {
     pub shared: Arc<Shared>,
     pub machine: Machine,
     pub inbox: Inbox,
-    pub errands: Errands,
+    pub calls: Calls,
     pub journal: Journal,
     pub pulse: Arc<Pulse>,
-    /// The number of the machine's latest term.
-    pub term: u64,
 }
 
 impl Driver {
@@ -37,7 +34,7 @@ impl Driver {
         }
         self.shared.finish(result);
         self.journal.catch_up(&self.machine);
-        self.errands.close();
+        self.calls.close();
         self.journal.close();
     }
 
@@ -48,7 +45,7 @@ impl Driver {
             let now = Now::new(clock::now(), clock::wall());
             match wake {
                 Wake::Message(message) => self.handle(&now, message),
-                Wake::StopSignal => self.shared.shutdown(),
+                Wake::StopSignal => self.shared.with_ledger(Ledger::shut_down),
                 Wake::Time => {}
             }
             let next = loop {
@@ -79,11 +76,10 @@ impl Driver {
             self.journal.log(Level::Debug, format_args!("{error}"));
         }
         match message {
-            Message::Command { term: Some(term), .. } if term != self.term => {}
-            Message::Command { command, .. } => self.machine.handle_command(now, command),
+            Message::Order(order) => self.machine.handle_order(now, order),
             Message::Reply { id, reply, panicked } => {
-                self.errands.note_reply(id, panicked);
-                self.machine.handle_reply(now, id, reply);
+                self.calls.note_reply(id, panicked);
+                self.machine.handle_reply(now, id, &reply);
             }
             Message::News(id, news) => self.machine.handle_news(now, id, news),
             Message::Ranked { key, outranked } => self.machine.handle_ranking(now, &key, outranked),
@@ -95,34 +91,24 @@ impl Driver {
     fn pass_on(&mut self, now: &Now) -> Option<Result<Outcome, Error>> {
         let shared = &*self.shared;
         loop {
-            match self.machine.poll()? {
-                Output::Send { id, object, op, new_connection } => {
-                    self.errands.send(id, object, op, new_connection)
+            let output = self.machine.poll()?;
+            if let Some(order) = shared.with_ledger(|ledger, now| ledger.follow(now, &output)) {
+                self.machine.handle_order(now, order);
+            }
+            match output {
+                Output::Send { id, op, new_connection } => self.calls.send(id, op, new_connection),
+                Output::Watch { id, target } => self.calls.watch(id, target),
+                Output::Cancel(id) => self.calls.cancel(id),
+                Output::Rank(key) => self.calls.rank(key),
+                Output::Extend(extension) => {
+                    let sent = extension.until() - shared.config.timing.renew_deadline();
+                    let counts = &mut shared.state().counts;
+                    counts.renewed = Some(now.at);
+                    counts.latency = Some(now.at - sent);
                 }
-                Output::Watch { id, object } => self.errands.watch(id, object),
-                Output::Cancel(id) => self.errands.cancel(id),
-                Output::Rank(key) => self.errands.rank(key),
-                Output::Begin { token, until } => {
-                    self.term += 1;
-                    shared.begin(self.term, Token(token), until);
-                }
-                Output::Extend { until, latency } => shared.extend(until, latency),
-                Output::End(reason) => {
-                    let mut state = shared.state();
-                    shared.end(&mut state, reason);
-                    if !state.is_held(self.term) {
-                        self.machine.handle_command(now, Command::Drained);
-                    }
-                }
-                Output::Expire => {
-                    let mut state = shared.state();
-                    shared.expire(&mut state);
-                    if state.runners > 0 {
-                        shared.pause(&mut state); // A term won now would find nobody to do its work.
-                    }
-                }
-                Output::Degraded(error) => shared.state().picture.fault = Some(Arc::new(error)),
-                Output::Recovered => shared.state().picture.fault = None,
+                Output::Begin(_) | Output::End(_) | Output::Expire => {}
+                Output::Degraded(error) => shared.state().status.fault = Some(Arc::new(error)),
+                Output::Recovered => shared.state().status.fault = None,
                 Output::Polling(error) => {
                     self.journal
                         .log(Level::Warn, format_args!("polling, which makes handover slower: {error}"));
@@ -140,14 +126,14 @@ impl Driver {
     fn publish(&self, now: &Now, mut sleep: Duration) -> Duration {
         let (leader, has_term) = (self.machine.leader(now.at), self.shared.standing(None).is_some());
         let mut state = self.shared.state();
-        if state.picture.leader.as_deref() != leader.map(|(identity, _)| identity) {
-            state.picture.leader = leader.map(|(identity, _)| identity.into());
+        if state.status.leader.as_deref() != leader.map(|(identity, _)| identity) {
+            state.status.leader = leader.map(|(identity, _)| identity.into());
         }
         state.leader_until = leader.map(|(_, until)| until).unwrap_or_default();
         state.publish();
         // A sleep does not count suspend, and nothing tells us when a slow subscriber has read.
         if has_term || state.has_lagging_subscriber() {
-            sleep = sleep.min(self.shared.about.timing.retry_period());
+            sleep = sleep.min(self.shared.config.timing.retry_period());
         }
         self.pulse.expect_within(sleep);
         sleep

@@ -1,12 +1,12 @@
 //! Events, and how each subscriber is kept up with the present in bounded memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::Token;
-use super::shared::TermInfo;
+use super::token::Token;
 use crate::sweep::Arrival;
+use crate::sync::Signal;
 use crate::{Error, StopReason};
 
 /// A subscriber with this many unread events is told no more until it reads.
@@ -51,9 +51,19 @@ pub enum Event {
     Ping,
 }
 
+/// What a term's handles and its subscribers wait on.
+pub struct TermInfo {
+    /// As in the ledger.
+    pub number: u64,
+    pub token: Token,
+    pub reason: OnceLock<StopReason>,
+    pub ended: Signal,
+    pub expired: Signal,
+}
+
 /// What events are about.
 #[derive(Clone, Default)]
-pub struct Picture {
+pub struct Status {
     /// The term, while it is active.
     pub term: Option<Arc<TermInfo>>,
     pub leader: Option<Arc<str>>,
@@ -62,7 +72,7 @@ pub struct Picture {
 
 pub struct Subscriber {
     sender: Sender<Event>,
-    told: Picture,
+    told: Status,
     pub lags: bool,
     pub arrival: Arrival,
 }
@@ -70,7 +80,7 @@ pub struct Subscriber {
 impl Subscriber {
     pub fn new(arrival: Arrival) -> (Self, Receiver<Event>) {
         let (sender, receiver) = crossbeam_channel::unbounded();
-        (Self { sender, told: Picture::default(), lags: false, arrival }, receiver)
+        (Self { sender, told: Status::default(), lags: false, arrival }, receiver)
     }
 
     /// False if it has gone. Unread events go with their receiver, so they show that it is there.
@@ -79,7 +89,7 @@ impl Subscriber {
     }
 
     /// Sends the difference between what it was told and the present. False if it has gone.
-    pub fn catch_up(&mut self, present: &Picture, is_last: bool) -> bool {
+    pub fn catch_up(&mut self, present: &Status, is_last: bool) -> bool {
         let mut events = Vec::new();
         // A stop is never held back: the reader may be working on the strength of the start.
         if let Some(term) = self.told.term.take_if(|term| term.reason.get().is_some()) {

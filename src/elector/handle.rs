@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use super::inbox::Message;
-use super::shared::Shared;
-use super::term::Holder;
+use super::shared::{Holder, Shared};
 use super::{Event, Metrics, Term, Token, health};
 use crate::Error;
+use crate::election::Ledger;
 use crate::time::clock;
 
 /// An [`Elector`](super::Elector)'s queries and requests, for any thread. It does not keep the
@@ -19,7 +19,7 @@ use crate::time::clock;
 pub struct Handle(pub(super) Arc<Shared>);
 
 /// Marks a call of `run` as at work, and gives the lock up unless the work went well.
-struct Shift<'a> {
+struct Run<'a> {
     shared: &'a Shared,
     term: &'a Term,
     began: Instant,
@@ -29,17 +29,17 @@ struct Shift<'a> {
 impl Handle {
     /// Who we are in the lock's record.
     pub fn identity(&self) -> &str {
-        &self.0.about.identity
+        &self.0.config.identity
     }
 
     /// The lock's name.
     pub fn name(&self) -> &str {
-        &self.0.about.name
+        &self.0.name
     }
 
     /// The lock's namespace.
     pub fn namespace(&self) -> &str {
-        &self.0.about.namespace
+        &self.0.namespace
     }
 
     /// Whether we have an active term at this instant. Work should hold a [`Term`] instead: only
@@ -52,7 +52,7 @@ impl Handle {
     /// The identity of the lock's holder, or `None` if it is free, expired or not read yet.
     pub fn leader(&self) -> Option<String> {
         let state = self.0.state();
-        state.picture.leader.as_deref().filter(|_| clock::now() < state.leader_until).map(str::to_owned)
+        state.status.leader.as_deref().filter(|_| clock::now() < state.leader_until).map(str::to_owned)
     }
 
     /// A channel of [`Event`]s that starts with the present state and closes when the elector ends.
@@ -81,8 +81,8 @@ impl Handle {
     #[must_use = "dropping the last handle of a term steps down"]
     pub fn term(&self, token: Token) -> Option<Term> {
         let mut state = self.0.state();
-        let is_present = state.picture.term.as_ref().is_some_and(|term| term.token == token);
-        if is_present { self.0.take_term(&mut state, Holder::Program) } else { None }
+        let is_present = state.status.term.as_ref().is_some_and(|term| term.token == token);
+        if is_present { Term::take(&self.0, &mut state, Holder::Program) } else { None }
     }
 
     /// Blocks until we lead. Drop the previous term first, or the next one waits for the drain limit.
@@ -101,7 +101,7 @@ impl Handle {
     /// # Errors
     /// As [`wait_for_term`](Self::wait_for_term).
     pub fn wait_for_term_timeout(&self, timeout: Duration) -> Result<Option<Term>, Error> {
-        self.0.wait_for(timeout, |state| self.0.take_term(state, Holder::Program))
+        self.0.wait_for(timeout, |state| Term::take(&self.0, state, Holder::Program))
     }
 
     /// Blocks, and calls `work` once for each term until the elector is shut down. If `work`
@@ -133,7 +133,7 @@ impl Handle {
 
     /// Starts to campaign, after [`Builder::build`](super::Builder::build).
     pub fn start(&self) {
-        self.0.start();
+        self.0.state().ledger.start();
     }
 
     /// Ends our term, if we have one, and lets another candidate go first. If none does within
@@ -145,14 +145,15 @@ impl Handle {
     /// Ends our term and leaves the election. The lock is released when the last [`Term`] is
     /// dropped; [`Elector::join`](super::Elector::join) waits for that.
     pub fn shutdown(&self) {
-        self.0.shutdown();
+        self.0.with_ledger(Ledger::shut_down);
     }
 
     /// Shuts down when `signal` disconnects or holds a message. The message is left in the channel,
     /// so one signal serves any number of electors. Signal by dropping the sender if anything else
     /// receives from it, or its capacity is zero.
     pub fn shutdown_on<T: Send + 'static>(&self, signal: Receiver<T>) {
-        let _ = self.0.inbox.send(Message::StopOn(Box::new(signal)));
+        let inbox = self.0.state().inbox.clone(); // A failed send drops the signal, which may run user code.
+        let _ = inbox.send(Message::StopOn(Box::new(signal)));
     }
 
     /// For a liveness probe. A follower is healthy, and so is an elector that cannot reach the server.
@@ -162,12 +163,13 @@ impl Handle {
     /// ended with an error, or if work still holds a term that ended longer ago than the drain limit
     /// and one lease (15 s at most).
     pub fn health(&self) -> Result<(), Error> {
-        health::check(&self.0.about, &self.0.state(), clock::now(), Instant::now())
+        health::check(&self.0.config, &self.0.state(), clock::now(), Instant::now())
     }
 
     /// The present figures.
     pub fn metrics(&self) -> Metrics {
-        Metrics::new(&self.0.about, &self.0.state(), clock::now())
+        let state = self.0.state();
+        Metrics::new(self.namespace(), self.name(), &state.status, &state.counts, state.now)
     }
 
     pub(super) fn run_as<E: From<Error>>(
@@ -180,18 +182,18 @@ impl Handle {
                 Err(error) if error.is_shut_down() => return Ok(()),
                 term => term?,
             };
-            self.0.state().runners += 1;
-            let mut shift = Shift { shared: &self.0, term: &term, began: Instant::now(), went_well: false };
+            self.0.state().ledger.run_began();
+            let mut run = Run { shared: &self.0, term: &term, began: Instant::now(), went_well: false };
             work(&term)?;
-            shift.went_well = true;
-            drop(shift);
+            run.went_well = true;
+            drop(run);
             term.wait();
         }
     }
 
     fn wait_as(&self, holder: Holder) -> Result<Term, Error> {
         loop {
-            if let Some(term) = self.0.wait_for(Duration::MAX, |state| self.0.take_term(state, holder))? {
+            if let Some(term) = self.0.wait_for(Duration::MAX, |state| Term::take(&self.0, state, holder))? {
                 return Ok(term);
             }
         }
@@ -201,11 +203,11 @@ impl Handle {
     #[cfg(feature = "controller")]
     pub(crate) fn depend_on(&self, pulse: &Arc<crate::threads::Pulse>) -> Duration {
         self.0.depend_on(pulse);
-        health::slack(&self.0.about)
+        health::slack(&self.0.config)
     }
 
     pub(crate) fn penalty(&self, failures: u32) -> Duration {
-        self.0.about.penalty(failures)
+        self.0.state().ledger.penalty(failures)
     }
 }
 
@@ -220,20 +222,9 @@ impl fmt::Debug for Handle {
     }
 }
 
-impl Drop for Shift<'_> {
+impl Drop for Run<'_> {
     fn drop(&mut self) {
-        let mut state = self.shared.state();
-        state.runners -= 1;
-        // Work that ran for longer than the longest penalty did not fail "in a row".
-        if self.went_well || self.began.elapsed() > self.shared.about.penalty(u32::MAX) {
-            state.failures = 0;
-        }
-        if !self.went_well {
-            let penalty = self.shared.about.penalty(state.failures);
-            state.failures = state.failures.saturating_add(1);
-            self.shared.pause(&mut state);
-            drop(state);
-            self.term.step_down_for(penalty);
-        }
+        let (number, took, failed) = (self.term.number(), self.began.elapsed(), !self.went_well);
+        self.shared.with_ledger(|ledger, now| ledger.run_ended(now, number, took, failed));
     }
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Select};
 
-use crate::election::{Command, Id, News, Reply};
+use crate::election::{Id, News, Order, Reply};
 
 pub enum Message {
-    Command { term: Option<u64>, command: Command },
+    Order(Order),
     Reply { id: Id, reply: Reply, panicked: bool },
     News(Id, News),
     Ranked { key: String, outranked: Option<bool> },

@@ -50,7 +50,7 @@ pub fn announcer(client: Client, component: &str, identity: String) -> Announcer
 
 impl Journal {
     pub fn new(shared: &Shared, announcer: Option<Announcer>) -> Self {
-        let lock = format!("{}/{}", shared.about.namespace, shared.about.name);
+        let lock = format!("{}/{}", shared.namespace, shared.name);
         Self { lock, events: shared.subscribe(), announcer, _standby: Standby::new() }
     }
 

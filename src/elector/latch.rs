@@ -1,47 +1,112 @@
-//! When the present term runs out, in a form that any thread reads without a lock.
+//! Guarantee 2 between threads: any of them reads the term's deadline without a lock, and the first
+//! to find it passed ends the term for good.
+//!
+//! An extension is made under the lock, after a look at the clock. A reader that finds the deadline
+//! passed takes the same lock before it answers. So either the extension came first and the reader
+//! sees it, or the term has lapsed and the extension is void.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::ops::{Deref, DerefMut};
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
+// By this name, so that `latch_check` can compile this file again with loom's.
+use super::primitives::{AtomicU64, Mutex, MutexGuard, now};
+use crate::election::{Effect, Ledger};
 use crate::time::Moment;
 
 /// The lowest bit of a deadline, which costs it a nanosecond.
 const ACTIVE: u64 = 1;
 
-/// Written only under the lock of the shared state.
-#[derive(Default)]
-pub struct Deadline {
-    number: AtomicU64,
-    /// 0 once the term has expired.
-    word: AtomicU64,
+/// A ledger, and those who are told of its changes.
+pub trait Books {
+    fn ledger(&mut self) -> &mut Ledger;
+    fn announce(&mut self, effect: Effect, now: Moment);
 }
 
-impl Deadline {
-    /// The deadline of term `number`, or of whichever is the latest, and whether it is active.
+pub struct Latch<B> {
+    books: Mutex<B>,
+    /// Of the latest term. Both are written only under the lock.
+    number: AtomicU64,
+    /// 0 once the term has expired.
+    deadline: AtomicU64,
+}
+
+pub struct Standing {
+    pub active: bool,
+    pub left: Duration,
+}
+
+/// Announces the ledger's changes when it is dropped.
+pub struct Locked<'a, B: Books> {
+    latch: &'a Latch<B>,
+    books: MutexGuard<'a, B>,
+    /// Read under the lock.
+    pub now: Moment,
+}
+
+impl<B: Books> Latch<B> {
+    pub fn new(books: B) -> Self {
+        Self { books: Mutex::new(books), number: AtomicU64::new(0), deadline: AtomicU64::new(0) }
+    }
+
+    /// How term `number`, or the latest, stands now. None once it has expired.
     #[inline]
-    pub fn get(&self, number: Option<u64>) -> Option<(Moment, bool)> {
-        // In the opposite order to `begin`, so a later term's word is never taken for ours.
-        let word = self.word.load(SeqCst);
-        let ours = number.is_none_or(|number| number == self.number.load(SeqCst));
-        (word != 0 && ours).then_some((Moment(word & !ACTIVE), word & ACTIVE != 0))
-    }
-
-    pub fn begin(&self, number: u64, until: Moment) {
-        self.number.store(number, SeqCst);
-        self.word.store(until.0 | ACTIVE, SeqCst);
-    }
-
-    /// An expired term stays expired.
-    pub fn extend(&self, until: Moment) {
-        if let Some((_, active)) = self.get(None) {
-            self.word.store(until.0 & !ACTIVE | u64::from(active), SeqCst);
+    pub fn standing(&self, number: Option<u64>) -> Option<Standing> {
+        loop {
+            // In the opposite order to the stores, so a later term's deadline is never taken for ours.
+            let deadline = self.deadline.load(SeqCst);
+            if deadline == 0 || number.is_some_and(|number| number != self.number.load(SeqCst)) {
+                return None;
+            }
+            let (until, now) = (Moment(deadline & !ACTIVE), now());
+            if now < until {
+                return Some(Standing { active: deadline & ACTIVE != 0, left: until - now });
+            }
+            drop(self.lock());
         }
     }
 
-    pub fn end(&self) {
-        self.word.fetch_and(!ACTIVE, SeqCst);
+    pub fn lock(&self) -> Locked<'_, B> {
+        let books = self.books.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locked = Locked { latch: self, books, now: now() };
+        locked.books.ledger().lapse(locked.now);
+        locked.settle();
+        locked
     }
+}
 
-    pub fn expire(&self) {
-        self.word.store(0, SeqCst);
+impl<B: Books> Locked<'_, B> {
+    /// The deadline changes first, so that whoever is woken finds the term as announced.
+    pub fn settle(&mut self) {
+        if let Some(term) = self.books.ledger().latest() {
+            let deadline =
+                term.until.map_or(0, |until| until.0 & !ACTIVE | u64::from(term.ended_at.is_none()));
+            self.latch.number.store(term.number, SeqCst);
+            self.latch.deadline.store(deadline, SeqCst);
+        }
+        while let Some(effect) = self.books.ledger().poll() {
+            self.books.announce(effect, self.now);
+        }
+    }
+}
+
+impl<B: Books> Deref for Locked<'_, B> {
+    type Target = B;
+
+    fn deref(&self) -> &B {
+        &self.books
+    }
+}
+
+impl<B: Books> DerefMut for Locked<'_, B> {
+    fn deref_mut(&mut self) -> &mut B {
+        &mut self.books
+    }
+}
+
+impl<B: Books> Drop for Locked<'_, B> {
+    fn drop(&mut self) {
+        self.settle();
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::shared::{About, State};
+use super::events::Status;
 use crate::StopReason;
 use crate::time::Moment;
 
@@ -74,18 +74,18 @@ impl Counts {
 }
 
 impl Metrics {
-    pub(super) fn new(about: &About, state: &State, now: Moment) -> Self {
-        let (counts, leading) = (&state.counts, state.picture.term.is_some());
+    pub(super) fn new(namespace: &str, name: &str, status: &Status, counts: &Counts, now: Moment) -> Self {
+        let leading = status.term.is_some();
         Self {
             leading,
-            degraded: state.picture.fault.is_some(),
+            degraded: status.fault.is_some(),
             terms: counts.terms,
             failed_requests: counts.failed_requests,
             since_renewal: counts.renewed.filter(|_| leading).map(|renewed| now - renewed),
             renewal_latency: counts.latency,
             stops: counts.stops,
-            name: about.name.clone(),
-            namespace: about.namespace.clone(),
+            name: name.to_owned(),
+            namespace: namespace.to_owned(),
         }
     }
 

@@ -1,128 +1,95 @@
-//! What the driver and the program's threads share.
-//!
-//! Either side may end a term, and does so here, at once and under one lock. So the reason, the
-//! deadline, the signals and the events always agree, whoever noticed first.
+//! What the driver and the program's threads share: the ledger, and all who wait on it.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::deadline::Deadline;
-use super::events::{Event, Picture, Subscriber};
+use super::events::{Event, Status, Subscriber, TermInfo};
 use super::inbox::Message;
+use super::latch::{Books, Latch, Locked, Standing};
 use super::metrics::Counts;
-use super::term::Holder;
-use super::{Term, Token};
-use crate::election::Command;
+use super::token::Token;
+use crate::election::{Config, Effect, Ledger, Mode};
 use crate::error::Kind;
 use crate::sweep::Sweeper;
-use crate::sync::{Signal, lock};
+use crate::sync::Signal;
 use crate::threads::{Pulse, Threads};
-use crate::time::{Backoff, Moment, clock};
-use crate::{Error, Outcome, StopReason, Timing};
+use crate::time::{Moment, deadline_after};
+use crate::{Error, Outcome};
 
 pub struct Shared {
-    pub about: About,
-    pub inbox: Sender<Message>,
-    deadline: Deadline,
-    state: Mutex<State>,
-    changed: Condvar,
-}
-
-/// What never changes.
-pub struct About {
     pub name: String,
     pub namespace: String,
-    pub identity: String,
-    pub timing: Timing,
-    pub drain_limit: Duration,
-    pub observer: bool,
+    pub config: Arc<Config>,
+    latch: Latch<State>,
 }
 
-pub struct TermInfo {
-    /// Counts this elector's terms.
-    pub number: u64,
-    pub token: Token,
-    pub reason: OnceLock<StopReason>,
-    pub ended: Signal,
-    pub expired: Signal,
-}
-
-pub struct Standing {
-    pub active: bool,
-    pub left: Duration,
-}
-
-#[derive(Default)]
 pub struct State {
-    /// The latest term is last. Earlier ones stay while they have handles out.
-    terms: Vec<Slot>,
-    pub picture: Picture,
+    config: Arc<Config>,
+    pub inbox: Sender<Message>,
+    pub ledger: Ledger,
+    latest_term: Option<Arc<TermInfo>>,
+    pub status: Status,
     pub leader_until: Moment,
     subscribers: Vec<Subscriber>,
     sweeper: Sweeper,
+    /// Fires at the next change, if anyone waits for that.
+    next_change: Option<Arc<Signal>>,
     pub counts: Counts,
     /// The threads without which this elector is of no use.
     pub pulses: Vec<Weak<Pulse>>,
-    /// Calls of `run` that are at work. Each can take no new term before it is done.
-    pub runners: usize,
-    /// How often in a row their work has failed.
-    pub failures: u32,
-    /// Campaigning waits until someone is ready for a term again.
-    paused: bool,
-    shutting_down: bool,
     pub result: Option<Result<Outcome, Error>>,
     program_handles: usize,
-    /// A dropped elector's wait for the release, passed on to the last of those handles.
-    bequest: Option<Threads>,
+    /// The threads of a dropped elector. Whoever drops the last of those handles waits for them.
+    orphans: Option<Threads>,
 }
 
-struct Slot {
-    info: Arc<TermInfo>,
-    handles: usize,
-    ended_at: Option<Moment>,
-}
-
-impl About {
-    /// How long to stay out of the election when our work fails, after so many failures in a row.
-    pub fn penalty(&self, failures: u32) -> Duration {
-        let period = self.timing.retry_period();
-        Backoff { first: period * 4, longest: period * 128 }.after(failures.saturating_add(1))
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Program,
+    /// The thread that calls `on_started`, which only a dropped elector would wait for.
+    Callback,
 }
 
 impl Shared {
-    pub fn new(about: About, inbox: Sender<Message>) -> Self {
-        Self { about, inbox, deadline: Deadline::default(), state: Mutex::default(), changed: Condvar::new() }
+    pub fn new(namespace: String, name: String, config: Arc<Config>, inbox: Sender<Message>) -> Self {
+        let state = State {
+            config: config.clone(),
+            inbox,
+            ledger: Ledger::new(config.timing),
+            latest_term: None,
+            status: Status::default(),
+            leader_until: Moment::default(),
+            subscribers: Vec::new(),
+            sweeper: Sweeper::default(),
+            next_change: None,
+            counts: Counts::default(),
+            pulses: Vec::new(),
+            result: None,
+            program_handles: 0,
+            orphans: None,
+        };
+        Self { name, namespace, config, latch: Latch::new(state) }
     }
 
-    /// How term `number`, or the latest, stands now. None once it has expired.
     #[inline]
     pub fn standing(&self, number: Option<u64>) -> Option<Standing> {
-        loop {
-            let (until, active) = self.deadline.get(number)?;
-            let now = clock::now();
-            if now < until {
-                return Some(Standing { active, left: until - now });
-            }
-            drop(self.state()); // Latches the expiry, unless an extension came first.
-        }
+        self.latch.standing(number)
     }
 
     pub fn valid_for(&self, number: u64) -> Duration {
         self.standing(Some(number)).map_or(Duration::ZERO, |standing| standing.left)
     }
 
-    /// Guarantee 2: whoever looks first finds a term that has run out, and ends it for good.
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        let mut state = lock(&self.state);
-        if self.deadline.get(None).is_some_and(|(until, _)| clock::now() >= until) {
-            self.end(&mut state, StopReason::Expired);
-            self.expire(&mut state);
-            self.tell(state.terms.last().map(|slot| slot.info.number), Command::Lapsed);
-        }
-        state
+    pub fn state(&self) -> Locked<'_, State> {
+        self.latch.lock()
+    }
+
+    pub fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger, Moment) -> T) -> T {
+        let mut state = self.state();
+        let now = state.now;
+        change(&mut state.ledger, now)
     }
 
     pub fn subscribe(&self) -> Receiver<Event> {
@@ -131,18 +98,11 @@ impl Shared {
         if state.sweeper.is_due() {
             state.subscribers.retain(|old| !state.sweeper.should_probe(old.arrival) || old.probe());
         }
-        subscriber.catch_up(&state.picture, false);
+        subscriber.catch_up(&state.status, false);
         if state.result.is_none() {
             state.subscribers.push(subscriber);
         }
         receiver
-    }
-
-    pub fn take_term(self: &Arc<Self>, state: &mut State, holder: Holder) -> Option<Term> {
-        let slot = state.terms.last_mut().filter(|slot| slot.ended_at.is_none())?;
-        slot.handles += 1;
-        state.program_handles += usize::from(holder == Holder::Program);
-        Some(Term::new(self.clone(), slot.info.clone(), holder))
     }
 
     /// Waits until `found` gives something, or no term can come. None if the time ran out.
@@ -151,27 +111,23 @@ impl Shared {
         timeout: Duration,
         found: impl Fn(&mut State) -> Option<T>,
     ) -> Result<Option<T>, Error> {
-        let deadline = crate::time::deadline_after(timeout);
-        if self.about.observer {
+        let deadline = deadline_after(timeout);
+        if self.config.mode == Mode::Observe {
             return Err(Error::invalid("an observer never leads: subscribe to it, or ask for its leader"));
         }
         loop {
             let mut state = self.state();
             if let Some(Err(error)) = &state.result {
                 return Err(error.clone());
-            } else if state.shutting_down {
+            } else if state.ledger.is_shutting_down() {
                 return Err(Error::new(Kind::ShutDown, "the elector was shut down"));
             } else if let Some(found) = found(&mut state) {
                 return Ok(Some(found));
-            } else if std::mem::take(&mut state.paused) {
-                self.tell(None, Command::Start);
             }
-            match deadline.checked_duration_since(Instant::now()) {
-                Some(left) => {
-                    drop(self.changed.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner))
-                }
-                None => return Ok(None),
-            }
+            let change = state.next_change.get_or_insert_with(|| Arc::new(Signal::new())).clone();
+            drop(state);
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(None) };
+            change.wait(left);
         }
     }
 
@@ -182,129 +138,46 @@ impl Shared {
         state.pulses.push(Arc::downgrade(pulse));
     }
 
-    pub fn start(&self) {
-        let mut state = self.state();
-        state.paused = false;
-        self.tell(None, Command::Start);
-    }
-
-    pub fn pause(&self, state: &mut State) {
-        state.paused = true;
-        self.tell(None, Command::Pause);
-        self.changed.notify_all(); // Anyone who is waiting for a term undoes it.
-    }
-
     pub fn step_down(&self, number: Option<u64>, pause: Duration) {
-        let mut state = self.state();
-        let latest = state.terms.last().map(|slot| slot.info.number);
-        if (number.is_none() || number == latest)
-            && (self.end(&mut state, StopReason::SteppedDown) || !pause.is_zero())
-        {
-            self.tell(latest, Command::StepDown(pause));
-        }
+        self.with_ledger(|ledger, now| ledger.step_down(now, number, pause));
     }
 
-    pub fn shutdown(&self) {
-        let mut state = self.state();
-        if !std::mem::replace(&mut state.shutting_down, true) {
-            self.end(&mut state, StopReason::Shutdown);
-            self.tell(None, Command::Shutdown);
-            self.changed.notify_all();
-        }
-    }
-
-    /// Guarantee 5: a handle was dropped.
     pub fn let_go(&self, number: u64, holder: Holder) {
         let mut state = self.state();
-        let Some(slot) = state.terms.iter_mut().find(|slot| slot.info.number == number) else { return };
-        slot.handles -= 1;
-        if slot.handles == 0 {
-            if slot.ended_at.is_none() {
-                self.end(&mut state, StopReason::SteppedDown);
-                let pause = if std::thread::panicking() { self.about.penalty(0) } else { Duration::ZERO };
-                self.tell(Some(number), Command::StepDown(pause));
-            }
-            self.tell(Some(number), Command::Drained);
-        }
+        let now = state.now;
+        state.ledger.let_go(now, number, std::thread::panicking());
         state.program_handles -= usize::from(holder == Holder::Program);
-        let bequest = if state.program_handles == 0 { state.bequest.take() } else { None };
+        let orphans = if state.program_handles == 0 { state.orphans.take() } else { None };
         drop(state);
-        bequest.map(Threads::wait_briefly);
+        orphans.map(Threads::wait_briefly);
     }
 
     /// Leaves the wait for `threads` to the program's last handle. Gives them back if none is out.
-    pub fn bequeath(&self, threads: Threads) -> Option<Threads> {
+    pub fn leave_to_last_handle(&self, threads: Threads) -> Option<Threads> {
         let mut state = self.state();
-        if state.program_handles > 0 { state.bequest.replace(threads) } else { Some(threads) }
-    }
-
-    pub fn begin(&self, number: u64, token: Token, until: Moment) {
-        let mut state = self.state();
-        if state.shutting_down {
-            return; // The machine is about to hear of it.
-        }
-        let (ended, expired) = (Signal::new(), Signal::new());
-        let info = Arc::new(TermInfo { number, token, reason: OnceLock::new(), ended, expired });
-        state.terms.retain(|slot| slot.handles > 0);
-        state.terms.push(Slot { info: info.clone(), handles: 0, ended_at: None });
-        self.deadline.begin(number, until);
-        state.counts.terms += 1;
-        state.counts.renewed = Some(clock::now());
-        (state.picture.term, state.leader_until) = (Some(info), until);
-        state.picture.leader = Some(self.about.identity.as_str().into());
-        state.publish();
-        self.changed.notify_all();
-    }
-
-    pub fn extend(&self, until: Moment, latency: Duration) {
-        let mut state = self.state();
-        self.deadline.extend(until);
-        (state.counts.renewed, state.counts.latency) = (Some(clock::now()), Some(latency));
-    }
-
-    /// Ends the latest term. False if it had ended before.
-    pub fn end(&self, state: &mut State, reason: StopReason) -> bool {
-        let Some(slot) = state.terms.last_mut().filter(|slot| slot.ended_at.is_none()) else { return false };
-        slot.ended_at = Some(clock::now());
-        // The deadline changes first, so that whoever is woken finds the term over.
-        if reason.is_voluntary() {
-            self.deadline.end()
-        } else {
-            self.deadline.expire()
-        }
-        let _ = slot.info.reason.set(reason);
-        slot.info.ended.fire();
-        state.counts.count_stop(reason);
-        state.picture.term = None;
-        state.publish();
-        true
-    }
-
-    pub fn expire(&self, state: &mut State) {
-        self.deadline.expire();
-        state.terms.last().inspect(|slot| slot.info.expired.fire());
+        if state.program_handles > 0 { state.orphans.replace(threads) } else { Some(threads) }
     }
 
     pub fn finish(&self, result: Result<Outcome, Error>) {
+        self.with_ledger(Ledger::close);
         let mut state = self.state();
-        self.end(&mut state, StopReason::Failed); // Only a driver that died leaves a term active.
-        self.expire(&mut state);
         state.result = Some(result);
         state.publish();
         state.subscribers.clear();
-        self.changed.notify_all();
-    }
-
-    /// Called under the lock, so that commands arrive in the order of the changes. One that names
-    /// a term is dropped if another has begun since.
-    fn tell(&self, term: Option<u64>, command: Command) {
-        let _ = self.inbox.send(Message::Command { term, command });
     }
 }
 
 impl State {
+    pub fn take_term(&mut self, holder: Holder) -> Option<Arc<TermInfo>> {
+        self.ledger.take()?;
+        self.program_handles += usize::from(holder == Holder::Program);
+        self.latest_term.clone()
+    }
+
+    /// Brings the subscribers up to date, and wakes whoever waits.
     pub fn publish(&mut self) {
-        self.subscribers.retain_mut(|subscriber| subscriber.catch_up(&self.picture, self.result.is_some()));
+        self.subscribers.retain_mut(|subscriber| subscriber.catch_up(&self.status, self.result.is_some()));
+        self.next_change.take().inspect(|change| change.fire());
     }
 
     #[cfg(test)]
@@ -315,16 +188,37 @@ impl State {
     pub fn has_lagging_subscriber(&self) -> bool {
         self.subscribers.iter().any(|subscriber| subscriber.lags)
     }
+}
 
-    pub fn is_held(&self, number: u64) -> bool {
-        self.terms.iter().any(|slot| slot.info.number == number && slot.handles > 0)
+impl Books for State {
+    fn ledger(&mut self) -> &mut Ledger {
+        &mut self.ledger
     }
 
-    /// The oldest term that has ended and is still held, and when it ended.
-    pub fn straggler(&self) -> Option<(Token, Moment)> {
-        self.terms
-            .iter()
-            .filter(|slot| slot.handles > 0)
-            .find_map(|slot| Some((slot.info.token, slot.ended_at?)))
+    fn announce(&mut self, effect: Effect, now: Moment) {
+        match effect {
+            Effect::Began { number, token } => {
+                let token = Token(if self.config.alone { 0 } else { token });
+                let (ended, expired) = (Signal::new(), Signal::new());
+                self.latest_term =
+                    Some(Arc::new(TermInfo { number, token, reason: OnceLock::new(), ended, expired }));
+                self.status.term = self.latest_term.clone();
+                self.status.leader = Some(self.config.identity.as_str().into());
+                self.leader_until = self.ledger.latest().and_then(|term| term.until).unwrap_or_default();
+                self.counts.terms += 1;
+                self.counts.renewed = Some(now);
+            }
+            Effect::Ended(reason) => {
+                if let Some(term) = self.status.term.take() {
+                    let _ = term.reason.set(reason);
+                    term.ended.fire();
+                }
+                self.counts.count_stop(reason);
+            }
+            Effect::Expired => _ = self.latest_term.as_ref().inspect(|term| term.expired.fire()),
+            // Sent under the lock, so that orders arrive in the order of the changes.
+            Effect::Order(order) => _ = self.inbox.send(Message::Order(order)),
+        }
+        self.publish();
     }
 }

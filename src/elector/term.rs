@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
-use super::shared::{Shared, TermInfo};
+use super::events::TermInfo;
+use super::shared::{Holder, Shared, State};
+use super::token::Token;
 use crate::StopReason;
 
 /// One term of leadership, and a guard that holds the lock in place while work goes on.
@@ -39,24 +41,11 @@ struct Guard {
     holder: Holder,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Holder {
-    Program,
-    /// The thread that calls `on_started`, which only a dropped elector would wait for.
-    Callback,
-}
-
-/// A fencing token: each term's is higher than that of every earlier term on the lock.
-///
-/// Send it with each write to a store that refuses any token lower than one it has seen. That stops
-/// a leader that was paused between checking its term and writing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Token(pub(super) u64);
-
 impl Term {
-    /// The caller has counted this handle in the shared state.
-    pub(super) fn new(shared: Arc<Shared>, info: Arc<TermInfo>, holder: Holder) -> Self {
-        Self(Arc::new(Guard { shared, info, holder }))
+    /// A handle to the active term, if there is one.
+    pub(super) fn take(shared: &Arc<Shared>, state: &mut State, holder: Holder) -> Option<Self> {
+        let info = state.take_term(holder)?;
+        Some(Self(Arc::new(Guard { shared: shared.clone(), info, holder })))
     }
 
     /// Whether to go on working. It reads the clock, so it is right even straight after a pause or
@@ -115,6 +104,10 @@ impl Term {
         move || shared.valid_for(number)
     }
 
+    pub(super) fn number(&self) -> u64 {
+        self.0.info.number
+    }
+
     pub(crate) fn step_down_for(&self, pause: Duration) {
         self.0.shared.step_down(Some(self.0.info.number), pause);
     }
@@ -129,24 +122,5 @@ impl fmt::Debug for Term {
 impl Drop for Guard {
     fn drop(&mut self) {
         self.shared.let_go(self.info.number, self.holder);
-    }
-}
-
-impl Token {
-    /// The number, to store or compare.
-    pub fn get(self) -> u64 {
-        self.0
-    }
-}
-
-impl From<Token> for u64 {
-    fn from(token: Token) -> Self {
-        token.0
-    }
-}
-
-impl fmt::Display for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

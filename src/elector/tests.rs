@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, TryRecvError};
 
 use super::inbox::Message;
-use super::shared::{About, Shared};
+use super::shared::Shared;
 use super::{Event, Handle, Token, health};
-use crate::election::Command;
+use crate::election::{Begin, Command, Config, Extension, Output};
 use crate::error::Kind;
 use crate::threads::Pulse;
 use crate::time::{Moment, clock};
@@ -19,21 +19,25 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// An elector whose thread never runs, as after a pause.
 fn frozen() -> (Handle, Receiver<Message>) {
     let (sender, inbox) = crossbeam_channel::unbounded();
-    let (name, namespace, identity) = ("n".to_owned(), "ns".to_owned(), "me".to_owned());
-    let about = About {
-        name,
-        namespace,
-        identity,
-        timing: Timing::default(),
-        drain_limit: Duration::from_secs(20),
-        observer: false,
-    };
-    (Handle(Arc::new(Shared::new(about, sender))), inbox)
+    let config = Arc::new(Config::plain("me", Timing::default()));
+    (Handle(Arc::new(Shared::new("ns".to_owned(), "n".to_owned(), config, sender))), inbox)
+}
+
+fn decide(handle: &Handle, output: &Output) {
+    handle.0.with_ledger(|ledger, now| ledger.follow(now, output));
+}
+
+fn begin(handle: &Handle, token: u64, until: Moment) {
+    decide(handle, &Output::Begin(Begin::forged(token, until)));
+}
+
+fn extend(handle: &Handle, until: Moment) {
+    decide(handle, &Output::Extend(Extension::forged(until)));
 }
 
 fn commands(inbox: &Receiver<Message>) -> Vec<(Option<u64>, Command)> {
     let command = |message| match message {
-        Message::Command { term, command } => Some((term, command)),
+        Message::Order(order) => Some((order.term, order.command)),
         _ => None,
     };
     inbox.try_iter().filter_map(command).collect()
@@ -42,13 +46,13 @@ fn commands(inbox: &Receiver<Message>) -> Vec<(Option<u64>, Command)> {
 #[test]
 fn guarantee_2_a_reader_ends_a_term_that_has_run_out_and_nothing_revives_it() {
     let (handle, inbox) = frozen();
-    handle.0.begin(1, Token(7), clock::now() + HOUR);
+    begin(&handle, 7, clock::now() + HOUR);
     let (term, events) = (handle.term(Token(7)).unwrap(), handle.subscribe());
     assert!(term.is_active() && handle.is_leader() && term.valid_for() > HOUR / 2);
 
-    handle.0.extend(clock::now(), Duration::ZERO); // As if an hour had passed.
+    extend(&handle, clock::now()); // As if an hour had passed.
     assert!(!term.is_active());
-    handle.0.extend(clock::now() + HOUR, Duration::ZERO);
+    extend(&handle, clock::now() + HOUR);
     assert!(!term.is_active() && !handle.is_leader() && term.valid_for().is_zero());
 
     assert_eq!(term.reason(), Some(StopReason::Expired));
@@ -60,18 +64,18 @@ fn guarantee_2_a_reader_ends_a_term_that_has_run_out_and_nothing_revives_it() {
 #[test]
 fn guarantee_2_an_extension_that_comes_too_late_is_no_extension() {
     let (handle, _inbox) = frozen();
-    handle.0.begin(1, Token(7), clock::now());
-    handle.0.extend(clock::now() + HOUR, Duration::ZERO);
+    begin(&handle, 7, clock::now());
+    extend(&handle, clock::now() + HOUR);
     assert!(!handle.is_leader());
 }
 
 #[test]
 fn a_handle_of_an_old_term_neither_sees_nor_touches_the_next() {
     let (handle, inbox) = frozen();
-    handle.0.begin(1, Token(7), clock::now() + HOUR);
+    begin(&handle, 7, clock::now() + HOUR);
     let old = handle.term(Token(7)).unwrap();
-    handle.0.end(&mut handle.0.state(), StopReason::Replaced);
-    handle.0.begin(2, Token(9), clock::now() + HOUR);
+    decide(&handle, &Output::End(StopReason::Replaced));
+    begin(&handle, 9, clock::now() + HOUR);
 
     assert!(!old.is_active() && old.valid_for().is_zero() && handle.term(Token(7)).is_none());
     old.step_down();
@@ -84,7 +88,7 @@ fn a_handle_of_an_old_term_neither_sees_nor_touches_the_next() {
 fn no_term_begins_once_a_shutdown_has_been_asked_for() {
     let (handle, _inbox) = frozen();
     handle.shutdown();
-    handle.0.begin(1, Token(7), clock::now() + HOUR);
+    begin(&handle, 7, clock::now() + HOUR);
     assert!(!handle.is_leader() && handle.subscribe().is_empty());
 }
 
@@ -94,7 +98,7 @@ fn guarantee_8_a_slow_reader_misses_whole_terms_but_never_the_present() {
     let (slow, absent) = (handle.subscribe(), handle.subscribe());
     for number in 1..=5000 {
         handle.step_down();
-        handle.0.begin(number, Token(number), clock::now() + HOUR);
+        begin(&handle, number, clock::now() + HOUR);
     }
     assert!(slow.len() <= 1026, "{}", slow.len());
 
@@ -124,7 +128,7 @@ fn dropped_subscribers_are_forgotten_though_nothing_happens() {
     for leading in [false, true] {
         let (handle, _inbox) = frozen();
         if leading {
-            handle.0.begin(1, Token(7), clock::now() + HOUR);
+            begin(&handle, 7, clock::now() + HOUR);
         }
         let (kept, mut heard) = (handle.subscribe(), 0);
         for _ in 0..100_000 {
@@ -142,17 +146,17 @@ fn health_fails_for_a_stall_a_straggler_and_a_death_only() {
     let (start, instant) = (clock::now(), Instant::now());
     let after = |seconds| {
         let span = Duration::from_secs(seconds);
-        let result = health::check(&handle.0.about, &handle.0.state(), start + span, instant + span);
+        let result = health::check(&handle.0.config, &handle.0.state(), start + span, instant + span);
         result.err().map(|error| error.to_string()).unwrap_or_default()
     };
-    handle.0.state().picture.fault = Some(Arc::new(Error::other("the server is down")));
+    handle.0.state().status.fault = Some(Arc::new(Error::other("the server is down")));
     let pulse = Arc::new(Pulse::new("the elector's thread"));
     handle.0.depend_on(&pulse);
     pulse.expect_at(Some(instant));
     assert_eq!([after(15), after(16)], ["", "the elector's thread has been stalled for 16 s"]);
 
     pulse.expect_at(None);
-    handle.0.begin(1, Token(7), Moment::NEVER);
+    begin(&handle, 7, Moment::NEVER);
     let term = handle.term(Token(7)).unwrap();
     assert_eq!(after(1000), "");
     term.step_down();
@@ -161,7 +165,7 @@ fn health_fails_for_a_stall_a_straggler_and_a_death_only() {
     drop(term);
     assert_eq!(after(60), "");
 
-    handle.0.begin(2, Token(9), Moment::NEVER);
+    begin(&handle, 9, Moment::NEVER);
     let term = handle.term(Token(9)).unwrap();
     handle.0.finish(Err(Error::new(Kind::Failed, "it died")));
     assert_eq!((after(0).as_str(), term.reason()), ("it died", Some(StopReason::Failed)));

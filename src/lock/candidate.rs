@@ -1,16 +1,12 @@
-//! Our LeaseCandidate, in the shape of a lock: its record holds `renewTime` and `pingTime`.
-
-use std::sync::Arc;
+//! Our LeaseCandidate.
 
 use serde_json::Value;
 
-use super::object::{Format, ObjectLock};
-use super::{Call, Change, Lock, Place, Record, Stored, Template, Withdraw};
+use super::object::Object;
+use super::{Call, Change, Place, Stored, Template};
 use crate::Error;
 use crate::client::Verb;
 use crate::error::Kind;
-use crate::record::Claim;
-use crate::time::parse_time;
 
 #[derive(Clone, Debug)]
 pub struct Versions {
@@ -18,12 +14,11 @@ pub struct Versions {
     pub emulation: String,
 }
 
-struct Spec {
+pub struct Candidate {
+    object: Object,
     lease: String,
     versions: Versions,
 }
-
-struct Candidate(ObjectLock);
 
 impl Versions {
     pub fn check(&self, identity: &str) -> Result<(), Error> {
@@ -54,52 +49,18 @@ impl Versions {
         Ok(())
     }
 
-    /// The candidate for the Lease at `place`, and the means to delete it.
-    pub fn open(self, place: &Place, identity: &str) -> (Arc<dyn Lock>, Withdraw) {
-        let spec = Spec { lease: place.name.clone(), versions: self };
+    /// The candidate for the Lease at `place`.
+    pub fn open(self, place: &Place, identity: &str) -> Candidate {
         let (client, namespace) = (place.client.clone(), place.namespace.clone());
-        let place = Place { client, namespace, name: identity.to_owned(), template: Template::default() };
-        let candidate = Arc::new(Candidate(ObjectLock::new(&place, Box::new(spec))));
-        (candidate.clone(), Arc::new(move |call| candidate.delete(call)))
-    }
-}
-
-impl Format for Spec {
-    fn names(&self) -> [&'static str; 3] {
-        ["coordination.k8s.io/v1beta1", "leasecandidates", "LeaseCandidate"]
-    }
-
-    fn decode(&self, object: &Value) -> Record {
-        let time = |field: &str| object["spec"][field].as_str().unwrap_or_default();
-        let claim = Claim { renewed: time("renewTime").to_owned(), ..Claim::default() };
-        Record { pinged: parse_time(time("pingTime")), ..claim.into() }
-    }
-
-    fn encode(&self, object: &mut Value, _: Option<&Record>, record: &Record) {
-        for (field, value) in [
-            ("leaseName", self.lease.as_str()),
-            ("binaryVersion", &self.versions.binary),
-            ("emulationVersion", &self.versions.emulation),
-            ("strategy", "OldestEmulationVersion"),
-            ("renewTime", &record.claim.renewed),
-        ] {
-            object["spec"][field] = value.into();
-        }
+        let own = Place { client, namespace, name: identity.to_owned(), template: Template::default() };
+        let object = Object::new(&own, ["coordination.k8s.io/v1beta1", "leasecandidates", "LeaseCandidate"]);
+        Candidate { object, lease: place.name.clone(), versions: self }
     }
 }
 
 impl Candidate {
-    fn delete(&self, call: &Call) -> Result<(), Error> {
-        match self.0.client.request(call, &self.0.resource.one(Verb::Delete, &self.0.name), &[]) {
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => Ok(()),
-        }
-    }
-}
-
-impl Lock for Candidate {
-    fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
-        self.0.read(call).map_err(|error| match error.kind() {
+    pub fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
+        self.object.read(call).map_err(|error| match error.kind() {
             Kind::NoResource => Error::new(
                 Kind::Unsupported,
                 "the API server does not serve leasecandidates: coordinated election needs it started with \
@@ -109,11 +70,29 @@ impl Lock for Candidate {
         })
     }
 
-    fn write(&self, call: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
-        self.0.write(call, previous, record)
+    pub fn stand(&self, call: &Call, previous: Option<&Stored>, renewed: &str) -> Result<Stored, Error> {
+        self.object.write(call, previous, &|object: &mut Value| {
+            for (field, value) in [
+                ("leaseName", self.lease.as_str()),
+                ("binaryVersion", &self.versions.binary),
+                ("emulationVersion", &self.versions.emulation),
+                ("strategy", "OldestEmulationVersion"),
+                ("renewTime", renewed),
+            ] {
+                object["spec"][field] = value.into();
+            }
+        })
     }
 
-    fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
-        self.0.watch(call, report)
+    pub fn withdraw(&self, call: &Call) -> Result<(), Error> {
+        let Object { client, resource, name, .. } = &self.object;
+        match client.request(call, &resource.one(Verb::Delete, name), &[]) {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
+        self.object.watch(call, report)
     }
 }

@@ -43,10 +43,12 @@ const NAMES: [(LockKind, &str); 5] = [
 ];
 
 impl LockKind {
-    /// The halves of the lock, primary first.
+    /// The objects of the lock, primary first.
     pub(crate) fn open(self, place: &Place) -> Vec<Arc<dyn Lock>> {
-        let (config_map, endpoints) =
-            (|| half(place, Box::new(Annotated::CONFIG_MAP)), || half(place, Box::new(Annotated::ENDPOINTS)));
+        let (config_map, endpoints) = (
+            || object(place, Box::new(Annotated::CONFIG_MAP)),
+            || object(place, Box::new(Annotated::ENDPOINTS)),
+        );
         match self {
             Self::Leases => vec![place.lease()],
             Self::ConfigMaps => vec![config_map()],
@@ -59,11 +61,11 @@ impl LockKind {
 
 impl Place {
     pub(crate) fn lease(&self) -> Arc<dyn Lock> {
-        half(self, Box::new(Lease))
+        object(self, Box::new(Lease))
     }
 }
 
-fn half(place: &Place, format: Box<dyn Format>) -> Arc<dyn Lock> {
+fn object(place: &Place, format: Box<dyn Format>) -> Arc<dyn Lock> {
     Arc::new(ObjectLock::new(place, format))
 }
 

@@ -68,27 +68,23 @@ impl Format for Lease {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lock::Annotated;
 
     fn format_1() -> Value {
-        json!({
-            "metadata": { "annotations": {
-                "kube-elect/claim": r#"{"holderIdentity":"a","holderKey":"5","mark":"0f-2","renewTime":"T2","tenure":"0f-1","waiting":true}"#,
-                "kube-elect/yield": r#"{"elector":"0e","identity":"b","tenure":"0f-1"}"#,
-                "leader.istio.io/holder-key": "5",
-            }},
-            "spec": { "holderIdentity": "a", "leaseDurationSeconds": 15, "acquireTime": "T1", "renewTime": "T2", "leaseTransitions": 3 },
-        })
+        parse(include_bytes!("../../tests/released/format-1/lease.json"))
     }
 
     #[test]
-    fn format_1_is_read_whole() {
-        let record = Lease.decode(&format_1());
-        assert_eq!((record.claim.key.as_deref(), record.claim.mark.as_deref()), (Some("5"), Some("0f-2")));
-        assert!(record.claim.waiting && record.live_ask().unwrap().identity == "b");
-        let mut written = json!({ "metadata": {} });
-        Lease.encode(&mut written, None, &record);
-        assert_eq!(Lease.decode(&written), record);
-        assert_eq!(written["spec"], format_1()["spec"]);
+    fn format_1_is_read_whole_and_written_the_same() {
+        let record = Record::from_text(include_str!("../../tests/released/format-1/custom.json"));
+        assert!(record.claim.rest.is_empty() && record.claim.waiting && record.live_ask().is_some());
+        let annotated = parse(include_bytes!("../../tests/released/format-1/annotated.json"));
+        for (format, fixture) in [(&Lease as &dyn Format, format_1()), (&Annotated::CONFIG_MAP, annotated)] {
+            assert_eq!(format.decode(&fixture), record);
+            let mut written = json!({ "metadata": {} });
+            format.encode(&mut written, None, &record);
+            assert_eq!(written, fixture);
+        }
     }
 
     #[test]

@@ -6,112 +6,18 @@
 mod annotation;
 #[cfg(feature = "coordinated")]
 mod candidate;
+mod interface;
 pub(crate) mod kind;
 mod lease;
 mod memory;
 mod object;
 
-use std::sync::Arc;
-
 #[cfg(feature = "coordinated")]
-pub(crate) use self::candidate::Versions;
+pub(crate) use self::candidate::{Candidate, Versions};
+pub use self::interface::{Change, Lock};
 pub use self::memory::MemoryLock;
 pub(crate) use self::object::{Place, Template};
-use crate::Error;
+#[cfg(test)]
+pub(crate) use self::{annotation::Annotated, lease::Lease, object::Format};
 pub use crate::call::Call;
-use crate::error::Kind;
 pub use crate::record::{Record, Stored};
-
-/// A store for one [`Record`], with compare-and-swap.
-///
-/// The guarantees hold on any lock whose reads see every completed write, and whose writes are
-/// atomic and raise its version, across a deletion too. Calls come from several threads at once, never from the one that keeps time, so a call
-/// that hangs cannot prolong a term.
-///
-/// ```
-/// use std::sync::Mutex;
-/// use kube_elect::lock::{Call, Lock, Record, Stored};
-/// use kube_elect::{Elector, Error};
-///
-/// /// Stands for a row of a database, which is never deleted: a version and some text.
-/// #[derive(Default)]
-/// struct Row(Mutex<Option<(u64, String)>>);
-///
-/// impl Lock for Row {
-///     fn read(&self, _: &Call) -> Result<Option<Stored>, Error> {
-///         let row = self.0.lock().map_err(Error::other)?;
-///         Ok(row.as_ref().map(|(version, text)| Stored::new(Record::from_text(text), *version)))
-///     }
-///
-///     fn write(&self, _: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
-///         let mut row = self.0.lock().map_err(Error::other)?;
-///         let version = row.as_ref().map(|(version, _)| *version);
-///         if version != previous.map(Stored::version) {
-///             return Err(Error::conflict());
-///         }
-///         let (version, _) = row.insert((version.unwrap_or(0) + 1, record.to_string()));
-///         Ok(Stored::new(record.clone(), *version))
-///     }
-/// }
-///
-/// let elector = Elector::builder("billing").lock(Row::default()).spawn()?;
-/// assert_eq!(elector.wait_for_term()?.token().get(), 1);
-/// # Ok::<(), Error>(())
-/// ```
-pub trait Lock: Send + Sync + 'static {
-    /// The present record, or `None` if there is none.
-    ///
-    /// # Errors
-    /// [`Error::other`], if the store cannot be read.
-    fn read(&self, call: &Call) -> Result<Option<Stored>, Error>;
-
-    /// Stores `record` if the lock is still at the version of `previous`, or, given `None`, if it
-    /// is still absent. Returns what is now stored.
-    ///
-    /// # Errors
-    /// [`Error::conflict`] if the lock has changed, and [`Error::other`] for anything else.
-    fn write(&self, call: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error>;
-
-    /// Reports the present record, if any, and then each change, until the call is cancelled or
-    /// its time is up. Optional: without it the elector polls each retry period.
-    ///
-    /// # Errors
-    /// [`Error::other`], if the watch breaks. The elector starts another.
-    fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
-        let _ = (call, report);
-        Err(Error::new(Kind::Unsupported, "this lock cannot be watched"))
-    }
-}
-
-macro_rules! forward {
-    ($($pointer:ident)*) => {$(
-        impl<L: Lock + ?Sized> Lock for $pointer<L> {
-            fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
-                L::read(self, call)
-            }
-
-            fn write(&self, call: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
-                L::write(self, call, previous, record)
-            }
-
-            fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
-                L::watch(self, call, report)
-            }
-        }
-    )*};
-}
-
-forward!(Box Arc);
-
-/// What a [`Lock::watch`] reports.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Change {
-    /// The lock holds this.
-    Stored(Stored),
-    /// The lock was deleted, at this version or just after it.
-    Deleted(u64),
-}
-
-/// Deletes our LeaseCandidate. No lock is ever deleted, so this is no part of [`Lock`].
-pub(crate) type Withdraw = Arc<dyn Fn(&Call) -> Result<(), Error> + Send + Sync>;

@@ -1,4 +1,4 @@
-//! A lock in a Kubernetes object: reading, compare-and-swap and watching, for every kind.
+//! One Kubernetes object: reading, compare-and-swap and watching, for every kind.
 
 use std::sync::Arc;
 
@@ -35,17 +35,22 @@ pub struct Template {
     pub owner: Option<ObjectRef>,
 }
 
-pub struct ObjectLock {
+pub struct Object {
     pub client: Client,
     pub resource: Resource,
     pub name: String,
     blank: Value,
+}
+
+/// A lock in an object.
+pub struct ObjectLock {
+    object: Object,
     format: Box<dyn Format>,
 }
 
-impl ObjectLock {
-    pub fn new(place: &Place, format: Box<dyn Format>) -> Self {
-        let ([api_version, plural, kind], template) = (format.names(), &place.template);
+impl Object {
+    pub fn new(place: &Place, [api_version, plural, kind]: [&str; 3]) -> Self {
+        let template = &place.template;
         let owners: Vec<_> = template.owner.iter().map(ObjectRef::to_json).collect();
         let metadata = json!({
             "name": place.name, "namespace": place.namespace,
@@ -56,7 +61,6 @@ impl ObjectLock {
             resource: Resource::new(api_version, plural, &place.namespace),
             name: place.name.clone(),
             blank: json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata }),
-            format,
         }
     }
 
@@ -74,7 +78,7 @@ impl ObjectLock {
         let version = metadata["resourceVersion"].as_str().and_then(|version| version.parse().ok());
         match version.filter(|&version| whole && version > 0) {
             Some(version) => {
-                Ok(Stored { version, record: self.format.decode(&object), object: Some(Arc::new(object)) })
+                Ok(Stored { version, record: Record::default(), object: Some(Arc::new(object)) })
             }
             None => Err(Error::other(format_args!(
                 "the reply is not {} {:?} with a uid and a numeric resourceVersion: check what answers at the server's URL",
@@ -82,20 +86,24 @@ impl ObjectLock {
             ))),
         }
     }
-}
 
-impl Lock for ObjectLock {
-    fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
+    /// What these three give has the object, and no record.
+    pub fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
         match self.client.request(call, &self.resource.one(Verb::Get, &self.name), &[]) {
             Err(error) if error.is_not_found() => Ok(None),
             reply => self.accept(parse(&reply?)).map(Some),
         }
     }
 
-    fn write(&self, call: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
+    pub fn write(
+        &self,
+        call: &Call,
+        previous: Option<&Stored>,
+        edit: &dyn Fn(&mut Value),
+    ) -> Result<Stored, Error> {
         let existing = previous.and_then(|previous| previous.object.as_deref());
         let mut object = existing.unwrap_or(&self.blank).clone();
-        self.format.encode(&mut object, previous.map(Stored::record), record);
+        edit(&mut object);
         let route = match existing {
             Some(_) => self.resource.one(Verb::Update, &self.name),
             None => self.resource.all(Verb::Create, &[]),
@@ -106,7 +114,7 @@ impl Lock for ObjectLock {
         }
     }
 
-    fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
+    pub fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
         // Version 0 starts with the present state, and is never "too old". The server ends the
         // watch a little before our own time limit does.
         let (selector, seconds) =
@@ -125,11 +133,39 @@ impl Lock for ObjectLock {
     }
 }
 
+impl ObjectLock {
+    pub fn new(place: &Place, format: Box<dyn Format>) -> Self {
+        Self { object: Object::new(place, format.names()), format }
+    }
+
+    fn decode(&self, stored: Stored) -> Stored {
+        Stored { record: self.format.decode(stored.object.as_deref().unwrap_or(&Value::Null)), ..stored }
+    }
+}
+
+impl Lock for ObjectLock {
+    fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
+        Ok(self.object.read(call)?.map(|stored| self.decode(stored)))
+    }
+
+    fn write(&self, call: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
+        let encode = |object: &mut Value| self.format.encode(object, previous.map(Stored::record), record);
+        self.object.write(call, previous, &encode).map(|stored| self.decode(stored))
+    }
+
+    fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
+        self.object.watch(call, &mut |change| match change {
+            Change::Stored(stored) => report(Change::Stored(self.decode(stored))),
+            deleted => report(deleted),
+        })
+    }
+}
+
 pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][key].as_str()
 }
 
-/// None removes it. [`ObjectLock::accept`] has made sure that the indexing cannot panic.
+/// None removes it. [`Object::accept`] has made sure that the indexing cannot panic.
 pub fn set_annotation(object: &mut Value, key: &str, value: Option<String>) {
     let annotations = &mut object["metadata"]["annotations"];
     match (value, annotations.as_object_mut()) {

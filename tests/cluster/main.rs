@@ -15,6 +15,7 @@ mod manual;
 mod operations;
 mod outside;
 mod priority;
+mod released;
 mod stale;
 mod strain;
 mod trouble;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::io::{Id, Outbox};
-use super::now::Now;
-use super::rule::{Rule, keep};
+use super::outbox::Outbox;
+use crate::election::io::Id;
+use crate::election::now::Now;
 use crate::error::REFUSAL_LASTS;
 use crate::record::Record;
 use crate::time::Moment;
@@ -26,7 +26,7 @@ pub struct Lane {
 pub struct Flight {
     pub id: Id,
     pub sent: Moment,
-    /// The view of the object that it started from.
+    /// The epoch of the view that it started from.
     pub epoch: u64,
     pub wrote: Option<Record>,
     /// It was broken off to make room, and counts until its socket is closed.
@@ -48,10 +48,9 @@ impl Lane {
         let waiting = self.flights.iter().filter(|flight| flight.epoch == epoch);
         let second_attempt = match waiting.enumerate().last() {
             None => Moment::default(),
-            Some(_) if !keep(Rule::SecondAttempt) => Moment::NEVER,
             Some((earlier, last)) => last.sent + timing.patience() * (1 << earlier.min(16)),
         };
-        now.reached(second_attempt.max(self.retry_at))
+        now.reached_or_wake(second_attempt.max(self.retry_at))
     }
 
     pub fn is_waiting(&self, epoch: u64) -> bool {
@@ -81,7 +80,8 @@ impl Lane {
     /// A request that has outlived its own timeout, as one to a custom lock might.
     pub fn overdue(&self, now: &Now, timing: &Timing) -> Option<Id> {
         let oldest = self.flights.first()?;
-        now.reached(oldest.sent + timing.renew_deadline() + timing.renew_interval()).then_some(oldest.id)
+        now.reached_or_wake(oldest.sent + timing.renew_deadline() + timing.renew_interval())
+            .then_some(oldest.id)
     }
 
     pub fn succeed(&mut self, sent: Moment) {

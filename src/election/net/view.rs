@@ -3,18 +3,17 @@
 
 use std::time::Duration;
 
-use super::io::{Id, News, Op, Outbox, Output};
 use super::lane::{Flight, Lane};
-use super::now::Now;
-use super::rule::{Rule, keep};
+use super::outbox::Outbox;
 use super::watch::Watch;
 use crate::Error;
+use crate::election::io::{Id, News, Op, Output, Target};
+use crate::election::now::Now;
 use crate::record::{Record, Stored};
 use crate::time::Moment;
 
-#[derive(Default)]
 pub struct View {
-    object: usize,
+    target: Target,
     /// None if the object is absent, or not known yet.
     pub stored: Option<Stored>,
     /// Counts changes of the view; 0 until the first.
@@ -33,28 +32,29 @@ pub struct View {
     pub watch: Watch,
 }
 
-/// The view moved on from this.
-pub enum Before {
-    Unknown,
-    Absent,
-    Present(Record),
-}
-
 /// What a reply came to.
 pub struct Landed {
     pub sent: Moment,
     /// It was a write, and it was applied.
     pub wrote: bool,
-    pub change: Option<Before>,
+    pub changed: bool,
 }
 
 impl View {
-    pub fn new(object: usize) -> Self {
-        Self { object, ..Self::default() }
-    }
-
-    pub fn record(&self) -> Option<&Record> {
-        self.stored.as_ref().map(Stored::record)
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            stored: None,
+            epoch: 0,
+            newest: 0,
+            heard: Moment::default(),
+            asked: Moment::default(),
+            outdated: false,
+            jitter: 100,
+            reads: Lane::default(),
+            writes: Lane::default(),
+            watch: Watch::default(),
+        }
     }
 
     pub fn is_known(&self) -> bool {
@@ -76,21 +76,21 @@ impl View {
             && self.writes.is_ready(now, self.epoch, &out.timing)
     }
 
-    pub fn write(&mut self, now: &Now, record: Record, out: &mut Outbox) {
-        self.send(now, Op::Write { previous: self.stored.clone(), record }, out);
+    /// Whether a write may have landed, or may yet, without our knowing.
+    pub fn is_unsettled(&self) -> bool {
+        let unheard =
+            self.writes.failure().is_some_and(|(error, at)| !error.is_lasting() && self.heard <= at);
+        self.is_writing() || unheard || self.outdated
     }
 
     pub fn send(&mut self, now: &Now, op: Op, out: &mut Outbox) {
-        let (lane, wrote) = match &op {
-            Op::Read => (&mut self.reads, None),
-            Op::Write { record, .. } => (&mut self.writes, Some(record.clone())),
-            Op::Delete => (&mut self.writes, None),
-        };
-        let id = Id(out.next_serial());
+        let lane = if let Op::Read(_) = op { &mut self.reads } else { &mut self.writes };
+        let wrote = if let Op::Write(write) = &op { Some(write.record().clone()) } else { None };
+        let id = out.next_id();
         let new_connection = lane.is_waiting(self.epoch) || lane.failure().is_some();
         lane.launch(Flight { id, sent: now.at, epoch: self.epoch, wrote, cancelled: false });
         self.asked = now.at;
-        out.push(Output::Send { id, object: self.object, op, new_connection });
+        out.push(Output::Send { id, op, new_connection });
     }
 
     /// Keeps the view fresh: reads after `quiet` of silence from a live watch, or after `poll`
@@ -98,15 +98,15 @@ impl View {
     pub fn refresh(&mut self, now: &Now, quiet: Duration, poll: Duration, out: &mut Outbox) {
         let failing = |lane: &Lane| lane.failure().is_some_and(|(error, _)| !error.is_lasting());
         let reachable = self.is_known() && self.reads.failure().is_none() && !failing(&self.writes);
-        self.watch.maintain(now, self.object, self.stored.as_ref().map(Stored::version), reachable, out);
+        self.watch.maintain(now, self.target, self.stored.as_ref().map(Stored::version), reachable, out);
 
         let wait = if self.watch.is_live() { quiet } else { (poll / 100).saturating_mul(self.jitter) };
         let due = !self.is_known()
             || self.outdated
             || self.reads.failure().is_some()
-            || now.reached(self.heard + wait);
+            || now.reached_or_wake(self.heard + wait);
         if due && self.has_room(out) && self.reads.is_ready(now, self.epoch, &out.timing) {
-            self.send(now, Op::Read, out);
+            self.send(now, Op::Read(self.target), out);
         }
         self.make_room(now, out);
     }
@@ -127,7 +127,8 @@ impl View {
         let epoch = self.epoch;
         let spares = [self.reads.spare(epoch), self.writes.spare(epoch)].into_iter().flatten();
         let spare = spares.min_by_key(|flight| (flight.epoch == epoch, flight.sent));
-        if let Some(flight) = spare.filter(|flight| now.reached(flight.sent + out.timing.patience())) {
+        if let Some(flight) = spare.filter(|flight| now.reached_or_wake(flight.sent + out.timing.patience()))
+        {
             flight.cancelled = true;
             out.push(Output::Cancel(flight.id));
         }
@@ -152,7 +153,7 @@ impl View {
         let lane = if is_read { &mut self.reads } else { &mut self.writes };
         // Sent after all that we know was learned, so the answer cannot be older.
         let is_latest = flight.epoch == self.epoch;
-        let mut landed = Landed { sent: flight.sent, wrote: false, change: None };
+        let mut landed = Landed { sent: flight.sent, wrote: false, changed: false };
         let found = match result {
             Ok(found) => found,
             Err(error) if error.is_conflict() && !is_read => {
@@ -194,46 +195,49 @@ impl View {
         }
         // Only the latest answer may take the view back, as after a restore of etcd.
         if !same && (is_latest || found.as_ref().is_some_and(|found| found.version > self.newest)) {
-            landed.change = Some(self.adopt(found.clone()));
+            self.adopt(found.clone());
+            landed.changed = true;
         }
-        if same || landed.change.is_some() {
+        if same || landed.changed {
             self.hear(now, out);
         }
         Some(landed)
     }
 
-    pub fn handle_news(&mut self, now: Moment, news: News, out: &mut Outbox) -> Option<Before> {
+    /// Whether it changed the view.
+    pub fn handle_news(&mut self, now: Moment, news: News, out: &mut Outbox) -> bool {
         let (version, found) = match news {
             News::Changed(stored) => (stored.version, Some(stored)),
             News::Deleted { version } => (version, None),
             News::Ended(result) => {
                 self.watch.ended(now, result, out);
-                return None;
+                return false;
             }
         };
         self.watch.saw(version);
         // A deletion may be told at the last version that the object had.
         let is_news = version > self.newest || (found.is_none() && version == self.newest);
-        if !is_news && keep(Rule::OldNewsIgnored) {
-            return None;
+        if !is_news {
+            return false; // Guarantee 6: it would look like tampering.
         }
         self.newest = version;
         self.hear(now, out);
-        (found.is_some() || self.stored.is_some()).then(|| self.adopt(found))
+        let changed = found.is_some() || self.stored.is_some();
+        if changed {
+            self.adopt(found);
+        }
+        changed
     }
 
     fn hear(&mut self, now: Moment, out: &mut Outbox) {
-        (self.heard, self.jitter) = (now, out.jitter());
+        self.heard = now;
+        self.jitter = out.jitter();
     }
 
-    fn adopt(&mut self, found: Option<Stored>) -> Before {
+    fn adopt(&mut self, found: Option<Stored>) {
         self.newest = found.as_ref().map_or(self.newest, Stored::version);
         self.outdated = false;
         self.epoch += 1;
-        match std::mem::replace(&mut self.stored, found) {
-            Some(before) => Before::Present(before.record),
-            None if self.epoch > 1 => Before::Absent,
-            None => Before::Unknown,
-        }
+        self.stored = found;
     }
 }

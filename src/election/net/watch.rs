@@ -1,8 +1,9 @@
 //! Keeps a watch open on one object, and judges whether it can be relied on.
 
-use super::io::{Id, Outbox, Output};
-use super::now::Now;
+use super::outbox::Outbox;
 use crate::Error;
+use crate::election::io::{Id, Output, Target};
+use crate::election::now::Now;
 use crate::error::{Kind, REFUSAL_LASTS};
 use crate::time::Moment;
 
@@ -50,22 +51,24 @@ impl Watch {
     pub fn maintain(
         &mut self,
         now: &Now,
-        object: usize,
+        target: Target,
         version: Option<u64>,
         reachable: bool,
         out: &mut Outbox,
     ) {
         let Some(open) = &mut self.open else {
-            if reachable && now.reached(self.retry_at) {
-                let id = Id(out.next_serial());
+            if reachable && now.reached_or_wake(self.retry_at) {
+                let id = out.next_id();
                 self.open = Some(Open { id, since: now.at, events: 0, version: 0, behind_since: None });
-                out.push(Output::Watch { id, object });
+                out.push(Output::Watch { id, target });
             }
             return;
         };
         if version.is_none_or(|version| version <= open.version) {
             open.behind_since = None;
-        } else if now.reached(*open.behind_since.get_or_insert(now.at) + out.timing.renew_deadline() / 2) {
+        } else if now
+            .reached_or_wake(*open.behind_since.get_or_insert(now.at) + out.timing.renew_deadline() / 2)
+        {
             out.push(Output::Cancel(open.id));
             self.ended(now.at, Err(Error::other("the watch does not deliver changes")), out);
         }

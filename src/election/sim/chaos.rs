@@ -1,14 +1,10 @@
 //! Seeded runs: a random cast, a minute and a half of faults, then calm.
 
-use std::time::Duration;
-
 use super::node::Spec;
 use super::server::{CANDIDATES, CONFIG_MAP, LEASE, Network};
-use super::world::{Happening, World};
+use super::world::{Act, Happening, Input, Pid, World};
 use super::{ms, secs};
-use crate::election::rule::{ALL, BROKEN};
-use crate::election::{Command, Machine};
-use crate::record::{Claim, Record};
+use crate::record::Claim;
 use crate::{Error, Timing};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,7 +61,7 @@ fn cast(world: &mut World, kind: Kind) {
     let multi = matches!(kind, Kind::MultiLock | Kind::PriorityOnMultiLock);
     let ranked = matches!(kind, Kind::Priority | Kind::PriorityOnMultiLock);
     let with_go = kind != Kind::Coordinated && kind != Kind::Mild && world.rng.u32(0..3) == 0;
-    // A fleet in migration mixes the multi-lock with one of its halves, never with both.
+    // A fleet in migration mixes the multi-lock with one of its objects, never with both.
     let single = if with_go || !multi || world.rng.bool() { LEASE } else { CONFIG_MAP };
     // As far as guarantee 1 allows: 1.19 ÷ 0.81 is just under 15 ÷ 10. client-go has less room.
     let drift = if with_go || kind == Kind::Coordinated { 0.05 } else { 0.19 };
@@ -81,7 +77,7 @@ fn cast(world: &mut World, kind: Kind) {
         let spec = Spec {
             identity: format!("n{}", if twin { 0 } else { index }),
             timing: timings[rng.usize(..timings.len())],
-            halves: if multi && (index == 0 || rng.bool()) { vec![CONFIG_MAP, LEASE] } else { vec![single] },
+            objects: if multi && (index == 0 || rng.bool()) { vec![CONFIG_MAP, LEASE] } else { vec![single] },
             rate: 1.0 + drift * f64::from(rng.i32(-1..=1)),
             drain: [ms(0), ms(0), secs(3), secs(16), secs(30)][rng.usize(..5)],
             priority: (ranked && rng.u32(0..4) > 0).then(|| rng.u32(1..=3)),
@@ -89,12 +85,13 @@ fn cast(world: &mut World, kind: Kind) {
             may_watch: rng.u32(0..4) > 0,
             release: rng.u32(0..5) > 0,
             reclaim: !twins && rng.bool(),
+            uses_run: rng.bool(),
             ..Spec::default()
         };
         let (identity, timing, rate) = (&spec.identity, spec.timing, spec.rate);
         world.log(format_args!(
             "n{index} is {identity} on {:?}, {timing:?}, rate {rate}, priority {:?}",
-            spec.halves, spec.priority
+            spec.objects, spec.priority
         ));
         world.add(spec);
     }
@@ -118,11 +115,12 @@ fn mild_faults(world: &mut World) {
     world.run(secs(25));
     let (terms, stops) = (world.terms.len(), world.stops.len());
     world.check(
+        9,
         (terms, stops) == (1, 0),
         format_args!("single losses led to {terms} terms and {stops} stops"),
     );
     let alarm = world.nodes.iter().flat_map(|node| &node.reports).any(|report| report.contains("at risk"));
-    world.check(!alarm, format_args!("a single loss was said to put the term at risk"));
+    world.check(9, !alarm, format_args!("a single loss was said to put the term at risk"));
 }
 
 /// Wrongly dated successes make the server take the Lease
@@ -132,7 +130,7 @@ fn wrong_dates(world: &mut World) {
         world.add(Spec { identity: format!("n{index}"), coordinated: true, ..Spec::default() });
     }
     world.after(ms(0), Happening::Coordinate);
-    world.tampered_until = Duration::MAX;
+    world.checks.server_is_misled = true;
     let gap = secs(20) + world.up_to(secs(9));
     world.run(gap);
     // The server moves a Lease only away from a candidate that it no longer favours.
@@ -150,9 +148,9 @@ fn fault(world: &mut World, tamper: bool) {
     let leader = world.leaders().into_iter().find(|&node| node < world.nodes.len() && world.rng.bool());
     let node = leader.unwrap_or_else(|| world.rng.usize(..world.nodes.len()));
     let (span, now) = (world.up_to(secs(35)), world.now);
-    let halves = world.nodes[node].spec.halves.clone();
-    let object = halves[world.rng.usize(..halves.len())];
-    let name = match world.rng.u32(0..if tamper { 18 } else { 14 }) {
+    let objects = world.nodes[node].spec.objects.clone();
+    let object = objects[world.rng.usize(..objects.len())];
+    let name = match world.rng.u32(0..if tamper { 20 } else { 16 }) {
         0 => {
             world.crash(node);
             world.after(span, Happening::Boot(node));
@@ -167,12 +165,12 @@ fn fault(world: &mut World, tamper: bool) {
             "partition"
         }
         4 => {
-            world.command(node, Command::Shutdown);
+            world.command(node, Act::Shutdown);
             world.after(span, Happening::Boot(node));
             "shutdown"
         }
         5 => {
-            world.command(node, Command::StepDown(Duration::ZERO));
+            world.command(node, Act::StepDown);
             "step down"
         }
         6 => {
@@ -198,8 +196,9 @@ fn fault(world: &mut World, tamper: bool) {
             "server trouble begins or ends"
         }
         11 => {
-            let record = world.server.objects.get(&object).map(|stored| stored.record.clone());
-            record.and_then(|record| world.store(object, Some(record), false));
+            if world.server.objects.contains_key(&object) {
+                world.edit(object, |_| {});
+            }
             "label edit"
         }
         12 => {
@@ -210,51 +209,37 @@ fn fault(world: &mut World, tamper: bool) {
             (world.network, world.server.refusal, world.server.read_only) = Default::default();
             "fair weather"
         }
-        14 | 15 => return delete(world, object, span),
+        14 => {
+            let term = world.nodes[node].work.as_ref().map_or(0, |work| work.term);
+            let act = if world.rng.bool() { Act::Finish { term } } else { Act::Fail };
+            world.command(node, act);
+            "the work ends or fails"
+        }
+        15 => {
+            world.nodes[node].next_stall = Some(span);
+            let (pid, delay) = (Pid { node, life: world.nodes[node].life }, world.up_to(span));
+            let act = [Act::Look, Act::StepDown, Act::Fail][world.rng.usize(..3)];
+            world.after(delay, Happening::To(pid, Input::Program(act)));
+            "the driver stalls"
+        }
+        16 | 17 => {
+            if world.server.objects.contains_key(&object) {
+                world.store(object, None, true);
+            }
+            "deletion"
+        }
         choice => {
-            // A long foreign claim is waited out by all. A cleared record lets two lead, and so does
-            // a claim that a candidate may take as its own or displace at once.
-            let holder = if choice == 16 { "intruder" } else { "" };
             let claim = Claim {
-                holder: holder.to_owned(),
+                holder: if choice == 18 { "intruder" } else { "" }.to_owned(),
                 seconds: Some(45),
                 renewed: crate::time::format_time(world.server_time()),
                 ..Claim::default()
             };
-            if holder.is_empty() || world.nodes[0].spec.coordinated {
-                world.excused_until = world.horizon().max(now + secs(45));
-            }
-            world.tampered_until = world.horizon();
-            world.store(object, Some(Record::from(claim)), true);
+            world.store(object, Some(&claim), true);
             "overwrite"
         }
     };
     world.log(format_args!("FAULT  {name}: n{node}, object {object}, {span:.1?}"));
-}
-
-/// Guarantee 6: deletion is safe as long as everyone has seen the holder.
-fn delete(world: &mut World, object: usize, span: Duration) {
-    world.log(format_args!("FAULT  object {object} is deleted"));
-    let Some(version) = world.server.objects.get(&object).map(|stored| stored.version) else { return };
-    let knows = |machine: &Machine| machine.objects().any(|stored| stored.version == version);
-    let all_know = world
-        .nodes
-        .iter()
-        .all(|node| node.spec.halves == [object] && node.machine.as_ref().is_some_and(knows));
-    let lives = |world: &World| world.nodes.iter().map(|node| node.life).sum::<u32>();
-    let (before, horizon) = (lives(world), world.horizon());
-    let strict = all_know
-        && world.go.is_none()
-        && world.server.creates_under_way == 0
-        && !world.nodes[0].spec.coordinated;
-    world.tampered_until = horizon;
-    world.store(object, None, true);
-    // A process that starts from here on is a newcomer.
-    let end = world.now + span;
-    while strict && world.now < end && lives(world) == before && !world.will_boot_within(ms(500)) {
-        world.run(ms(500));
-    }
-    world.excused_until = horizon.max(world.now + secs(45));
 }
 
 /// Once the faults stop, one leader appears, of the highest rank, and stays.
@@ -263,6 +248,7 @@ fn calm(world: &mut World, kind: Kind) {
     (world.network, world.server.refusal, world.server.read_only) = Default::default();
     // Work that overruns the drain limit is a fault too.
     world.nodes.iter_mut().for_each(|node| node.spec.drain = node.spec.drain.min(secs(16)));
+    world.nodes.iter_mut().for_each(|node| node.next_stall = None);
     let mut settled = (0, Vec::new(), 0);
     // Long, because client-go knows no reservation and may beat a polling asker several times.
     for _ in 0..300 {
@@ -285,7 +271,7 @@ fn calm(world: &mut World, kind: Kind) {
         }
         settled = (changes, leaders, rounds);
     }
-    world.check(false, format_args!("no lasting leader of the highest rank after the faults stopped"));
+    world.check(9, false, format_args!("no lasting leader of the highest rank after the faults stopped"));
 }
 
 /// `SEEDS=1000000` runs more; `SEEDS=7..8` runs one.
@@ -293,28 +279,20 @@ fn calm(world: &mut World, kind: Kind) {
 fn never_two_leaders() {
     let wanted = std::env::var("SEEDS").unwrap_or_else(|_| "300".to_owned());
     let (from, to) = wanted.split_once("..").unwrap_or(("0", &wanted));
-    let (seeds, mut terms) = (from.parse::<u64>().unwrap()..to.parse().unwrap(), 0);
+    let seeds = from.parse::<u64>().unwrap()..to.parse().unwrap();
+    let (mut terms, mut time, mut excused) = (0, 0.0, 0.0);
     for seed in seeds.clone() {
         let world = run(seed, false);
         if let Some(violation) = world.violation {
-            panic!("{}\nseed {seed}: {violation}", run(seed, true).story());
+            panic!("{}\nseed {seed} breaks {violation}", run(seed, true).story());
         }
         terms += world.terms.len();
+        time += world.now.as_secs_f64();
+        excused += world.checks.excused.as_secs_f64();
     }
-    println!("seeds {seeds:?}: {terms} terms, no violation");
-    assert!(terms > 0);
-}
-
-#[test]
-#[cfg_attr(debug_assertions, ignore = "slow without optimisation: tests/run runs it")]
-fn each_broken_rule_is_caught() {
-    let mut missed = Vec::new();
-    for &rule in ALL {
-        BROKEN.set(Some(rule));
-        match (0..10_000).find_map(|seed| Some((seed, run(seed, false).violation?))) {
-            Some((seed, violation)) => println!("without {rule:?}, seed {seed}: {violation}"),
-            None => missed.push(rule),
-        }
-    }
-    assert_eq!(missed, []);
+    let checked = 100.0 * (1.0 - excused / time);
+    println!(
+        "seeds {seeds:?}: {terms} terms, no violation; one leader was required {checked:.2}% of the time"
+    );
+    assert!(terms > 0 && (checked > 99.0 || seeds.count() < 100));
 }

@@ -1,10 +1,11 @@
-//! A deterministic simulation in virtual time, around the real machine.
+//! A deterministic simulation in virtual time, around the real machine, ledger and formats.
 //!
-//! `world` is the clock and the checks, `server` the store and the network, `node` a process with
-//! an elector, `neighbours` client-go and the server's coordinator. `chaos` runs seeded faults,
-//! and `scenarios` one story for each rule.
+//! `world` is the clock, `server` the store and the network, `node` a process with an elector,
+//! `neighbours` client-go and the server's coordinator, and `checks` the guarantees. `chaos` runs
+//! seeded faults, and `scenarios` one story for each rule.
 
 mod chaos;
+mod checks;
 mod neighbours;
 mod node;
 mod scenarios;

@@ -1,12 +1,12 @@
 //! Others who write the Lease: a client-go elector, and the API server's coordinator.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use super::checks::Reign;
 use super::server::{CANDIDATES, LEASE};
 use super::world::{Happening, World};
 use super::{ms, secs};
-use crate::record::{Claim, Record};
+use crate::record::{Claim, Stored};
 use crate::time::{format_time, parse_time};
 
 /// Follows client-go's rules: polls, sees times in whole seconds, and works on for a retry period
@@ -16,6 +16,7 @@ pub struct GoElector {
     pub lease: u32,
     pub cut_until: Duration,
     pub leads_until: Duration,
+    pub reign: Reign,
     observed: (String, u32, Option<u32>, Option<i64>, Option<i64>),
     observed_at: Duration,
 }
@@ -46,6 +47,9 @@ impl World {
         let writes = now >= go.cut_until && (claim.is_free() || claim.holder == "go" || expired);
         if writes {
             go.leads_until = now + secs(2) + secs(go.lease.into()) * 2 / 3;
+            if claim.holder != "go" {
+                go.reign = Reign { first_write: self.server.revision + 1, token: self.server.revision + 1 };
+            }
             let claim = Claim {
                 holder: "go".to_owned(),
                 seconds: Some(go.lease),
@@ -54,7 +58,7 @@ impl World {
                 transitions: claim.transitions + u32::from(claim.holder != "go"),
                 ..Claim::default()
             };
-            self.store(LEASE, Some(Record { claim: Arc::new(claim), ..current }), false);
+            self.store(LEASE, Some(&claim), false);
             self.check_one_leader();
         }
         self.after(if writes { secs(2) } else { secs(2) + jitter }, Happening::GoStep);
@@ -65,9 +69,11 @@ impl World {
         const WINDOW: i64 = 5_000_000;
         self.after(ms(500), Happening::Coordinate);
         let now = self.server_time();
-        let renewed = |record: &Record| parse_time(&record.claim.renewed).unwrap_or_default();
+        let time =
+            |stored: &Stored, field: &str| parse_time(stored.object.as_ref()?["spec"][field].as_str()?);
+        let renewed = |stored: &Stored| time(stored, "renewTime").unwrap_or_default();
         let mut candidates: Vec<_> =
-            self.server.objects.range(CANDIDATES..).map(|(&at, s)| (at, s.record.clone())).collect();
+            self.server.objects.range(CANDIDATES..).map(|(&at, s)| (at, s.clone())).collect();
         self.rng.shuffle(&mut candidates);
         candidates.sort_by_key(|(at, _)| {
             let node = at - CANDIDATES;
@@ -75,13 +81,18 @@ impl World {
         });
         let name = |world: &Self, at: usize| world.nodes[at - CANDIDATES].spec.identity.clone();
         let lease = self.server.objects.get(&LEASE).map(|stored| stored.record.clone()).unwrap_or_default();
-        let expired = renewed(&lease) + i64::from(lease.claim.seconds.unwrap_or(0)) * 1_000_000 < now;
+        let expired = parse_time(&lease.claim.renewed).unwrap_or_default()
+            + i64::from(lease.claim.seconds.unwrap_or(0)) * 1_000_000
+            < now;
         // A rival that had missed the last renewals would then start too soon.
-        let misjudged = self.nodes.iter().any(|node| {
-            node.spec.identity == lease.claim.holder && node.has_time_left(self.now) && node.date_offset == 0
+        let misjudged = self.nodes.iter().enumerate().any(|(index, node)| {
+            node.spec.identity == lease.claim.holder
+                && node.has_time_left(self.now)
+                && !self.was_tampered_with(index)
         });
         self.check(
-            !(expired && misjudged) || self.now < self.tampered_until,
+            1,
+            !(expired && misjudged),
             format_args!("the server sees {} as expired during its term", lease.claim.holder),
         );
         let vacant = lease.claim.is_free() || expired;
@@ -91,26 +102,30 @@ impl World {
 
         let mut waiting = false;
         for (at, record) in &candidates {
-            let unanswered = record.pinged.filter(|&ping| ping > renewed(record));
+            let unanswered = time(record, "pingTime").filter(|&ping| ping > renewed(record));
             waiting |= unanswered.is_some_and(|ping| ping + WINDOW > now);
             if unanswered.is_none() && renewed(record) + WINDOW <= now {
-                self.store(*at, Some(Record { pinged: Some(now), ..record.clone() }), false);
+                self.edit(*at, |json| json["spec"]["pingTime"] = format_time(now).into());
                 waiting = true;
             }
         }
         let alive = candidates.iter().find(|(_, record)| renewed(record) + WINDOW > now);
         let Some(holder) = alive.filter(|_| !waiting).map(|(at, _)| name(self, *at)) else { return };
-        let preferred = (holder != lease.claim.holder).then(|| Arc::from(holder.as_str()));
-        if vacant && preferred.is_some() {
-            let renewed = format_time(now);
+        if holder == lease.claim.holder {
+            return;
+        }
+        if vacant {
+            // Only an appointment clears the preference.
+            if lease.preferred.is_some() {
+                self.edit(LEASE, |json| json["spec"]["preferredHolder"] = "".into());
+            }
             self.store(
                 LEASE,
-                Some(Claim { holder, seconds: Some(5), renewed, ..Claim::default() }.into()),
+                Some(&Claim { holder, seconds: Some(5), renewed: format_time(now), ..Claim::default() }),
                 false,
             );
-        } else if preferred.is_some() && preferred != lease.preferred {
-            // Only an appointment clears it.
-            self.store(LEASE, Some(Record { preferred, ..lease }), false);
+        } else if lease.preferred.as_deref() != Some(&holder) {
+            self.edit(LEASE, |json| json["spec"]["preferredHolder"] = holder.into());
         }
     }
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::node::Spec;
 use super::server::{CANDIDATES, CONFIG_MAP, LEASE};
-use super::world::{Happening, World};
+use super::world::{Act, Happening, World};
 use super::{ms, secs};
-use crate::election::{Command, Outcome, StopReason};
+use crate::election::{Outcome, StopReason};
 use crate::error::Kind;
-use crate::record::{Claim, Record};
+use crate::record::Claim;
 use crate::time::{format_time, parse_time};
 use crate::{Error, Timing};
 
@@ -46,10 +46,7 @@ impl Story {
         story
     }
 
-    fn join(&mut self, mut spec: Spec) {
-        if spec.identity.is_empty() {
-            spec.identity = format!("n{}", self.nodes.len());
-        }
+    fn join(&mut self, spec: Spec) {
         self.add(spec);
         self.run(ms(500));
     }
@@ -83,8 +80,7 @@ impl Story {
     }
 
     fn tamper(&mut self, record: Option<&str>) {
-        self.tampered_until = self.horizon();
-        self.store(LEASE, record.map(Record::from_text), true);
+        self.store(LEASE, record.map(Claim::from_text).as_ref(), true);
     }
 }
 

@@ -3,13 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
+use super::checks::Tampering;
 use super::ms;
 use super::trace::Short;
 use super::world::{EPOCH, Happening, Input, Pid, World};
 use crate::Error;
 use crate::election::{Id, News, Op, Reply};
 use crate::error::Kind;
-use crate::record::{Record, Stored};
+use crate::lock::{Annotated, Format, Lease};
+use crate::record::{Claim, Record, Stored};
+use crate::time::Moment;
 
 pub const CONFIG_MAP: usize = 0;
 pub const LEASE: usize = 1;
@@ -26,7 +31,6 @@ pub struct Server {
     pub refusal: Option<Error>,
     /// Writes to this object are forbidden.
     pub read_only: Option<usize>,
-    pub creates_under_way: usize,
     /// Seconds by which the `Date` of an error is wrong, as when a proxy answers.
     pub error_date_offset: i64,
     /// A cache that lags: the lock as it was before its last change.
@@ -53,6 +57,8 @@ pub struct Request {
     pub id: Id,
     pub object: usize,
     pub op: Op,
+    /// On the sender's clock.
+    pub sent: Moment,
 }
 
 impl Default for Network {
@@ -78,7 +84,6 @@ impl World {
         if std::mem::take(&mut node.lose_next_request) || self.is_dropped(request.pid.node) {
             return self.lose(request.pid, request.id);
         }
-        self.server.creates_under_way += usize::from(matches!(request.op, Op::Write { previous: None, .. }));
         let delay = self.delay();
         self.after(delay, Happening::Arrive(request));
     }
@@ -92,24 +97,23 @@ impl World {
         }
     }
 
-    pub fn serve(&mut self, Request { pid, id, object, op }: Request) {
-        self.server.creates_under_way -= usize::from(matches!(op, Op::Write { previous: None, .. }));
+    pub fn serve(&mut self, Request { pid, id, object, op, sent }: Request) {
         let current = self.server.objects.get(&object).cloned();
+        let is_current = |previous: Option<&Stored>| {
+            previous.map(Stored::version) == current.as_ref().map(Stored::version)
+        };
         let result = match (self.server.refusal.clone(), op) {
             (Some(refusal), _) => Err(refusal),
-            (_, Op::Read) => Ok(current),
+            (_, Op::Read(_)) => Ok(current),
             _ if self.server.read_only == Some(object) => Err(Error::new(Kind::Forbidden, "read only")),
-            (_, Op::Delete) => Ok(self.store(object, None, false)),
-            (_, Op::Write { previous, mut record }) => {
-                if previous.map(|stored| stored.version) == current.as_ref().map(Stored::version) {
-                    if let Some(current) = current {
-                        (record.preferred, record.pinged) = (current.record.preferred, current.record.pinged);
-                    }
-                    Ok(self.store(object, Some(record), false))
-                } else {
-                    Err(Error::conflict())
-                }
+            (_, Op::Withdraw) => Ok(self.store_json(object, None, false)),
+            (_, Op::Stand { previous, renewed }) if is_current(previous.as_ref()) => {
+                Ok(self.edit(object, |json| json["spec"]["renewTime"] = renewed.into()))
             }
+            (_, Op::Write(write)) if is_current(write.previous()) => {
+                Ok(self.land(pid, sent, object, current.as_ref().map(Stored::record), write.record()))
+            }
+            _ => Err(Error::conflict()),
         };
         if std::mem::take(&mut self.nodes[pid.node].lose_next_reply) || self.is_dropped(pid.node) {
             return self.lose(pid, id);
@@ -125,11 +129,73 @@ impl World {
         EPOCH + self.now.as_micros() as i64
     }
 
+    fn land(
+        &mut self,
+        pid: Pid,
+        sent: Moment,
+        object: usize,
+        old: Option<&Record>,
+        new: &Record,
+    ) -> Option<Stored> {
+        let changes_claim = old.is_none_or(|old| old.claim != new.claim);
+        if changes_claim {
+            self.check_write(pid, object, old.map_or(&Claim::default(), |old| &old.claim), &new.claim);
+        }
+        let stored = self.edit(object, |json| format(object).unwrap().encode(json, old, new));
+        if changes_claim {
+            self.checks.changed.insert(object, (self.now, Some(pid)));
+            if self.nodes[pid.node].life == pid.life {
+                self.nodes[pid.node].claims_sent.insert(object, sent);
+            }
+        }
+        stored
+    }
+
+    pub fn edit(&mut self, object: usize, edit: impl FnOnce(&mut Value)) -> Option<Stored> {
+        let mut json = self.json(object);
+        edit(&mut json);
+        self.store_json(object, Some(json), false)
+    }
+
+    /// Writes a claim as another client would, which leaves our annotations alone. None deletes the object.
+    pub fn store(&mut self, object: usize, claim: Option<&Claim>, tampering: bool) {
+        let json = claim.map(|claim| {
+            let (mut json, fields) = (self.json(object), Value::Object(claim.to_fields()));
+            if object == CONFIG_MAP {
+                json["metadata"]["annotations"]["control-plane.alpha.kubernetes.io/leader"] =
+                    fields.to_string().into();
+                return json;
+            }
+            for field in ["holderIdentity", "leaseDurationSeconds", "acquireTime", "renewTime"] {
+                json["spec"][field] = fields[field].clone();
+            }
+            json["spec"]["leaseTransitions"] = claim.transitions.into();
+            if let Some(key) = &claim.key {
+                json["metadata"]["annotations"]["leader.istio.io/holder-key"] = key.as_str().into();
+            }
+            json
+        });
+        self.checks.changed.insert(object, (self.now, None));
+        if tampering {
+            let erased = claim.is_none_or(Claim::is_free);
+            self.checks.tamperings.push(Tampering { object, version: self.server.revision + 1, erased });
+        }
+        self.store_json(object, json, tampering);
+    }
+
+    fn json(&self, object: usize) -> Value {
+        let stored = self.server.objects.get(&object).and_then(|stored| stored.object.as_deref());
+        stored.cloned().unwrap_or_else(|| json!({ "metadata": {} }))
+    }
+
     /// Writes or deletes an object, and tells its watchers.
-    pub fn store(&mut self, object: usize, record: Option<Record>, tampering: bool) -> Option<Stored> {
+    fn store_json(&mut self, object: usize, json: Option<Value>, tampering: bool) -> Option<Stored> {
         self.server.revision += 1;
         let version = self.server.revision;
-        let stored = record.map(|record| Stored::new(record, version));
+        let stored = json.map(|json| {
+            let record = format(object).map(|format| format.decode(&json)).unwrap_or_default();
+            Stored { version, record, object: Some(json.into()) }
+        });
         self.log(format_args!("server object {object} is {}", Short(stored.as_ref())));
         let previous = match &stored {
             Some(stored) => self.server.objects.insert(object, stored.clone()),
@@ -184,5 +250,13 @@ impl World {
         watcher.busy_until = watcher.busy_until.max(due).max(self.nodes[watcher.pid.node].cut_until);
         let (delay, pid, id) = (watcher.busy_until - self.now, watcher.pid, watcher.id);
         self.after(delay, Happening::To(pid, Input::News { id, news, tampering }));
+    }
+}
+
+fn format(object: usize) -> Option<&'static dyn Format> {
+    match object {
+        CONFIG_MAP => Some(&Annotated::CONFIG_MAP),
+        LEASE => Some(&Lease),
+        _ => None,
     }
 }

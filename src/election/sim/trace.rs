@@ -17,7 +17,7 @@ impl Display for Short<&Record> {
         claim.key.iter().try_for_each(|key| write!(f, ", key {key}"))?;
         self.0.live_ask().iter().try_for_each(|ask| write!(f, ", asked by {}", ask.identity))?;
         self.0.preferred.iter().try_for_each(|other| write!(f, ", prefers {other}"))?;
-        f.write_str(if self.0.pinged.is_some() { ", pinged]" } else { "]" })
+        f.write_str("]")
     }
 }
 
@@ -47,15 +47,22 @@ impl Display for Short<&Input> {
 impl Display for Short<&Output> {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         match self.0 {
-            Output::Send { id, object, op: Op::Write { previous, record }, .. } => {
-                let version = previous.as_ref().map_or(0, Stored::version);
-                write!(f, "sends #{}: write {} over v{version} of half {object}", id.0, Short(record))
+            Output::Send { id, op: Op::Write(write), .. } => {
+                let (version, record) = (write.previous().map_or(0, Stored::version), Short(write.record()));
+                write!(f, "sends #{}: write {record} over v{version} of its object {}", id.0, write.object())
             }
-            Output::Send { id, object, op, .. } => write!(f, "sends #{}: {op:?} half {object}", id.0),
-            Output::Begin { token, until } => {
-                write!(f, "LEADS with token {token}, until {:.3} on its clock", until.0 as f64 / 1e9)
+            Output::Send { id, op, .. } => write!(f, "sends #{}: {op:?}", id.0),
+            Output::Begin(begin) => {
+                write!(
+                    f,
+                    "LEADS with token {}, until {:.3} on its clock",
+                    begin.token(),
+                    begin.until().0 as f64 / 1e9
+                )
             }
-            Output::Extend { until, .. } => write!(f, "leads until {:.3} on its clock", until.0 as f64 / 1e9),
+            Output::Extend(extension) => {
+                write!(f, "leads until {:.3} on its clock", extension.until().0 as f64 / 1e9)
+            }
             Output::End(reason) => write!(f, "STOPS: {reason}"),
             other => write!(f, "{other:?}"),
         }

@@ -1,14 +1,14 @@
-//! True time, the queue of things to happen, and the checks that must hold throughout.
+//! True time, the queue of things to happen and the trace.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use super::checks::Checks;
 use super::neighbours::GoElector;
 use super::node::{Node, Spec};
-use super::secs;
 use super::server::{Network, Request, Server};
-use crate::election::{Command, Id, News, Reply, StopReason};
+use crate::election::{Id, News, Reply, StopReason};
 
 /// Unix microseconds at which every world begins.
 pub const EPOCH: i64 = 1_800_000_000_000_000;
@@ -31,11 +31,26 @@ pub enum Happening {
 #[derive(Debug)]
 pub enum Input {
     Wake,
-    Command(Command),
     Reply(Id, Reply),
     News { id: Id, news: News, tampering: bool },
     Ranked(String),
-    WorkDone { token: u64 },
+    Program(Act),
+}
+
+/// What the program's own threads do. They go on while the driver is stalled.
+#[derive(Clone, Copy, Debug)]
+pub enum Act {
+    Start,
+    Shutdown,
+    StepDown,
+    /// Asks whether it leads.
+    Look,
+    /// Drops the handle of a term, ended or not.
+    Finish {
+        term: u64,
+    },
+    /// The work panics, or returns an error from `run`.
+    Fail,
 }
 
 pub struct World {
@@ -48,10 +63,7 @@ pub struct World {
     /// Each term that began: when, whose, and its token.
     pub terms: Vec<(Duration, usize, u64)>,
     pub stops: Vec<(Duration, usize, StopReason)>,
-    /// Until then a leader may have lost its record to a hand from outside.
-    pub tampered_until: Duration,
-    /// Until then guarantee 1 is void, as guarantee 6 allows.
-    pub excused_until: Duration,
+    pub checks: Checks,
     pub violation: Option<String>,
     pub trace: Option<Vec<String>>,
     queue: BTreeMap<(Duration, u64), Happening>,
@@ -69,8 +81,7 @@ impl World {
             go: None,
             terms: Vec::new(),
             stops: Vec::new(),
-            tampered_until: Duration::ZERO,
-            excused_until: Duration::ZERO,
+            checks: Checks::default(),
             violation: None,
             trace: trace.then(Vec::new),
             queue: BTreeMap::new(),
@@ -78,7 +89,10 @@ impl World {
         }
     }
 
-    pub fn add(&mut self, spec: Spec) -> usize {
+    pub fn add(&mut self, mut spec: Spec) -> usize {
+        if spec.identity.is_empty() {
+            spec.identity = format!("n{}", self.nodes.len());
+        }
         self.nodes.push(Node::new(spec));
         self.after(Duration::ZERO, Happening::Boot(self.nodes.len() - 1));
         self.nodes.len() - 1
@@ -96,7 +110,7 @@ impl World {
             self.queue.first_entry().filter(|next| next.key().0 <= end && self.violation.is_none())
         {
             let ((time, _), happening) = next.remove_entry();
-            self.now = time;
+            self.pass_time(time);
             match happening {
                 Happening::To(pid, input) => self.deliver(pid, input),
                 Happening::Arrive(request) => self.serve(request),
@@ -105,15 +119,13 @@ impl World {
                 Happening::Coordinate => self.coordinate(),
             }
             steps += 1;
-            self.check(steps < 2000 + 200 * span.as_secs(), format_args!("the electors are in a busy loop"));
+            self.check(
+                9,
+                steps < 2000 + 200 * span.as_secs(),
+                format_args!("the electors are in a busy loop"),
+            );
         }
-        self.now = end;
-    }
-
-    pub fn will_boot_within(&self, span: Duration) -> bool {
-        self.queue
-            .range(..=(self.now + span, u64::MAX))
-            .any(|(_, happening)| matches!(happening, Happening::Boot(_)))
+        self.pass_time(end);
     }
 
     pub fn up_to(&mut self, longest: Duration) -> Duration {
@@ -124,45 +136,6 @@ impl World {
         if let Some(trace) = &mut self.trace {
             trace.push(format!("{:9.3}  {line}", self.now.as_secs_f64()));
         }
-    }
-
-    pub fn check(&mut self, holds: bool, violation: fmt::Arguments<'_>) {
-        if !holds && self.violation.is_none() {
-            self.log(format_args!("VIOLATION: {violation}"));
-            self.violation = Some(violation.to_string());
-        }
-    }
-
-    /// Everyone who believes that nobody else can lead. client-go counts as `usize::MAX`.
-    pub fn leaders(&self) -> Vec<usize> {
-        let ours = (0..self.nodes.len()).filter(|&node| self.nodes[node].has_time_left(self.now));
-        ours.chain(self.go.iter().filter(|go| go.leads_until > self.now).map(|_| usize::MAX)).collect()
-    }
-
-    /// Guarantee 1. An overlap can only start where a term begins or is extended.
-    pub fn check_one_leader(&mut self) {
-        let leaders = self.leaders();
-        self.check(
-            leaders.len() <= 1 || self.now < self.excused_until,
-            format_args!("two leaders: {leaders:?}"),
-        );
-    }
-
-    /// Guarantee 7.
-    pub fn record_term(&mut self, node: usize, token: u64) {
-        let last = self.terms.last().map_or(0, |&(_, _, token)| token);
-        self.check(
-            token > last || self.now < self.excused_until,
-            format_args!("token {token} follows {last}"),
-        );
-        self.terms.push((self.now, node, token));
-        self.check_one_leader();
-    }
-
-    /// The longest that anyone can go on believing a write made before now.
-    pub fn horizon(&self) -> Duration {
-        let longest = self.nodes.iter().map(|node| node.spec.timing.lease_duration()).max();
-        self.now + longest.unwrap_or_default().max(secs(15)) * 2
     }
 
     pub fn story(&self) -> String {

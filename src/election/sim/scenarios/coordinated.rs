@@ -17,7 +17,7 @@ fn a_slow_wall_clock_neither_loses_the_election_nor_the_lease() {
     story.nodes.iter_mut().for_each(|node| node.wall_offset = -30_000_000);
     story.run(secs(400));
     assert_eq!(story.reasons(), []);
-    story.command(0, Command::Shutdown);
+    story.command(0, Act::Shutdown);
     story.expect_term(1, 0..1100);
     assert!(!story.server.objects.contains_key(&CANDIDATES));
 }
@@ -25,7 +25,7 @@ fn a_slow_wall_clock_neither_loses_the_election_nor_the_lease() {
 #[test]
 fn stepping_down_withdraws_for_one_lease() {
     let mut story = elected(2);
-    story.command(0, Command::StepDown(Duration::ZERO));
+    story.command(0, Act::StepDown);
     story.expect_term(1, 0..1100);
     story.expect_term(0, 14_000..17_000);
     assert_eq!(story.reasons(), [StopReason::SteppedDown, StopReason::Yielded]);
@@ -59,7 +59,7 @@ fn a_holder_that_the_server_replaces_too_soon_is_waited_out() {
     story.run(ms(2100)); // Just after a renewal.
     story.nodes[0].cut_until = secs(100);
     let (holder, renewed) = ("n1".to_owned(), format_time(story.server_time()));
-    story.store(LEASE, Some(Claim { holder, renewed, seconds: Some(5), ..Claim::default() }.into()), false);
+    story.store(LEASE, Some(&Claim { holder, renewed, seconds: Some(5), ..Claim::default() }), false);
     story.expect_term(1, 14_800..17_000);
 }
 
@@ -72,7 +72,7 @@ fn a_preference_for_a_candidate_that_has_left_keeps_nobody_out() {
     story.run(secs(2));
     assert_eq!(story.reasons(), [StopReason::Yielded]);
     story.boot(0);
-    story.command(1, Command::Shutdown);
+    story.command(1, Act::Shutdown);
     story.expect_term(0, 15_000..18_000);
 }
 

@@ -9,15 +9,15 @@ fn g1_a_crashed_leader_is_replaced_one_lease_after_its_last_renewal() {
 }
 
 #[test]
-fn g1_each_half_of_a_multi_lock_is_judged_by_its_own_record() {
+fn g1_each_object_of_a_multi_lock_is_judged_by_its_own_record() {
     let mut story = Story::of([]);
     story.store(
         CONFIG_MAP,
-        Some(Record::from_text(r#"{"holderIdentity":"","leaseDurationSeconds":1}"#)),
+        Some(&Claim::from_text(r#"{"holderIdentity":"","leaseDurationSeconds":1}"#)),
         false,
     );
     story.add_go(15);
-    story.join(Spec { halves: vec![CONFIG_MAP, LEASE], ..plain() });
+    story.join(Spec { objects: vec![CONFIG_MAP, LEASE], ..plain() });
     story.run(secs(60));
     assert!(story.terms.is_empty() && story.claim(CONFIG_MAP).is_free());
 }
@@ -26,7 +26,7 @@ fn g1_each_half_of_a_multi_lock_is_judged_by_its_own_record() {
 fn g1_half_a_multi_lock_is_no_term_and_is_given_back() {
     let mut story = Story::of([]);
     story.server.read_only = Some(LEASE);
-    story.join(Spec { halves: vec![CONFIG_MAP, LEASE], ..plain() });
+    story.join(Spec { objects: vec![CONFIG_MAP, LEASE], ..plain() });
     assert_eq!(story.claim(CONFIG_MAP).holder, "n0");
     story.run(secs(10));
     assert!(story.terms.is_empty() && story.claim(CONFIG_MAP).is_free());
@@ -64,15 +64,15 @@ fn g3_a_holder_expires_by_its_own_duration_whatever_its_times_and_labels_say() {
     story.tamper(Some(record));
     story.join(plain());
     story.run(secs(30));
-    story.store(LEASE, Some(Record::from_text(record)), false);
+    story.edit(LEASE, |_| {});
     story.expect_term(0, 9500..9520);
 }
 
 #[test]
 fn g3_an_unreadable_record_is_held_for_our_own_lease() {
     let mut story = Story::of([]);
-    story.tamper(Some("<html>"));
-    story.join(Spec { priority: Some(9), ..plain() });
+    story.store(CONFIG_MAP, Some(&Claim::from_text("<html>")), false);
+    story.join(Spec { priority: Some(9), objects: vec![CONFIG_MAP], ..plain() });
     story.expect_term(0, 14_500..14_520);
 }
 
@@ -121,7 +121,7 @@ fn g4_client_go_sees_a_restart_in_the_same_name_and_the_same_second() {
 #[test]
 fn g5_the_lock_moves_when_the_work_has_stopped() {
     let mut story = Story::of([Spec { drain: secs(18), ..plain() }, plain()]);
-    story.command(0, Command::Shutdown);
+    story.command(0, Act::Shutdown);
     story.expect_term(1, 18_000..18_015);
     assert_eq!(story.outcome(0), Some(Outcome::Released));
 }
@@ -129,7 +129,7 @@ fn g5_the_lock_moves_when_the_work_has_stopped() {
 #[test]
 fn g5_past_the_drain_limit_the_lock_is_left_to_expire() {
     let mut story = Story::of([Spec { drain: secs(99), ..plain() }, plain()]);
-    story.command(0, Command::Shutdown);
+    story.command(0, Act::Shutdown);
     story.expect_term(1, 33_000..35_020);
     assert_eq!(story.outcome(0), Some(Outcome::LeftToExpire));
 }
@@ -140,7 +140,7 @@ fn g5_shutdown_releases_a_claim_that_was_still_on_its_way() {
     story.network.latency = ms(400);
     story.join(Spec { may_watch: false, ..plain() });
     story.run(ms(600));
-    story.command(0, Command::Shutdown);
+    story.command(0, Act::Shutdown);
     story.run(secs(3));
     assert!(story.terms.is_empty() && story.claim(LEASE).is_free());
 }
@@ -148,23 +148,23 @@ fn g5_shutdown_releases_a_claim_that_was_still_on_its_way() {
 #[test]
 fn g5_stepping_down_lets_a_polling_follower_go_first() {
     let mut story = Story::of([plain(), Spec { may_watch: false, ..plain() }]);
-    story.command(0, Command::StepDown(Duration::ZERO));
+    story.command(0, Act::StepDown);
     story.expect_term(1, 0..2500);
     story.run(ms(100));
-    story.command(1, Command::Shutdown);
+    story.command(1, Act::Shutdown);
     story.expect_term(0, 0..15);
-    story.command(0, Command::StepDown(Duration::ZERO));
+    story.command(0, Act::StepDown);
     story.expect_term(0, 6000..6020);
 }
 
 #[test]
 fn a_follower_that_once_stepped_down_has_released_nothing() {
-    for halves in [vec![LEASE], vec![CONFIG_MAP, LEASE]] {
-        let mut story = Story::of([Spec { halves, ..plain() }, plain()]);
-        story.command(0, Command::StepDown(Duration::ZERO));
+    for objects in [vec![LEASE], vec![CONFIG_MAP, LEASE]] {
+        let mut story = Story::of([Spec { objects, ..plain() }, plain()]);
+        story.command(0, Act::StepDown);
         story.expect_term(1, 0..20);
         story.run(secs(1));
-        story.command(0, Command::Shutdown);
+        story.command(0, Act::Shutdown);
         assert_eq!(story.outcome(0), Some(Outcome::NotHeld));
     }
 }
@@ -216,7 +216,7 @@ fn g9_a_restarting_servers_refusals_are_not_believed() {
     story.run(secs(2));
     story.server.refusal = None;
     story.run(secs(5));
-    story.command(0, Command::Shutdown);
+    story.command(0, Act::Shutdown);
     story.expect_term(1, 0..15);
     assert!(story.nodes.iter().all(|node| node.reports.is_empty()));
 }
@@ -248,8 +248,7 @@ fn g9_edits_that_keep_every_write_out_are_named_to_a_leader_and_to_a_newcomer() 
             story.add(Spec { identity: "new".to_owned(), ..plain() });
         }
         for _ in 0..80 {
-            let record = story.server.objects.get(&LEASE).map(|stored| stored.record.clone());
-            story.store(LEASE, Some(record.unwrap_or_default()), false);
+            story.edit(LEASE, |_| {});
             story.run(ms(100));
         }
         story.run(secs(9));
@@ -261,9 +260,9 @@ fn g9_edits_that_keep_every_write_out_are_named_to_a_leader_and_to_a_newcomer() 
 
 #[test]
 fn g9_attempts_go_on_through_a_long_silence_within_eight_sockets() {
-    for halves in [vec![LEASE], vec![CONFIG_MAP, LEASE]] {
+    for objects in [vec![LEASE], vec![CONFIG_MAP, LEASE]] {
         let timing = Timing::new(secs(900), secs(600), ms(100)).unwrap();
-        let mut story = Story::of([Spec { timing, halves, ..plain() }]);
+        let mut story = Story::of([Spec { timing, objects, ..plain() }]);
         story.nodes[0].cut_until = secs(300);
         story.run(secs(310));
         let renewed = parse_time(&story.claim(LEASE).renewed).unwrap();
@@ -304,7 +303,7 @@ fn a_silently_dead_watch_is_found_and_replaced() {
     let mut story = Story::of([plain(), plain()]);
     story.break_watches(1, true);
     story.run(secs(14));
-    story.command(0, Command::Shutdown);
+    story.command(0, Act::Shutdown);
     story.expect_term(1, 0..15);
 }
 
@@ -323,13 +322,12 @@ fn g9_a_followers_long_retry_after_does_not_cost_the_term_that_it_wins() {
     story.server.refusal = Some(Error::with_retry_after(Kind::Transient, "busy".to_owned(), Some(secs(300))));
     story.run(ms(200));
     story.server.refusal = None;
-    story.command(0, Command::Shutdown);
+    story.command(0, Act::Shutdown);
     story.expect_term(1, 0..15);
     // An edit that it does not hear of makes the next renewal conflict, so it has to read.
     story.run(secs(1));
     story.break_watches(1, true);
-    let record = story.server.objects[&LEASE].record.clone();
-    story.store(LEASE, Some(record), false);
+    story.edit(LEASE, |_| {});
     story.run(secs(30));
     assert_eq!(story.reasons(), [StopReason::Shutdown]);
 }
@@ -340,7 +338,7 @@ fn g9_a_long_retry_after_does_not_cost_the_release() {
     story.server.refusal = Some(Error::with_retry_after(Kind::Transient, "busy".to_owned(), Some(secs(300))));
     story.run(secs(2));
     story.server.refusal = None;
-    story.command(0, Command::Shutdown);
+    story.command(0, Act::Shutdown);
     story.run(secs(4));
     assert_eq!(story.outcome(0), Some(Outcome::Released));
 }

@@ -48,10 +48,10 @@ fn two_rules_that_both_claim_to_be_higher_pause_between_turns() {
 }
 
 #[test]
-fn a_half_reserved_for_one_who_does_not_use_it_keeps_no_later_asker_out() {
+fn an_object_reserved_for_one_who_does_not_use_it_keeps_no_later_asker_out() {
     let (both, one) = (vec![CONFIG_MAP, LEASE], vec![CONFIG_MAP]);
     let story = Story::of(
-        [(1, both.clone()), (2, one), (3, both)].map(|(rank, halves)| Spec { halves, ..ranked(rank) }),
+        [(1, both.clone()), (2, one), (3, both)].map(|(rank, objects)| Spec { objects, ..ranked(rank) }),
     );
     assert_eq!(story.leaders(), [2]);
 }
@@ -81,7 +81,7 @@ fn client_go_is_displaced_and_waited_out_even_by_a_displacer_that_shuts_down() {
     story.add_go(15);
     story.join(ranked(1));
     story.join(ranked(2));
-    story.command(0, Command::Shutdown);
+    story.command(0, Act::Shutdown);
     story.run(secs(5));
     assert_eq!((story.claim(LEASE).holder.as_str(), story.outcome(0)), ("n0", Some(Outcome::LeftToExpire)));
 }
@@ -90,13 +90,13 @@ fn client_go_is_displaced_and_waited_out_even_by_a_displacer_that_shuts_down() {
 fn a_key_seen_under_an_earlier_holder_is_not_credited_to_the_next() {
     let istio = |holder: &str| {
         let (holder, key) = (holder.to_owned(), Some("9".to_owned()));
-        Some(Claim { holder, key, key_is_loose: true, seconds: Some(15), ..Claim::default() }.into())
+        Claim { holder, key, seconds: Some(15), ..Claim::default() }
     };
     let mut story = Story::of([]);
-    story.store(LEASE, istio("istio"), false);
+    story.store(LEASE, Some(&istio("istio")), false);
     story.join(ranked(1));
     assert_eq!(story.claim(LEASE).holder, "istio");
-    story.store(LEASE, istio("plain-go"), false);
+    story.store(LEASE, Some(&istio("plain-go")), false);
     story.run(ms(20));
     assert_eq!(story.claim(LEASE).holder, "n0");
 }

@@ -1,0 +1,231 @@
+//! The terms as the program sees them, and who holds each.
+//!
+//! The machine begins and extends a term. Either side may end it, and does so here, so the reason, the
+//! deadline and the events agree whoever noticed first. Each use must start with [`Ledger::lapse`].
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::ending::StopReason;
+use super::io::{Command, Order, Output};
+use crate::Timing;
+use crate::time::{Backoff, Moment};
+
+pub struct Ledger {
+    /// How long to stay out of the election when our work fails.
+    penalty: Backoff,
+    /// The latest term is last. Earlier ones stay while they have handles out.
+    terms: Vec<Entry>,
+    /// How many terms the machine has begun.
+    begun: u64,
+    /// Calls of `run` that are at work. Each can take no new term before it is done.
+    runners: usize,
+    /// How often in a row their work has failed.
+    failures: u32,
+    /// Campaigning waits until someone is ready for a term again.
+    waits_for_taker: bool,
+    shutting_down: bool,
+    effects: VecDeque<Effect>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    /// Counts this elector's terms, from 1.
+    pub number: u64,
+    pub token: u64,
+    /// None once it has expired.
+    pub until: Option<Moment>,
+    pub ended_at: Option<Moment>,
+    handles: usize,
+}
+
+/// What the owner of the ledger has to pass on. Each is about the latest term.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Began {
+        number: u64,
+        token: u64,
+    },
+    Ended(StopReason),
+    Expired,
+    /// For the machine.
+    Order(Order),
+}
+
+impl Ledger {
+    pub fn new(timing: Timing) -> Self {
+        Self {
+            penalty: Backoff { first: timing.retry_period() * 4, longest: timing.retry_period() * 128 },
+            terms: Vec::new(),
+            begun: 0,
+            runners: 0,
+            failures: 0,
+            waits_for_taker: false,
+            shutting_down: false,
+            effects: VecDeque::new(),
+        }
+    }
+
+    /// Guarantee 2: whoever looks first finds that a term has run out, and ends it for good.
+    pub fn lapse(&mut self, now: Moment) {
+        if let Some(term) = self.latest().filter(|term| term.until.is_some_and(|until| now >= until)) {
+            self.end(now, StopReason::Expired);
+            self.expire();
+            self.order(Some(term.number), Command::Lapsed);
+        }
+    }
+
+    /// Takes in what the machine has decided. It must be given any order that comes back before it
+    /// advances again: a term with no handles out has drained at once.
+    pub fn follow(&mut self, now: Moment, output: &Output) -> Option<Order> {
+        match output {
+            Output::Begin(begin) => self.begin(begin.token(), begin.until()),
+            Output::Extend(extension) => {
+                if let Some(term) = self.terms.last_mut().filter(|term| term.until.is_some()) {
+                    term.until = Some(extension.until());
+                }
+            }
+            Output::End(reason) => {
+                self.end(now, *reason);
+                let is_held = self.latest().is_some_and(|term| term.number == self.begun && term.handles > 0);
+                return (!is_held).then_some(Order { term: Some(self.begun), command: Command::Drained });
+            }
+            Output::Expire => {
+                self.expire();
+                if self.runners > 0 {
+                    self.wait_for_taker(); // A term won now would find nobody to do its work.
+                }
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// The machine will decide no more. Only one whose thread died leaves a term active.
+    pub fn close(&mut self, now: Moment) {
+        self.end(now, StopReason::Failed);
+        self.expire();
+    }
+
+    pub fn poll(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    pub fn latest(&self) -> Option<Entry> {
+        self.terms.last().copied()
+    }
+
+    /// The oldest term that has ended and is still held.
+    pub fn straggler(&self) -> Option<Entry> {
+        self.terms.iter().copied().find(|term| term.handles > 0 && term.ended_at.is_some())
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.shutting_down
+    }
+
+    pub fn penalty(&self, earlier_failures: u32) -> Duration {
+        self.penalty.after(earlier_failures.saturating_add(1))
+    }
+
+    /// Counts a handle to the active term, and gives its number. With no such term, we campaign again if
+    /// we only waited for someone to ask.
+    pub fn take(&mut self) -> Option<u64> {
+        let Some(term) = self.terms.last_mut().filter(|term| term.ended_at.is_none()) else {
+            if self.waits_for_taker {
+                self.start();
+            }
+            return None;
+        };
+        term.handles += 1;
+        Some(term.number)
+    }
+
+    /// Guarantee 5: a handle was dropped. A thread that `panicked` would fail again in the next term.
+    pub fn let_go(&mut self, now: Moment, number: u64, panicked: bool) {
+        let Some(term) = self.terms.iter_mut().find(|term| term.number == number) else { return };
+        term.handles -= 1;
+        if term.handles == 0 {
+            if term.ended_at.is_none() {
+                self.step_down(now, Some(number), if panicked { self.penalty(0) } else { Duration::ZERO });
+            }
+            self.order(Some(number), Command::Drained);
+        }
+    }
+
+    pub fn start(&mut self) {
+        self.waits_for_taker = false;
+        self.order(None, Command::Start);
+    }
+
+    /// Ends term `number`, or whichever is the latest.
+    pub fn step_down(&mut self, now: Moment, number: Option<u64>, pause: Duration) {
+        let latest = self.latest().map(|term| term.number);
+        if (number.is_none() || number == latest)
+            && (self.end(now, StopReason::SteppedDown) || !pause.is_zero())
+        {
+            self.order(latest, Command::StepDown(pause));
+        }
+    }
+
+    pub fn shut_down(&mut self, now: Moment) {
+        if !std::mem::replace(&mut self.shutting_down, true) {
+            self.end(now, StopReason::Shutdown);
+            self.order(None, Command::Shutdown);
+        }
+    }
+
+    pub fn run_began(&mut self) {
+        self.runners += 1;
+    }
+
+    /// Work that failed gives up term `number`.
+    pub fn run_ended(&mut self, now: Moment, number: u64, took: Duration, failed: bool) {
+        self.runners -= 1;
+        // Work that ran for longer than the longest penalty did not fail "in a row".
+        if !failed || took > self.penalty.longest {
+            self.failures = 0;
+        }
+        if failed {
+            self.wait_for_taker();
+            self.step_down(now, Some(number), self.penalty(self.failures));
+            self.failures = self.failures.saturating_add(1);
+        }
+    }
+
+    fn begin(&mut self, token: u64, until: Moment) {
+        self.begun += 1;
+        if self.shutting_down {
+            return; // The machine is about to hear of it.
+        }
+        self.terms.retain(|term| term.handles > 0);
+        self.terms.push(Entry { number: self.begun, token, until: Some(until), ended_at: None, handles: 0 });
+        self.effects.push_back(Effect::Began { number: self.begun, token });
+    }
+
+    /// False if it had ended before.
+    fn end(&mut self, now: Moment, reason: StopReason) -> bool {
+        let Some(term) = self.terms.last_mut().filter(|term| term.ended_at.is_none()) else { return false };
+        term.ended_at = Some(now);
+        self.effects.push_back(Effect::Ended(reason));
+        if !reason.is_voluntary() {
+            self.expire();
+        }
+        true
+    }
+
+    fn expire(&mut self) {
+        if self.terms.last_mut().and_then(|term| term.until.take()).is_some() {
+            self.effects.push_back(Effect::Expired);
+        }
+    }
+
+    fn wait_for_taker(&mut self) {
+        self.waits_for_taker = true;
+        self.order(None, Command::Pause);
+    }
+
+    fn order(&mut self, term: Option<u64>, command: Command) {
+        self.effects.push_back(Effect::Order(Order { term, command }));
+    }
+}

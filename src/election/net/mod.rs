@@ -1,0 +1,12 @@
+//! The way to the server: requests in flight, back-off, watches, and what to report of them. Nothing
+//! here bears on safety.
+
+mod lane;
+mod outbox;
+mod report;
+mod view;
+mod watch;
+
+pub use self::outbox::Outbox;
+pub use self::report::Reporter;
+pub use self::view::{Landed, View};

@@ -1,0 +1,50 @@
+//! The request to yield: a holder that is asked releases, and the lock is kept for the one who asked.
+
+use std::sync::Arc;
+
+use super::interface::{Policy, Scene};
+use crate::election::safety::{Kernel, Object, Owner, Stage};
+use crate::record::{Ask, Record};
+
+pub struct Yielding;
+
+impl Policy for Yielding {
+    fn yields(&self, _: &Scene<'_>, object: &Object) -> bool {
+        object.own().is_some() && object.record().and_then(Record::live_ask).is_some()
+    }
+}
+
+/// The request to this object's holder. On a multi-lock it may stand in the other object, even
+/// when that one is already released.
+pub fn request_for<'a>(kernel: &'a Kernel, object: &Object) -> Option<&'a Arc<Ask>> {
+    let claim = object.claim()?;
+    kernel.objects().iter().find_map(|any| any.record()?.ask_for(claim))
+}
+
+/// A reservation lasts one lease, in case the asker has died.
+pub fn is_reserved_for_another(scene: &Scene<'_>, object: &Object) -> bool {
+    let (kernel, Owner::Nobody { since }) = (scene.kernel, object.owner()) else { return false };
+    let is_for_us = |object: &Object| {
+        let released = object.record().filter(|record| record.claim.is_free());
+        released.and_then(Record::live_ask).map(|ask| ask.elector == kernel.id())
+    };
+    // If the other object of a multi-lock is kept for us, this one's asker may not use that object.
+    let is_ours = |object: &Object| {
+        is_for_us(object) == Some(true)
+            || (object.own().is_some() && matches!(kernel.stage(), Stage::Claiming(_)))
+    };
+    is_for_us(object) == Some(false)
+        && !kernel.objects().iter().any(is_ours)
+        && !scene.now.reached_or_wake(since + kernel.config().timing.lease_duration())
+}
+
+/// Our request to the holder of this object, if it would understand one and nobody has asked it yet.
+pub fn ask(scene: &Scene<'_>, object: &Object) -> Option<Ask> {
+    let kernel = scene.kernel;
+    let is_asked = |object: &Object| object.is_held(scene.now) && request_for(kernel, object).is_some();
+    let may_ask = matches!(kernel.stage(), Stage::Following)
+        && scene.campaigning
+        && !kernel.objects().iter().any(is_asked);
+    let tenure = object.claim()?.tenure.clone().filter(|_| may_ask)?;
+    Some(Ask { tenure, identity: kernel.config().identity.clone(), elector: kernel.id() })
+}

@@ -1,0 +1,229 @@
+//! When a term may begin, how long it lasts, and when the lock may be released.
+
+use std::sync::Arc;
+
+use super::object::{Object, Owner};
+use super::permit::{Begin, Extension, Write};
+use super::tenure::Tenure;
+use crate::election::config::Config;
+use crate::election::ending::StopReason;
+use crate::election::now::Now;
+use crate::record::{Ask, Claim, Record, Stored};
+use crate::time::{Moment, format_time};
+
+/// One elector's part in keeping to one leader. Its methods may be called in any order and at any
+/// time, and the lock's versions may be observed in any order: each call does only what is safe.
+/// It takes one thing on trust, [`Kernel::work_stopped`].
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    config: Arc<Config>,
+    /// Random, so it tells this elector from any other, even one with the same identity.
+    pub(super) id: u64,
+    /// Counts our claims and releases.
+    pub(super) serial: u64,
+    pub(super) objects: Vec<Object>,
+    pub(super) stage: Stage,
+}
+
+/// ```text
+/// Following ──campaign──▶ Claiming ──begin──▶ Leading ──end──▶ Draining ──work_stopped──▶ Following
+///                                                └───────lose───────┴──▶ Lost ──work_stopped──▶ Following
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub enum Stage {
+    Following,
+    /// Writing our claims, or keeping them renewed through an embargo.
+    Claiming(Tenure),
+    Leading(Tenure, Moment),
+    /// The term was ended by choice. It keeps its time, and is renewed, while the work finishes.
+    Draining(Tenure, Moment),
+    /// The term has no time left, and the work may not have stopped yet.
+    Lost,
+}
+
+pub enum Review {
+    Unchanged,
+    Extended(Extension),
+    /// The caller must now call [`Kernel::lose`].
+    Lost(StopReason),
+}
+
+impl Kernel {
+    pub fn new(config: Arc<Config>, id: u64) -> Self {
+        Self {
+            objects: vec![Object::default(); config.objects],
+            config,
+            id,
+            serial: 0,
+            stage: Stage::Following,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// As it stands in marks and requests.
+    pub fn id(&self) -> String {
+        format!("{:016x}", self.id)
+    }
+
+    pub fn objects(&self) -> &[Object] {
+        &self.objects
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    pub fn tenure(&self) -> Option<Tenure> {
+        match self.stage {
+            Stage::Claiming(tenure) | Stage::Leading(tenure, _) | Stage::Draining(tenure, _) => Some(tenure),
+            Stage::Following | Stage::Lost => None,
+        }
+    }
+
+    pub fn term_ends(&self) -> Option<Moment> {
+        if let Stage::Leading(_, until) | Stage::Draining(_, until) = self.stage { Some(until) } else { None }
+    }
+
+    /// The server has shown us this state of an object. `now` must have been read after that.
+    pub fn observe(&mut self, now: Moment, object: usize, stored: Option<Stored>) {
+        self.objects[object].observe(now, stored, &self.config);
+    }
+
+    /// Starts a tenure. `wall` is the time to write, in Unix microseconds.
+    pub fn campaign(&mut self, now: Moment, wall: i64) {
+        if let Stage::Following = self.stage {
+            self.stage = Stage::Claiming(Tenure::new(self.serial + 1, now, wall));
+        }
+    }
+
+    /// Ends a tenure in which no term has begun.
+    pub fn give_up(&mut self) {
+        if let Stage::Claiming(_) = self.stage {
+            self.stage = Stage::Following;
+        }
+    }
+
+    /// A claim or a renewal, which must not be sent before `now`. It may be written over a live
+    /// holder's record: the rest of that lease then becomes our embargo.
+    pub fn claim(&mut self, now: Moment, wall: i64, index: usize) -> Option<Write> {
+        let id = self.id();
+        let (Stage::Claiming(tenure) | Stage::Leading(tenure, _) | Stage::Draining(tenure, _)) =
+            &mut self.stage
+        else {
+            return None;
+        };
+        let object = Some(&mut self.objects[index]).filter(|object| object.owner != Owner::Unknown)?;
+        self.serial += 1;
+        let claim = Claim {
+            mark: Some(format!("{id}-{}", self.serial)),
+            tenure: Some(format!("{id}-{}", tenure.first_serial)),
+            ..tenure.next_claim(now, wall, object, &self.config)
+        };
+        let claim = object.stake(now, self.serial, claim);
+        let ask = object.record().and_then(|old| old.ask_for(&claim)).cloned();
+        Some(Write {
+            object: index,
+            previous: object.stored.clone(),
+            record: Record { claim, ask, ..Record::default() },
+        })
+    }
+
+    /// Whether each object bears a claim of this tenure that is recent enough for a term.
+    pub fn has_claimed_all(&self, now: &Now) -> bool {
+        self.tenure().and_then(|tenure| tenure.lasts_until(&self.objects, &self.config)) > Some(now.at)
+    }
+
+    /// Guarantee 1.
+    pub fn may_begin(&self, now: &Now) -> bool {
+        matches!(self.stage, Stage::Claiming(_))
+            && self.has_claimed_all(now)
+            && self.objects.iter().all(|object| object.embargo_is_over(now))
+    }
+
+    /// Guarantee 7: the token is a version of the last object, the Lease of a multi-lock.
+    pub fn begin(&mut self, now: &Now) -> Option<Begin> {
+        let tenure = self.tenure().filter(|_| self.may_begin(now))?;
+        let until = tenure.lasts_until(&self.objects, &self.config)?;
+        let token = tenure.own(self.objects.last()?)?.version;
+        self.stage = Stage::Leading(tenure, until);
+        Some(Begin { token, until })
+    }
+
+    /// Guarantees 2 and 6: finds that the term has run out or been tampered with, or else extends it.
+    pub fn review(&mut self, now: &Now) -> Review {
+        let (Stage::Leading(tenure, until) | Stage::Draining(tenure, until)) = &mut self.stage else {
+            return Review::Unchanged;
+        };
+        match tenure.lasts_until(&self.objects, &self.config) {
+            _ if now.reached_or_wake(*until) => Review::Lost(StopReason::Expired),
+            None if self.objects.iter().any(|object| object.stored.is_none()) => {
+                Review::Lost(StopReason::Deleted)
+            }
+            None => Review::Lost(StopReason::Replaced),
+            Some(later) if later > *until => {
+                *until = later;
+                Review::Extended(Extension { until: later })
+            }
+            Some(_) => Review::Unchanged,
+        }
+    }
+
+    pub fn end(&mut self) {
+        if let Stage::Leading(tenure, until) = self.stage {
+            self.stage = Stage::Draining(tenure, until);
+        }
+    }
+
+    pub fn lose(&mut self) {
+        if self.term_ends().is_some() {
+            self.stage = Stage::Lost;
+        }
+    }
+
+    /// Guarantee 5: nothing holds the ended term any more.
+    pub fn work_stopped(&mut self) {
+        if let Stage::Draining(..) | Stage::Lost = self.stage {
+            self.stage = Stage::Following;
+        }
+    }
+
+    /// Guarantee 5: goes on though the work may still be running, so our records are left to expire.
+    pub fn abandon(&mut self, now: Moment) {
+        self.objects.iter_mut().for_each(|object| object.abandon(now, &self.config));
+        self.stage = Stage::Following;
+    }
+
+    /// Guarantee 5: a release lets the next holder skip the wait, so nobody may be at work under the record.
+    pub fn may_release(&self, now: &Now, object: &Object) -> bool {
+        matches!(self.stage, Stage::Following)
+            && matches!(object.owner, Owner::Ours(_) | Owner::Granted)
+            && object.embargo_is_over(now)
+    }
+
+    /// `ask` is the request to yield that this answers. It stays, and reserves the lock.
+    pub fn release(&mut self, now: &Now, wall: i64, index: usize, ask: Option<Arc<Ask>>) -> Option<Write> {
+        let object = Some(&self.objects[index]).filter(|object| self.may_release(now, object))?;
+        let previous = object.stored.clone()?;
+        self.serial += 1;
+        let claim = Claim {
+            seconds: Some(1),
+            acquired: format_time(wall),
+            renewed: format_time(wall),
+            transitions: previous.record.claim.transitions,
+            mark: Some(format!("{}-{}", self.id(), self.serial)),
+            tenure: ask.as_ref().map(|ask| ask.tenure.clone()),
+            ..Claim::default()
+        };
+        Some(Write { object: index, previous: Some(previous), record: Record { ask, ..claim.into() } })
+    }
+
+    /// Puts a request to yield beside the claim, which stays as it is.
+    pub fn remark(&self, index: usize, ask: Ask) -> Option<Write> {
+        let previous = self.objects[index].stored.clone()?;
+        let record = Record { ask: Some(Arc::new(ask)), ..previous.record.clone() };
+        Some(Write { object: index, previous: Some(previous), record })
+    }
+}

@@ -1,0 +1,215 @@
+//! Whose one object of the lock is, and until when. Each is judged by its own record alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::election::config::{Config, Mode};
+use crate::election::now::Now;
+use crate::record::{Claim, Record, Stored};
+use crate::time::Moment;
+
+/// A claim that is forgotten and then turns up is taken for a stranger's, and waited out.
+const REMEMBERED_CLAIMS: usize = 32;
+
+#[derive(Clone, Debug, Default)]
+pub struct Object {
+    /// As last observed, which may be out of date.
+    pub(super) stored: Option<Stored>,
+    pub(super) owner: Owner,
+    /// Our claims that may yet turn up as its next version.
+    pub(super) unconfirmed: Vec<Unconfirmed>,
+    pub(super) embargo: Embargo,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Owner {
+    #[default]
+    Unknown,
+    /// It has been free, or absent, since then.
+    Nobody { since: Moment },
+    /// Its holder may be at work until then, unless the record changes first.
+    Theirs { until: Moment },
+    /// We left our record to expire, and wait it out like anyone else.
+    Abandoned { until: Moment },
+    /// It bears our name and may be claimed at once: it was reclaimed, or the server appointed us.
+    Granted,
+    /// We wrote it.
+    Ours(Own),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Own {
+    pub(super) serial: u64,
+    pub sent: Moment,
+    /// The first version seen bearing the write.
+    pub(super) version: u64,
+}
+
+/// The time for which a holder who is no longer in the record may still be at work. Meanwhile we
+/// begin no term, release nothing, and state that holder's duration if it is longer than ours.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Embargo {
+    pub until: Moment,
+    pub seconds: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Unconfirmed {
+    pub claim: Arc<Claim>,
+    pub serial: u64,
+    pub sent: Moment,
+    /// The version that it was to replace.
+    pub over: Option<u64>,
+    /// Until when the holder of that version may be at work.
+    pub displaced_until: Moment,
+}
+
+impl Object {
+    pub fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    pub fn stored(&self) -> Option<&Stored> {
+        self.stored.as_ref()
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        self.stored().map(Stored::record)
+    }
+
+    pub fn claim(&self) -> Option<&Claim> {
+        self.record().map(|record| &*record.claim)
+    }
+
+    pub fn own(&self) -> Option<Own> {
+        if let Owner::Ours(own) = self.owner { Some(own) } else { None }
+    }
+
+    /// When the holder's lease runs out, if we would have to wait for that.
+    pub fn held_until(&self) -> Option<Moment> {
+        if let Owner::Theirs { until } | Owner::Abandoned { until } = self.owner { Some(until) } else { None }
+    }
+
+    pub fn is_held(&self, now: &Now) -> bool {
+        self.held_until().is_some_and(|until| !now.reached_or_wake(until))
+    }
+
+    /// Whether a claim would disturb nobody: it is ours, free or expired, or has been absent for long enough.
+    pub fn is_open(&self, now: &Now) -> bool {
+        match self.stored {
+            Some(_) => !self.is_held(now),
+            None => self.owner != Owner::Unknown && self.embargo_is_over(now),
+        }
+    }
+
+    pub fn embargo_is_over(&self, now: &Now) -> bool {
+        now.reached_or_wake(self.embargo.until)
+    }
+
+    pub fn has_unconfirmed_claim(&self) -> bool {
+        !self.unconfirmed.is_empty()
+    }
+
+    pub(super) fn observe(&mut self, now: Moment, stored: Option<Stored>, config: &Config) {
+        // A write can only become the very next version, so these have all landed or never will.
+        let unconfirmed = std::mem::take(&mut self.unconfirmed);
+        let before = std::mem::replace(&mut self.stored, stored.clone());
+        let old = before.as_ref().map(|before| &*before.record.claim);
+        self.owner = match (&stored, old) {
+            // Guarantee 3: an edit to labels or data is no sign of life, and does not restart the wait.
+            (Some(stored), Some(old)) if *stored.record.claim == *old => self.owner,
+            (Some(stored), _) => match self.recognise(now, stored, &unconfirmed) {
+                Some(own) => Owner::Ours(own),
+                None => self.judge(now, old, &stored.record.claim, config),
+            },
+            (None, Some(old)) => self.wait_out_vanished(now, old, config),
+            (None, None) => Owner::Nobody { since: now },
+        };
+    }
+
+    /// Guarantee 4: a record is ours if it is, mark and all, one that we sent.
+    fn recognise(&mut self, now: Moment, stored: &Stored, unconfirmed: &[Unconfirmed]) -> Option<Own> {
+        // On a custom lock whose version did not rise, there would be no token to give.
+        let landed =
+            |ours: &&Unconfirmed| ours.claim == stored.record.claim && ours.over < Some(stored.version);
+        let ours = unconfirmed.iter().find(landed)?;
+        if ours.displaced_until > now {
+            self.impose(ours.displaced_until, ours.claim.seconds);
+        }
+        Some(Own { serial: ours.serial, sent: ours.sent, version: stored.version })
+    }
+
+    /// Whose a record is that we did not write. `self.owner` is still that of `old`.
+    fn judge(&mut self, now: Moment, old: Option<&Claim>, new: &Claim, config: &Config) -> Owner {
+        if new.is_free() {
+            return Owner::Nobody { since: now };
+        }
+        let granted = if self.owner == Owner::Unknown {
+            // The embargo of a predecessor that was still waiting died with it, so we wait in its place.
+            config.reclaim && !new.waiting
+        } else {
+            is_appointment(old, new, config)
+        };
+        if granted && let Some(until) = self.held_until() {
+            // The server went by wall clocks, which may be wrong.
+            self.impose(until, old.and_then(|old| old.seconds));
+        }
+        if granted && new.holder == config.identity {
+            Owner::Granted
+        } else {
+            Owner::Theirs { until: now + lasts(new, config) }
+        }
+    }
+
+    /// Guarantee 6: the holder may not know that the object is gone. It may have changed hands unseen,
+    /// too, unless our own term was still running.
+    fn wait_out_vanished(&mut self, now: Moment, old: &Claim, config: &Config) -> Owner {
+        let was_ours = self.own().is_some_and(|own| now < own.sent + config.timing.renew_deadline());
+        if !was_ours {
+            self.impose(now + lasts(old, config).max(config.timing.lease_duration()), old.seconds);
+        }
+        Owner::Nobody { since: now }
+    }
+
+    /// Completes a claim so that it stands in for any holder that it displaces, and remembers it.
+    pub(super) fn stake(&mut self, now: Moment, serial: u64, mut claim: Claim) -> Arc<Claim> {
+        let displaced_until = self.held_until().unwrap_or_default();
+        let displaced = Embargo { until: displaced_until, seconds: self.claim().and_then(|old| old.seconds) };
+        for embargo in [displaced, self.embargo].into_iter().filter(|embargo| embargo.until > now) {
+            claim.seconds = claim.seconds.max(embargo.seconds);
+            claim.waiting = true;
+        }
+        if self.unconfirmed.len() == REMEMBERED_CLAIMS {
+            // The oldest is the likeliest to land on a slow server, and the newest on one that is back.
+            self.unconfirmed.remove(REMEMBERED_CLAIMS / 2);
+        }
+        let (claim, over) = (Arc::new(claim), self.stored().map(Stored::version));
+        self.unconfirmed.push(Unconfirmed { claim: claim.clone(), serial, sent: now, over, displaced_until });
+        claim
+    }
+
+    pub(super) fn abandon(&mut self, now: Moment, config: &Config) {
+        self.unconfirmed.clear();
+        if let (Owner::Ours(_), Some(claim)) = (self.owner, self.claim()) {
+            self.owner = Owner::Abandoned { until: now + lasts(claim, config) };
+        }
+    }
+
+    fn impose(&mut self, until: Moment, seconds: Option<u32>) {
+        if until > self.embargo.until {
+            self.embargo = Embargo { until, seconds };
+        }
+    }
+}
+
+/// Guarantee 3: how long a claim must stand unchanged before its holder has expired.
+pub fn lasts(claim: &Claim, config: &Config) -> Duration {
+    let stated = claim.seconds.filter(|_| !claim.unreadable);
+    stated.map_or(config.timing.lease_duration(), |seconds| Duration::from_secs(seconds.into()))
+}
+
+/// The server's write has no mark, and we have seen it begin a new tenure.
+fn is_appointment(old: Option<&Claim>, new: &Claim, config: &Config) -> bool {
+    let goes_on = old.is_some_and(|old| old.holder == new.holder && old.acquired == new.acquired);
+    config.mode == Mode::Coordinated && new.mark.is_none() && !goes_on
+}

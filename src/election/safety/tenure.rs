@@ -1,0 +1,63 @@
+//! One unbroken run of our claims, and what each of them says.
+
+use super::object::{Object, Own};
+use crate::election::config::{Config, Mode};
+use crate::record::Claim;
+use crate::time::{Moment, format_time, parse_time};
+
+const SECOND: i64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tenure {
+    /// Writes with a lower serial belong to earlier tenures.
+    pub(super) first_serial: u64,
+    acquired: i64,
+    /// The time in the latest claim, and when that was made.
+    renewed: (i64, Moment),
+}
+
+impl Tenure {
+    pub(super) fn new(first_serial: u64, now: Moment, wall: i64) -> Self {
+        Self { first_serial, acquired: wall, renewed: (wall, now) }
+    }
+
+    /// Our write in this object, if it is of this tenure. An earlier tenure's may have a release on its way.
+    pub fn own(&self, object: &Object) -> Option<Own> {
+        object.own().filter(|own| own.serial >= self.first_serial)
+    }
+
+    /// Guarantee 2: one deadline after the least recent of our writes was sent, if each object bears one.
+    pub(super) fn lasts_until(&self, objects: &[Object], config: &Config) -> Option<Moment> {
+        let oldest =
+            objects.iter().try_fold(Moment::NEVER, |oldest, object| Some(oldest.min(self.own(object)?.sent)));
+        oldest.map(|sent| sent + config.timing.renew_deadline())
+    }
+
+    /// Guarantee 4: the fields that client-go knows, such that it sees a change. It takes a record
+    /// whose times, cut to whole seconds, and count of transitions stand still for a dead holder's.
+    pub(super) fn next_claim(&mut self, now: Moment, wall: i64, object: &Object, config: &Config) -> Claim {
+        let (last, then) = self.renewed;
+        // A server that judges expiry needs times that can come back to its own.
+        let step = if config.mode == Mode::Coordinated { 1 } else { (now - then).as_micros() as i64 };
+        self.renewed = (wall.max(last.saturating_add(step)), now);
+
+        let is_earlier =
+            |old: &Claim| parse_time(&old.renewed).is_some_and(|time| time / SECOND < wall / SECOND);
+        let transitions = match object.claim() {
+            None => 0,
+            Some(old) if self.own(object).is_some() => old.transitions,
+            // After a restart within one second, only the count shows that we took the lock again.
+            Some(old) if old.holder == config.identity && is_earlier(old) => old.transitions,
+            Some(old) => (old.transitions + 1).min(i32::MAX as u32),
+        };
+        Claim {
+            holder: config.identity.clone(),
+            seconds: Some(config.timing.lease_seconds()),
+            acquired: format_time(self.acquired),
+            renewed: format_time(self.renewed.0),
+            transitions,
+            key: config.priority_key.clone(),
+            ..Claim::default()
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! What a builder has been told.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Identity;
+use super::callbacks::Callbacks;
+use super::calls::Rule;
+use super::journal::MakeAnnouncer;
+use crate::lock::{Lock, Place, Template};
+use crate::{Client, LockKind, Timing};
+
+pub struct Settings {
+    pub name: String,
+    pub namespace: Option<String>,
+    pub identity: Identity,
+    pub timing: Timing,
+    pub client: Option<Client>,
+    pub store: Store,
+    pub template: Template,
+    pub release_on_shutdown: bool,
+    pub drain_limit: Duration,
+    pub stop_on_loss: bool,
+    pub reclaim: bool,
+    pub observer: bool,
+    /// `leaderElect: false`.
+    pub alone: bool,
+    pub priority: Option<(String, Rule)>,
+    #[cfg(feature = "coordinated")]
+    pub versions: Option<crate::lock::Versions>,
+    pub events: Option<(String, MakeAnnouncer)>,
+    pub callbacks: Callbacks,
+}
+
+pub enum Store {
+    /// The function is a pointer, so that a program links only the locks that it can choose.
+    Cluster(LockKind, fn(LockKind, &Place) -> Vec<Arc<dyn Lock>>),
+    Custom(Arc<dyn Lock>),
+}
