@@ -32,10 +32,8 @@ impl Modules {
                 {
                     let inner = [module.clone(), vec![item.ident.to_string()]].concat();
                     let base = Path::new("src").join(inner.join("/"));
-                    self.read(
-                        &if base.is_dir() { base.join("mod.rs") } else { base.with_extension("rs") },
-                        inner,
-                    );
+                    let file = base.with_extension("rs");
+                    self.read(&if file.exists() { file } else { base.join("mod.rs") }, inner);
                 }
                 _ => {}
             }
@@ -93,11 +91,11 @@ fn imports_run_one_way() {
     assert!(!reaches("client", &|top| top == "election") && !reaches("time", &|top| top != "time"));
 
     // What imports nothing that is left, or is imported by nothing that is left, is in no circle.
-    while let Some(outer) = left.keys().cloned().find(|module| {
+    while let Some(outer) = left.keys().find(|&module| {
         left[module].iter().all(|name| !left.contains_key(name))
             || left.values().all(|imports| !imports.contains(module))
     }) {
-        left.remove(&outer);
+        left.remove(&outer.clone());
     }
     assert_eq!(left.keys().map(|module| module.join("::")).collect::<Vec<_>>(), [""; 0]);
 }

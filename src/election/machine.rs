@@ -10,10 +10,10 @@ use std::time::Duration;
 use super::config::{Config, Mode};
 use super::ending::{Outcome, StopReason};
 use super::io::{Command, Id, News, Op, Order, Output, Reply, Target};
-use super::net::{Landed, Outbox, Reporter, View};
+use super::net::{Landed, Outbox, Reporter, View, schedule};
 use super::now::Now;
 use super::policy::{self, Chore, Notice, Policy, Scene, Turns, request_for};
-use super::safety::{Kernel, Object, Owner, Review, Stage, lasts};
+use super::safety::{Kernel, Object, Owner, Review, Stage};
 use crate::Error;
 use crate::error::Kind;
 use crate::record::Stored;
@@ -21,8 +21,6 @@ use crate::time::Moment;
 
 /// The longest that a shutdown waits for the server to take the release.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(4);
-/// The server closes an idle connection after 90 s, and a takeover should not wait for a new one.
-const KEEP_WARM: Duration = Duration::from_secs(60);
 
 pub struct Machine {
     config: Arc<Config>,
@@ -373,7 +371,8 @@ impl Machine {
     }
 
     fn send_requests(&mut self, now: &Now) {
-        if let Some(ends) = self.must_write_by(now) {
+        let give_up_at = if let Life::Leaving { give_up_at, .. } = self.life { give_up_at } else { None };
+        if let Some(ends) = schedule::must_write_by(now, &self.kernel, give_up_at) {
             let lanes = all_views(&mut self.views, &mut self.policies)
                 .flat_map(|view| [&mut view.reads, &mut view.writes]);
             lanes.for_each(|lane| lane.hurry(ends, &self.config.timing));
@@ -390,26 +389,19 @@ impl Machine {
         }
         for index in 0..self.config.objects {
             self.write(now, index);
-            let (quiet, poll) = self.silence_allowed(now, index);
+            let view = &self.views[index];
+            let leaving = !matches!(self.life, Life::Running);
+            let (quiet, poll) = if leaving && self.has_unsettled_claim(index) && !view.is_writing() {
+                (Duration::ZERO, Duration::ZERO) // Find out whether there is anything to release.
+            } else {
+                schedule::silence_allowed(now, &self.kernel, index, campaigning.then_some(view.asked))
+            };
             self.views[index].refresh(now, quiet, poll, &mut self.out);
         }
     }
 
-    /// By when a renewal or a release has to get through.
-    fn must_write_by(&self, now: &Now) -> Option<Moment> {
-        let lapses = |object: &Object| Some(object.own()?.sent + self.config.timing.renew_deadline());
-        let give_up_at = if let Life::Leaving { give_up_at, .. } = self.life { give_up_at } else { None };
-        self.kernel
-            .objects()
-            .iter()
-            .filter_map(lapses)
-            .chain(give_up_at)
-            .filter(|&moment| moment > now.at)
-            .min()
-    }
-
     fn write(&mut self, now: &Now, index: usize) {
-        let (claims, wall) = (self.is_claim_due(now, index), self.wall_clock(now));
+        let (claims, wall) = (schedule::is_claim_due(now, &self.kernel, index), self.wall_clock(now));
         let releases = self.wants_to_release(now, index) && self.chore(now) != Chore::BeforeReleasing;
         if !(claims || releases) || !self.views[index].can_write(now, &self.out) {
             return;
@@ -423,41 +415,12 @@ impl Machine {
         write.into_iter().for_each(|write| self.views[index].send(now, Op::Write(write), &mut self.out));
     }
 
-    /// The first claim of a tenure goes to the primary object first. A renewal follows each interval.
-    fn is_claim_due(&self, now: &Now, index: usize) -> bool {
-        let (Some(tenure), objects) = (self.kernel.tenure(), self.kernel.objects()) else { return false };
-        match tenure.own(&objects[index]) {
-            Some(own) => now.reached_or_wake(own.sent + self.config.timing.renew_interval()),
-            None => objects[..index].iter().all(|earlier| tenure.own(earlier).is_some()),
-        }
-    }
-
     fn wants_to_release(&self, now: &Now, index: usize) -> bool {
         let object = &self.kernel.objects()[index];
         let declines_appointment = self.config.mode == Mode::Coordinated && !self.is_campaigning(now);
         (matches!(self.life, Life::Running) || self.config.release_on_shutdown)
             && (object.owner() != Owner::Granted || declines_appointment)
             && self.kernel.may_release(now, object)
-    }
-
-    /// How long an object may go unread with a live watch, and without one.
-    fn silence_allowed(&self, now: &Now, index: usize) -> (Duration, Duration) {
-        let (object, view, timing) = (&self.kernel.objects()[index], &self.views[index], self.config.timing);
-        if !matches!(self.life, Life::Running) && self.has_unsettled_claim(index) && !view.is_writing() {
-            return (Duration::ZERO, Duration::ZERO); // Find out whether there is anything to release.
-        }
-        if object.own().is_some() && self.kernel.term_ends().is_some() {
-            return (Duration::MAX, Duration::MAX); // Renewals tell us all that a read would.
-        }
-        if self.is_campaigning(now) && now.reached_or_wake(view.asked + KEEP_WARM) {
-            return (Duration::ZERO, Duration::ZERO);
-        }
-        let (retry, idle) = (timing.retry_period(), timing.lease_duration().saturating_mul(2));
-        match object.claim().filter(|_| object.is_held(now)) {
-            // A live holder would have renewed by then, so the watch may be dead.
-            Some(claim) => ((lasts(claim, &self.config) / 2).clamp(retry, idle), retry),
-            None => (idle, retry),
-        }
     }
 
     /// Those that have outlived their own time limit, as one to a custom lock might.

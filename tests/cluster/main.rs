@@ -15,7 +15,7 @@ mod manual;
 mod operations;
 mod outside;
 mod priority;
-mod released;
+mod promises;
 mod stale;
 mod strain;
 mod trouble;

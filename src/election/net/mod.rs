@@ -4,6 +4,7 @@
 mod lane;
 mod outbox;
 mod report;
+pub mod schedule;
 mod view;
 mod watch;
 

@@ -230,7 +230,9 @@ impl World {
         loop {
             let node = &mut self.nodes[pid.node];
             let Some(machine) = &mut node.machine else { return };
-            if let Some(stall) = node.next_stall.take_if(|_| machine.has_output() && !must_stop) {
+            if let Some(stall) =
+                node.next_stall.take_if(|_| machine.has_output() && !must_stop && self.rng.bool())
+            {
                 node.stalled_until = self.now + stall;
                 node.wake_at = Some(node.stalled_until);
                 return self.after(stall, Happening::To(pid, Input::Wake));

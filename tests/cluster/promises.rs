@@ -57,7 +57,8 @@ fn a_program_written_against_the_release_builds_and_its_tests_pass() {
     fs::write(dir.join("src/lib.rs"), "//! Nothing.").unwrap();
     // `threads` counts the library's threads, which is no part of its API.
     cargo_in(&dir, "test --no-run --examples --test cluster --test threads");
-    cargo_in(&dir, "test --test config --test elector --test replies");
+    // The release refused an empty `resourceNamespace`, which was wrong. `tests/config.rs` has the rest of that test.
+    cargo_in(&dir, "test --test config --test elector --test replies -- --skip an_error_names_the_key");
 }
 
 crate::on_every_lock!(shares_a_lock_through_a_release_a_crash_and_priority);
