@@ -11,10 +11,12 @@ pub(crate) const REFUSAL_LASTS: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
+#[derive(Clone)]
 struct Inner {
     kind: Kind,
     message: String,
     retry_after: Option<Duration>,
+    status: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +54,11 @@ impl Error {
         Self::new(Kind::Transient, cause)
     }
 
+    /// The HTTP status, if the error is the server's answer.
+    pub fn status(&self) -> Option<u16> {
+        self.0.status
+    }
+
     /// The object exists already, or has changed since it was read (HTTP 409).
     pub fn is_conflict(&self) -> bool {
         self.kind() == Kind::Conflict
@@ -86,12 +93,17 @@ impl Error {
     }
 
     pub(crate) fn with_retry_after(kind: Kind, message: String, retry_after: Option<Duration>) -> Self {
-        Self(Arc::new(Inner { kind, message, retry_after }))
+        Self(Arc::new(Inner { kind, message, retry_after, status: None }))
+    }
+
+    pub(crate) fn with_status(mut self, status: u16) -> Self {
+        Arc::make_mut(&mut self.0).status = Some(status);
+        self
     }
 
     /// Puts what was being tried in front of the message.
     pub(crate) fn context(self, context: impl fmt::Display) -> Self {
-        Self::with_retry_after(self.kind(), format!("{context}: {self}"), self.retry_after())
+        Self(Arc::new(Inner { message: format!("{context}: {self}"), ..*self.0 }))
     }
 
     pub(crate) fn kind(&self) -> Kind {

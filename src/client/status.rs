@@ -58,6 +58,7 @@ pub fn refusal(route: &Route<'_>, code: StatusCode, headers: &HeaderMap, body: &
     };
     let colon = if said.is_empty() { "" } else { ": " };
     Error::with_retry_after(kind, format!("{code}{colon}{said}{remedy}"), retry_after(headers))
+        .with_status(code.as_u16())
 }
 
 /// The `Status` in an ERROR event.

@@ -46,6 +46,10 @@ fn each_call_works_and_errors_are_told_apart() {
     let patched = maps.patch("a", &json!({ "data": { "y": null } })).unwrap();
     assert_eq!((&patched["data"], maps.list().unwrap()), (&json!({ "x": "3" }), vec![patched.clone()]));
 
+    assert_eq!(
+        [maps.replace("a", &map), maps.get("b"), maps.get("")].map(|r| r.unwrap_err().status()),
+        [Some(409), Some(404), None]
+    );
     assert!(maps.get("a?b#c").unwrap_err().is_not_found());
     assert!(maps.delete("").unwrap_err().to_string().contains("no valid name"));
     assert!(maps.label_selector("a=b&limit=1").list().unwrap_err().to_string().contains("400"));
