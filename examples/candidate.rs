@@ -9,7 +9,8 @@ use kube_elect::{Event, StopReason, Term};
 use support::{Flags, Result};
 
 const USAGE: &str = "candidate --name NAME [FLAGS]
-  --tick D  --drain D  --no-release  --events  --observe  --priority N  --coordinated VERSION";
+  --tick D  --drain D  --no-release  --events  --observe  --priority N  --coordinated VERSION
+  --advertise TEXT";
 
 fn main() -> std::process::ExitCode {
     support::main(run)
@@ -20,6 +21,7 @@ fn run() -> Result {
     let (mut ticks, mut drain) = (never(), Duration::ZERO);
     let (mut release, mut record_events, mut observe, mut priority, mut version) =
         (true, false, false, None, None);
+    let mut address = None;
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {
             "tick" => {
@@ -30,6 +32,7 @@ fn run() -> Result {
             "events" => record_events = true,
             "observe" => observe = true,
             "priority" => priority = Some(value.text()?.parse()?),
+            "advertise" => address = Some(value.text()?),
             "coordinated" => version = Some(value.text()?),
             _ => return Ok(false),
         }
@@ -45,6 +48,9 @@ fn run() -> Result {
     }
     if let Some(version) = version {
         builder = builder.coordinated(&version, &version);
+    }
+    if let Some(address) = address {
+        builder = builder.advertise(address);
     }
     let elector = builder.build()?;
     let events = elector.subscribe();
@@ -64,7 +70,10 @@ fn run() -> Result {
                     println!("stopped reason={reason}");
                     if drain.is_zero() { term = None } else { drained = after(drain) }
                 }
-                Ok(Event::NewLeader { identity, .. }) => println!("leader {}", one_line(&identity)),
+                Ok(Event::NewLeader { identity, address, .. }) => {
+                    println!("leader {}", one_line(&identity));
+                    address.inspect(|address| println!("address {}", one_line(address)));
+                }
                 Ok(Event::Degraded { error, .. }) => println!("degraded {}", one_line(&error.to_string())),
                 Ok(Event::Recovered) => println!("recovered"),
                 Ok(_) => {}

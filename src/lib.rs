@@ -23,7 +23,7 @@ mod timing;
 pub use crossbeam_channel;
 
 pub use crate::client::{Client, ClientBuilder, ObjectRef, Recorder};
-pub use crate::election::{Outcome, StopReason};
+pub use crate::election::{Leader, Outcome, StopReason};
 pub use crate::elector::{
     Builder, Elector, Event, Handle, Identity, LeaderElectionConfig, Metrics, Term, Token,
 };

@@ -29,6 +29,8 @@ pub(crate) struct Claim {
     pub renewed: String,
     pub transitions: u32,
     pub key: Option<String>,
+    /// What the holder advertises.
+    pub address: Option<String>,
     /// The key stood beside the record, so an earlier holder may have left it.
     pub key_is_loose: bool,
     /// Unique to one write of one elector.
@@ -131,6 +133,7 @@ impl Claim {
             renewed: take(&mut rest, "renewTime", text).unwrap_or_default(),
             transitions: take(&mut rest, "leaderTransitions", number).unwrap_or_default(),
             key: take(&mut rest, "holderKey", text).filter(|key| !key.is_empty()),
+            address: take(&mut rest, "kubeElectAddress", text),
             key_is_loose: false,
             mark: take(&mut rest, "kubeElectMark", text),
             tenure: take(&mut rest, "kubeElectTenure", text),
@@ -149,6 +152,7 @@ impl Claim {
             ("renewTime", self.renewed.as_str().into()),
             ("leaderTransitions", self.transitions.into()),
             ("holderKey", self.key.as_deref().into()),
+            ("kubeElectAddress", self.address.as_deref().into()),
             ("kubeElectMark", self.mark.as_deref().into()),
             ("kubeElectTenure", self.tenure.as_deref().into()),
             ("kubeElectWaiting", self.waiting.then_some(true).into()),

@@ -18,6 +18,7 @@ pub struct Config {
     pub alone: bool,
     pub mode: Mode,
     pub priority_key: Option<String>,
+    pub address: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +44,7 @@ impl Config {
             alone: false,
             mode: Mode::Race,
             priority_key: None,
+            address: None,
         }
     }
 }

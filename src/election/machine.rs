@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::config::{Config, Mode};
 use super::ending::{Outcome, StopReason};
 use super::io::{Command, Id, News, Op, Order, Output, Reply, Target};
+use super::leader::Leader;
 use super::net::{Landed, Outbox, Reporter, View, schedule};
 use super::now::Now;
 use super::policy::{self, Chore, Notice, Policy, Scene, Turns, request_for};
@@ -151,14 +152,8 @@ impl Machine {
     }
 
     /// The holder, and when it expires unless it renews.
-    pub fn leader(&self, now: Moment) -> Option<(&str, Moment)> {
-        if let Some(until) = self.kernel.term_ends() {
-            return Some((&self.config.identity, until));
-        }
-        self.kernel.objects().iter().find_map(|object| {
-            let until = object.held_until().filter(|&until| until > now)?;
-            Some((object.claim().filter(|claim| !claim.unreadable)?.holder.as_str(), until))
-        })
+    pub fn leader(&self, now: Moment) -> Option<(Leader, Moment)> {
+        Leader::of(&self.kernel, now)
     }
 
     #[cfg(test)]

@@ -6,6 +6,7 @@
 mod config;
 mod ending;
 mod io;
+mod leader;
 mod ledger;
 mod machine;
 mod net;
@@ -18,6 +19,7 @@ mod sim;
 pub(crate) use self::config::{Config, Mode};
 pub use self::ending::{Outcome, StopReason};
 pub(crate) use self::io::{Id, News, Op, Order, Output, Reply, Target};
+pub use self::leader::Leader;
 pub(crate) use self::ledger::{Effect, Ledger};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::now::Now;

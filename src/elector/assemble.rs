@@ -67,6 +67,7 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
         alone: settings.alone,
         mode,
         priority_key,
+        address: settings.address,
     });
     let (seed, (sender, messages)) = (random()?, crossbeam_channel::unbounded());
     let shared = Arc::new(Shared::new(namespace, name, config.clone(), sender.clone()));
@@ -93,6 +94,7 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
 fn check(settings: &Settings, identity: &str) -> Result<(), Error> {
     names::check_name("the lock's name", &settings.name)?;
     settings.namespace.iter().try_for_each(|namespace| names::check_namespace("the namespace", namespace))?;
+    settings.address.iter().try_for_each(|address| names::check_text("the advertised address", address))?;
     settings.priority.iter().try_for_each(|(key, _)| names::check_text("the priority key", key))?;
     #[cfg(feature = "coordinated")]
     if let Some(versions) = &settings.versions {

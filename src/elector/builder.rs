@@ -28,6 +28,7 @@ impl Builder {
             name,
             namespace: None,
             identity: Identity::default(),
+            address: None,
             timing: Timing::default(),
             client: None,
             store: Store::Cluster(LockKind::Leases, |_, place| vec![place.lease()]),
@@ -55,6 +56,13 @@ impl Builder {
     /// Who we are in the record. Default: [`Identity::unique`].
     pub fn identity(mut self, identity: impl Into<Identity>) -> Self {
         self.0.identity = identity.into();
+        self
+    }
+
+    /// One line of up to 1,024 bytes, such as our URL, that others [learn](super::Handle::current_leader)
+    /// for as long as we hold the lock.
+    pub fn advertise(mut self, address: impl Into<String>) -> Self {
+        self.0.address = Some(address.into());
         self
     }
 

@@ -45,7 +45,7 @@ impl Callbacks {
         let listen = move || {
             for event in events {
                 match (event, &mut new_leader) {
-                    (Event::NewLeader { identity }, Some(tell)) => {
+                    (Event::NewLeader { identity, .. }, Some(tell)) => {
                         _ = survives("on_new_leader", || tell(&identity))
                     }
                     (Event::Stopped { reason, .. }, _) => call_stopped(&mut stopped, reason),

@@ -126,10 +126,11 @@ impl Driver {
     fn publish(&self, now: &Now, mut sleep: Duration) -> Duration {
         let (leader, has_term) = (self.machine.leader(now.at), self.shared.standing(None).is_some());
         let mut state = self.shared.state();
-        if state.status.leader.as_deref() != leader.map(|(identity, _)| identity) {
-            state.status.leader = leader.map(|(identity, _)| identity.into());
+        let (leader, until) = leader.unzip();
+        if state.status.leader.as_deref() != leader.as_ref() {
+            state.status.leader = leader.map(Arc::new);
         }
-        state.leader_until = leader.map(|(_, until)| until).unwrap_or_default();
+        state.leader_until = until.unwrap_or_default();
         state.publish();
         // A sleep does not count suspend, and nothing tells us when a slow subscriber has read.
         if has_term || state.has_lagging_subscriber() {

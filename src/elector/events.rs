@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, Sender};
 use super::token::Token;
 use crate::sweep::Arrival;
 use crate::sync::Signal;
-use crate::{Error, StopReason};
+use crate::{Error, Leader, StopReason};
 
 /// A subscriber with this many unread events is told no more until it reads.
 const BACKLOG: usize = 1024;
@@ -30,11 +30,15 @@ pub enum Event {
         /// Why it ended.
         reason: StopReason,
     },
-    /// The lock has a new holder, who may be us.
+    /// The lock has a new holder, who may be us, or its holder has a new address.
     #[non_exhaustive]
     NewLeader {
         /// The holder's identity.
         identity: String,
+        /// What it advertises: see [`Leader::address`].
+        address: Option<String>,
+        /// Whether it is this very elector.
+        is_us: bool,
     },
     /// The holder released the lock, or expired.
     NoLeader,
@@ -66,7 +70,7 @@ pub struct TermInfo {
 pub struct Status {
     /// The term, while it is active.
     pub term: Option<Arc<TermInfo>>,
-    pub leader: Option<Arc<str>>,
+    pub leader: Option<Arc<Leader>>,
     pub fault: Option<Arc<Error>>,
 }
 
@@ -103,7 +107,10 @@ impl Subscriber {
                 events.push(present.fault.as_deref().map_or(Event::Recovered, degraded));
             }
             if told.leader != present.leader {
-                let new_leader = |identity: &str| Event::NewLeader { identity: identity.to_owned() };
+                let new_leader = |leader: &Leader| {
+                    let Leader { identity, address, is_us } = leader.clone();
+                    Event::NewLeader { identity, address, is_us }
+                };
                 events.push(present.leader.as_deref().map_or(Event::NoLeader, new_leader));
             }
             if let (None, Some(term)) = (told.term, &present.term) {

@@ -9,9 +9,9 @@ use crossbeam_channel::Receiver;
 use super::inbox::Message;
 use super::shared::{Holder, Shared};
 use super::{Event, Metrics, Term, Token, health};
-use crate::Error;
 use crate::election::Ledger;
 use crate::time::clock;
+use crate::{Error, Leader};
 
 /// An [`Elector`](super::Elector)'s queries and requests, for any thread. It does not keep the
 /// elector running. Only the methods that say so block.
@@ -49,10 +49,30 @@ impl Handle {
         self.0.standing(None).is_some_and(|standing| standing.active)
     }
 
-    /// The identity of the lock's holder, or `None` if it is free, expired or not read yet.
+    /// The identity of the lock's holder, or `None` if it is free, expired or not read yet. After a
+    /// restart under a stable name that may be our own, though we do not lead: to send work to the
+    /// leader, use [`current_leader`](Self::current_leader).
     pub fn leader(&self) -> Option<String> {
+        self.current_leader().map(|leader| leader.identity)
+    }
+
+    /// The lock's holder, what it advertises, and whether it is this very elector.
+    ///
+    /// ```
+    /// # use kube_elect::{Elector, lock::MemoryLock};
+    /// # let builder = Elector::builder("billing").lock(MemoryLock::new());
+    /// let elector = builder.advertise("http://10.0.0.7:8080").spawn()?;
+    /// # let term = elector.wait_for_term()?;
+    /// match elector.current_leader() {
+    ///     Some(leader) if leader.is_us => println!("serve it here"),
+    ///     Some(leader) => println!("send it to {:?}", leader.address),
+    ///     None => println!("try again later"),
+    /// }
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
+    pub fn current_leader(&self) -> Option<Leader> {
         let state = self.0.state();
-        state.status.leader.as_deref().filter(|_| clock::now() < state.leader_until).map(str::to_owned)
+        state.status.leader.as_deref().filter(|_| state.now < state.leader_until).cloned()
     }
 
     /// A channel of [`Event`]s that starts with the present state and closes when the elector ends.

@@ -65,7 +65,7 @@ impl Journal {
                     let level = if reason.is_voluntary() { Level::Info } else { Level::Warn };
                     self.log(level, format_args!("stopped leading ({reason})"))
                 }
-                Event::NewLeader { identity } => {
+                Event::NewLeader { identity, .. } => {
                     self.log(Level::Info, format_args!("the leader is {identity:?}"))
                 }
                 Event::NoLeader => self.log(Level::Debug, format_args!("there is no leader")),

@@ -14,6 +14,7 @@ pub struct Settings {
     pub name: String,
     pub namespace: Option<String>,
     pub identity: Identity,
+    pub address: Option<String>,
     pub timing: Timing,
     pub client: Option<Client>,
     pub store: Store,

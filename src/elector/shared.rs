@@ -16,7 +16,7 @@ use crate::sweep::Sweeper;
 use crate::sync::Signal;
 use crate::threads::{Pulse, Threads};
 use crate::time::{Moment, deadline_after};
-use crate::{Error, Outcome};
+use crate::{Error, Leader, Outcome};
 
 pub struct Shared {
     pub name: String,
@@ -203,7 +203,7 @@ impl Books for State {
                 self.latest_term =
                     Some(Arc::new(TermInfo { number, token, reason: OnceLock::new(), ended, expired }));
                 self.status.term = self.latest_term.clone();
-                self.status.leader = Some(self.config.identity.as_str().into());
+                self.status.leader = Some(Arc::new(Leader::us(&self.config)));
                 self.leader_until = self.ledger.latest().and_then(|term| term.until).unwrap_or_default();
                 self.counts.terms += 1;
                 self.counts.renewed = Some(now);

@@ -38,6 +38,7 @@ impl Format for Lease {
         if note["holderIdentity"] == claim.holder.as_str() && note["renewTime"] == claim.renewed.as_str() {
             let text = |name: &str| note[name].as_str().map(str::to_owned);
             (claim.mark, claim.tenure, claim.key) = (text("mark"), text("tenure"), text("holderKey"));
+            claim.address = text("address");
             claim.waiting = note["waiting"] == true;
         } else if let Some(key) = key.filter(|key| note["holderKey"] != *key) {
             (claim.key, claim.key_is_loose) = (Some(key.to_owned()), true);
@@ -54,10 +55,13 @@ impl Format for Lease {
             for (theirs, ours) in FIELDS {
                 object["spec"][theirs] = fields.get(ours).cloned().unwrap_or_default();
             }
-            let note = json!({
+            let mut note = json!({
                 "holderIdentity": claim.holder, "renewTime": claim.renewed,
                 "mark": claim.mark, "tenure": claim.tenure, "holderKey": claim.key, "waiting": claim.waiting,
             });
+            if let Some(address) = &claim.address {
+                note["address"] = address.as_str().into();
+            }
             set_annotation(object, CLAIM, Some(note.to_string()));
             set_annotation(object, ISTIO_KEY, claim.key.clone());
         }

@@ -57,6 +57,7 @@ impl Tenure {
             renewed: format_time(self.renewed.0),
             transitions,
             key: config.priority_key.clone(),
+            address: config.address.clone(),
             ..Claim::default()
         }
     }

@@ -1,0 +1,40 @@
+//! Who leads, as far as one elector knows.
+
+use super::config::Config;
+use super::safety::{Kernel, Owner};
+use crate::time::Moment;
+
+/// The holder of a lock, from [`Handle::current_leader`](crate::Handle::current_leader).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Leader {
+    /// Its name in the record.
+    pub identity: String,
+    /// What it [advertises](crate::Builder::advertise). Anyone who can write the lock can choose this
+    /// text, so check it before you use it as more than text.
+    pub address: Option<String>,
+    /// Whether it is this very elector. An earlier process or a twin with our identity is not.
+    pub is_us: bool,
+}
+
+impl Leader {
+    pub(crate) fn us(config: &Config) -> Self {
+        Self { identity: config.identity.clone(), address: config.address.clone(), is_us: true }
+    }
+
+    /// The holder, and when it expires unless it renews.
+    pub(super) fn of(kernel: &Kernel, now: Moment) -> Option<(Self, Moment)> {
+        let config = kernel.config();
+        if let Some(until) = kernel.term_ends() {
+            return Some((Self::us(config), until));
+        }
+        kernel.objects().iter().find_map(|object| {
+            let until = object.held_until().filter(|&until| until > now)?;
+            let claim = object.claim().filter(|claim| !claim.unreadable)?;
+            // We do not lead, so our own address is a predecessor's, and would send a client back here.
+            let address = claim.address.clone().filter(|_| claim.address != config.address);
+            let is_us = matches!(object.owner(), Owner::Abandoned { .. });
+            Some((Self { identity: claim.holder.clone(), address, is_us }, until))
+        })
+    }
+}
