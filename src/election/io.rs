@@ -19,7 +19,10 @@ pub struct Order {
 pub enum Command {
     Start,
     /// Campaign no more until the next `Start`.
+    Stop,
+    /// End the term, and campaign no more until `Resume`, whatever else is said.
     Pause,
+    Resume,
     /// End the term, and stay out for at least this long.
     StepDown(Duration),
     /// A reader found the term expired, which an extension cannot undo.

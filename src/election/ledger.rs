@@ -24,6 +24,8 @@ pub struct Ledger {
     failures: u32,
     /// Campaigning waits until someone is ready for a term again.
     waits_for_taker: bool,
+    started: bool,
+    paused: bool,
     shutting_down: bool,
     effects: VecDeque<Effect>,
 }
@@ -61,6 +63,8 @@ impl Ledger {
             runners: 0,
             failures: 0,
             waits_for_taker: false,
+            started: false,
+            paused: false,
             shutting_down: false,
             effects: VecDeque::new(),
         }
@@ -120,6 +124,14 @@ impl Ledger {
         self.terms.iter().copied().find(|term| term.handles > 0 && term.ended_at.is_some())
     }
 
+    pub fn was_started(&self) -> bool {
+        self.started
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
     pub fn is_shutting_down(&self) -> bool {
         self.shutting_down
     }
@@ -154,8 +166,26 @@ impl Ledger {
     }
 
     pub fn start(&mut self) {
+        self.started = true;
         self.waits_for_taker = false;
         self.order(None, Command::Start);
+    }
+
+    pub fn pause(&mut self, now: Moment) {
+        self.paused = true;
+        self.end(now, StopReason::SteppedDown);
+        self.order(None, Command::Pause);
+    }
+
+    pub fn resume(&mut self) {
+        self.paused = false;
+        self.order(None, Command::Resume);
+    }
+
+    /// Whoever asked for a term no longer wants it, not even one that the machine is about to announce.
+    pub fn stop_trying(&mut self) {
+        self.wait_for_taker();
+        self.order(None, Command::StepDown(Duration::ZERO));
     }
 
     /// Ends term `number`, or whichever is the latest.
@@ -195,7 +225,7 @@ impl Ledger {
 
     fn begin(&mut self, token: u64, until: Moment) {
         self.begun += 1;
-        if self.shutting_down {
+        if self.shutting_down || self.paused {
             return; // The machine is about to hear of it.
         }
         self.terms.retain(|term| term.handles > 0);
@@ -222,7 +252,7 @@ impl Ledger {
 
     fn wait_for_taker(&mut self) {
         self.waits_for_taker = true;
-        self.order(None, Command::Pause);
+        self.order(None, Command::Stop);
     }
 
     fn order(&mut self, term: Option<u64>, command: Command) {

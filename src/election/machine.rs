@@ -39,6 +39,8 @@ pub struct Machine {
     drain_ends: Moment,
     /// We released the lock, and nobody has held it since.
     released: bool,
+    /// How often we have seen another holder write its claim.
+    signs_of_life: u64,
 }
 
 enum Life {
@@ -65,6 +67,7 @@ impl Machine {
             terms: 0,
             drain_ends: Moment::NEVER,
             released: false,
+            signs_of_life: 0,
             config,
         }
     }
@@ -74,7 +77,12 @@ impl Machine {
         match order.command {
             _ if order.term.is_some_and(|term| term != self.terms) => {}
             Command::Start => self.turns.started = true,
-            Command::Pause => self.turns.started = false,
+            Command::Stop => self.turns.started = false,
+            Command::Pause => {
+                self.turns.paused = true;
+                self.end_term(now, StopReason::SteppedDown);
+            }
+            Command::Resume => self.turns.paused = false,
             Command::StepDown(pause) => {
                 let has_term = !matches!(self.kernel.stage(), Stage::Following | Stage::Claiming(_));
                 self.turns.step_down(now, pause, has_term);
@@ -156,6 +164,10 @@ impl Machine {
         Leader::of(&self.kernel, now)
     }
 
+    pub fn signs_of_life(&self) -> u64 {
+        self.signs_of_life
+    }
+
     #[cfg(test)]
     pub fn is_watching(&self, id: Id) -> bool {
         self.views.iter().any(|view| view.watch.is(id))
@@ -166,12 +178,15 @@ impl Machine {
         let object = &self.kernel.objects()[index];
         let (was_ours, was_claiming) = (object.own().is_some(), object.has_unconfirmed_claim());
         let [old, new] = [object.stored(), stored.as_ref()].map(|stored| Some(stored?.record.claim.clone()));
+        let was_known = object.owner() != Owner::Unknown;
         self.kernel.observe(now.at, index, stored);
         if old == new {
             self.reporter.overtaken[index] =
                 self.reporter.overtaken[index].saturating_add(was_claiming.into());
             return;
         }
+        self.signs_of_life +=
+            u64::from(was_known && matches!(self.kernel.objects()[index].owner(), Owner::Theirs { .. }));
         self.reporter.overtaken[index] = 0;
         self.released = was_ours && new.as_ref().is_some_and(|new| new.is_free());
         self.tell_policies(now, &Notice::Changed { object: index, old: old.as_deref(), new: new.as_deref() });

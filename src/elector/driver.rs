@@ -131,6 +131,7 @@ impl Driver {
             state.status.leader = leader.map(Arc::new);
         }
         state.leader_until = until.unwrap_or_default();
+        state.signs_of_life = self.machine.signs_of_life();
         state.publish();
         // A sleep does not count suspend, and nothing tells us when a slow subscriber has read.
         if has_term || state.has_lagging_subscriber() {

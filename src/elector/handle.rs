@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use super::inbox::Message;
-use super::shared::{Holder, Shared};
+use super::shared::{Holder, Shared, State};
 use super::{Event, Metrics, Term, Token, health};
 use crate::election::Ledger;
-use crate::time::clock;
+use crate::time::{clock, deadline_after};
 use crate::{Error, Leader};
 
 /// An [`Elector`](super::Elector)'s queries and requests, for any thread. It does not keep the
@@ -106,7 +106,8 @@ impl Handle {
     }
 
     /// Blocks until we lead. Drop the previous term first, or the next one waits for the drain limit.
-    /// After [`build`](super::Builder::build), no term comes before [`start`](Self::start).
+    /// After [`build`](super::Builder::build), no term comes before [`start`](Self::start), and a
+    /// wait without it logs a warning.
     ///
     /// # Errors
     /// When no term will come: the elector [was shut down](Error::is_shut_down),
@@ -121,7 +122,51 @@ impl Handle {
     /// # Errors
     /// As [`wait_for_term`](Self::wait_for_term).
     pub fn wait_for_term_timeout(&self, timeout: Duration) -> Result<Option<Term>, Error> {
-        self.0.wait_for(timeout, |state| Term::take(&self.0, state, Holder::Program))
+        let (deadline, take) =
+            (deadline_after(timeout), |state: &mut State| Term::take(&self.0, state, Holder::Program));
+        // Another thread may be just about to start it.
+        if let Some(term) = self.0.wait_for(timeout.min(self.0.config.timing.patience()), take)? {
+            return Ok(Some(term));
+        }
+        self.0.warn_if_never_started();
+        self.0.wait_for(deadline.saturating_duration_since(Instant::now()), take)
+    }
+
+    /// For a job that must not queue. Blocks until we lead, or gives `None` once another holder has
+    /// renewed, and so is alive. A dead holder's record is waited out. After `None` or an error the
+    /// elector stays out until someone asks for a term again. It needs no [`start`](Self::start).
+    ///
+    /// ```
+    /// # use kube_elect::{Elector, lock::MemoryLock};
+    /// # let elector = Elector::builder("backup").lock(MemoryLock::new()).spawn()?;
+    /// match elector.try_term()? {
+    ///     Some(term) => println!("backing up with token {}", term.token()),
+    ///     None => println!("another run is at it"),
+    /// }
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`wait_for_term`](Self::wait_for_term), and also if the elector is paused or
+    /// [degraded](Event::Degraded), since nothing can be told then.
+    pub fn try_term(&self) -> Result<Option<Term>, Error> {
+        let seen = self.0.state().signs_of_life;
+        self.start();
+        let outcome = self.0.wait_for(Duration::MAX, |state| {
+            if let Some(term) = Term::take(&self.0, state, Holder::Program) {
+                return Some(Ok(Some(term)));
+            }
+            let outcome = match &state.status.fault {
+                _ if state.ledger.is_paused() => {
+                    Err(Error::invalid("the elector is paused: resume it first"))
+                }
+                _ if state.signs_of_life > seen && state.status.leader.is_some() => Ok(None),
+                fault => Err(Error::clone(fault.as_ref()?)),
+            };
+            state.ledger.stop_trying();
+            Some(outcome)
+        });
+        outcome?.unwrap_or(Ok(None))
     }
 
     /// Blocks, and calls `work` once for each term until the elector is shut down. If `work`
@@ -160,6 +205,22 @@ impl Handle {
     /// three retry periods, we campaign again.
     pub fn step_down(&self) {
         self.0.step_down(None, Duration::ZERO);
+    }
+
+    /// Steps down, and stays out of the election until [`resume`](Self::resume). Nothing else undoes it.
+    /// The lock is released when the last [`Term`] is dropped.
+    pub fn pause(&self) {
+        self.0.with_ledger(Ledger::pause);
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.0.state().ledger.resume();
+    }
+
+    /// Whether it is [paused](Self::pause).
+    pub fn is_paused(&self) -> bool {
+        self.0.state().ledger.is_paused()
     }
 
     /// Ends our term and leaves the election. The lock is released when the last [`Term`] is
@@ -213,7 +274,13 @@ impl Handle {
 
     fn wait_as(&self, holder: Holder) -> Result<Term, Error> {
         loop {
-            if let Some(term) = self.0.wait_for(Duration::MAX, |state| Term::take(&self.0, state, holder))? {
+            let term = match holder {
+                Holder::Program => self.wait_for_term_timeout(Duration::MAX),
+                Holder::Callback => {
+                    self.0.wait_for(Duration::MAX, |state| Term::take(&self.0, state, holder))
+                }
+            };
+            if let Some(term) = term? {
                 return Ok(term);
             }
         }

@@ -1,6 +1,6 @@
 //! What the driver and the program's threads share: the ledger, and all who wait on it.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Once, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -16,13 +16,14 @@ use crate::sweep::Sweeper;
 use crate::sync::Signal;
 use crate::threads::{Pulse, Threads};
 use crate::time::{Moment, deadline_after};
-use crate::{Error, Leader, Outcome};
+use crate::{Error, Leader, Outcome, logging};
 
 pub struct Shared {
     pub name: String,
     pub namespace: String,
     pub config: Arc<Config>,
     latch: Latch<State>,
+    never_started: Once,
 }
 
 pub struct State {
@@ -32,6 +33,8 @@ pub struct State {
     latest_term: Option<Arc<TermInfo>>,
     pub status: Status,
     pub leader_until: Moment,
+    /// As the machine counts them.
+    pub signs_of_life: u64,
     subscribers: Vec<Subscriber>,
     sweeper: Sweeper,
     /// Fires at the next change, if anyone waits for that.
@@ -61,6 +64,7 @@ impl Shared {
             latest_term: None,
             status: Status::default(),
             leader_until: Moment::default(),
+            signs_of_life: 0,
             subscribers: Vec::new(),
             sweeper: Sweeper::default(),
             next_change: None,
@@ -70,7 +74,7 @@ impl Shared {
             program_handles: 0,
             orphans: None,
         };
-        Self { name, namespace, config, latch: Latch::new(state) }
+        Self { name, namespace, config, latch: Latch::new(state), never_started: Once::new() }
     }
 
     #[inline]
@@ -128,6 +132,17 @@ impl Shared {
             drop(state);
             let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(None) };
             change.wait(left);
+        }
+    }
+
+    pub fn warn_if_never_started(&self) {
+        if !self.state().ledger.was_started() {
+            self.never_started.call_once(|| {
+                logging::warn(format_args!(
+                    "{}/{}: waiting for a term, but the elector was never started: call start(), or use spawn() in place of build()",
+                    self.namespace, self.name
+                ));
+            });
         }
     }
 

@@ -16,6 +16,7 @@ pub struct Turns {
     timing: Timing,
     mode: Mode,
     pub started: bool,
+    pub paused: bool,
     /// We do not campaign before then.
     out_until: Moment,
     /// Nor claim the lock before then, unless someone else has had it.
@@ -34,6 +35,7 @@ impl Turns {
             timing: config.timing,
             mode: config.mode,
             started: false,
+            paused: false,
             out_until: Moment::default(),
             others_first_until: Moment::default(),
             beaten_until: Moment::default(),
@@ -44,6 +46,7 @@ impl Turns {
 
     pub fn is_campaigning(&self, now: &Now) -> bool {
         self.started
+            && !self.paused
             && self.mode != Mode::Observe
             && self.after_drain.is_none_or(|pause| pause.is_zero())
             && now.reached_or_wake(self.out_until)
