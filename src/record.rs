@@ -15,6 +15,9 @@ pub struct Record {
     pub(crate) claim: Arc<Claim>,
     // The rest lies beside the claim: changing it does not restart anyone's wait.
     pub(crate) ask: Option<Arc<Ask>>,
+    pub(crate) invitation: Option<Arc<Invitation>>,
+    /// Coordinated election: the server chooses the holder of this lock.
+    pub(crate) is_managed: bool,
     /// Coordinated election: whom the server would rather see leading.
     pub(crate) preferred: Option<Arc<str>>,
 }
@@ -52,6 +55,23 @@ pub(crate) struct Ask {
     pub elector: String,
 }
 
+/// A third party's call for a candidate to ask the holder to yield.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Invitation {
+    pub tenure: String,
+    /// None invites anyone.
+    pub identity: Option<String>,
+    /// The caller's random id and a serial number, so that each write changes it.
+    pub mark: String,
+}
+
+/// A change beside the claim. None removes what was there.
+#[derive(Debug)]
+pub(crate) enum Remark {
+    Ask(Option<Ask>),
+    Invite(Option<Invitation>),
+}
+
 /// A record as a lock holds it, with the version that a compare-and-swap must name.
 #[derive(Clone)]
 pub struct Stored {
@@ -76,7 +96,12 @@ impl Record {
         self.ask.as_ref().filter(|ask| self.claim.tenure.as_ref() == Some(&ask.tenure))
     }
 
-    /// The same, if that is also of the tenure of `claim`.
+    /// The invitation, if it is about the tenure of `claim`.
+    pub(crate) fn invitation_for(&self, claim: &Claim) -> Option<&Arc<Invitation>> {
+        self.invitation.as_ref().filter(|invitation| claim.tenure.as_ref() == Some(&invitation.tenure))
+    }
+
+    /// The request to yield, if it is also of the tenure of `claim`.
     pub(crate) fn ask_for(&self, claim: &Claim) -> Option<&Arc<Ask>> {
         self.live_ask().filter(|ask| claim.tenure.as_ref() == Some(&ask.tenure))
     }
@@ -84,7 +109,7 @@ impl Record {
 
 impl From<Claim> for Record {
     fn from(claim: Claim) -> Self {
-        Self { claim: Arc::new(claim), ask: None, preferred: None }
+        Self { claim: Arc::new(claim), ask: None, invitation: None, is_managed: false, preferred: None }
     }
 }
 
@@ -179,6 +204,17 @@ impl Ask {
 
     pub fn to_json(&self) -> Value {
         serde_json::json!({ "tenure": self.tenure, "identity": self.identity, "elector": self.elector })
+    }
+}
+
+impl Invitation {
+    pub fn from_json(json: &Value) -> Option<Arc<Self>> {
+        let field = |name: &str| json[name].as_str().map(str::to_owned);
+        Some(Arc::new(Self { tenure: field("tenure")?, identity: field("identity"), mark: field("mark")? }))
+    }
+
+    pub fn to_json(&self) -> Value {
+        serde_json::json!({ "tenure": self.tenure, "identity": self.identity, "mark": self.mark })
     }
 }
 

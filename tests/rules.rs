@@ -48,6 +48,7 @@ const RULES: &[Rule] = &[
     ("each term has a write of its own", 7, TENURE, "«own.serial >= self.first_serial»", "true", &[SIMULATION]),
     ("a term ends once", 8, LEDGER, "filter(|term| «term.ended_at.is_none()») else { return false }", "true", &[SIMULATION]),
     ("silence gets a second attempt", 9, "election/net/lane.rs", "«last.sent + timing.patience() * (1 << earlier.min(16))»", "Moment::NEVER", &[SIMULATION]),
+    ("an invitation alone moves nothing", 10, "election/policy/yielding.rs", "object.own().is_some() && «object.record().and_then(Record::live_ask).is_some()»", "object.record().is_some_and(|record| record.invitation.is_some())", &[SIMULATION]),
 ];
 
 const SWITCH: &str = r#"

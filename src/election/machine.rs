@@ -4,6 +4,7 @@
 //! Inputs are `handle_*`. [`Machine::advance`] then applies the rules and says when it wants to
 //! run next; running it early is harmless. What it decided comes out of [`Machine::poll`].
 
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +42,8 @@ pub struct Machine {
     released: bool,
     /// How often we have seen another holder write its claim.
     signs_of_life: u64,
+    /// Our latest write was a remark. If that lands after a shutdown, it has to be taken back.
+    remarked: bool,
 }
 
 enum Life {
@@ -55,10 +58,10 @@ enum Life {
 
 impl Machine {
     /// The seed must be random: it is the elector's id.
-    pub fn new(config: Arc<Config>, seed: u64) -> Self {
+    pub fn new(config: Arc<Config>, policy: Option<Box<dyn Policy>>, seed: u64) -> Self {
         Self {
             kernel: Kernel::new(config.clone(), seed),
-            policies: policy::of(&config),
+            policies: policy::of(&config).into_iter().chain(policy).collect(),
             turns: Turns::new(&config),
             views: (0..config.objects).map(|index| View::new(Target::Lock(index))).collect(),
             reporter: Reporter::default(),
@@ -68,6 +71,7 @@ impl Machine {
             drain_ends: Moment::NEVER,
             released: false,
             signs_of_life: 0,
+            remarked: false,
             config,
         }
     }
@@ -131,15 +135,18 @@ impl Machine {
     pub fn advance(&mut self, now: &Now) -> Moment {
         while !matches!(self.life, Life::Finished) {
             now.take_next();
-            let before = (self.out.queue.len(), std::mem::discriminant(&self.kernel.stage()));
+            let before = self.progress();
             self.fail_overdue_requests(now);
             self.review_term(now);
             self.move_on(now);
             if !matches!(self.life, Life::Finished) {
                 self.send_requests(now);
             }
+            if let Some(verdict) = self.policies.iter().find_map(|policy| policy.verdict()) {
+                self.leave(now, verdict.err());
+            }
             self.report(now);
-            if before == (self.out.queue.len(), std::mem::discriminant(&self.kernel.stage())) {
+            if before == self.progress() {
                 return now.take_next();
             }
         }
@@ -171,6 +178,10 @@ impl Machine {
     #[cfg(test)]
     pub fn is_watching(&self, id: Id) -> bool {
         self.views.iter().any(|view| view.watch.is(id))
+    }
+
+    fn progress(&self) -> impl PartialEq + use<> {
+        (self.out.queue.len(), discriminant(&self.kernel.stage()), discriminant(&self.life))
     }
 
     fn observe(&mut self, now: &Now, index: usize) {
@@ -357,6 +368,7 @@ impl Machine {
         let unsettled = indices().any(|index| self.has_unsettled_claim(index));
         let busy = indices().any(|index| self.wants_to_release(now, index))
             || (unsettled && self.config.release_on_shutdown)
+            || (self.remarked && self.views.iter().any(View::is_writing))
             || self.chore(now) != Chore::None;
         let Life::Leaving { error, give_up_at } = &mut self.life else { return };
         let patience = self.config.timing.renew_deadline().min(RELEASE_PATIENCE);
@@ -388,13 +400,15 @@ impl Machine {
             lanes.for_each(|lane| lane.hurry(ends, &self.config.timing));
         }
         let (campaigning, beaten) = (self.is_campaigning(now), self.turns.is_beaten(now));
+        let scene = Scene { now, kernel: &self.kernel, campaigning, beaten };
         for policy in &mut self.policies {
-            let scene = Scene { now, kernel: &self.kernel, campaigning, beaten };
-            if let Some((index, ask)) = policy.act(&scene, &mut self.out)
-                && self.views[index].can_write(now, &self.out)
-                && let Some(write) = self.kernel.remark(index, ask)
-            {
-                self.views[index].send(now, Op::Write(write), &mut self.out);
+            for (index, remark) in policy.act(&scene, &mut self.out) {
+                if let Some(write) =
+                    self.kernel.remark(index, remark).filter(|_| self.views[index].can_write(now, &self.out))
+                {
+                    self.views[index].send(now, Op::Write(write), &mut self.out);
+                    self.remarked = true;
+                }
             }
         }
         for index in 0..self.config.objects {
@@ -422,6 +436,7 @@ impl Machine {
             let ask = request_for(&self.kernel, &self.kernel.objects()[index]).cloned();
             self.kernel.release(now, wall, index, ask)
         };
+        self.remarked = false;
         write.into_iter().for_each(|write| self.views[index].send(now, Op::Write(write), &mut self.out));
     }
 

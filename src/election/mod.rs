@@ -23,6 +23,7 @@ pub use self::leader::Leader;
 pub(crate) use self::ledger::{Effect, Ledger};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::now::Now;
+pub(crate) use self::policy::{Policy, Priority, Transfer};
 #[cfg(test)]
 pub(crate) use self::{
     io::Command,

@@ -25,7 +25,7 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
     }
     let Settings { name, namespace, timing, drain_limit, .. } = settings;
 
-    let (priority_key, rule) = settings.priority.filter(|_| mode == Mode::Race && !settings.alone).unzip();
+    let (priority_key, rule) = settings.priority.unzip();
     let mut targets = Targets { rule, stack: DEFAULT_STACK, ..Targets::default() };
     let mut announcer = None;
     let namespace = match settings.store {
@@ -73,7 +73,7 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
     let shared = Arc::new(Shared::new(namespace, name, config.clone(), sender.clone()));
     let driver = Driver {
         shared: shared.clone(),
-        machine: Machine::new(config, seed),
+        machine: Machine::new(config, settings.policy, seed),
         inbox: Inbox::new(messages),
         calls: Calls::new(targets, sender, timing, seed),
         journal: Journal::new(&shared, announcer),

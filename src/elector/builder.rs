@@ -8,8 +8,9 @@ use super::callbacks::Callbacks;
 use super::journal;
 use super::settings::{Settings, Store};
 use super::{Elector, Identity, LeaderElectionConfig, Term, assemble};
+use crate::election::{Priority, Transfer};
 use crate::lock::{Lock, Template};
-use crate::{Client, Error, LockKind, ObjectRef, StopReason, Timing};
+use crate::{Client, Error, Leader, LockKind, ObjectRef, StopReason, Timing};
 
 /// Settings for an [`Elector`]. They are checked by [`spawn`](Self::spawn) or [`build`](Self::build).
 #[must_use]
@@ -40,6 +41,7 @@ impl Builder {
             observer: false,
             alone: false,
             priority: None,
+            policy: None,
             #[cfg(feature = "coordinated")]
             versions: None,
             events: None,
@@ -154,7 +156,9 @@ impl Builder {
         key: impl Into<String>,
         outranks: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.0.priority = Some((key.into(), Arc::new(outranks)));
+        let key = key.into();
+        self.0.policy = Some(Box::new(Priority::new(key.clone())));
+        self.0.priority = Some((key, Arc::new(outranks)));
         self
     }
 
@@ -258,6 +262,42 @@ impl Builder {
     /// As [`spawn`](Self::spawn).
     pub fn build(self) -> Result<Elector, Error> {
         assemble::elector(self.0)
+    }
+
+    /// Moves the lead to the candidate with this identity, or with `None` to any other, and blocks until
+    /// that one leads. The holder drains as for any yield. The caller does not join the election, and needs
+    /// `get`, `update` and `watch`.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// let leader = kube_elect::Elector::builder("billing").transfer(Some("billing-1"), Duration::from_secs(30))?;
+    /// println!("{} leads", leader.identity);
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If nobody answers within three retry periods (at least 5 s), the holder is no kube-elect, or the lock
+    /// is coordinated or your own: the leader is then undisturbed. Also if another gets the lock, or the
+    /// holder is still draining after `timeout`. The message says which.
+    pub fn transfer(mut self, to: Option<&str>, timeout: Duration) -> Result<Leader, Error> {
+        if matches!(self.0.store, Store::Custom(_)) || self.0.alone {
+            return Err(Error::invalid(
+                "a transfer needs a lock in Kubernetes: make the holder step down instead",
+            ));
+        }
+        to.iter().try_for_each(|to| crate::names::check_text("the identity to transfer to", to))?;
+        self.0.policy = Some(Box::new(Transfer::new(to.map(str::to_owned), timeout)));
+        self.0.priority = None;
+        let elector = self.observer(true).build()?;
+        let handle = elector.handle();
+        let result = elector.join();
+        let status = handle.0.state().status.clone();
+        match (result, status.leader, status.fault) {
+            (Ok(_), Some(leader), _) => Ok(Leader::clone(&leader)),
+            (Ok(_), None, _) => Err(Error::other("the new leader has already let the lock go")),
+            (Err(error), _, Some(fault)) => Err(Error::clone(&fault).context(error)),
+            (Err(error), ..) => Err(error),
+        }
     }
 }
 

@@ -30,7 +30,9 @@ impl Driver {
         let died = |error| Err(Error::new(Kind::Failed, error));
         let result = catch("the elector's thread", || self.elect()).unwrap_or_else(died);
         if let Err(error) = &result {
-            self.journal.log(Level::Warn, format_args!("the elector has stopped: {error}"));
+            // An observer that made a transfer gives its result to the caller.
+            let level = if error.kind() == Kind::Transient { Level::Debug } else { Level::Warn };
+            self.journal.log(level, format_args!("the elector has stopped: {error}"));
         }
         self.shared.finish(result);
         self.journal.catch_up(&self.machine);

@@ -7,6 +7,7 @@ use super::Identity;
 use super::callbacks::Callbacks;
 use super::calls::Rule;
 use super::journal::MakeAnnouncer;
+use crate::election::Policy;
 use crate::lock::{Lock, Place, Template};
 use crate::{Client, LockKind, Timing};
 
@@ -27,6 +28,8 @@ pub struct Settings {
     /// `leaderElect: false`.
     pub alone: bool,
     pub priority: Option<(String, Rule)>,
+    /// Priority, or a transfer.
+    pub policy: Option<Box<dyn Policy>>,
     #[cfg(feature = "coordinated")]
     pub versions: Option<crate::lock::Versions>,
     pub events: Option<(String, MakeAnnouncer)>,

@@ -1,15 +1,14 @@
 //! The record in an annotation, as ConfigMap and Endpoints locks keep it.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 
 use super::Record;
 use super::object::{Format, annotation, parse, set_annotation};
-use crate::record::{Ask, Claim};
+use crate::record::{Ask, Claim, Invitation};
 
 const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 const YIELD: &str = "kube-elect/yield";
+const INVITE: &str = "kube-elect/invite";
 
 pub struct Annotated([&'static str; 3]);
 
@@ -24,10 +23,7 @@ impl Format for Annotated {
     }
 
     fn decode(&self, object: &Value) -> Record {
-        Record {
-            ask: read_ask(object),
-            ..annotation(object, LEADER).map(Claim::from_text).unwrap_or_default().into()
-        }
+        with_remarks(object, annotation(object, LEADER).map(Claim::from_text).unwrap_or_default())
     }
 
     fn encode(&self, object: &mut Value, old: Option<&Record>, record: &Record) {
@@ -35,14 +31,25 @@ impl Format for Annotated {
         if old.is_none_or(|old| old.claim != record.claim) {
             set_annotation(object, LEADER, Some(Value::Object(record.claim.to_fields()).to_string()));
         }
-        write_ask(object, record);
+        write_remarks(object, record);
     }
 }
 
-pub fn read_ask(object: &Value) -> Option<Arc<Ask>> {
-    Ask::from_json(&parse(annotation(object, YIELD)?.as_bytes()))
+/// Adds what stands beside the claim, in the same annotations on every kind of object.
+pub fn with_remarks(object: &Value, claim: Claim) -> Record {
+    let json = |key| parse(annotation(object, key).unwrap_or_default().as_bytes());
+    Record {
+        ask: Ask::from_json(&json(YIELD)),
+        invitation: Invitation::from_json(&json(INVITE)),
+        ..claim.into()
+    }
 }
 
-pub fn write_ask(object: &mut Value, record: &Record) {
+pub fn write_remarks(object: &mut Value, record: &Record) {
     set_annotation(object, YIELD, record.ask.as_ref().map(|ask| ask.to_json().to_string()));
+    set_annotation(
+        object,
+        INVITE,
+        record.invitation.as_ref().map(|invitation| invitation.to_json().to_string()),
+    );
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::Record;
-use super::annotation::{read_ask, write_ask};
+use super::annotation::{with_remarks, write_remarks};
 use super::object::{Format, annotation, parse, set_annotation};
 use crate::record::Claim;
 
@@ -44,7 +44,8 @@ impl Format for Lease {
             (claim.key, claim.key_is_loose) = (Some(key.to_owned()), true);
         }
         let preferred = spec["preferredHolder"].as_str().filter(|name| !name.is_empty());
-        Record { ask: read_ask(object), preferred: preferred.map(Into::into), ..claim.into() }
+        let is_managed = spec["strategy"].as_str().is_some_and(|strategy| !strategy.is_empty());
+        Record { is_managed, preferred: preferred.map(Into::into), ..with_remarks(object, claim) }
     }
 
     fn encode(&self, object: &mut Value, old: Option<&Record>, record: &Record) {
@@ -65,7 +66,7 @@ impl Format for Lease {
             set_annotation(object, CLAIM, Some(note.to_string()));
             set_annotation(object, ISTIO_KEY, claim.key.clone());
         }
-        write_ask(object, record);
+        write_remarks(object, record);
     }
 }
 

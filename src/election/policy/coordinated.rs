@@ -9,7 +9,7 @@ use crate::election::net::{Outbox, View};
 use crate::election::now::Now;
 use crate::election::safety::{Object, Owner, Stage};
 use crate::error::Kind;
-use crate::record::Ask;
+use crate::record::Remark;
 use crate::time::{Moment, format_time, parse_time};
 
 /// The server collects candidates that have not been renewed for half an hour.
@@ -96,8 +96,8 @@ impl Policy for Candidacy {
     }
 
     /// Registers, answers pings, renews and withdraws.
-    fn act(&mut self, scene: &Scene<'_>, out: &mut Outbox) -> Option<(usize, Ask)> {
-        let (now, lease, exists) = (scene.now, scene.kernel.objects().first()?, self.view.stored.is_some());
+    fn act(&mut self, scene: &Scene<'_>, out: &mut Outbox) -> Vec<(usize, Remark)> {
+        let (now, lease, exists) = (scene.now, &scene.kernel.objects()[0], self.view.stored.is_some());
         // The Lease is read first, so that an appointment can be told from an old record.
         let stands = scene.campaigning && lease.owner() != Owner::Unknown;
         let ping = self.unanswered_ping();
@@ -120,7 +120,7 @@ impl Policy for Candidacy {
         let quiet =
             if needs_time || election_is_on { poll } else { out.timing.lease_duration().saturating_mul(2) };
         self.view.refresh(now, quiet, poll, out);
-        None
+        Vec::new()
     }
 
     fn notice(&mut self, now: &Now, notice: &Notice<'_>, out: &mut Outbox) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use crate::election::io::{Id, Reply};
 use crate::election::net::{Outbox, View};
 use crate::election::now::Now;
 use crate::election::safety::{Kernel, Object};
-use crate::record::{Ask, Claim};
+use crate::record::{Claim, Remark};
 use crate::time::Moment;
 
 pub struct Scene<'a> {
@@ -56,8 +56,14 @@ pub trait Policy: Send {
         false
     }
 
-    /// Sends any requests of its own, and may ask the holder of an object to yield.
-    fn act(&mut self, scene: &Scene<'_>, out: &mut Outbox) -> Option<(usize, Ask)> {
+    /// Sends any requests of its own, and gives the remarks that it wants beside the claims in objects.
+    /// It is asked again until it no longer wants them.
+    fn act(&mut self, scene: &Scene<'_>, out: &mut Outbox) -> Vec<(usize, Remark)> {
+        Vec::new()
+    }
+
+    /// Ends the elector, if that was there only for this policy's sake.
+    fn verdict(&self) -> Option<Result<(), Error>> {
         None
     }
 

@@ -9,7 +9,7 @@ use crate::election::io::Output;
 use crate::election::net::Outbox;
 use crate::election::now::Now;
 use crate::election::safety::Owner;
-use crate::record::Ask;
+use crate::record::Remark;
 use crate::time::Moment;
 
 const REMEMBERED_KEYS: usize = 8;
@@ -71,7 +71,7 @@ impl Policy for Priority {
             && !scene.beaten
     }
 
-    fn act(&mut self, scene: &Scene<'_>, out: &mut Outbox) -> Option<(usize, Ask)> {
+    fn act(&mut self, scene: &Scene<'_>, out: &mut Outbox) -> Vec<(usize, Remark)> {
         let objects = scene.kernel.objects();
         for index in 0..objects.len() {
             if let Some(key) = self.holders_key(scene, index) {
@@ -84,10 +84,10 @@ impl Policy for Priority {
                 && (!objects[index].is_held(scene.now) || self.contests(scene, index))
         };
         if !(0..objects.len()).all(within_reach) {
-            return None;
+            return Vec::new();
         }
         let mut contested = (0..objects.len()).filter(|&index| self.contests(scene, index));
-        contested.find_map(|index| Some((index, yielding::ask(scene, &objects[index])?)))
+        contested.find_map(|index| yielding::ask(scene, index)).into_iter().collect()
     }
 
     fn notice(&mut self, now: &Now, notice: &Notice<'_>, out: &mut Outbox) -> Result<(), Error> {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::interface::{Policy, Scene};
+use super::interface::{Chore, Policy, Scene};
+use crate::election::net::Outbox;
 use crate::election::safety::{Kernel, Object, Owner, Stage};
-use crate::record::{Ask, Record};
+use crate::record::{Ask, Record, Remark};
 
 pub struct Yielding;
 
@@ -12,6 +13,23 @@ impl Policy for Yielding {
     fn yields(&self, _: &Scene<'_>, object: &Object) -> bool {
         object.own().is_some() && object.record().and_then(Record::live_ask).is_some()
     }
+
+    fn act(&mut self, scene: &Scene<'_>, _: &mut Outbox) -> Vec<(usize, Remark)> {
+        to_withdraw(scene).map(|index| (index, Remark::Ask(None))).collect()
+    }
+
+    fn chore(&self, scene: &Scene<'_>) -> Chore {
+        if to_withdraw(scene).next().is_some() { Chore::BeforeFinishing } else { Chore::None }
+    }
+}
+
+/// The objects with a request or a reservation of ours that we no longer mean to use.
+fn to_withdraw(scene: &Scene<'_>) -> impl Iterator<Item = usize> {
+    let is_ours = |object: &Object| {
+        object.record().and_then(Record::live_ask).is_some_and(|ask| ask.elector == scene.kernel.id())
+    };
+    (0..scene.kernel.objects().len())
+        .filter(move |&index| !scene.campaigning && is_ours(&scene.kernel.objects()[index]))
 }
 
 /// The request to this object's holder. On a multi-lock it may stand in the other object, even
@@ -39,12 +57,15 @@ pub fn is_reserved_for_another(scene: &Scene<'_>, object: &Object) -> bool {
 }
 
 /// Our request to the holder of this object, if it would understand one and nobody has asked it yet.
-pub fn ask(scene: &Scene<'_>, object: &Object) -> Option<Ask> {
-    let kernel = scene.kernel;
+pub fn ask(scene: &Scene<'_>, index: usize) -> Option<(usize, Remark)> {
+    let (kernel, object) = (scene.kernel, &scene.kernel.objects()[index]);
     let is_asked = |object: &Object| object.is_held(scene.now) && request_for(kernel, object).is_some();
     let may_ask = matches!(kernel.stage(), Stage::Following)
         && scene.campaigning
         && !kernel.objects().iter().any(is_asked);
     let tenure = object.claim()?.tenure.clone().filter(|_| may_ask)?;
-    Some(Ask { tenure, identity: kernel.config().identity.clone(), elector: kernel.id() })
+    Some((
+        index,
+        Remark::Ask(Some(Ask { tenure, identity: kernel.config().identity.clone(), elector: kernel.id() })),
+    ))
 }

@@ -8,7 +8,7 @@ use super::tenure::Tenure;
 use crate::election::config::Config;
 use crate::election::ending::StopReason;
 use crate::election::now::Now;
-use crate::record::{Ask, Claim, Record, Stored};
+use crate::record::{Ask, Claim, Record, Remark, Stored};
 use crate::time::{Moment, format_time};
 
 /// One elector's part in keeping to one leader. Its methods may be called in any order and at any
@@ -124,10 +124,11 @@ impl Kernel {
         };
         let claim = object.stake(now, self.serial, claim);
         let ask = object.record().and_then(|old| old.ask_for(&claim)).cloned();
+        let invitation = object.record().and_then(|old| old.invitation_for(&claim)).cloned();
         Some(Write {
             object: index,
             previous: object.stored.clone(),
-            record: Record { claim, ask, ..Record::default() },
+            record: Record { claim, ask, invitation, ..Record::default() },
         })
     }
 
@@ -220,10 +221,14 @@ impl Kernel {
         Some(Write { object: index, previous: Some(previous), record: Record { ask, ..claim.into() } })
     }
 
-    /// Puts a request to yield beside the claim, which stays as it is.
-    pub fn remark(&self, index: usize, ask: Ask) -> Option<Write> {
+    /// Leaves the claim as it is.
+    pub fn remark(&self, index: usize, remark: Remark) -> Option<Write> {
         let previous = self.objects[index].stored.clone()?;
-        let record = Record { ask: Some(Arc::new(ask)), ..previous.record.clone() };
+        let mut record = previous.record.clone();
+        match remark {
+            Remark::Ask(ask) => record.ask = ask.map(Arc::new),
+            Remark::Invite(invitation) => record.invitation = invitation.map(Arc::new),
+        }
         Some(Write { object: index, previous: Some(previous), record })
     }
 }

@@ -16,7 +16,7 @@ use super::permit::Write;
 use crate::Timing;
 use crate::election::config::{Config, Mode};
 use crate::election::now::Now;
-use crate::record::{Ask, Claim, Stored};
+use crate::record::{Claim, Remark, Stored};
 use crate::time::Moment;
 
 const NO_OVERLAP: &str = "guarantee 1: no overlap";
@@ -135,10 +135,7 @@ impl Bound {
                 write = Some(kernel.claim(now.at, 0, object)?);
             }
             Call::Release(object) => write = Some(kernel.release(&now, 0, object, None)?),
-            Call::Remark(object) => {
-                let ask = Ask { tenure: String::new(), identity: String::new(), elector: String::new() };
-                write = Some(kernel.remark(object, ask)?);
-            }
+            Call::Remark(object) => write = Some(kernel.remark(object, Remark::Ask(None))?),
             Call::GiveUp => kernel.give_up(),
             Call::Begin => {
                 let begin = kernel.begin(&now)?;

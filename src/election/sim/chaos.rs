@@ -150,7 +150,7 @@ fn fault(world: &mut World, tamper: bool) {
     let (span, now) = (world.up_to(secs(35)), world.now);
     let objects = world.nodes[node].spec.objects.clone();
     let object = objects[world.rng.usize(..objects.len())];
-    let name = match world.rng.u32(0..if tamper { 20 } else { 16 }) {
+    let name = match world.rng.u32(0..if tamper { 22 } else { 18 }) {
         0 => {
             world.crash(node);
             world.after(span, Happening::Boot(node));
@@ -222,7 +222,20 @@ fn fault(world: &mut World, tamper: bool) {
             world.after(delay, Happening::To(pid, Input::Program(act)));
             "the driver stalls"
         }
-        16 | 17 => {
+        16 => {
+            let (away, back) =
+                if world.rng.bool() { (Act::Pause, Act::Resume) } else { (Act::GiveUpTrying, Act::Start) };
+            world.command(node, away);
+            world
+                .after(span, Happening::To(Pid { node, life: world.nodes[node].life }, Input::Program(back)));
+            "the program stays out"
+        }
+        17 => {
+            let to = world.rng.bool().then(|| format!("n{}", world.rng.usize(..4)));
+            world.add(Spec { transfer: Some(to), objects, ..Spec::default() });
+            "transfer"
+        }
+        18 | 19 => {
             if world.server.objects.contains_key(&object) {
                 world.store(object, None, true);
             }
@@ -230,7 +243,7 @@ fn fault(world: &mut World, tamper: bool) {
         }
         choice => {
             let claim = Claim {
-                holder: if choice == 18 { "intruder" } else { "" }.to_owned(),
+                holder: if choice == 20 { "intruder" } else { "" }.to_owned(),
                 seconds: Some(45),
                 renewed: crate::time::format_time(world.server_time()),
                 ..Claim::default()
@@ -254,7 +267,7 @@ fn calm(world: &mut World, kind: Kind) {
     for _ in 0..300 {
         world.run(secs(6));
         for node in 0..world.nodes.len() {
-            if world.nodes[node].machine.is_none() {
+            if world.nodes[node].machine.is_none() && world.nodes[node].spec.transfer.is_none() {
                 world.boot(node);
             }
         }

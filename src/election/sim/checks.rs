@@ -23,6 +23,8 @@ pub struct Checks {
     pub changed: BTreeMap<usize, (Duration, Option<Pid>)>,
     /// The version of each tenure's first write.
     first_writes: BTreeMap<String, u64>,
+    /// A candidate has written a request to yield.
+    pub asked: bool,
     last_term: Reign,
     overlapping: bool,
     /// For how long two have led, as guarantee 6 allows.
@@ -125,6 +127,12 @@ impl World {
         let has_cause =
             !matches!(reason, StopReason::Replaced | StopReason::Deleted) || self.was_tampered_with(node);
         self.check(6, has_cause, format_args!("n{node} was {reason} with no tampering"));
+        let is_asked = self.nodes[node].spec.coordinated || self.checks.asked;
+        self.check(
+            10,
+            reason != StopReason::Yielded || is_asked,
+            format_args!("n{node} yielded though nobody had asked"),
+        );
         self.stops.push((self.now, node, reason));
     }
 

@@ -10,7 +10,8 @@ use super::trace::Short;
 use super::world::{Act, EPOCH, Happening, Input, Pid, World};
 use super::{ms, secs};
 use crate::election::{
-    Config, Effect, Id, Ledger, Machine, Mode, News, Now, Op, Order, Outcome, Output, Reply, Target,
+    Config, Effect, Id, Ledger, Machine, Mode, News, Now, Op, Order, Outcome, Output, Policy, Priority,
+    Reply, Target, Transfer,
 };
 use crate::time::Moment;
 use crate::{Error, Timing};
@@ -33,6 +34,8 @@ pub struct Spec {
     /// In coordinated election. Default: the node's number.
     pub version: Option<usize>,
     pub observer: bool,
+    /// It is there to transfer the lead, to this identity or to any.
+    pub transfer: Option<Option<String>>,
     pub may_watch: bool,
     pub release: bool,
     pub reclaim: bool,
@@ -105,6 +108,7 @@ impl Default for Spec {
             coordinated: false,
             version: None,
             observer: false,
+            transfer: None,
             may_watch: true,
             release: true,
             reclaim: false,
@@ -134,7 +138,7 @@ impl World {
         let node = &mut self.nodes[index];
         let spec = &node.spec;
         let mode = match spec {
-            Spec { observer: true, .. } => Mode::Observe,
+            Spec { observer: true, .. } | Spec { transfer: Some(_), .. } => Mode::Observe,
             Spec { coordinated: true, .. } => Mode::Coordinated,
             _ => Mode::Race,
         };
@@ -146,10 +150,15 @@ impl World {
             reclaim: spec.reclaim,
             mode,
             priority_key: spec.priority.map(|priority| priority.to_string()),
+            address: Some(format!("address of n{index}")),
             ..Config::plain(&spec.identity, spec.timing)
         };
         node.ledger = Some(Ledger::new(spec.timing));
-        node.machine = Some(Machine::new(Arc::new(config), self.rng.u64(..)));
+        let policy: Option<Box<dyn Policy>> = match (&spec.transfer, &config.priority_key) {
+            (Some(to), _) => Some(Box::new(Transfer::new(to.clone(), secs(30)))),
+            (None, key) => key.clone().map(|key| Box::new(Priority::new(key)) as _),
+        };
+        node.machine = Some(Machine::new(Arc::new(config), policy, self.rng.u64(..)));
         node.finished = None;
         self.command(index, Act::Start);
     }
@@ -196,11 +205,16 @@ impl World {
         let uses_run = node.spec.uses_run;
         let (term, failed) = match (act, &node.work) {
             (Act::Start, _) => return self.with_ledger(pid, |ledger, _| ledger.start()),
+            (Act::Pause, _) => return self.with_ledger(pid, Ledger::pause),
+            (Act::Resume, _) => return self.with_ledger(pid, |ledger, _| ledger.resume()),
+            (Act::GiveUpTrying, None) => return self.with_ledger(pid, |ledger, _| ledger.stop_trying()),
             (Act::Shutdown, _) => return self.with_ledger(pid, Ledger::shut_down),
             (Act::StepDown, _) => {
                 return self.with_ledger(pid, |ledger, now| ledger.step_down(now, None, Duration::ZERO));
             }
-            (Act::Look, _) | (Act::Fail, None) => return self.with_ledger(pid, |_, _| {}),
+            (Act::Look | Act::GiveUpTrying, _) | (Act::Fail, None) => {
+                return self.with_ledger(pid, |_, _| {});
+            }
             (Act::Fail, Some(work)) => (work.term, true),
             (Act::Finish { term }, _) => (term, false),
         };
@@ -335,6 +349,7 @@ impl World {
                 let paired = !std::mem::replace(&mut node.in_term, true);
                 let waited = node.work.as_ref().is_none_or(is_overdue);
                 let ledger = node.ledger.as_mut().unwrap();
+                assert!(!ledger.is_paused());
                 // A term can run out between the machine's decision and here.
                 if ledger.latest().is_some_and(|term| term.until.is_some()) && ledger.take().is_some() {
                     if node.spec.uses_run {

@@ -90,4 +90,5 @@ fn plain() -> Spec {
 
 mod coordinated;
 mod guarantees;
+mod moving;
 mod priority;

@@ -138,6 +138,7 @@ impl World {
         new: &Record,
     ) -> Option<Stored> {
         let changes_claim = old.is_none_or(|old| old.claim != new.claim);
+        self.checks.asked |= new.ask.is_some();
         if changes_claim {
             self.check_write(pid, object, old.map_or(&Claim::default(), |old| &old.claim), &new.claim);
         }

@@ -43,6 +43,10 @@ pub enum Act {
     Start,
     Shutdown,
     StepDown,
+    Pause,
+    Resume,
+    /// `try_term` gives no term.
+    GiveUpTrying,
     /// Asks whether it leads.
     Look,
     /// Drops the handle of a term, ended or not.

@@ -1,0 +1,53 @@
+//! A candidate's side of a transfer: it answers an invitation by asking the holder to yield.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::interface::{Policy, Scene};
+use super::yielding;
+use crate::election::net::Outbox;
+use crate::record::{Invitation, Remark};
+use crate::time::Moment;
+
+/// A live caller changes its invitation more often than this.
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+
+/// For each object of the lock.
+#[derive(Default)]
+pub struct Invited([Sighting; 2]);
+
+#[derive(Default)]
+struct Sighting {
+    invitation: Option<Arc<Invitation>>,
+    /// When the holder that we then knew of would expire. Past that, we have been out of touch.
+    held_until: Option<Moment>,
+    answer_until: Moment,
+}
+
+impl Policy for Invited {
+    fn act(&mut self, scene: &Scene<'_>, _: &mut Outbox) -> Vec<(usize, Remark)> {
+        let (now, config, mut answer) = (scene.now.at, scene.kernel.config(), None);
+        for (index, (object, seen)) in scene.kernel.objects().iter().zip(&mut self.0).enumerate() {
+            let invitation = object.record().and_then(|record| record.invitation_for(&record.claim));
+            if invitation != seen.invitation.as_ref() {
+                // Guarantee 10: one that we did not see come may have been left by a caller that died.
+                let saw_it_come = seen.held_until > Some(now);
+                seen.answer_until = if saw_it_come { now + ANSWER_WITHIN } else { now };
+                seen.invitation = invitation.cloned();
+            }
+            seen.held_until = object.held_until();
+
+            let (Some(invitation), Some(claim)) = (invitation, object.claim()) else { continue };
+            let is_for_us = invitation
+                .identity
+                .as_ref()
+                .map_or(claim.holder != config.identity, |name| *name == config.identity);
+            // A holder with another key may outrank us, and would take the lock straight back.
+            let may_keep_it = claim.key.is_none() || claim.key == config.priority_key;
+            if is_for_us && may_keep_it && now < seen.answer_until && object.is_held(scene.now) {
+                answer = answer.or_else(|| yielding::ask(scene, index));
+            }
+        }
+        answer.into_iter().collect()
+    }
+}

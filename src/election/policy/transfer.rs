@@ -1,0 +1,171 @@
+//! The caller's side of a transfer: it invites a candidate to ask for the lock, and sees what comes of it.
+
+use std::time::Duration;
+
+use super::interface::{Chore, Notice, Policy, Scene};
+use super::yielding::request_for;
+use crate::Error;
+use crate::election::net::Outbox;
+use crate::election::now::Now;
+use crate::election::safety::{Object, Owner};
+use crate::record::{Claim, Invitation, Remark};
+use crate::time::Moment;
+
+/// Each change makes a renewal that is under way conflict, so they are kept well apart.
+const CHANGE_EVERY: Duration = Duration::from_secs(1);
+/// Time for a refusal of our write to be believed, so that it can be given as the cause.
+const SHORTEST_WAIT: Duration = Duration::from_secs(5);
+
+pub struct Transfer {
+    to: Option<String>,
+    timeout: Duration,
+    began: Option<Moment>,
+    /// The holder that we first saw, and its tenure.
+    from: Option<(String, Option<String>)>,
+    /// We have seen a claim written, so its holder is alive.
+    saw_write: bool,
+    /// Until then a candidate may yet answer.
+    answer_by: Option<Moment>,
+    /// For each object, the mark of our invitation there.
+    standing: [Option<String>; 2],
+    /// It holds even if another caller has overwritten ours, or the two would take turns without pause.
+    next_change: [Moment; 2],
+    serial: u64,
+    verdict: Option<Result<(), Error>>,
+}
+
+impl Transfer {
+    pub fn new(to: Option<String>, timeout: Duration) -> Self {
+        let standing = Default::default();
+        Self {
+            to,
+            timeout,
+            began: None,
+            from: None,
+            saw_write: false,
+            answer_by: None,
+            standing,
+            next_change: Default::default(),
+            serial: 0,
+            verdict: None,
+        }
+    }
+
+    /// Whether to invite now. An error ends the transfer, as does setting the verdict.
+    fn judge(&mut self, scene: &Scene<'_>) -> Result<bool, String> {
+        let (now, kernel, objects) = (scene.now, scene.kernel, scene.kernel.objects());
+        let (is_late, timeout) =
+            (now.reached_or_wake(*self.began.get_or_insert(now.at) + self.timeout), self.timeout);
+        let wait_for =
+            |what: &str| if is_late { Err(format!("{what} within {timeout:?}")) } else { Ok(false) };
+        if objects.iter().any(|object| object.owner() == Owner::Unknown) {
+            return wait_for("the lock could not be read");
+        } else if objects.iter().filter_map(Object::record).any(|record| record.is_managed) {
+            return Err("the API server chooses the holder of this lock, by coordinated election".to_owned());
+        }
+        let held = || objects.iter().filter(|object| object.is_held(now));
+        let Some(claim) = held().find_map(Object::claim) else {
+            return if self.from.is_some() {
+                wait_for("nobody took the lock")
+            } else {
+                Err("nobody holds the lock".to_owned())
+            };
+        };
+        let (from, tenure) = self.from.get_or_insert_with(|| (claim.holder.clone(), claim.tenure.clone()));
+        let (holder, is_new) = (&claim.holder, (&claim.holder, &claim.tenure) != (&*from, &*tenure));
+        let is_wanted = self.to.as_ref().map_or(holder != from, |to| to == holder);
+        // The last object is claimed last, but its holder may not use the first.
+        let is_settled = |other: &Claim| other.holder == *holder && !other.waiting;
+        let is_taking_over = objects
+            .last()
+            .and_then(Object::claim)
+            .is_some_and(|last| last.is_free() && request_for(kernel, &objects[objects.len() - 1]).is_some());
+        let leads = self.saw_write && held().filter_map(Object::claim).all(is_settled) && !is_taking_over;
+
+        if is_wanted && leads {
+            self.verdict = Some(Ok(()));
+            Ok(false)
+        } else if is_new && leads {
+            Err(format!("the lock went to {holder:?}"))
+        } else if is_wanted || is_new {
+            wait_for(&format!("{holder:?} holds the lock, but gave no sign of leading"))
+        } else if claim.tenure.is_none() {
+            Err(format!("the holder {holder:?} cannot be asked to yield, as only kube-elect can"))
+        } else if held().any(|object| request_for(kernel, object).is_some()) {
+            self.answer_by = None;
+            wait_for(&format!("{holder:?} was asked to yield and may still do so, but its work did not stop"))
+        } else {
+            // A candidate that polls needs up to three periods to see it and answer.
+            let patience = kernel.config().timing.retry_period().saturating_mul(3).max(SHORTEST_WAIT);
+            if is_late || now.reached_or_wake(*self.answer_by.get_or_insert(now.at + patience)) {
+                return Err(self.silence(holder));
+            }
+            Ok(true)
+        }
+    }
+
+    fn silence(&self, holder: &str) -> String {
+        let cause = match &self.to {
+            _ if self.serial == 0 => "the invitation could not be written".to_owned(),
+            Some(to) => {
+                format!("{to:?} did not answer: it is not running under that name, or is paused or outranked")
+            }
+            None => "no candidate answered: none is running, or they are paused or outranked".to_owned(),
+        };
+        format!("{cause}; {holder:?} still leads")
+    }
+}
+
+impl Policy for Transfer {
+    fn act(&mut self, scene: &Scene<'_>, _: &mut Outbox) -> Vec<(usize, Remark)> {
+        let (now, id) = (scene.now, scene.kernel.id());
+        for (index, object) in scene.kernel.objects().iter().enumerate() {
+            let mark = object
+                .record()
+                .and_then(|record| record.invitation.as_ref())
+                .map(|invitation| &invitation.mark);
+            let mark = mark.filter(|mark| mark.starts_with(&id));
+            if mark != self.standing[index].as_ref() {
+                self.standing[index] = mark.cloned();
+                self.next_change[index] = now.at + CHANGE_EVERY;
+                self.serial += 1;
+            }
+        }
+        let invites = self.verdict.is_none()
+            && self.judge(scene).unwrap_or_else(|cause| {
+                self.verdict = Some(Err(Error::other(cause)));
+                false
+            });
+
+        let remark = |(index, object): (usize, &Object)| {
+            let standing = self.standing[index].as_ref();
+            if self.verdict.is_some() {
+                return standing.map(|_| (index, Remark::Invite(None)));
+            }
+            let is_due = invites && now.reached_or_wake(self.next_change[index]);
+            let tenure = object.claim()?.tenure.clone().filter(|_| is_due && object.is_held(now))?;
+            Some((
+                index,
+                Remark::Invite(Some(Invitation {
+                    tenure,
+                    identity: self.to.clone(),
+                    mark: format!("{id}-{}", self.serial),
+                })),
+            ))
+        };
+        scene.kernel.objects().iter().enumerate().filter_map(remark).collect()
+    }
+
+    fn notice(&mut self, _: &Now, notice: &Notice<'_>, _: &mut Outbox) -> Result<(), Error> {
+        self.saw_write |= matches!(notice, Notice::Changed { old: Some(_), new: Some(_), .. });
+        Ok(())
+    }
+
+    fn verdict(&self) -> Option<Result<(), Error>> {
+        self.verdict.clone()
+    }
+
+    fn chore(&self, _: &Scene<'_>) -> Chore {
+        if self.standing.iter().any(Option::is_some) { Chore::BeforeFinishing } else { Chore::None }
+    }
+}

@@ -1,0 +1,142 @@
+use super::*;
+
+impl Story {
+    fn transfer(&mut self, to: Option<&str>) -> usize {
+        let objects = self.nodes[0].spec.objects.clone();
+        self.add(Spec { transfer: Some(to.map(str::to_owned)), objects, ..plain() })
+    }
+
+    /// Runs until the caller is done. Empty if it succeeded.
+    fn complaint(&mut self, caller: usize) -> String {
+        while self.nodes[caller].finished.is_none() {
+            assert!(self.now < secs(300));
+            self.run(ms(5));
+        }
+        self.nodes[caller].finished.clone().unwrap().err().map(|error| error.to_string()).unwrap_or_default()
+    }
+
+    fn is_inviting(&self) -> bool {
+        self.server.objects.values().any(|stored| stored.record.invitation.is_some())
+    }
+}
+
+#[test]
+fn g10_the_lead_moves_to_the_one_named_after_the_drain_and_back() {
+    for objects in [vec![LEASE], vec![CONFIG_MAP, LEASE]] {
+        let spec = Spec { objects, drain: secs(8), ..plain() };
+        let mut story = Story::of(vec![spec; 3]);
+        for (to, node) in [("n2", 2), ("n0", 0)] {
+            let caller = story.transfer(Some(to));
+            story.expect_term(node, 8000..8050);
+            assert_eq!(story.complaint(caller), "");
+            assert!(!story.is_inviting());
+        }
+        assert_eq!(story.reasons(), [StopReason::Yielded; 2]);
+    }
+}
+
+#[test]
+fn g10_with_no_name_any_other_gets_it_even_one_that_polls() {
+    let mut story = Story::of([plain(), Spec { may_watch: false, ..plain() }]);
+    let caller = story.transfer(None);
+    story.expect_term(1, 0..5000);
+    assert_eq!(story.complaint(caller), "");
+}
+
+#[test]
+fn g10_a_wrong_dead_paused_or_outranked_candidate_leaves_the_leader_be() {
+    let ranked = |priority| Spec { priority: Some(priority), ..plain() };
+    let mut story = Story::of([ranked(2), ranked(2), ranked(2), ranked(1), plain()]);
+    story.crash(1);
+    story.command(2, Act::Pause);
+    for to in [Some("typo"), Some("n1"), Some("n2"), Some("n3"), Some("n4"), None] {
+        let caller = story.transfer(to);
+        assert!(story.complaint(caller).ends_with("paused or outranked; \"n0\" still leads"));
+        assert!(!story.is_inviting());
+    }
+    story.command(2, Act::Resume);
+    story.run(secs(60));
+    assert_eq!(story.reasons(), []);
+}
+
+#[test]
+fn g10_the_one_named_leads_only_if_it_is_alive() {
+    for (crashed, complaint) in [(false, ""), (true, "nobody took the lock within 30s")] {
+        let mut story = Story::of([plain()]);
+        if crashed {
+            story.crash(0);
+        }
+        let caller = story.transfer(Some("n0"));
+        assert_eq!(story.complaint(caller), complaint);
+    }
+}
+
+#[test]
+fn g10_client_go_is_left_alone() {
+    let mut story = Story::of([]);
+    story.add_go(15);
+    story.join(plain());
+    let caller = story.transfer(None);
+    assert!(story.complaint(caller).contains("cannot be asked to yield"));
+    assert_eq!(story.leaders(), [usize::MAX]);
+}
+
+#[test]
+fn g10_a_dead_callers_invitation_moves_nothing() {
+    let mut story = Story::of([plain(), plain(), plain()]);
+    story.command(1, Act::Pause);
+    story.nodes[2].cut_until = secs(60);
+    story.break_watches(2, true);
+    let caller = story.transfer(None);
+    story.run(secs(2));
+    story.crash(caller);
+    story.run(secs(4));
+    story.command(1, Act::Resume);
+    story.join(plain());
+    story.run(secs(120));
+    assert!(story.is_inviting() && story.reasons().is_empty());
+}
+
+#[test]
+fn g10_an_asker_that_pauses_or_shuts_down_takes_its_request_back() {
+    for act in [Act::Pause, Act::Shutdown] {
+        let mut story = Story::of([Spec { drain: secs(2), ..plain() }, plain(), plain()]);
+        let caller = story.transfer(Some("n1"));
+        story.run(secs(1));
+        story.command(1, act);
+        story.expect_term(2, 1000..1050);
+        assert_eq!(story.complaint(caller), "the lock went to \"n2\"");
+    }
+}
+
+#[test]
+fn only_resume_undoes_a_pause() {
+    let mut story = Story::of([Spec { drain: secs(3), uses_run: true, ..plain() }]);
+    story.command(0, Act::Pause);
+    story.run(secs(2));
+    assert_eq!(story.claim(LEASE).holder, "n0");
+    for act in [Act::Start, Act::StepDown, Act::Fail, Act::GiveUpTrying, Act::Start] {
+        story.command(0, act);
+        story.run(secs(60));
+    }
+    assert!(story.claim(LEASE).is_free() && story.terms.len() == 1);
+    story.command(0, Act::Resume);
+    story.expect_term(0, 0..20);
+}
+
+#[test]
+fn an_address_goes_with_its_claim_and_is_never_our_own() {
+    let mut story = Story::of([plain(), plain()]);
+    let seen_by = |story: &Story, node: usize| {
+        let (leader, _) = story.nodes[node].machine.as_ref()?.leader(story.nodes[node].clock(story.now))?;
+        Some((leader.identity, leader.address.unwrap_or_default(), leader.is_us))
+    };
+    assert_eq!(seen_by(&story, 0), Some(("n0".into(), "address of n0".into(), true)));
+    assert_eq!(seen_by(&story, 1), Some(("n0".into(), "address of n0".into(), false)));
+    story.boot(0);
+    story.run(secs(1));
+    assert_eq!(seen_by(&story, 0), Some(("n0".into(), String::new(), false)));
+    story.tamper(Some(r#"{"holderIdentity":"go"}"#));
+    story.run(secs(1));
+    assert_eq!(seen_by(&story, 1), Some(("go".into(), String::new(), false)));
+}
