@@ -162,11 +162,11 @@ impl Node {
         match rng.u8(..100) {
             0..8 if !spare => {
                 self.process.kill();
-                return ("kill", true);
+                ("kill", true)
             }
             8..30 if !spare => {
                 self.process.stop();
-                return ("shutdown", true);
+                ("shutdown", true)
             }
             30..38 => {
                 self.process.signal(Signal::STOP);
