@@ -14,6 +14,8 @@ pub mod lock;
 mod logging;
 mod names;
 mod record;
+#[cfg(feature = "routing")]
+pub mod routing;
 mod sweep;
 mod sync;
 mod threads;

@@ -56,6 +56,13 @@ fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
     drop(term);
     until("every thread to end", || threads() == before);
 
+    let idle = Elector::builder("idle").lock(MemoryLock::new()).build().unwrap();
+    (0..2).for_each(|_| assert!(idle.wait_for_term_timeout(ms(1)).unwrap().is_none()));
+    drop(idle);
+    until("one warning", || {
+        PEN.lock().unwrap().iter().filter(|line| line.contains("never started")).count() == 1
+    });
+
     // It is never filled, which a subscription does not wait for.
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let client =

@@ -9,6 +9,7 @@ mod chart;
 mod floor;
 mod growth;
 mod inputs;
+mod moving;
 mod peers;
 mod report;
 mod size;
@@ -19,10 +20,11 @@ use report::Table;
 
 type Part = fn(&Cluster) -> Vec<Table>;
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 9] = [
     ("size", size::measure),
     ("queries", speed::queries),
     ("handover", speed::handover),
+    ("transfer", moving::transfer),
     ("failover", speed::failover),
     ("idle", speed::idle),
     ("growth", growth::measure),

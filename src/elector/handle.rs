@@ -293,6 +293,12 @@ impl Handle {
         health::slack(&self.0.config)
     }
 
+    /// The active term's token, without holding the term.
+    #[cfg(feature = "routing")]
+    pub(crate) fn token(&self) -> Option<Token> {
+        self.0.state().status.term.as_ref().map(|term| term.token)
+    }
+
     pub(crate) fn penalty(&self, failures: u32) -> Duration {
         self.0.state().ledger.penalty(failures)
     }

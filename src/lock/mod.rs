@@ -16,6 +16,8 @@ mod object;
 pub(crate) use self::candidate::{Candidate, Versions};
 pub use self::interface::{Change, Lock};
 pub use self::memory::MemoryLock;
+#[cfg(feature = "routing")]
+pub(crate) use self::object::Object;
 pub(crate) use self::object::{Place, Template};
 #[cfg(test)]
 pub(crate) use self::{annotation::Annotated, lease::Lease, object::Format};

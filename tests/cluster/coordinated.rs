@@ -151,3 +151,12 @@ fn equal_versions_that_start_in_one_second_settle() {
     assert!(assert_one_leader_at_a_time(&all).len() <= 4);
     all.iter_mut().for_each(Process::stop);
 }
+
+#[test]
+fn a_transfer_is_refused() {
+    let ns = shared();
+    let mut leader = candidate(&ns, "a", "1.0.0");
+    leader.leads();
+    let error = ns.elector("ops").transfer(None, secs(30)).unwrap_err();
+    assert!(error.to_string().contains("by coordinated election") && leader.count("stopped") == 0);
+}

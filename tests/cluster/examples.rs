@@ -194,7 +194,7 @@ fn supervise_ends_its_command_before_another_starts() {
 }
 
 /// At debug level ureq logs, also while it is being interrupted. The thread that keeps time
-/// cancels a dead watch after half a deadline, and by then the logger blocks.
+/// cancels a dead watch after object a deadline, and by then the logger blocks.
 #[test]
 fn supervise_ends_its_command_though_the_logger_blocks_at_debug_level() {
     let ns = Cluster::shared().namespace();
@@ -296,4 +296,26 @@ fn service_runs_from_its_manifests_with_their_account() {
             .contains(&format!("degraded{{name=\"service\",lock_namespace=\"{}\"}} 1", ns.name))
     });
     assert!(probes_pass(&at_b));
+}
+
+#[test]
+fn standby_redirects_to_the_leader() {
+    let ns = Cluster::shared().namespace();
+    let start = |name| {
+        let mut replica = run(&ns, "standby", name, "--listen 127.0.0.1:0");
+        (replica.expect("listening ").text.replace("listening http://", ""), replica)
+    };
+    let answers = |address: &str, text: &str| {
+        until(text, || {
+            let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+            stream.write_all(b"GET /a?b HTTP/1.1\r\n\r\n").unwrap();
+            stream.read_to_string(&mut reply).is_ok() && reply.contains(text)
+        })
+    };
+    let (first, mut a) = start("a");
+    answers(&first, "served by a");
+    let (second, _b) = start("b");
+    answers(&second, &format!("307 Temporary Redirect\r\nlocation: http://{first}/a?b\r\n"));
+    a.stop();
+    answers(&second, "served by b");
 }

@@ -47,7 +47,7 @@ fn a_killed_leader_is_waited_out(lock: &Lock) {
     let mut a = lock.leader("a", "");
     let mut b = lock.candidate("b", "").follows("a");
     a.kill();
-    let last_renewal = unix_micros(&lock.halves().last().unwrap().record()["renewTime"]);
+    let last_renewal = unix_micros(&lock.objects().last().unwrap().record()["renewTime"]);
     assert!(b.leads().at >= last_renewal + LEASE);
     assert_one_leader_at_a_time([&a, &b]);
 }
@@ -102,7 +102,7 @@ fn a_follower_with_a_dead_watch_neither_steals_nor_sleeps(lock: &Lock) {
     let proxy = Proxy::to(lock.cluster.port);
     let mut a = lock.leader("a", "");
     let mut b = lock.candidate("b", &lock.through(&proxy)).follows("a");
-    until("b's watches", || proxy.open_connections() > lock.halves().len());
+    until("b's watches", || proxy.open_connections() > lock.objects().len());
     proxy.kill_silently();
     sleep(Namespace::LEASE + secs(2));
     assert_eq!((a.count("stopped"), b.count("leading")), (0, 0));
@@ -116,7 +116,7 @@ fn deletion_ends_the_term_and_is_waited_out(lock: &Lock) {
     let mut b = lock.candidate("b", "").follows("a");
     a.signal(Signal::STOP); // So that it is the follower who acts first.
     let deleted = micros();
-    lock.halves().iter().for_each(|half| half.api.delete(Namespace::LOCK).unwrap());
+    lock.objects().iter().for_each(|object| object.api.delete(Namespace::LOCK).unwrap());
     assert!(b.leads().at >= deleted + LEASE);
     a.kill();
     b.stop();
@@ -124,22 +124,22 @@ fn deletion_ends_the_term_and_is_waited_out(lock: &Lock) {
     // A watch that starts after a deletion shows nothing, and only the next renewal would tell.
     let watches = || lock.requests_of("candidate").iter().filter(|request| request.verb == "watch").count();
     let (before, mut c) = (watches(), lock.leader("c", GLACIAL));
-    until("c's watches", || watches() >= before + lock.halves().len());
-    lock.halves().last().unwrap().api.delete(Namespace::LOCK).unwrap();
+    until("c's watches", || watches() >= before + lock.objects().len());
+    lock.objects().last().unwrap().api.delete(Namespace::LOCK).unwrap();
     c.expect("stopped reason=deleted");
     c.leads();
     assert_eq!(assert_one_leader_at_a_time([&a, &b, &c]).len(), 4);
 }
 
 fn overwriting_ends_the_term_and_is_not_released(lock: &Lock) {
-    for half in lock.halves() {
+    for object in lock.objects() {
         let mut a = lock.leader("a", GLACIAL);
-        half.overwrite("intruder", 900, None);
+        object.overwrite("intruder", 900, None);
         a.expect("stopped reason=replaced");
         a.expect("leader intruder");
         a.stop();
-        assert_eq!(half.record()["holderIdentity"], "intruder");
-        half.overwrite("", 1, None);
+        assert_eq!(object.record()["holderIdentity"], "intruder");
+        object.overwrite("", 1, None);
     }
 }
 
@@ -161,7 +161,7 @@ fn a_role_without_watch_polls_and_says_so_once(lock: &Lock) {
     b.expect("! WARN *polling");
     let forbidden = || lock.requests_of("candidate").iter().filter(|request| request.code == 403).count();
     let before = forbidden();
-    until("another try to watch", || forbidden() >= before + 2 * lock.halves().len());
+    until("another try to watch", || forbidden() >= before + 2 * lock.objects().len());
     a.stop();
     b.leads();
     assert_eq!(
@@ -177,7 +177,7 @@ fn twins_do_not_both_lead(lock: &Lock) {
     sleep(Namespace::LEASE + secs(1));
     assert_eq!((first.count("stopped"), second.count("leading")), (0, 0));
     first.stop();
-    assert_eq!(lock.halves()[0].record()["holderIdentity"], "twin");
+    assert_eq!(lock.objects()[0].record()["holderIdentity"], "twin");
     second.leads();
     assert_one_leader_at_a_time([&first, &second]);
 }

@@ -21,7 +21,7 @@ pub struct Lock {
 }
 
 /// One of its objects.
-pub struct Half {
+pub struct Object {
     pub api: Api<Value>,
     pub plural: &'static str,
 }
@@ -53,10 +53,10 @@ impl Lock {
     }
 
     /// Primary first.
-    pub fn halves(&self) -> Vec<Half> {
+    pub fn objects(&self) -> Vec<Object> {
         let all = [("v1", "configmaps"), ("v1", "endpoints"), ("coordination.k8s.io/v1", "leases")];
         let ours = all.into_iter().filter(|(_, plural)| self.kind.contains(plural));
-        ours.map(|(version, plural)| Half { api: self.api(version, plural), plural }).collect()
+        ours.map(|(version, plural)| Object { api: self.api(version, plural), plural }).collect()
     }
 }
 
@@ -68,7 +68,7 @@ impl Deref for Lock {
     }
 }
 
-impl Half {
+impl Object {
     pub fn object(&self) -> Value {
         self.api.get(NAME).unwrap()
     }
@@ -113,16 +113,18 @@ fn the_record_is_the_one_that_client_go_writes(lock: &Lock) {
     for (identity, transitions) in [("a \"b\" é/%", 0), ("c", 1)] {
         let elector = lock.elector(identity).spawn().unwrap();
         let term = elector.wait_for_term().unwrap();
-        for half in lock.halves() {
-            let first = half.record();
-            until("a renewal", || half.record()["renewTime"] != first["renewTime"]);
-            assert_eq!(half.record()["acquireTime"], first["acquireTime"]);
-            assert_eq!(summary(half.record()), json!([identity, 4, transitions]));
+        for object in lock.objects() {
+            let first = object.record();
+            until("a renewal", || object.record()["renewTime"] != first["renewTime"]);
+            assert_eq!(object.record()["acquireTime"], first["acquireTime"]);
+            assert_eq!(summary(object.record()), json!([identity, 4, transitions]));
         }
         elector.shutdown();
         drop(term);
         assert_eq!(elector.join().unwrap(), Outcome::Released);
-        lock.halves().iter().for_each(|half| assert_eq!(summary(half.record()), json!(["", 1, transitions])));
+        lock.objects()
+            .iter()
+            .for_each(|object| assert_eq!(summary(object.record()), json!(["", 1, transitions])));
     }
 }
 
@@ -131,13 +133,14 @@ fn an_existing_object_keeps_all_that_it_holds(lock: &Lock) {
     let subsets =
         json!([{ "addresses": [{ "ip": "192.0.2.1" }], "ports": [{ "port": 80, "protocol": "TCP" }] }]);
     let object = json!({ "metadata": metadata, "data": { "k": "v\n" }, "binaryData": { "b": "AP8=" }, "subsets": subsets });
-    let before: Vec<_> = lock.halves().iter().map(|half| half.api.create(&object).unwrap()).collect();
+    let before: Vec<_> = lock.objects().iter().map(|part| part.api.create(&object).unwrap()).collect();
 
     let elector = lock.elector("a").label("ours", "x").spawn().unwrap();
     let term = elector.wait_for_term().unwrap();
     for edit in 0..20 {
-        for half in lock.halves() {
-            half.api
+        for object in lock.objects() {
+            object
+                .api
                 .patch(NAME, &json!({ "metadata": { "labels": { format!("edit-{edit}"): "x" } } }))
                 .unwrap();
         }
@@ -145,8 +148,8 @@ fn an_existing_object_keeps_all_that_it_holds(lock: &Lock) {
     }
     drop((elector, term));
 
-    for (half, before) in lock.halves().iter().zip(before) {
-        let after = half.object();
+    for (object, before) in lock.objects().iter().zip(before) {
+        let after = object.object();
         for kept in [
             "/data",
             "/binaryData",
@@ -158,7 +161,7 @@ fn an_existing_object_keeps_all_that_it_holds(lock: &Lock) {
             assert_eq!(after.pointer(kept), before.pointer(kept), "{kept}");
         }
         assert_eq!(after["metadata"]["labels"].as_object().unwrap().len(), 21);
-        assert_eq!(half.record()["holderIdentity"], "");
+        assert_eq!(object.record()["holderIdentity"], "");
     }
 }
 
@@ -170,8 +173,8 @@ fn a_new_object_gets_labels_annotations_and_an_owner(lock: &Lock) {
     let astray = lock.elector("b").owner(ObjectRef::of(&owner).unwrap().in_namespace("other")).spawn();
     assert!(astray.unwrap_err().to_string().contains("not in the lock's namespace"));
     let _term = elector.wait_for_term().unwrap();
-    for half in lock.halves() {
-        let metadata = &half.object()["metadata"];
+    for object in lock.objects() {
+        let metadata = &object.object()["metadata"];
         assert_eq!(
             (&metadata["labels"]["app"], &metadata["annotations"]["note"]),
             (&json!("x"), &json!("y"))
@@ -190,13 +193,13 @@ fn a_renewal_is_one_request_and_a_follower_only_watches(lock: &Lock) {
     let count = |verb: &str| {
         lock.requests_of("candidate kube-elect/").iter().filter(|request| request.verb == verb).count()
     };
-    let halves = lock.halves().len();
+    let halves = lock.objects().len();
     until("four renewals", || count("update") >= 4 * halves);
     assert_eq!(["get", "watch", "create"].map(count), [2 * halves, 2 * halves, halves]);
 }
 
 fn a_holder_expires_by_its_own_duration_whatever_its_clock_says(lock: &Lock) {
-    lock.halves().iter().for_each(|half| half.overwrite("stranger", 7, None));
+    lock.objects().iter().for_each(|object| object.overwrite("stranger", 7, None));
     let started = crate::harness::micros();
     let mut candidate = lock.candidate("a", "").follows("stranger");
     assert!(candidate.leads().at - started > secs(7).as_micros());
@@ -209,7 +212,7 @@ fn records_of_other_clients_and_nonsense_are_waited_out() {
     let started = crate::harness::micros();
     let runs = [(python, 6), (java, 6), ("{not json", 4), ("[]", 4)].map(|(record, seconds)| {
         let lock = Lock::new("configmaps");
-        lock.halves()[0]
+        lock.objects()[0]
             .api
             .create(&json!({ "metadata": { "name": NAME, "annotations": { LEADER: record } } }))
             .unwrap();
@@ -238,16 +241,16 @@ fn a_multi_lock_needs_each_half_free_by_its_own_record() {
 #[test]
 fn a_multi_lock_that_fails_half_way_begins_no_term_and_frees_the_half_it_took() {
     let lock = Lock::new("configmapsleases");
-    let token = lock.account("half", &["get", "watch"]);
+    let token = lock.account("object", &["get", "watch"]);
     let role = json!({ "rules": [
         { "apiGroups": [""], "resources": ["configmaps"], "verbs": ["*"] },
         { "apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "watch"] },
     ] });
-    lock.api("rbac.authorization.k8s.io/v1", "roles").patch("half", &role).unwrap();
-    lock.wait_until_allowed("half", json!({ "verb": "create", "resource": "configmaps" }));
+    lock.api("rbac.authorization.k8s.io/v1", "roles").patch("object", &role).unwrap();
+    lock.wait_until_allowed("object", json!({ "verb": "create", "resource": "configmaps" }));
 
-    let mut half = lock.candidate("half", &lock.flag(json!({}), json!({ "token": token })));
-    half.expect(r#"degraded *grant the verb "create" on "leases""#);
+    let mut object = lock.candidate("object", &lock.flag(json!({}), json!({ "token": token })));
+    object.expect(r#"degraded *grant the verb "create" on "leases""#);
     let _whole = lock.leader("whole", "");
-    assert_eq!(half.count("leading"), 0);
+    assert_eq!(object.count("leading"), 0);
 }

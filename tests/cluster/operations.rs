@@ -13,8 +13,8 @@ crate::on_every_lock!(events_show_in_kubectl_describe, an_observer_follows_and_n
 fn events_show_in_kubectl_describe(lock: &Lock) {
     lock.leader("a", "--events").stop();
     let host = gethostname::gethostname().into_string().unwrap();
-    for half in lock.halves() {
-        let shown = lock.kubectl(&format!("describe {} lock", half.plural));
+    for object in lock.objects() {
+        let shown = lock.kubectl(&format!("describe {} lock", object.plural));
         for message in ["a became leader", "a stopped leading"] {
             let line =
                 shown.lines().find(|line| line.ends_with(message)).unwrap_or_else(|| panic!("{shown}"));

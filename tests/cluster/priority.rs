@@ -28,37 +28,37 @@ fn a_lower_holder_drains_and_releases_to_the_one_who_asked(lock: &Lock) {
 
     let terms = assert_one_leader_at_a_time([&none, &low, &high, &equal].into_iter().chain(&bystanders));
     assert!(terms.iter().map(|term| &term.name).eq(["none", "low", "high"]) && high.count("stopped") == 0);
-    // Each handover is one request to yield, and a release and a claim of each half.
+    // Each handover is one request to yield, and a release and a claim of each object.
     let writes = lock.requests_of("candidate").into_iter().filter(|request| request.verb == "update");
     let writes: Vec<_> = writes.map(|write| (write.resource, write.code)).collect();
-    assert_eq!(writes.len(), 2 * (1 + 2 * lock.halves().len()), "{writes:?}");
+    assert_eq!(writes.len(), 2 * (1 + 2 * lock.objects().len()), "{writes:?}");
 }
 
 fn a_holder_that_cannot_yield_is_displaced_and_waited_out(lock: &Lock) {
-    lock.halves().iter().for_each(|half| half.overwrite("stranger", 7, None));
+    lock.objects().iter().for_each(|object| object.overwrite("stranger", 7, None));
     let started = micros();
     let mut ours = lock.candidate("ours", "--priority 1");
-    for half in lock.halves() {
-        until("the record to be taken", || half.record()["holderIdentity"] == "ours");
-        assert_eq!(half.record()["leaseDurationSeconds"], 7);
+    for object in lock.objects() {
+        until("the record to be taken", || object.record()["holderIdentity"] == "ours");
+        assert_eq!(object.record()["leaseDurationSeconds"], 7);
     }
     assert!(ours.leads().at > started + secs(7).as_micros());
 }
 
 fn the_key_is_where_istio_keeps_it(lock: &Lock) {
     let mut ours = lock.leader("ours", &format!("{GLACIAL} --priority 5"));
-    for half in lock.halves() {
-        let key = match half.plural {
-            "leases" => half.object()["metadata"]["annotations"]["leader.istio.io/holder-key"].clone(),
-            _ => half.record()["holderKey"].clone(),
+    for object in lock.objects() {
+        let key = match object.plural {
+            "leases" => object.object()["metadata"]["annotations"]["leader.istio.io/holder-key"].clone(),
+            _ => object.record()["holderKey"].clone(),
         };
         assert_eq!(key, "5");
     }
-    lock.halves().iter().for_each(|half| half.overwrite("istio", 900, Some("9")));
+    lock.objects().iter().for_each(|object| object.overwrite("istio", 900, Some("9")));
     ours.expect("stopped reason=replaced");
     ours.stop();
 
-    let holder = || lock.halves().last().unwrap().record()["holderIdentity"].clone();
+    let holder = || lock.objects().last().unwrap().record()["holderIdentity"].clone();
     let _lower = lock.candidate("lower", "--priority 8").follows("istio");
     sleep(secs(1));
     assert_eq!(holder(), "istio");
@@ -81,11 +81,11 @@ fn real_client_go_has_gone_before_its_displacer_begins() {
 }
 
 fn a_displacer_that_restarts_and_reclaims_still_waits(lock: &Lock) {
-    lock.halves().iter().for_each(|half| half.overwrite("stranger", 7, None));
+    lock.objects().iter().for_each(|object| object.overwrite("stranger", 7, None));
     let started = std::time::Instant::now();
     let mut first = lock.candidate("ours", "--priority 1");
     until("the record to be taken", || {
-        lock.halves().iter().all(|half| half.record()["holderIdentity"] == "ours")
+        lock.objects().iter().all(|object| object.record()["holderIdentity"] == "ours")
     });
     first.kill();
     let second = lock.elector("ours").priority(1).reclaim(true).spawn().unwrap();

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::faults::GLACIAL;
-use crate::harness::{Process, assert_one_leader_at_a_time, output, target};
+use crate::harness::{PATIENCE, Process, assert_one_leader_at_a_time, output, target};
 use crate::locks::Lock;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -61,9 +61,9 @@ fn a_program_written_against_the_release_builds_and_its_tests_pass() {
     cargo_in(&dir, "test --test config --test elector --test replies -- --skip an_error_names_the_key");
 }
 
-crate::on_every_lock!(shares_a_lock_through_a_release_a_crash_and_priority);
+crate::on_every_lock!(shares_a_lock_through_a_release_a_crash_priority_and_a_transfer);
 
-fn shares_a_lock_through_a_release_a_crash_and_priority(lock: &Lock) {
+fn shares_a_lock_through_a_release_a_crash_priority_and_a_transfer(lock: &Lock) {
     let start = |released: bool, name: &str, flags: &str| {
         let today = lock.example("candidate", name, &format!("--tick 10ms --lock {} {flags}", lock.kind));
         let program = if released { CANDIDATE.as_os_str() } else { today.get_program() };
@@ -83,8 +83,18 @@ fn shares_a_lock_through_a_release_a_crash_and_priority(lock: &Lock) {
         c.leads();
         c.stop();
         b.leads();
-        b.stop();
+        if first {
+            b.stop();
+        } else {
+            let mut d = start(false, "d", "--advertise here").follows("b");
+            assert_eq!(lock.elector("ops").transfer(Some("d"), PATIENCE).unwrap().identity, "d");
+            d.leads();
+            b.expect("leader d");
+            b.stop();
+            d.stop();
+            all.push(d);
+        }
         all.extend([a, b, c]);
     }
-    assert_eq!(assert_one_leader_at_a_time(&all).len(), 8);
+    assert_eq!(assert_one_leader_at_a_time(&all).len(), 9);
 }

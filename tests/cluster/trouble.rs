@@ -71,6 +71,7 @@ fn a_bad_setting_ends_the_candidate_with_its_name_and_remedy() {
         ("--coordinated 1.2.3 --identity a:b", "\"a:b\"*letters, digits"),
         ("--coordinated 1.2.3 --priority 1", "choose one"),
         ("--coordinated 1.2.3 --lock configmaps", "Lease only"),
+        ("--advertise=", "advertised address*1 to 1,024 bytes"),
         ("--frobnicate", "--frobnicate*no such flag"),
     ] {
         let mut candidate = ns.candidate("a", flags);

@@ -161,6 +161,10 @@ impl Policy for Transfer {
         Ok(())
     }
 
+    fn contests(&self, _: &Scene<'_>, _: usize) -> bool {
+        true
+    }
+
     fn verdict(&self) -> Option<Result<(), Error>> {
         self.verdict.clone()
     }

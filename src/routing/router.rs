@@ -1,0 +1,74 @@
+//! The handle that a program holds.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use super::slice::Slice;
+use super::worker::{Shared, Worker};
+use crate::sync::{Signal, lock};
+use crate::threads::{SMALL_STACK, Threads};
+use crate::{Client, Error, Handle, host, names};
+
+/// While an elector leads, keeps the EndpointSlice `SERVICE-leader` pointing at this process. Dropping
+/// it withdraws our address, and waits up to 5 s for that.
+///
+/// Routing lags and is no fence: a request can still reach a former leader, which must check its term.
+#[must_use = "dropping a router stops it"]
+pub struct Router {
+    shared: Arc<Shared>,
+    threads: Option<Threads>,
+}
+
+impl Router {
+    /// `service` is in the lock's namespace and has no selector. With no `ip`, `POD_IP` gives it. The Role
+    /// needs `get` on the Service, and `get`, `create`, `update` and `watch` on `endpointslices`.
+    ///
+    /// # Errors
+    /// If the name or the address is not valid. Trouble on the server is logged, shows in
+    /// [`health`](Self::health), and never costs the lead.
+    pub fn spawn(
+        elector: &Handle,
+        client: &Client,
+        service: &str,
+        ip: Option<IpAddr>,
+    ) -> Result<Self, Error> {
+        names::check_namespace("the Service's name", service)?;
+        let ip = ip.or_else(|| host::env("POD_IP")?.trim().parse().ok()).ok_or_else(|| {
+            Error::invalid(
+                "POD_IP holds no IP address: set it from the field status.podIP, or give the address",
+            )
+        })?;
+        let slice = Slice::new(client, elector.namespace(), service, ip);
+        let shared = Arc::new(Shared {
+            elector: elector.clone(),
+            slice,
+            dropped: Signal::new(),
+            trouble: Mutex::default(),
+        });
+        let (theirs, events, mut threads) = (shared.clone(), elector.subscribe(), Threads::new());
+        threads.spawn("kube-elect-route", SMALL_STACK, Box::new(move || Worker::run(theirs, &events)))?;
+        Ok(Self { shared, threads: Some(threads) })
+    }
+
+    /// For a status page or an alert. A restart would not help, so it is no liveness probe.
+    ///
+    /// # Errors
+    /// Why routing has been failing for some seconds, with the remedy.
+    pub fn health(&self) -> Result<(), Error> {
+        lock(&self.shared.trouble).clone().map_or(Ok(()), Err)
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Router").field(&self.shared.slice.object.name).finish()
+    }
+}
+
+impl Drop for Router {
+    fn drop(&mut self) {
+        self.shared.dropped.fire();
+        self.threads.take().map(Threads::wait_briefly);
+    }
+}

@@ -1,0 +1,136 @@
+//! The leader's EndpointSlice.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::sleep;
+
+use kube_elect::routing::Router;
+use kube_elect::{Client, Elector};
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, Gateway, Namespace, Options, eventually, secs, until};
+
+const SLICE: &str = "web-leader";
+
+fn create_service(ns: &Namespace<'_>, more: Value) {
+    let ports = json!([{ "name": "http", "port": 80, "targetPort": 8080, "appProtocol": "http" }, { "name": "dns", "port": 53, "protocol": "UDP" }]);
+    let mut service = json!({ "metadata": { "name": "web" }, "spec": { "ports": ports } });
+    service["spec"].as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    ns.api("v1", "services").create(&service).unwrap();
+}
+
+fn replica(ns: &Namespace<'_>, client: &Client, ip: &str) -> (Elector, Router) {
+    let elector = ns.elector(ip).spawn().unwrap();
+    let router = Router::spawn(&elector, client, "web", ip.parse().ok()).unwrap();
+    (elector, router)
+}
+
+fn slices(ns: &Namespace<'_>) -> kube_elect::controller::Api<Value> {
+    ns.api("discovery.k8s.io/v1", "endpointslices")
+}
+
+#[track_caller]
+fn routed_to(ns: &Namespace<'_>, addresses: Value) -> Value {
+    let is_so =
+        |slice: &Value| slice["endpoints"][0]["addresses"] == addresses && slice["endpoints"][1].is_null();
+    eventually(&format!("a route to {addresses}"), || slices(ns).get(SLICE).ok().filter(is_so))
+}
+
+#[test]
+fn the_slice_follows_the_leader_and_is_mended() {
+    let ns = Cluster::shared().namespace();
+    create_service(&ns, json!({}));
+    let (a, _router) = replica(&ns, &ns.client, "192.0.2.1");
+    let slice = routed_to(&ns, json!(["192.0.2.1"]));
+    let ports = json!([{ "name": "http", "port": 8080, "protocol": "TCP", "appProtocol": "http" }, { "name": "dns", "port": 53, "protocol": "UDP" }]);
+    assert_eq!(
+        (&slice["ports"], &slice["metadata"]["labels"]["kubernetes.io/service-name"]),
+        (&ports, &json!("web"))
+    );
+
+    let b = replica(&ns, &ns.client, "192.0.2.2");
+    slices(&ns).patch(SLICE, &json!({ "metadata": { "labels": { "theirs": "1" } }, "endpoints": [{ "addresses": ["192.0.2.9"] }] })).unwrap();
+    assert_eq!(routed_to(&ns, json!(["192.0.2.1"]))["metadata"]["labels"]["theirs"], "1");
+    slices(&ns).delete(SLICE).unwrap();
+    routed_to(&ns, json!(["192.0.2.1"]));
+
+    drop(a);
+    let version = routed_to(&ns, json!(["192.0.2.2"]))["metadata"]["resourceVersion"].clone();
+    sleep(secs(1));
+    assert_eq!(slices(&ns).get(SLICE).unwrap()["metadata"]["resourceVersion"], version);
+    drop(b);
+    assert_eq!(slices(&ns).get(SLICE).unwrap()["endpoints"][0], Value::Null);
+}
+
+#[test]
+fn a_former_leaders_late_writes_neither_take_the_traffic_nor_withdraw_a_successor() {
+    for is_withdrawal in [false, true] {
+        let ns = Cluster::shared().namespace();
+        create_service(&ns, json!({}));
+        let [frozen, held] = [(); 2].map(|()| Arc::<AtomicBool>::default());
+        let (is_frozen, is_held) = (frozen.clone(), held.clone());
+        let gateway = Gateway::new(&ns, move |request| {
+            if request.line.starts_with("PUT") && is_frozen.load(SeqCst) {
+                is_held.store(true, SeqCst);
+                until("the thaw", || !is_frozen.load(SeqCst));
+            }
+            None
+        });
+        let (a, router) = replica(&ns, &gateway.client, "192.0.2.1");
+        routed_to(&ns, json!(["192.0.2.1"]));
+        frozen.store(true, SeqCst);
+        if is_withdrawal {
+            a.pause();
+        } else {
+            slices(&ns).patch(SLICE, &json!({ "endpoints": [] })).unwrap();
+        }
+        until("its write", || held.load(SeqCst));
+        a.pause();
+        let _b = replica(&ns, &ns.client, "192.0.2.2");
+        let slice = routed_to(&ns, json!(["192.0.2.2"]));
+        frozen.store(false, SeqCst);
+        drop(router);
+        until("the write to fail", || {
+            ns.requests_of("").iter().any(|r| r.resource == "endpointslices" && r.code == 409)
+        });
+        assert_eq!(slices(&ns).get(SLICE).unwrap(), slice);
+    }
+}
+
+#[test]
+fn ipv6_and_a_change_of_family() {
+    let flags = &["--service-cluster-ip-range=10.96.0.0/24,fd00::/112"];
+    let cluster = Cluster::start(Options { flags, ..Options::default() });
+    let ns = cluster.namespace();
+    create_service(&ns, json!({ "ipFamilyPolicy": "RequireDualStack" }));
+    for (ip, family) in [("2001:db8::1", "IPv6"), ("192.0.2.1", "IPv4")] {
+        let _leader = replica(&ns, &ns.client, ip);
+        assert_eq!(routed_to(&ns, json!([ip]))["addressType"], family);
+    }
+}
+
+#[test]
+fn what_is_missing_is_named_and_does_not_cost_the_lead() {
+    let ns = Cluster::shared().namespace();
+    let kubeconfig = ns.kubeconfig(json!({}), json!({ "token": ns.account("a", &["get"]) }));
+    let (elector, router) =
+        replica(&ns, &Client::builder().kubeconfig(kubeconfig).build().unwrap(), "192.0.2.1");
+    let says =
+        |text: &str| until(text, || router.health().is_err_and(|error| error.to_string().contains(text)));
+    let grant = |name: &str, resource: &str, verbs: &str| {
+        ns.kubectl(&format!("create role {name} --resource {resource} --verb {verbs}"));
+        ns.kubectl(&format!("create rolebinding {name} --role {name} --serviceaccount {}:a", ns.name));
+    };
+    says(r#"grant the verb "get" on "services""#);
+    grant("service", "services", "get");
+    says("does not exist: create it");
+    create_service(&ns, json!({ "selector": { "app": "web" } }));
+    says("has a selector");
+    ns.api("v1", "services").patch("web", &json!({ "spec": { "selector": null } })).unwrap();
+    grant("slices", "endpointslices", "get,create,update");
+    routed_to(&ns, json!(["192.0.2.1"]));
+    says(r#"grant the verb "watch" on "endpointslices""#);
+    grant("watch", "endpointslices", "watch");
+    until("the recovery", || router.health().is_ok());
+    assert!(elector.is_leader() && elector.metrics().terms == 1);
+}
