@@ -10,7 +10,7 @@ use support::{Flags, Result};
 
 const USAGE: &str = "candidate --name NAME [FLAGS]
   --tick D  --drain D  --no-release  --events  --observe  --priority N  --coordinated VERSION
-  --advertise TEXT";
+  --advertise TEXT  --lifeline DIR";
 
 fn main() -> std::process::ExitCode {
     support::main(run)
@@ -21,7 +21,7 @@ fn run() -> Result {
     let (mut ticks, mut drain) = (never(), Duration::ZERO);
     let (mut release, mut record_events, mut observe, mut priority, mut version) =
         (true, false, false, None, None);
-    let mut address = None;
+    let (mut address, mut lifeline) = (None, None);
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {
             "tick" => {
@@ -33,6 +33,7 @@ fn run() -> Result {
             "observe" => observe = true,
             "priority" => priority = Some(value.text()?.parse()?),
             "advertise" => address = Some(value.text()?),
+            "lifeline" => lifeline = Some(value.text()?),
             "coordinated" => version = Some(value.text()?),
             _ => return Ok(false),
         }
@@ -51,6 +52,9 @@ fn run() -> Result {
     }
     if let Some(address) = address {
         builder = builder.advertise(address);
+    }
+    if let Some(dir) = lifeline {
+        builder = builder.lifeline(dir);
     }
     let elector = builder.build()?;
     let events = elector.subscribe();

@@ -10,6 +10,8 @@ mod elector;
 mod error;
 mod go;
 mod host;
+#[cfg(feature = "lifeline")]
+pub mod lifeline;
 pub mod lock;
 mod logging;
 mod names;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use crate::time::format_time;
+
 /// What a [`Lock`](crate::lock::Lock) stores: who holds it, and for how long.
 ///
 /// It is opaque, so that a lock keeps whatever later releases add. Store its text
@@ -136,6 +138,20 @@ impl<'de> serde::Deserialize<'de> for Record {
 impl Claim {
     pub fn is_free(&self) -> bool {
         self.holder.is_empty() && !self.unreadable
+    }
+
+    /// The record that frees this claim, as client-go writes it. `ask` stays, and reserves the lock.
+    pub fn released(&self, mark: String, ask: Option<Arc<Ask>>, wall: i64) -> Record {
+        let claim = Self {
+            seconds: Some(1),
+            acquired: format_time(wall),
+            renewed: format_time(wall),
+            transitions: self.transitions,
+            mark: Some(mark),
+            tenure: ask.as_ref().map(|ask| ask.tenure.clone()),
+            ..Self::default()
+        };
+        Record { ask, ..claim.into() }
     }
 
     pub fn from_text(text: &str) -> Self {

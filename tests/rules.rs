@@ -18,6 +18,7 @@ type Rule = (&'static str, u8, &'static str, &'static str, &'static str, &'stati
 const KERNEL: &str = "election/safety/kernel.rs";
 const OBJECT: &str = "election/safety/object.rs";
 const TENURE: &str = "election/safety/tenure.rs";
+const DEATH: &str = "election/safety/death.rs";
 const LEDGER: &str = "election/ledger.rs";
 
 #[rustfmt::skip]
@@ -49,6 +50,8 @@ const RULES: &[Rule] = &[
     ("a term ends once", 8, LEDGER, "filter(|term| «term.ended_at.is_none()») else { return false }", "true", &[SIMULATION]),
     ("silence gets a second attempt", 9, "election/net/lane.rs", "«last.sent + timing.patience() * (1 << earlier.min(16))»", "Moment::NEVER", &[SIMULATION]),
     ("an invitation alone moves nothing", 10, "election/policy/yielding.rs", "object.own().is_some() && «object.record().and_then(Record::live_ask).is_some()»", "object.record().is_some_and(|record| record.invitation.is_some())", &[SIMULATION]),
+    ("only the dead elector's record is released", 11, DEATH, "«writer == Some(&self.elector)»", "writer.is_some()", &[SIMULATION]),
+    ("a dead displacer's record stays", 11, DEATH, "«!is_waiting» &&", "true", &[SIMULATION]),
 ];
 
 const SWITCH: &str = r#"

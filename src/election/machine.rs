@@ -171,6 +171,11 @@ impl Machine {
         Leader::of(&self.kernel, now)
     }
 
+    #[cfg(feature = "lifeline")]
+    pub fn id(&self) -> String {
+        self.kernel.id()
+    }
+
     pub fn signs_of_life(&self) -> u64 {
         self.signs_of_life
     }

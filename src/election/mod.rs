@@ -24,6 +24,8 @@ pub(crate) use self::ledger::{Effect, Ledger};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::now::Now;
 pub(crate) use self::policy::{Policy, Priority, Transfer};
+#[cfg(feature = "lifeline")]
+pub(crate) use self::safety::Death;
 #[cfg(test)]
 pub(crate) use self::{
     io::Command,

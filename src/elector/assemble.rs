@@ -28,6 +28,8 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
     let (priority_key, rule) = settings.priority.unzip();
     let mut targets = Targets { rule, stack: DEFAULT_STACK, ..Targets::default() };
     let mut announcer = None;
+    #[cfg(feature = "lifeline")]
+    let kind = if let Store::Cluster(kind, _) = settings.store { Some(kind) } else { None };
     let namespace = match settings.store {
         Store::Custom(lock) => {
             targets.objects.push(lock);
@@ -71,6 +73,10 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
     });
     let (seed, (sender, messages)) = (random()?, crossbeam_channel::unbounded());
     let shared = Arc::new(Shared::new(namespace, name, config.clone(), sender.clone()));
+    #[cfg(feature = "lifeline")]
+    let plan = settings.lifeline.filter(|_| mode == Mode::Race && !settings.alone).map(|dir| {
+        super::lifeline::Plan { dir, delay: settings.lifeline_delay, kind, objects: targets.objects.clone() }
+    });
     let driver = Driver {
         shared: shared.clone(),
         machine: Machine::new(config, settings.policy, seed),
@@ -84,7 +90,12 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
     // Built first, so that dropping it ends whatever has started if a later thread does not.
     let mut elector = Elector { handle: Handle(shared), threads: None };
     let threads = elector.threads.insert(Threads::new());
+    #[cfg(feature = "lifeline")]
+    let id = driver.machine.id();
     threads.spawn("kube-elect", SMALL_STACK, Box::new(|| driver.run()))?;
+    // The elector writes nothing before it is started.
+    #[cfg(feature = "lifeline")]
+    plan.map_or(Ok(()), |plan| super::lifeline::attach(plan, id, &elector.handle.0, threads))?;
     settings.callbacks.spawn(&elector.handle, threads)?;
     Ok(elector)
 }
@@ -98,6 +109,10 @@ fn check(settings: &Settings, identity: &str) -> Result<(), Error> {
     settings.priority.iter().try_for_each(|(key, _)| names::check_text("the priority key", key))?;
     #[cfg(feature = "coordinated")]
     if let Some(versions) = &settings.versions {
+        #[cfg(feature = "lifeline")]
+        if settings.lifeline.is_some() {
+            return Err(Error::invalid("a lifeline and coordinated election exclude each other: choose one"));
+        }
         if settings.priority.is_some() {
             return Err(Error::invalid("priority and coordinated election exclude each other: choose one"));
         } else if !matches!(settings.store, Store::Cluster(crate::LockKind::Leases, _)) {

@@ -44,6 +44,10 @@ impl Builder {
             policy: None,
             #[cfg(feature = "coordinated")]
             versions: None,
+            #[cfg(feature = "lifeline")]
+            lifeline: None,
+            #[cfg(feature = "lifeline")]
+            lifeline_delay: Duration::ZERO,
             events: None,
             callbacks: Callbacks::default(),
         })
@@ -175,6 +179,24 @@ impl Builder {
             binary: binary_version.into(),
             emulation: emulation_version.into(),
         });
+        self
+    }
+
+    /// Lets our restart, or a [`Guard`](crate::lifeline::Guard), free the lock as soon as this process
+    /// dies. `dir` is one that both see, such as an emptyDir. It is the safe form of
+    /// [`reclaim`](Self::reclaim). Work in child processes must [inherit](super::Handle::inherit_lifeline)
+    /// it. Needs the feature `lifeline`.
+    #[cfg(feature = "lifeline")]
+    pub fn lifeline(mut self, dir: impl Into<std::path::PathBuf>) -> Self {
+        self.0.lifeline = Some(dir.into());
+        self
+    }
+
+    /// How long after our death the lock is freed. A request that we had already sent can reach a store
+    /// after that, so set this if the store checks no token. Default: zero.
+    #[cfg(feature = "lifeline")]
+    pub fn lifeline_delay(mut self, delay: Duration) -> Self {
+        self.0.lifeline_delay = delay;
         self
     }
 

@@ -237,6 +237,19 @@ impl Handle {
         let _ = inbox.send(Message::StopOn(Box::new(signal)));
     }
 
+    /// A descriptor that every child process inherits which is started while you hold it. The lock is then
+    /// freed early only when those children, and theirs, are gone too or have closed it. `None` if there
+    /// is no [`lifeline`](super::Builder::lifeline).
+    ///
+    /// # Errors
+    /// If the process has no descriptor left.
+    #[cfg(feature = "lifeline")]
+    pub fn inherit_lifeline(&self) -> Result<Option<std::os::fd::OwnedFd>, Error> {
+        let file = self.0.state().lifeline.upgrade();
+        let copy = file.map(|file| rustix::io::dup(&*file)).transpose();
+        copy.map_err(|error| Error::other(format_args!("cannot pass the lifeline on: {error}")))
+    }
+
     /// For a liveness probe. A follower is healthy, and so is an elector that cannot reach the server.
     ///
     /// # Errors

@@ -15,6 +15,8 @@ mod journal;
 mod latch;
 #[cfg(test)]
 mod latch_check;
+#[cfg(feature = "lifeline")]
+mod lifeline;
 mod metrics;
 mod running;
 mod settings;

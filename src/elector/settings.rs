@@ -32,6 +32,10 @@ pub struct Settings {
     pub policy: Option<Box<dyn Policy>>,
     #[cfg(feature = "coordinated")]
     pub versions: Option<crate::lock::Versions>,
+    #[cfg(feature = "lifeline")]
+    pub lifeline: Option<std::path::PathBuf>,
+    #[cfg(feature = "lifeline")]
+    pub lifeline_delay: Duration,
     pub events: Option<(String, MakeAnnouncer)>,
     pub callbacks: Callbacks,
 }

@@ -43,6 +43,8 @@ pub struct State {
     /// The threads without which this elector is of no use.
     pub pulses: Vec<Weak<Pulse>>,
     pub result: Option<Result<Outcome, Error>>,
+    #[cfg(feature = "lifeline")]
+    pub lifeline: Weak<std::fs::File>,
     program_handles: usize,
     /// The threads of a dropped elector. Whoever drops the last of those handles waits for them.
     orphans: Option<Threads>,
@@ -71,6 +73,8 @@ impl Shared {
             counts: Counts::default(),
             pulses: Vec::new(),
             result: None,
+            #[cfg(feature = "lifeline")]
+            lifeline: Weak::new(),
             program_handles: 0,
             orphans: None,
         };

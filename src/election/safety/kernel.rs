@@ -9,7 +9,7 @@ use crate::election::config::Config;
 use crate::election::ending::StopReason;
 use crate::election::now::Now;
 use crate::record::{Ask, Claim, Record, Remark, Stored};
-use crate::time::{Moment, format_time};
+use crate::time::Moment;
 
 /// One elector's part in keeping to one leader. Its methods may be called in any order and at any
 /// time, and the lock's versions may be observed in any order: each call does only what is safe.
@@ -209,16 +209,8 @@ impl Kernel {
         let object = Some(&self.objects[index]).filter(|object| self.may_release(now, object))?;
         let previous = object.stored.clone()?;
         self.serial += 1;
-        let claim = Claim {
-            seconds: Some(1),
-            acquired: format_time(wall),
-            renewed: format_time(wall),
-            transitions: previous.record.claim.transitions,
-            mark: Some(format!("{}-{}", self.id(), self.serial)),
-            tenure: ask.as_ref().map(|ask| ask.tenure.clone()),
-            ..Claim::default()
-        };
-        Some(Write { object: index, previous: Some(previous), record: Record { ask, ..claim.into() } })
+        let record = previous.record.claim.released(format!("{}-{}", self.id(), self.serial), ask, wall);
+        Some(Write { object: index, previous: Some(previous), record })
     }
 
     /// Leaves the claim as it is.

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
+use super::death::Death;
 use super::kernel::{Kernel, Review, Stage};
 use super::object::{Object, Owner, Unconfirmed};
 use super::permit::Write;
@@ -36,10 +37,10 @@ enum Company {
     Alone,
     /// The same, and a late "not found" may come after a version, which looks like a deletion.
     LateAbsence,
-    /// They have one name.
-    Twins,
     /// An elector that keeps client-go's rules uses the last object.
     Foreign,
+    /// They have one name, and a guard releases for whoever has crashed.
+    Guard,
     /// The server appoints a holder when the lock is free or expired.
     Coordinator,
 }
@@ -89,6 +90,11 @@ enum Action {
     Land(usize),
     ForeignWrite,
     Appoint(usize),
+    /// For a candidate in one of its past lives.
+    ReleaseDead {
+        candidate: usize,
+        life: u8,
+    },
     By(usize, Call),
 }
 
@@ -110,10 +116,11 @@ enum Call {
 
 impl Bound {
     fn kernel(&self, index: usize, crashes: u8) -> Arc<Kernel> {
-        let name = if self.company == Company::Twins { 0 } else { index };
+        let are_twins = self.company == Company::Guard;
+        let name = if are_twins { 0 } else { index };
         let config = Config {
             objects: self.candidates[index],
-            reclaim: self.company != Company::Twins,
+            reclaim: !are_twins,
             mode: if self.company == Company::Coordinator { Mode::Coordinated } else { Mode::Race },
             ..Config::plain(&name.to_string(), Timing::new(LEASE, DEADLINE, DEADLINE / 2).unwrap())
         };
@@ -252,6 +259,10 @@ impl Model for Bound {
         actions.extend((self.company == Company::Foreign).then_some(Action::ForeignWrite));
         for (index, &objects) in self.candidates.iter().enumerate() {
             actions.extend((self.company == Company::Coordinator).then_some(Action::Appoint(index)));
+            if self.company == Company::Guard && state.writes_left > 0 {
+                let lives = 0..(state.candidates[index].kernel.id % 16) as u8;
+                actions.extend(lives.map(|life| Action::ReleaseDead { candidate: index, life }));
+            }
             if state.is_spent(&state.candidates[index].kernel) {
                 continue;
             }
@@ -291,6 +302,15 @@ impl Model for Bound {
                 state.foreign_works_for = FOREIGN_TICKS;
             }
             Action::Appoint(index) => state.take_if_open(&index.to_string(), 1)?,
+            Action::ReleaseDead { candidate, life } => {
+                let (death, first) =
+                    (Death { elector: self.kernel(candidate, life).id() }, 2 - self.candidates[candidate]);
+                let objects: Vec<_> =
+                    state.history[first..].iter().map(|history| history.last().cloned()).collect();
+                let write = death.release(&objects, 0).into_iter().next()?;
+                state.writes_left -= 1;
+                state.in_flight.push((first + write.object, Arc::new(write)));
+            }
             Action::By(index, call) => self.call(&mut state, index, call)?,
         }
         // Compare-and-swap: the others can never land.
@@ -406,7 +426,7 @@ fn small_bounds() {
     use Company::*;
     check_all(&[
         (&[1, 1], LateAbsence, 2, 1),
-        (&[1, 1], Twins, 3, 0),
+        (&[1, 1], Guard, 3, 1),
         (&[1, 1], Foreign, 3, 0),
         (&[1, 1], Coordinator, 3, 0),
         (&[1, 1, 1], Alone, 2, 0),
@@ -421,6 +441,7 @@ fn large_bounds() {
     check_all(&[
         (&[1, 1], LateAbsence, 3, 0),
         (&[1, 1], Foreign, 3, 1),
+        (&[2, 1], Guard, 3, 1),
         (&[1, 1, 1], Alone, 3, 0),
         (&[1, 1], Alone, 4, 0),
         (&[2, 2], Alone, 4, 0),

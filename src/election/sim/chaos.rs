@@ -86,6 +86,7 @@ fn cast(world: &mut World, kind: Kind) {
             release: rng.u32(0..5) > 0,
             reclaim: !twins && rng.bool(),
             uses_run: rng.bool(),
+            guarded: kind != Kind::Coordinated && rng.bool(),
             ..Spec::default()
         };
         let (identity, timing, rate) = (&spec.identity, spec.timing, spec.rate);

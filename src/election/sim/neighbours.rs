@@ -1,11 +1,13 @@
-//! Others who write the Lease: a client-go elector, and the API server's coordinator.
+//! Others who write the Lease: a client-go elector, a guard, and the API server's coordinator.
 
 use std::time::Duration;
 
 use super::checks::Reign;
-use super::server::{CANDIDATES, LEASE};
+use super::server::{CANDIDATES, LEASE, format};
 use super::world::{Happening, World};
 use super::{ms, secs};
+use crate::election::Death;
+use crate::election::safety::Write;
 use crate::record::{Claim, Stored};
 use crate::time::{format_time, parse_time};
 
@@ -62,6 +64,35 @@ impl World {
             self.check_one_leader();
         }
         self.after(if writes { secs(2) } else { secs(2) + jitter }, Happening::GoStep);
+    }
+
+    pub fn guard(&mut self, node: usize, death: Death, rounds: u32) {
+        let objects = self.nodes[node].spec.objects.clone();
+        let read: Vec<_> = objects.iter().map(|object| self.server.objects.get(object).cloned()).collect();
+        for write in death.release(&read, self.server_time()) {
+            let delay = self.delay();
+            self.after(delay, Happening::GuardWrite { object: objects[write.object()], write });
+        }
+        if rounds > 1 {
+            self.after(secs(2), Happening::Guard { node, death, rounds: rounds - 1 });
+        }
+    }
+
+    pub fn guard_writes(&mut self, object: usize, write: &Write) {
+        if write.previous().map(Stored::version) != self.server.objects.get(&object).map(Stored::version) {
+            return;
+        }
+        let old = write.previous().map(Stored::record);
+        let is_dead =
+            self.checks.changed[&object].1.is_some_and(|writer| writer.life < self.nodes[writer.node].life);
+        self.check(11, is_dead, format_args!("a guard released a record whose writer is alive"));
+        self.check(
+            11,
+            old.is_some_and(|old| !old.claim.waiting),
+            format_args!("a guard released during an embargo"),
+        );
+        self.checks.changed.insert(object, (self.now, None));
+        self.edit(object, |json| format(object).unwrap().encode(json, old, write.record()));
     }
 
     /// The server's election: the oldest version, then the first second of creation, then any.

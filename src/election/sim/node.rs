@@ -10,8 +10,8 @@ use super::trace::Short;
 use super::world::{Act, EPOCH, Happening, Input, Pid, World};
 use super::{ms, secs};
 use crate::election::{
-    Config, Effect, Id, Ledger, Machine, Mode, News, Now, Op, Order, Outcome, Output, Policy, Priority,
-    Reply, Target, Transfer,
+    Config, Death, Effect, Id, Ledger, Machine, Mode, News, Now, Op, Order, Outcome, Output, Policy,
+    Priority, Reply, Target, Transfer,
 };
 use crate::time::Moment;
 use crate::{Error, Timing};
@@ -34,6 +34,8 @@ pub struct Spec {
     /// In coordinated election. Default: the node's number.
     pub version: Option<usize>,
     pub observer: bool,
+    /// It has a lifeline, and a guard beside it.
+    pub guarded: bool,
     /// It is there to transfer the lead, to this identity or to any.
     pub transfer: Option<Option<String>>,
     pub may_watch: bool,
@@ -55,6 +57,7 @@ pub struct Node {
     pub next_stall: Option<Duration>,
     stalled_until: Duration,
     pub life: u32,
+    id: u64,
     pub paused_until: Duration,
     pub cut_until: Duration,
     pub lose_next_request: bool,
@@ -108,6 +111,7 @@ impl Default for Spec {
             coordinated: false,
             version: None,
             observer: false,
+            guarded: false,
             transfer: None,
             may_watch: true,
             release: true,
@@ -158,12 +162,17 @@ impl World {
             (Some(to), _) => Some(Box::new(Transfer::new(to.clone(), secs(30)))),
             (None, key) => key.clone().map(|key| Box::new(Priority::new(key)) as _),
         };
-        node.machine = Some(Machine::new(Arc::new(config), policy, self.rng.u64(..)));
+        node.id = self.rng.u64(..);
+        node.machine = Some(Machine::new(Arc::new(config), policy, node.id));
         node.finished = None;
         self.command(index, Act::Start);
     }
 
     pub fn crash(&mut self, index: usize) {
+        if self.nodes[index].spec.guarded {
+            let death = Death { elector: format!("{:016x}", self.nodes[index].id) };
+            self.after(Duration::ZERO, Happening::Guard { node: index, death, rounds: 8 });
+        }
         let node = &mut self.nodes[index];
         (node.machine, node.work, node.wake_at, node.newest_version, node.in_term) = Default::default();
         (node.under_way, node.orders, node.claims_sent, node.vanished_until, node.stalled_until) =

@@ -90,5 +90,6 @@ fn plain() -> Spec {
 
 mod coordinated;
 mod guarantees;
+mod lifeline;
 mod moving;
 mod priority;

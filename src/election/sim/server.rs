@@ -68,7 +68,7 @@ impl Default for Network {
 }
 
 impl World {
-    fn delay(&mut self) -> Duration {
+    pub fn delay(&mut self) -> Duration {
         let late = self.rng.u32(0..100) < self.network.late;
         let extra = self.up_to(if late { ms(25_000) } else { self.network.latency / 4 });
         self.network.latency + extra
@@ -254,7 +254,7 @@ impl World {
     }
 }
 
-fn format(object: usize) -> Option<&'static dyn Format> {
+pub fn format(object: usize) -> Option<&'static dyn Format> {
     match object {
         CONFIG_MAP => Some(&Annotated::CONFIG_MAP),
         LEASE => Some(&Lease),

@@ -8,7 +8,8 @@ use super::checks::Checks;
 use super::neighbours::GoElector;
 use super::node::{Node, Spec};
 use super::server::{Network, Request, Server};
-use crate::election::{Id, News, Reply, StopReason};
+use crate::election::safety::Write;
+use crate::election::{Death, Id, News, Reply, StopReason};
 
 /// Unix microseconds at which every world begins.
 pub const EPOCH: i64 = 1_800_000_000_000_000;
@@ -26,6 +27,16 @@ pub enum Happening {
     Boot(usize),
     GoStep,
     Coordinate,
+    /// A guard reads the lock of a node that has died, and will do so that many times.
+    Guard {
+        node: usize,
+        death: Death,
+        rounds: u32,
+    },
+    GuardWrite {
+        object: usize,
+        write: Write,
+    },
 }
 
 #[derive(Debug)]
@@ -121,6 +132,8 @@ impl World {
                 Happening::Boot(node) => self.boot(node),
                 Happening::GoStep => self.go_step(),
                 Happening::Coordinate => self.coordinate(),
+                Happening::Guard { node, death, rounds } => self.guard(node, death, rounds),
+                Happening::GuardWrite { object, write } => self.guard_writes(object, &write),
             }
             steps += 1;
             self.check(

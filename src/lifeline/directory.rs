@@ -1,0 +1,65 @@
+//! Finds the dead among a directory's files, and removes the files that are of no more use.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::file::{Card, Finding, LIVE, UNFINISHED, examine};
+use crate::time::{Moment, clock};
+
+const DEAD: &str = "dead";
+/// An unfinished file is not locked at first, so only its age shows that its writer is gone.
+const UNFINISHED_FOR: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Survey {
+    pub alive: Vec<PathBuf>,
+    pub dead: Vec<Dead>,
+}
+
+pub struct Dead {
+    pub card: Card,
+    /// When its record may be released.
+    pub due: Moment,
+}
+
+pub fn survey(dir: &Path) -> io::Result<Survey> {
+    let mut survey = Survey::default();
+    for path in fs::read_dir(dir)?.flatten().map(|entry| entry.path()) {
+        let kind = path.extension().and_then(|kind| kind.to_str()).unwrap_or_default();
+        let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if kind == UNFINISHED && is_ours(&path) && age() > Some(UNFINISHED_FOR) {
+            let _ = fs::remove_file(&path);
+        } else if matches!(kind, LIVE | DEAD) && is_ours(&path) {
+            match examine(&path) {
+                Ok(Finding::Alive) => survey.alive.push(path),
+                Ok(Finding::Dead(card)) => survey.dead.extend(mourn(&path, card)),
+                Ok(Finding::NoProof) => _ = fs::remove_file(&path),
+                Err(_) => {} // Another sweep has just moved it, or it is no file that we can read.
+            }
+        }
+    }
+    Ok(survey)
+}
+
+/// Others' files in the directory are left alone.
+fn is_ours(path: &Path) -> bool {
+    let id = path.file_name().and_then(|name| name.to_str()?.split('.').next());
+    id.is_some_and(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// The time of death goes into the file's name, because no process of a crash loop may live long enough
+/// to remember it. The file stays for a lease after that, since a write of the dead may land late.
+fn mourn(path: &Path, card: Card) -> Option<Dead> {
+    let (now, name) = (clock::now(), path.file_name()?.to_str()?);
+    let died = name.split('.').nth(1).and_then(|nanos| nanos.parse().ok()).map(Moment).unwrap_or_else(|| {
+        let _ = fs::rename(path, path.with_extension(format!("{}.{DEAD}", now.0)));
+        now
+    });
+    let due = died + Duration::from_millis(card.delay_millis);
+    if now > due + Duration::from_millis(card.lease_millis) {
+        let _ = fs::remove_file(path);
+    }
+    Some(Dead { card, due })
+}

@@ -1,0 +1,120 @@
+//! One elector's file, and what it takes to believe that the elector is dead.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{FlockOperation, Mode, OFlags, flock};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+pub const LIVE: &str = "lifeline";
+pub const UNFINISHED: &str = "new";
+const LARGEST: u64 = 4096;
+
+/// What the file says. `docs/formats.md` specifies it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Card {
+    pub elector: String,
+    pub namespace: String,
+    pub name: String,
+    /// None for a lock outside Kubernetes.
+    pub lock: Option<String>,
+    pub lease_millis: u64,
+    pub delay_millis: u64,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+/// A copy of the file, or one from before a reboot, has the same text and no lock. These tell it apart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    device: u64,
+    inode: u64,
+    boot_id: String,
+}
+
+/// Dropping it removes the file, which then proves nothing. To have it outlive us, forget it.
+pub struct Lifeline {
+    pub file: Arc<File>,
+    path: PathBuf,
+}
+
+pub enum Finding {
+    Alive,
+    Dead(Card),
+    /// Nobody locks it, but it is not the file that an elector locked.
+    NoProof,
+}
+
+impl Origin {
+    fn of(file: &File) -> io::Result<Self> {
+        let (metadata, boot_id) = (file.metadata()?, fs::read_to_string("/proc/sys/kernel/random/boot_id")?);
+        Ok(Self { device: metadata.dev(), inode: metadata.ino(), boot_id: boot_id.trim().to_owned() })
+    }
+}
+
+impl Lifeline {
+    pub fn hold(dir: &Path, card: Card) -> Result<Self, Error> {
+        Self::create(dir, card).map_err(|error| {
+            Error::invalid(format_args!(
+                "cannot keep a lifeline in {dir:?}: {error}; give a writable directory on a local file system, with /proc mounted"
+            ))
+        })
+    }
+
+    /// Under a name that nobody reads, until it is locked and whole.
+    fn create(dir: &Path, card: Card) -> io::Result<Self> {
+        fs::create_dir_all(dir)?;
+        let path = std::path::absolute(dir)?.join(&card.elector).with_extension(UNFINISHED);
+        let mut lifeline = Self { file: Arc::new(File::create_new(&path)?), path };
+        let mut file = &*lifeline.file;
+        flock(file, FlockOperation::NonBlockingLockExclusive)?;
+        if flock(File::open(&lifeline.path)?, FlockOperation::NonBlockingLockShared).is_ok() {
+            return Err(io::Error::other("its file locks keep nobody out"));
+        }
+        file.set_permissions(Permissions::from_mode(0o644))?; // The guard may be another user.
+        file.write_all(&serde_json::to_vec(&Card { origin: Origin::of(file)?, ..card })?)?;
+        let live = lifeline.path.with_extension(LIVE);
+        fs::rename(&lifeline.path, &live)?;
+        lifeline.path = live;
+        Ok(lifeline)
+    }
+}
+
+impl Drop for Lifeline {
+    fn drop(&mut self) {
+        if fs::remove_file(&self.path).is_err() {
+            std::mem::forget(self.file.clone()); // It may have been moved, and must not be found unlocked.
+        }
+    }
+}
+
+/// Never waits, even if someone has left a pipe there.
+pub fn open(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOFOLLOW;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+}
+
+pub fn read(file: &File) -> Option<Card> {
+    let mut text = Vec::new();
+    file.take(LARGEST).read_to_end(&mut text).ok()?;
+    serde_json::from_slice(&text).ok()
+}
+
+/// Guarantee 11. All is read through the descriptor that got the lock, since the path may change.
+pub fn examine(path: &Path) -> io::Result<Finding> {
+    let file = open(path)?;
+    match flock(&file, FlockOperation::NonBlockingLockShared) {
+        Err(rustix::io::Errno::WOULDBLOCK) => return Ok(Finding::Alive),
+        result => result?,
+    }
+    // An elector that ends in good order removes its file, and then unlocks it though its process lives.
+    let (origin, is_linked) = (Origin::of(&file)?, file.metadata()?.nlink() > 0);
+    Ok(read(&file).filter(|card| is_linked && card.origin == origin).map_or(Finding::NoProof, Finding::Dead))
+}

@@ -1,0 +1,100 @@
+//! Releases the records of a directory's dead electors.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::directory::survey;
+use super::file::Card;
+use crate::election::Death;
+use crate::lock::{Call, Lock};
+use crate::threads::catch;
+use crate::time::clock;
+use crate::{Error, logging};
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+/// How often the lock of one that died lately is read for a write that landed late.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// Each conflict is with a late write or a request to yield, so they are few.
+const ATTEMPTS: usize = 4;
+
+/// The objects of the lock that a file names, if it is ours to look after.
+pub type Opener = Box<dyn Fn(&Card) -> Option<Vec<Arc<dyn Lock>>> + Send>;
+
+pub struct Sweeper {
+    dir: PathBuf,
+    pub open: Opener,
+    failing: bool,
+}
+
+#[derive(Default)]
+pub struct Swept {
+    pub alive: Vec<PathBuf>,
+    /// When to sweep again, if there is anything left to do.
+    pub again_in: Option<Duration>,
+}
+
+impl Sweeper {
+    pub fn new(dir: PathBuf, open: Opener) -> Self {
+        Self { dir, open, failing: false }
+    }
+
+    pub fn sweep(&mut self) -> Swept {
+        let mut swept = Swept::default();
+        let result = catch("the lifeline's sweep", || self.release_all(&mut swept)).and_then(|result| result);
+        let was_failing = std::mem::replace(&mut self.failing, result.is_err());
+        if let Err(error) = result {
+            swept.again_in = Some(LOOK_AGAIN);
+            if !was_failing {
+                logging::warn(error.context("cannot free a dead elector's lock, so it will be waited out"));
+            }
+        }
+        swept
+    }
+
+    fn release_all(&self, swept: &mut Swept) -> Result<(), Error> {
+        let found =
+            survey(&self.dir).map_err(|error| Error::other(format_args!("{:?}: {error}", self.dir)))?;
+        let (now, mut locks) = (clock::now(), BTreeMap::<_, Vec<&Card>>::new());
+        swept.alive = found.alive;
+        for dead in &found.dead {
+            let wait = if dead.due > now { dead.due - now } else { LOOK_AGAIN };
+            swept.again_in = Some(swept.again_in.map_or(wait, |other| other.min(wait)));
+            if dead.due <= now {
+                locks
+                    .entry((&dead.card.namespace, &dead.card.name, &dead.card.lock))
+                    .or_default()
+                    .push(&dead.card);
+            }
+        }
+        // One lock's trouble must not keep the others waiting.
+        let results: Vec<_> =
+            locks.values().filter_map(|cards| Some(release(&(self.open)(cards[0])?, cards))).collect();
+        results.into_iter().collect()
+    }
+}
+
+fn release(objects: &[Arc<dyn Lock>], dead: &[&Card]) -> Result<(), Error> {
+    let attempt = || {
+        let call = Call::new(TIMEOUT);
+        let stored = objects.iter().map(|object| object.read(&call)).collect::<Result<Vec<_>, _>>()?;
+        for card in dead {
+            for write in (Death { elector: card.elector.clone() }).release(&stored, clock::wall()) {
+                objects[write.object()].write(&call, write.previous(), write.record())?;
+                logging::log(
+                    log::Level::Info,
+                    format_args!(
+                        "{:?}: released for a dead elector",
+                        format!("{}/{}", card.namespace, card.name)
+                    ),
+                );
+            }
+        }
+        Ok(())
+    };
+    std::iter::repeat_with(attempt)
+        .take(ATTEMPTS)
+        .find(|result: &Result<(), Error>| !result.as_ref().is_err_and(Error::is_conflict))
+        .unwrap_or(Ok(()))
+}
