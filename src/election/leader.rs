@@ -13,7 +13,8 @@ pub struct Leader {
     /// What it [advertises](crate::Builder::advertise). Anyone who can write the lock can choose this
     /// text, so check it before you use it as more than text.
     pub address: Option<String>,
-    /// Whether it is this very elector. An earlier process or a twin with our identity is not.
+    /// Whether it is this very elector. An earlier process or a twin with our identity is not. It
+    /// is true while we drain too, so it does not say that we may work.
     pub is_us: bool,
 }
 

@@ -201,8 +201,11 @@ impl Machine {
                 self.reporter.overtaken[index].saturating_add(was_claiming.into());
             return;
         }
-        self.signs_of_life +=
-            u64::from(was_known && matches!(self.kernel.objects()[index].owner(), Owner::Theirs { .. }));
+        // A holder that has been asked to yield renews too, but the lock is about to come free.
+        let object = &self.kernel.objects()[index];
+        let holds_on =
+            matches!(object.owner(), Owner::Theirs { .. }) && request_for(&self.kernel, object).is_none();
+        self.signs_of_life += u64::from(was_known && holds_on);
         self.reporter.overtaken[index] = 0;
         self.released = was_ours && new.as_ref().is_some_and(|new| new.is_free());
         self.tell_policies(now, &Notice::Changed { object: index, old: old.as_deref(), new: new.as_deref() });

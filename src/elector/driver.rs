@@ -30,7 +30,7 @@ impl Driver {
         let died = |error| Err(Error::new(Kind::Failed, error));
         let result = catch("the elector's thread", || self.elect()).unwrap_or_else(died);
         if let Err(error) = &result {
-            // An observer that made a transfer gives its result to the caller.
+            // Only a transfer ends with an error of this kind, and its caller is given that.
             let level = if error.kind() == Kind::Transient { Level::Debug } else { Level::Warn };
             self.journal.log(level, format_args!("the elector has stopped: {error}"));
         }

@@ -64,9 +64,9 @@ impl Handle {
     /// let elector = builder.advertise("http://10.0.0.7:8080").spawn()?;
     /// # let term = elector.wait_for_term()?;
     /// match elector.current_leader() {
-    ///     Some(leader) if leader.is_us => println!("serve it here"),
-    ///     Some(leader) => println!("send it to {:?}", leader.address),
-    ///     None => println!("try again later"),
+    ///     _ if elector.is_leader() => println!("serve it here"),
+    ///     Some(leader) if !leader.is_us => println!("send it to {:?}", leader.address),
+    ///     _ => println!("try again later"),
     /// }
     /// # Ok::<(), kube_elect::Error>(())
     /// ```
@@ -150,7 +150,10 @@ impl Handle {
     /// As [`wait_for_term`](Self::wait_for_term), and also if the elector is paused or
     /// [degraded](Event::Degraded), since nothing can be told then.
     pub fn try_term(&self) -> Result<Option<Term>, Error> {
-        let seen = self.0.state().signs_of_life;
+        let state = self.0.state();
+        let (seen, failed, old_fault) =
+            (state.signs_of_life, state.counts.failed_requests, state.status.fault.clone());
+        drop(state);
         self.start();
         let outcome = self.0.wait_for(Duration::MAX, |state| {
             if let Some(term) = Term::take(&self.0, state, Holder::Program) {
@@ -160,8 +163,12 @@ impl Handle {
                 _ if state.ledger.is_paused() => {
                     Err(Error::invalid("the elector is paused: resume it first"))
                 }
-                _ if state.signs_of_life > seen && state.status.leader.is_some() => Ok(None),
-                fault => Err(Error::clone(fault.as_ref()?)),
+                _ if state.signs_of_life > seen => Ok(None),
+                // One from an earlier try counts only once a request has failed again.
+                Some(fault) if old_fault.is_none() || state.counts.failed_requests > failed => {
+                    Err(Error::clone(fault))
+                }
+                _ => return None,
             };
             state.ledger.stop_trying();
             Some(outcome)

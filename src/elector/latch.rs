@@ -15,7 +15,7 @@ use super::primitives::{AtomicU64, Mutex, MutexGuard, now};
 use crate::election::{Effect, Ledger};
 use crate::time::Moment;
 
-/// The lowest bit of a deadline, which costs it a nanosecond.
+/// A deadline's lowest bit is set until the term has ended. That costs the deadline a nanosecond.
 const ACTIVE: u64 = 1;
 
 /// A ledger, and those who are told of its changes.

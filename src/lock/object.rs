@@ -87,7 +87,7 @@ impl Object {
         }
     }
 
-    /// What these three give has the object, and no record.
+    /// The `Stored` that this, `write` and `watch` give has an empty record: decoding is up to the caller.
     pub fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
         match self.client.request(call, &self.resource.one(Verb::Get, &self.name), &[]) {
             Err(error) if error.is_not_found() => Ok(None),

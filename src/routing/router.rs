@@ -42,6 +42,7 @@ impl Router {
         let slice = Slice::new(client, elector.namespace(), service, ip);
         let shared = Arc::new(Shared {
             elector: elector.clone(),
+            id: format!("{:016x}", host::random()?),
             slice,
             dropped: Signal::new(),
             trouble: Mutex::default(),

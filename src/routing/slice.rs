@@ -36,9 +36,9 @@ impl Slice {
         }
     }
 
-    /// Points it at us. The term is checked after the read: a successor's write then comes after that
+    /// Points it at us, and says whether that took a write. The term is checked after the read: a successor's write then comes after that
     /// read too, and makes ours conflict, however long we are frozen in between.
-    pub fn publish(&self, call: &Call, mark: &str, is_leading: &dyn Fn() -> bool) -> Result<(), Error> {
+    pub fn publish(&self, call: &Call, mark: &str, is_leading: &dyn Fn() -> bool) -> Result<bool, Error> {
         let service = self.service.read(call)?;
         let wanted = self.fields(json_of(service.as_ref()), mark).map_err(|problem| {
             Error::invalid(format_args!("the Service {:?} {problem}", self.service.name))
@@ -48,7 +48,7 @@ impl Slice {
         let mut new = old.clone();
         edit(&mut new);
         if new == *old || !is_leading() {
-            return Ok(());
+            return Ok(false);
         }
         if stored.is_some() && old["addressType"] != new["addressType"] {
             // That field cannot be changed, so the slice has to be made afresh.
@@ -61,13 +61,16 @@ impl Slice {
             )?;
             return Err(Error::conflict());
         }
-        self.object.write(call, stored.as_ref(), &edit).map(drop)
+        self.object.write(call, stored.as_ref(), &edit).map(|_| true)
     }
 
-    /// Empties it if that term wrote it. It is never deleted: a frozen leader could then create it.
-    pub fn withdraw(&self, call: &Call, mark: &str) -> Result<(), Error> {
+    /// Empties it if its mark ends with our `id`. It is never deleted: a frozen leader could then create it.
+    pub fn withdraw(&self, call: &Call, id: &str) -> Result<(), Error> {
         let stored = self.object.read(call)?;
-        if json_of(stored.as_ref())["metadata"]["annotations"][MARK] != mark {
+        if !json_of(stored.as_ref())["metadata"]["annotations"][MARK]
+            .as_str()
+            .is_some_and(|mark| mark.ends_with(id))
+        {
             return Ok(());
         }
         self.object.write(call, stored.as_ref(), &|slice| slice["endpoints"] = json!([])).map(drop)

@@ -21,6 +21,8 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), longest: Dur
 
 pub struct Shared {
     pub elector: Handle,
+    /// Random.
+    pub id: String,
     pub slice: Slice,
     pub dropped: Signal,
     pub trouble: Mutex<Option<Error>>,
@@ -33,6 +35,9 @@ pub struct Worker {
     watch: Option<Watch>,
     /// Why the last watch broke, until one works.
     watch_error: Option<Error>,
+    /// Writes in quick succession. Whoever keeps undoing them must not make us spin.
+    rewrites: u32,
+    wrote_at: Instant,
     failures: u32,
     failing_since: Option<Instant>,
 }
@@ -49,6 +54,8 @@ impl Worker {
             published: None,
             watch: None,
             watch_error: None,
+            rewrites: 0,
+            wrote_at: Instant::now(),
             failures: 0,
             failing_since: None,
         };
@@ -85,15 +92,26 @@ impl Worker {
 
     fn write(&mut self, term: Option<Token>) -> Result<(), Error> {
         let (shared, call) = (self.shared.clone(), Call::new(TIMEOUT));
-        let mark = |token| format!("{token} {}", shared.elector.identity());
         if term.is_some() && self.watch.is_none() {
             self.watch = Some(Watch::open(shared.clone(), self.watch_error.is_some())?);
         }
         if let Some(token) = term {
-            self.published = term;
-            return shared.slice.publish(&call, &mark(token), &|| shared.elector.token() == term);
+            if self.published.replace(token) != term || self.wrote_at.elapsed() > CHECK_EVERY {
+                self.rewrites = 0;
+            }
+            if shared
+                .slice
+                .publish(&call, &format!("{token} {}", shared.id), &|| shared.elector.token() == term)?
+            {
+                self.wrote_at = Instant::now();
+                self.rewrites = self.rewrites.saturating_add(1);
+                shared.dropped.wait(BACKOFF.after(self.rewrites) - BACKOFF.first);
+            }
+            return Ok(());
         }
-        self.published.iter().try_for_each(|&token| shared.slice.withdraw(&call, &mark(token)))?;
+        if self.published.is_some() {
+            shared.slice.withdraw(&call, &shared.id)?;
+        }
         self.published = None;
         Ok(())
     }

@@ -194,7 +194,7 @@ fn supervise_ends_its_command_before_another_starts() {
 }
 
 /// At debug level ureq logs, also while it is being interrupted. The thread that keeps time
-/// cancels a dead watch after object a deadline, and by then the logger blocks.
+/// cancels a dead watch after half a deadline, and by then the logger blocks.
 #[test]
 fn supervise_ends_its_command_though_the_logger_blocks_at_debug_level() {
     let ns = Cluster::shared().namespace();

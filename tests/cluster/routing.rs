@@ -134,3 +134,15 @@ fn what_is_missing_is_named_and_does_not_cost_the_lead() {
     until("the recovery", || router.health().is_ok());
     assert!(elector.is_leader() && elector.metrics().terms == 1);
 }
+
+#[test]
+fn two_that_both_believe_they_lead_do_not_spin() {
+    let ns = Cluster::shared().namespace();
+    create_service(&ns, json!({}));
+    let _both = ["192.0.2.1", "192.0.2.2"].map(|ip| {
+        let elector = ns.elector(ip).lock(kube_elect::lock::MemoryLock::new()).spawn().unwrap();
+        (Router::spawn(&elector, &ns.client, "web", ip.parse().ok()).unwrap(), elector)
+    });
+    sleep(secs(5));
+    assert!((4..60).contains(&ns.requests_of("").iter().filter(|request| request.verb == "update").count()));
+}

@@ -171,9 +171,10 @@ impl View {
             }
         };
         let kept = |wrote: &Record| {
-            found
-                .as_ref()
-                .is_some_and(|found| found.record.claim == wrote.claim && found.record.ask == wrote.ask)
+            found.as_ref().is_some_and(|found| {
+                found.record.claim == wrote.claim
+                    && (&found.record.ask, &found.record.invitation) == (&wrote.ask, &wrote.invitation)
+            })
         };
         if flight.wrote.as_ref().is_none_or(kept) {
             lane.succeed(flight.sent);

@@ -13,7 +13,7 @@ use crate::time::Moment;
 
 /// Each change makes a renewal that is under way conflict, so they are kept well apart.
 const CHANGE_EVERY: Duration = Duration::from_secs(1);
-/// Time for a refusal of our write to be believed, so that it can be given as the cause.
+/// A 403 is reported only when it has lasted 3 s, and we want to give it as the cause.
 const SHORTEST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Transfer {
@@ -28,8 +28,9 @@ pub struct Transfer {
     answer_by: Option<Moment>,
     /// For each object, the mark of our invitation there.
     standing: [Option<String>; 2],
-    /// It holds even if another caller has overwritten ours, or the two would take turns without pause.
+    /// When to write each again. Two callers that overwrite each other keep to this pace too.
     next_change: [Moment; 2],
+    withdrawing_until: Option<Moment>,
     serial: u64,
     verdict: Option<Result<(), Error>>,
 }
@@ -46,6 +47,7 @@ impl Transfer {
             answer_by: None,
             standing,
             next_change: Default::default(),
+            withdrawing_until: None,
             serial: 0,
             verdict: None,
         }
@@ -74,13 +76,13 @@ impl Transfer {
         let (from, tenure) = self.from.get_or_insert_with(|| (claim.holder.clone(), claim.tenure.clone()));
         let (holder, is_new) = (&claim.holder, (&claim.holder, &claim.tenure) != (&*from, &*tenure));
         let is_wanted = self.to.as_ref().map_or(holder != from, |to| to == holder);
-        // The last object is claimed last, but its holder may not use the first.
+        // A request to yield means that its term is over, or, in a released object, that the taker is not done.
+        let is_changing_hands = objects.iter().any(|object| {
+            request_for(kernel, object).is_some()
+                && (object.is_held(now) || std::ptr::eq(object, &objects[objects.len() - 1]))
+        });
         let is_settled = |other: &Claim| other.holder == *holder && !other.waiting;
-        let is_taking_over = objects
-            .last()
-            .and_then(Object::claim)
-            .is_some_and(|last| last.is_free() && request_for(kernel, &objects[objects.len() - 1]).is_some());
-        let leads = self.saw_write && held().filter_map(Object::claim).all(is_settled) && !is_taking_over;
+        let leads = self.saw_write && !is_changing_hands && held().filter_map(Object::claim).all(is_settled);
 
         if is_wanted && leads {
             self.verdict = Some(Ok(()));
@@ -97,10 +99,18 @@ impl Transfer {
         } else {
             // A candidate that polls needs up to three periods to see it and answer.
             let patience = kernel.config().timing.retry_period().saturating_mul(3).max(SHORTEST_WAIT);
-            if is_late || now.reached_or_wake(*self.answer_by.get_or_insert(now.at + patience)) {
-                return Err(self.silence(holder));
+            if !is_late && !now.reached_or_wake(*self.answer_by.get_or_insert(now.at + patience)) {
+                return Ok(true);
             }
-            Ok(true)
+            // An answer can still come until the invitation is gone.
+            let limit = *self.withdrawing_until.get_or_insert(now.at + SHORTEST_WAIT);
+            match self.standing.iter().any(Option::is_some) {
+                true if now.reached_or_wake(limit) => {
+                    Err("nobody has answered yet, and the invitation could not be withdrawn".to_owned())
+                }
+                true => Ok(false),
+                false => Err(self.silence(holder)),
+            }
         }
     }
 
@@ -139,7 +149,7 @@ impl Policy for Transfer {
 
         let remark = |(index, object): (usize, &Object)| {
             let standing = self.standing[index].as_ref();
-            if self.verdict.is_some() {
+            if self.verdict.is_some() || self.withdrawing_until.is_some() {
                 return standing.map(|_| (index, Remark::Invite(None)));
             }
             let is_due = invites && now.reached_or_wake(self.next_change[index]);

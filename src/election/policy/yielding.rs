@@ -46,7 +46,8 @@ pub fn is_reserved_for_another(scene: &Scene<'_>, object: &Object) -> bool {
         let released = object.record().filter(|record| record.claim.is_free());
         released.and_then(Record::live_ask).map(|ask| ask.elector == kernel.id())
     };
-    // If the other object of a multi-lock is kept for us, this one's asker may not use that object.
+    // The two objects of a multi-lock can be reserved for two askers, one of which uses only one object.
+    // Each would wait for the other, so a reservation for us overrides the rest.
     let is_ours = |object: &Object| {
         is_for_us(object) == Some(true)
             || (object.own().is_some() && matches!(kernel.stage(), Stage::Claiming(_)))

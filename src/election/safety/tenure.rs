@@ -33,8 +33,8 @@ impl Tenure {
         oldest.map(|sent| sent + config.timing.renew_deadline())
     }
 
-    /// Guarantee 4: the fields that client-go knows, such that it sees a change. It takes a record
-    /// whose times, cut to whole seconds, and count of transitions stand still for a dead holder's.
+    /// Guarantee 4: the fields that client-go knows. It sees only the times, cut to whole seconds, and the
+    /// count of transitions. If none of those moved, it would take us for dead.
     pub(super) fn next_claim(&mut self, now: Moment, wall: i64, object: &Object, config: &Config) -> Claim {
         let (last, then) = self.renewed;
         // A server that judges expiry needs times that can come back to its own.

@@ -140,3 +140,38 @@ fn an_address_goes_with_its_claim_and_is_never_our_own() {
     story.run(secs(1));
     assert_eq!(seen_by(&story, 1), Some(("go".into(), String::new(), false)));
 }
+
+#[test]
+fn g10_a_holder_that_is_draining_is_not_said_to_lead() {
+    let mut story = Story::of([Spec { drain: secs(10), ..plain() }, plain()]);
+    story.transfer(Some("n1"));
+    story.run(secs(1));
+    let undo = story.transfer(Some("n0"));
+    assert_eq!(story.complaint(undo), "the lock went to \"n1\"");
+}
+
+#[test]
+fn g10_an_answer_at_the_last_moment_is_not_reported_as_none() {
+    for wait in (5990..6030).step_by(2) {
+        let mut story = Story::of([plain(), plain()]);
+        story.command(1, Act::Pause);
+        let caller = story.transfer(None);
+        story.run(ms(wait));
+        story.command(1, Act::Resume);
+        let complaint = story.complaint(caller);
+        story.run(secs(1));
+        assert_eq!(complaint.is_empty(), story.leaders() == [1], "{wait}: {complaint}");
+    }
+}
+
+#[test]
+fn a_try_sees_life_in_a_renewal_but_not_in_a_first_read_or_a_drain() {
+    let mut story = Story::of([Spec { drain: secs(9), ..plain() }, plain()]);
+    let signs = |story: &Story, node: usize| story.nodes[node].machine.as_ref().unwrap().signs_of_life();
+    assert_eq!(signs(&story, 1), 0);
+    story.run(ms(1500));
+    assert_eq!(signs(&story, 1), 1);
+    story.join(Spec { priority: Some(1), ..plain() });
+    story.run(secs(8));
+    assert_eq!(signs(&story, 2), 0);
+}
