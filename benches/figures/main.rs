@@ -6,6 +6,7 @@
 mod harness;
 
 mod chart;
+mod crash;
 mod floor;
 mod growth;
 mod inputs;
@@ -20,12 +21,13 @@ use report::Table;
 
 type Part = fn(&Cluster) -> Vec<Table>;
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 10] = [
     ("size", size::measure),
     ("queries", speed::queries),
     ("handover", speed::handover),
     ("transfer", moving::transfer),
     ("failover", speed::failover),
+    ("crash", crash::measure),
     ("idle", speed::idle),
     ("growth", growth::measure),
     ("informer", inputs::informer),
@@ -44,7 +46,7 @@ fn main() {
     let names = PARTS.map(|(name, _)| name);
     assert!(args.iter().all(|arg| names.contains(&arg.as_str())), "the parts are {names:?}");
 
-    harness::cargo("build --release --example candidate");
+    harness::cargo("build --release --features cli --bins --example candidate");
     eprintln!("starting a control plane");
     let cluster = Cluster::start(Options { durable: true, ..Options::default() });
     for (name, part) in PARTS.iter().filter(|(name, _)| args.is_empty() || args.iter().any(|arg| arg == name))

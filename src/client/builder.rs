@@ -68,7 +68,16 @@ impl ClientBuilder {
     /// Needs the feature `kubeconfig`.
     #[cfg(feature = "kubeconfig")]
     pub fn plugin_timeout(mut self, timeout: std::time::Duration) -> Self {
-        self.search.kubeconfig.plugin_timeout = Some(timeout);
+        self.search.kubeconfig.plugins.timeout = Some(timeout);
+        self
+    }
+
+    /// Whether an exec plugin may use our terminal, if there is one, to prompt or to wait for a browser,
+    /// as under kubectl. It may then take 10 minutes. Default: only with `interactiveMode: Always`.
+    /// Needs the feature `kubeconfig`.
+    #[cfg(feature = "kubeconfig")]
+    pub fn interactive(mut self, interactive: bool) -> Self {
+        self.search.kubeconfig.plugins.may_prompt = interactive;
         self
     }
 

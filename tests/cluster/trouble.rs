@@ -72,6 +72,8 @@ fn a_bad_setting_ends_the_candidate_with_its_name_and_remedy() {
         ("--coordinated 1.2.3 --priority 1", "choose one"),
         ("--coordinated 1.2.3 --lock configmaps", "Lease only"),
         ("--advertise=", "advertised address*1 to 1,024 bytes"),
+        ("--coordinated 1.2.3 --lifeline dir", "lifeline*choose one"),
+        ("--lifeline kubeconfig", "cannot keep a lifeline*writable directory"),
         ("--frobnicate", "--frobnicate*no such flag"),
     ] {
         let mut candidate = ns.candidate("a", flags);

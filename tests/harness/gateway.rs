@@ -75,6 +75,8 @@ fn serve(mut client: &TcpStream, server: SocketAddr, judge: &dyn Fn(&str) -> Ver
                 None => (&*server).write_all(&bytes),
             };
         }
+        // A request that was held up must still land, though its client has gone.
+        thread::sleep(super::ms(300));
         server.shutdown(Shutdown::Both)
     })
 }

@@ -18,7 +18,7 @@ pub use self::gateway::Gateway;
 pub use self::namespace::Namespace;
 pub use self::pki::Pki;
 pub use self::process::{Process, assert_one_leader_at_a_time, micros, unix_micros};
-pub use self::programs::{cargo, example, output, small_minimal, target, tool};
+pub use self::programs::{built, cargo, example, output, small_minimal, static_programs, target, tool};
 pub use self::proxy::{Protocol, Proxy};
 pub use self::sink::Sink;
 pub use self::usage::{Usage, is_alive};

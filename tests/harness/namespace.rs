@@ -8,7 +8,7 @@ use kube_elect::controller::Api;
 use kube_elect::{Builder, Client, Elector, Timing};
 use serde_json::{Value, json};
 
-use super::{ADMIN_TOKEN, Cluster, Process, Proxy, Request, example, ms, secs, tool, until};
+use super::{ADMIN_TOKEN, Cluster, Process, Proxy, Request, built, example, ms, secs, tool, until};
 
 /// Short enough to wait out, and long enough to hold on a busy machine.
 const TIMING: &str = "--lease-duration 4s --renew-deadline 3s --retry-period 500ms";
@@ -119,6 +119,18 @@ impl<'a> Namespace<'a> {
         let common =
             format!("--name {} --identity {identity} --service-account-dir account {TIMING}", Self::LOCK);
         command.args(common.split_whitespace()).args(flags.split_whitespace());
+        command
+    }
+
+    /// `kube-elect run` or `serve`, likewise. The lock and its timing come from the environment.
+    pub fn program(&self, identity: &str, args: &str) -> Command {
+        let mut command = self.command(built("kube-elect"));
+        let words: Vec<_> = TIMING.split(' ').collect();
+        for pair in words.chunks(2) {
+            command.env(pair[0].replace("--", "KUBE_ELECT_").replace('-', "_").to_uppercase(), pair[1]);
+        }
+        command.env("KUBE_ELECT_IDENTITY", identity).env("KUBE_ELECT_NAME", Self::LOCK);
+        command.env("KUBE_ELECT_SERVICE_ACCOUNT_DIR", "account").args(args.split_whitespace());
         command
     }
 

@@ -13,12 +13,27 @@ pub fn tool(args: &[&str]) -> PathBuf {
     output(Command::new(Path::new(ROOT).join("tests/tool")).args(args)).trim_end().into()
 }
 
-/// One that was built with the same profile as this program.
 pub fn example(name: &str) -> PathBuf {
-    let path =
-        target().join(if cfg!(debug_assertions) { "debug" } else { "release" }).join("examples").join(name);
+    built(&format!("examples/{name}"))
+}
+
+/// With the same profile as this program.
+pub fn built(name: &str) -> PathBuf {
+    let path = target().join(if cfg!(debug_assertions) { "debug" } else { "release" }).join(name);
     assert!(path.exists(), "{} is not built: use tests/run", path.display());
     path
+}
+
+/// `kube-elect` and the example `service` as they go into an image with nothing else. Gives their directory.
+pub fn static_programs() -> PathBuf {
+    let host = output(Command::new("rustc").args(["--print", "host-tuple"]));
+    let mut command = Command::new(env!("CARGO"));
+    command.args(
+        "build --profile small --no-default-features --features cli,ring --bins --example service --target"
+            .split(' '),
+    );
+    output(command.arg(host.trim()).env("RUSTFLAGS", "-C target-feature=+crt-static").current_dir(ROOT));
+    target().join(host.trim()).join("small")
 }
 
 /// Builds `minimal` as small as it gets.

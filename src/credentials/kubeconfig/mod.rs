@@ -5,7 +5,6 @@ mod resolve;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde_json::Value;
 
@@ -17,7 +16,7 @@ use crate::Error;
 pub struct Choice {
     pub path: Option<PathBuf>,
     pub context: Option<String>,
-    pub plugin_timeout: Option<Duration>,
+    pub plugins: resolve::Plugins,
 }
 
 pub enum Found {
@@ -76,8 +75,7 @@ impl Choice {
             Some(name) => find("user", name).map(Some),
             None => Ok(merged.entries.get(&("user", "")).cloned()),
         };
-        resolve::access(&context, &cluster, user, self.plugin_timeout)
-            .map(|access| Found::Access(Box::new(access)))
+        resolve::access(&context, &cluster, user, self.plugins).map(|access| Found::Access(Box::new(access)))
     }
 
     fn paths(&self) -> Vec<PathBuf> {

@@ -12,16 +12,24 @@ use crate::Error;
 use crate::credentials::exec::{Invocation, Plugin};
 use crate::credentials::{Access, Source, Token};
 
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 const EXEC_VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
 const NOT_IN_HEADER_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// A user that is missing is an error only where credentials would be sent.
+/// The caller's say in how exec plugins run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Plugins {
+    pub timeout: Option<Duration>,
+    pub may_prompt: bool,
+}
+
 pub fn access(
     context: &Entry<'_>,
     cluster: &Entry<'_>,
     user: Result<Option<Entry<'_>>, Error>,
-    plugin_timeout: Option<Duration>,
+    plugins: Plugins,
 ) -> Result<Access, Error> {
     let server = cluster
         .text("server")?
@@ -63,8 +71,7 @@ pub fn access(
     if let (Some(exec), Token::None, None) =
         (user.map("exec")?, &access.secrets.token, &access.secrets.certificate)
     {
-        let invocation =
-            invocation(&exec, cluster, &access, plugin_timeout.unwrap_or(DEFAULT_PLUGIN_TIMEOUT))?;
+        let invocation = invocation(&exec, cluster, &access, plugins)?;
         access.secrets.token = Token::Plugin(Arc::new(Plugin::start(invocation)?));
     }
     Ok(access)
@@ -110,16 +117,18 @@ fn invocation(
     exec: &Entry<'_>,
     cluster: &Entry<'_>,
     access: &Access,
-    timeout: Duration,
+    plugins: Plugins,
 ) -> Result<Invocation, Error> {
     let command = exec.text("command")?.ok_or_else(|| exec.error("command is missing: name the plugin"))?;
     let api_version = exec.text("apiVersion")?.filter(|version| EXEC_VERSIONS.contains(version));
     let api_version = api_version
         .ok_or_else(|| exec.error(format_args!("apiVersion must be {}", EXEC_VERSIONS.join(" or "))))?;
+    let at_terminal = plugins.may_prompt && std::io::IsTerminal::is_terminal(&std::io::stdin());
     let interactive = match exec.text("interactiveMode")? {
         Some("Always") => true,
-        Some("Never" | "IfAvailable") => false,
-        None if api_version != EXEC_VERSIONS[0] => false,
+        Some("Never") => false,
+        Some("IfAvailable") => at_terminal,
+        None if api_version != EXEC_VERSIONS[0] => at_terminal,
         _ => return Err(exec.error("interactiveMode must be Never, IfAvailable or Always")),
     };
     let mut info = json!({ "kind": "ExecCredential", "apiVersion": api_version, "spec": { "interactive": interactive } });
@@ -141,7 +150,7 @@ fn invocation(
         api_version: api_version.to_owned(),
         interactive,
         install_hint: exec.text("installHint")?.map(str::to_owned),
-        timeout,
+        timeout: plugins.timeout.unwrap_or(if at_terminal { LOGIN_TIMEOUT } else { DEFAULT_PLUGIN_TIMEOUT }),
     })
 }
 

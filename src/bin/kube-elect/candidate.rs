@@ -1,0 +1,78 @@
+//! What `run` and `serve` both set up.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube_elect::crossbeam_channel::{Receiver, bounded};
+use kube_elect::routing::Router;
+use kube_elect::{Builder, Elector};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::answers::Answers;
+use crate::check::{self, Check};
+use crate::{Result, flags, http, supervisor};
+
+/// On top of the times that we know a drain to take.
+const SLACK: Duration = Duration::from_secs(5);
+
+/// Its elector is built, and not yet started.
+pub struct Candidate {
+    pub elector: Elector,
+    pub answers: Arc<Answers>,
+    pub router: Option<Router>,
+}
+
+impl Candidate {
+    pub fn new(
+        flags: &flags::Candidate,
+        listener: Option<TcpListener>,
+        grace: Duration,
+        more: impl FnOnce(Builder) -> Builder,
+    ) -> Result<Self> {
+        if let Some(Check::Command(words)) = &flags.check {
+            supervisor::find_program(words[0].as_ref()).map_err(|(_, cause)| format!("--check: {cause}"))?;
+        }
+        let builder = flags.lock.builder()?.drain_limit(grace.max(flags.valid_for).saturating_add(SLACK));
+        let builder = flags
+            .advertise
+            .iter()
+            .fold(flags.priority.into_iter().fold(builder, Builder::priority), Builder::advertise);
+        let builder = if flags.events { builder.record_events("kube-elect") } else { builder };
+        let client = flags.lock.cluster.client()?;
+        let elector = more(builder.client(client.clone())).build()?;
+        elector.shutdown_on(stop_signal()?);
+        let router = flags
+            .service
+            .as_ref()
+            .map(|service| Router::spawn(&elector, &client, service, flags.pod_ip))
+            .transpose()?;
+        let answers = Answers::new(&elector, flags.valid_for)?;
+        if let Some(listener) = listener {
+            let answers = answers.clone();
+            http::serve(listener, move |request| answers.reply(request))?;
+        }
+        if let Some(check) = flags.check.clone() {
+            let (handle, interval, timeout) = (elector.handle(), flags.check_interval, flags.check_timeout);
+            let passed = check.run(timeout).map_err(|cause| check::fail(&handle, &cause)).is_ok();
+            std::thread::Builder::new().spawn(move || check.repeat(&handle, passed, interval, timeout))?;
+        }
+        Ok(Self { elector, answers, router })
+    }
+
+    /// Waits for the release, and for our address to be withdrawn.
+    pub fn finish(self) -> Result {
+        self.elector.shutdown();
+        self.elector.join()?;
+        drop(self.router);
+        Ok(())
+    }
+}
+
+/// Disconnects on SIGTERM or SIGINT.
+pub fn stop_signal() -> Result<Receiver<()>> {
+    let (mut signals, (sender, receiver)) =
+        (signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?, bounded(0));
+    std::thread::Builder::new().spawn(move || (signals.forever().next(), drop(sender)))?;
+    Ok(receiver)
+}

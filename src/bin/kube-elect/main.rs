@@ -1,0 +1,42 @@
+//! `kube-elect`: leader election for programs in any language. `docs/program.md` is its manual.
+
+mod answers;
+mod candidate;
+mod check;
+mod flags;
+mod http;
+mod logger;
+mod run;
+mod serve;
+mod status;
+mod supervisor;
+mod terminal;
+mod tools;
+
+use std::process::ExitCode;
+
+use flags::Command;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+fn main() -> ExitCode {
+    supervisor::become_keeper_if_asked();
+    let command = flags::parse();
+    logger::install();
+    let result = match command {
+        Command::Run(flags) => {
+            supervisor::reaping_orphans(|| run::run(&flags)).map_err(Into::into).and_then(|result| result)
+        }
+        Command::Serve(flags) => serve::serve(&flags),
+        Command::Legacy(flags) => serve::legacy(flags),
+        Command::Status(flags) => status::status(&flags),
+        Command::Transfer(flags) => tools::transfer(&flags),
+        Command::Guard(flags) => tools::guard(&flags),
+    };
+    let code = result.unwrap_or_else(|error| {
+        log::error!("{error}");
+        1
+    });
+    log::logger().flush();
+    code.into()
+}

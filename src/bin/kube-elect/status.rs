@@ -1,0 +1,211 @@
+//! `kube-elect status`. It reads the stored formats, which `docs/formats.md` specifies.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use kube_elect::LockKind;
+use kube_elect::controller::{Api, Informer};
+use serde::Serialize;
+use serde_json::Value;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use crate::Result;
+use crate::flags::{self, Format};
+use crate::terminal::plain;
+
+/// A record that looks old may only come from a slow clock, so it is read again after this long.
+const SECOND_LOOK: Duration = Duration::from_millis(2500);
+const HEADINGS: [&str; 7] =
+    ["NAMESPACE", "NAME", "HOLDER", "ADDRESS", "IN OFFICE", "TRANSITIONS", "RENEWING"];
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    namespace: String,
+    name: String,
+    holder: Option<String>,
+    address: Option<String>,
+    acquire_time: Option<String>,
+    transitions: u64,
+    renewing: bool,
+}
+
+/// For each lock, its record's time and when we saw that change.
+#[derive(Default)]
+struct Renewals(BTreeMap<(String, String), (Value, Option<Instant>)>);
+
+pub fn status(flags: &flags::Status) -> Result<u8> {
+    let client = flags.cluster.client()?;
+    let api = match flags.lock {
+        LockKind::ConfigMaps => client.api("v1", "configmaps"),
+        LockKind::Endpoints => client.api("v1", "endpoints"),
+        _ => client.api("coordination.k8s.io/v1", "leases"),
+    };
+    let api = if flags.all_namespaces { api.all_namespaces() } else { api }.timeout(Duration::from_secs(15));
+    let read = || flags.name.as_ref().map_or_else(|| api.list(), |name| api.get(name).map(|lock| vec![lock]));
+    let mut renewals = Renewals::default();
+    let mut rows = renewals.rows(&read()?);
+    if rows.iter().any(|row| row.holder.is_some() && !row.renewing) {
+        std::thread::sleep(SECOND_LOOK);
+        rows = renewals.rows(&read()?);
+    }
+    let printed = match (flags.output, &flags.name) {
+        _ if flags.watch => return follow(flags, &api, renewals, rows),
+        (Format::Table, _) => print_table(&rows, &mut [0; 7], true),
+        (Format::Json, Some(name)) => {
+            print_json(rows.first().ok_or_else(|| format!("{name:?} holds no record of an election"))?)
+        }
+        (Format::Json, None) => print_json(&rows),
+    };
+    done(printed)
+}
+
+fn follow(
+    flags: &flags::Status,
+    api: &Api<Value>,
+    mut renewals: Renewals,
+    mut shown: Vec<Row>,
+) -> Result<u8> {
+    let informer = Informer::spawn(
+        flags.name.iter().fold(api.clone(), |api, name| api.field_selector(&format!("metadata.name={name}"))),
+    )?;
+    informer.wait_for_sync(Duration::from_secs(15))?;
+    let (changes, mut widths, mut news, mut is_first) = (informer.subscribe()?, [0; 7], shown.clone(), true);
+    loop {
+        let printed = match flags.output {
+            Format::Table => print_table(&news, &mut widths, std::mem::take(&mut is_first)),
+            Format::Json => news.iter().try_for_each(print_json),
+        };
+        if printed.is_err() {
+            return done(printed);
+        }
+        // A holder that dies makes no change, so time alone is a reason to look.
+        let _ = changes.recv_timeout(Duration::from_secs(1));
+        std::thread::sleep(Duration::from_micros(50) * shown.len() as u32);
+        changes.try_iter().for_each(drop);
+        let rows = renewals.rows(informer.list().iter().map(|object| &**object));
+        let mut before: BTreeMap<_, _> = shown.iter().map(|row| ((&row.namespace, &row.name), row)).collect();
+        news = rows
+            .iter()
+            .filter(|&row| before.remove(&(&row.namespace, &row.name)) != Some(row))
+            .cloned()
+            .collect();
+        let deleted = |row: &Row| Row {
+            holder: None,
+            address: None,
+            acquire_time: None,
+            renewing: false,
+            ..row.clone()
+        };
+        news.extend(before.into_values().map(deleted));
+        shown = rows;
+    }
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+fn done(printed: io::Result<()>) -> Result<u8> {
+    match printed {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(0),
+    }
+}
+
+impl Renewals {
+    fn rows<'a>(&mut self, objects: impl IntoIterator<Item = &'a Value>) -> Vec<Row> {
+        let earlier = std::mem::take(self);
+        objects.into_iter().filter_map(|object| self.row(&earlier, object)).collect()
+    }
+
+    fn row(&mut self, earlier: &Self, object: &Value) -> Option<Row> {
+        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let annotation = |key: &str| {
+            object["metadata"]["annotations"][key]
+                .as_str()
+                .map(|json| serde_json::from_str::<Value>(json).unwrap_or_default())
+        };
+        let (record, address, transitions) = if object["kind"] == "Lease" {
+            // Another client that takes over leaves our annotation behind.
+            let (spec, note) = (&object["spec"], annotation("kube-elect/claim").unwrap_or_default());
+            let is_current = ["holderIdentity", "renewTime"].iter().all(|field| note[field] == spec[field]);
+            (spec.clone(), text(&note["address"]).filter(|_| is_current), spec["leaseTransitions"].as_u64())
+        } else {
+            let record = annotation("control-plane.alpha.kubernetes.io/leader")?;
+            (record.clone(), text(&record["kubeElectAddress"]), record["leaderTransitions"].as_u64())
+        };
+        let key = (text(&object["metadata"]["namespace"])?, text(&object["metadata"]["name"])?);
+        let changed = earlier
+            .0
+            .get(&key)
+            .and_then(|(time, at)| if *time == record["renewTime"] { *at } else { Some(Instant::now()) });
+        self.0.insert(key.clone(), (record["renewTime"].clone(), changed));
+
+        let age = changed
+            .map(|at| at.elapsed().as_secs())
+            .or_else(|| Some(seconds_since(record["renewTime"].as_str()?)?.unsigned_abs()));
+        let holder = text(&record["holderIdentity"]);
+        Some(Row {
+            namespace: key.0,
+            name: key.1,
+            address,
+            acquire_time: text(&record["acquireTime"]).filter(|_| holder.is_some()),
+            transitions: transitions.unwrap_or_default(),
+            renewing: holder.is_some()
+                && age.is_some_and(|age| Some(age) < record["leaseDurationSeconds"].as_u64()),
+            holder,
+        })
+    }
+}
+
+fn seconds_since(time: &str) -> Option<i64> {
+    Some((OffsetDateTime::now_utc() - OffsetDateTime::parse(time, &Rfc3339).ok()?).whole_seconds())
+}
+
+/// JSON allows some characters raw that a terminal obeys.
+fn print_json(value: &impl Serialize) -> io::Result<()> {
+    let escape = |c: char| {
+        if c.is_ascii_graphic() || c == ' ' {
+            c.to_string()
+        } else {
+            c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+        }
+    };
+    writeln!(io::stdout(), "{}", serde_json::to_string(value)?.chars().map(escape).collect::<String>())
+}
+
+fn print_table(rows: &[Row], widths: &mut [usize; 7], with_headings: bool) -> io::Result<()> {
+    let cells = |row: &Row| {
+        let shown = |text: &Option<String>| text.as_deref().map_or("-".to_owned(), plain);
+        let in_office =
+            row.acquire_time.as_deref().and_then(seconds_since).map(|seconds| match seconds.max(0) {
+                seconds @ ..120 => format!("{seconds}s"),
+                seconds @ ..7200 => format!("{}m", seconds / 60),
+                seconds @ ..172_800 => format!("{}h", seconds / 3600),
+                seconds => format!("{}d", seconds / 86_400),
+            });
+        let renewing = if row.renewing { "yes" } else { "no" }.to_owned();
+        [
+            plain(&row.namespace),
+            plain(&row.name),
+            shown(&row.holder),
+            shown(&row.address),
+            shown(&in_office),
+            row.transitions.to_string(),
+            renewing,
+        ]
+    };
+    let lines: Vec<_> = with_headings
+        .then(|| HEADINGS.map(str::to_owned))
+        .into_iter()
+        .chain(rows.iter().map(cells))
+        .collect();
+    for (column, width) in widths.iter_mut().enumerate() {
+        // One long text must not push every line apart.
+        *width = lines.iter().map(|line| line[column].chars().count().min(80)).fold(*width, usize::max);
+    }
+    lines.iter().try_for_each(|line| {
+        let padded: Vec<_> = line.iter().zip(*widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        writeln!(io::stdout(), "{}", padded.join("   ").trim_end())
+    })
+}

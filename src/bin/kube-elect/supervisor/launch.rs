@@ -1,0 +1,91 @@
+//! The supervisor's side: starting a keeper, and telling it how the term goes.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use kube_elect::Term;
+use kube_elect::crossbeam_channel::{Receiver, bounded, never, select};
+
+use super::children::kill_adopted;
+use super::orders::{IS_KEEPER, Order, uptime};
+
+/// How often the keeper is told of renewals. Near the term's end it is more often.
+const UPDATE_EVERY: Duration = Duration::from_millis(250);
+
+/// One that waits for its term.
+pub struct Keeper(Child);
+
+impl Keeper {
+    pub fn start(command: &[OsString]) -> io::Result<Self> {
+        let mut keeper = Command::new("/proc/self/exe");
+        keeper.arg0("kube-elect-keeper").args(command).env(IS_KEEPER, "1");
+        // Its own group, so that a kill of ours leaves it to clean up.
+        keeper.stdin(Stdio::piped()).process_group(0).spawn().map(Self)
+    }
+
+    /// Returns when nothing of the command is left: with its status if it ended by itself, in an active term.
+    pub fn run(mut self, term: &Term, grace: Duration, signals: &Receiver<i32>) -> io::Result<Option<u8>> {
+        let (mut orders, (exit, exited)) = (self.0.stdin.take(), bounded(1));
+        let mut tell = |order: &Order| {
+            let line = serde_json::to_string(order).unwrap_or_default() + "\n";
+            orders.as_mut().map(|pipe| pipe.write_all(line.as_bytes()));
+        };
+        if !term.is_active() {
+            drop(orders);
+            return self.0.wait().map(|_| None);
+        }
+        // The clock is read first, so this errs early.
+        let kill_at = |limit: Duration| (uptime() + term.valid_for()).min(limit);
+        let mut promised = kill_at(Duration::MAX);
+        tell(&Order::KillAt(promised));
+        tell(&Order::Start { token: term.token().get() });
+        std::thread::Builder::new().spawn(move || exit.send(self.0.wait()))?;
+
+        let (mut ended, mut expired, mut limit) =
+            (term.ended().clone(), term.expired().clone(), Duration::MAX);
+        let status = loop {
+            select! {
+                recv(exited) -> status => break status.map_err(io::Error::other)??,
+                recv(signals) -> signal => signal.into_iter().for_each(|signal| tell(&Order::Signal(signal))),
+                recv(ended) -> _ => {
+                    (ended, limit) = (never(), uptime().saturating_add(grace));
+                    tell(&Order::Stop);
+                }
+                recv(expired) -> _ => expired = never(),
+                default(UPDATE_EVERY.min(term.valid_for() / 8).max(Duration::from_millis(5))) => {}
+            }
+            if uptime() < promised {
+                promised = kill_at(limit);
+                tell(&Order::KillAt(promised));
+            }
+        };
+        let Some(code) = status.code() else {
+            kill_adopted(|| {}); // Its children are ours now, and the main thread reaps them.
+            return Err(io::Error::other(format!("the command's keeper was killed ({status})")));
+        };
+        // We may have been frozen for so long that the keeper killed the command, though a renewal then got through.
+        Ok((term.is_active() && uptime() < promised).then_some(code as u8))
+    }
+}
+
+/// As the system will look for it. An error has the exit code that a shell would give.
+#[allow(dead_code, reason = "the example leaves the search to the keeper")]
+pub fn find_program(program: &OsStr) -> Result<(), (u8, String)> {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    let places: Vec<_> = match program.as_encoded_bytes().contains(&b'/') {
+        true => vec![Path::new(program).to_owned()],
+        false => std::env::split_paths(&path).map(|dir| dir.join(program)).collect(),
+    };
+    let mut files = places.iter().filter(|place| place.is_file()).peekable();
+    if files.peek().is_none() {
+        Err((127, format!("cannot run {program:?}: not found")))
+    } else if files.any(|file| rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()) {
+        Ok(())
+    } else {
+        Err((126, format!("cannot run {program:?}: it is not executable")))
+    }
+}

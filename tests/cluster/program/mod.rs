@@ -1,0 +1,39 @@
+//! The program `kube-elect`.
+
+mod run;
+mod serve;
+mod tools;
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::Value;
+
+use crate::harness::{Namespace, Process};
+
+/// `kube-elect run` with a shell script as its command.
+pub fn run(ns: &Namespace<'_>, identity: &str, flags: &str, script: &str) -> Process {
+    Process::spawn(identity, ns.program(identity, &format!("run {flags} -- sh -c")).arg(script))
+}
+
+/// The numbers on the next line that starts with `word`.
+pub fn numbers(process: &mut Process, word: &str) -> Vec<u32> {
+    process.expect(word).text.split(' ').filter_map(|number| number.parse().ok()).collect()
+}
+
+pub fn address(process: &mut Process) -> String {
+    process.expect("! *listening on ").text.rsplit(' ').next().unwrap().to_owned()
+}
+
+/// The whole reply.
+fn request(address: &str, head: &str) -> String {
+    let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+    stream.write_all(format!("{head}\r\nhost: x\r\n\r\n").as_bytes()).unwrap();
+    stream.read_to_string(&mut reply).map(|_| reply).unwrap()
+}
+
+pub fn get(address: &str, path: &str) -> (u16, Value) {
+    let reply = request(address, &format!("GET {path} HTTP/1.1"));
+    let body = reply.split_once("\r\n\r\n").unwrap().1;
+    (reply[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_else(|_| body.into()))
+}

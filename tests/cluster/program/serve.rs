@@ -1,0 +1,133 @@
+//! `kube-elect serve`, and the retired sidecar's form.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{address, get, request};
+use crate::harness::{Cluster, Namespace, Process, Usage, built, eventually, ms, secs, until};
+
+fn serve(ns: &Namespace<'_>, identity: &str, flags: &str) -> (Process, String) {
+    let mut process =
+        Process::spawn(identity, &mut ns.program(identity, &format!("serve --http :0 {flags}")));
+    let at = address(&mut process);
+    assert!(at.starts_with("127.0.0.1:"));
+    (process, at)
+}
+
+fn leads(at: &str) {
+    until("the lead", || get(at, "/leader").0 == 200);
+}
+
+#[test]
+fn it_tells_who_leads_and_changes_nothing() {
+    let ns = Cluster::shared().namespace();
+    let (mut a, at_a) = serve(&ns, "a", "--advertise here");
+    leads(&at_a);
+    let (status, body) = get(&at_a, "/");
+    assert!(status == 200 && body["token"].as_str().unwrap().parse::<u64>().is_ok());
+    assert_eq!(
+        body,
+        json!({ "name": "a", "isLeader": true, "token": body["token"], "validForMs": 1000, "address": "here" })
+    );
+
+    let ((_b, at_b), (_twin, at_twin)) = (serve(&ns, "b", ""), serve(&ns, "a", ""));
+    let follows =
+        json!({ "name": "a", "isLeader": false, "token": null, "validForMs": 0, "address": "here" });
+    until("b to follow", || get(&at_b, "/leader") == (503, follows.clone()));
+    assert_eq!(get(&at_twin, "/").1["name"], "");
+    assert_eq!(["/healthz", "/other", "/?wait=soon"].map(|path| get(&at_b, path).0), [200, 404, 400]);
+    assert!(
+        get(&at_a, "/metrics").1.as_str().unwrap().contains("leader_election_master_status{name=\"lock\"} 1")
+    );
+    assert!(request(&at_a, "POST / HTTP/1.1").starts_with("HTTP/1.1 405"));
+
+    a.signal(Signal::STOP);
+    until("a successor", || [&at_b, &at_twin].iter().any(|at| get(at, "/leader").0 == 200));
+    let asked_while_frozen = thread::spawn(move || get(&at_a, "/").1);
+    a.signal(Signal::CONT);
+    assert_eq!(asked_while_frozen.join().unwrap()["validForMs"], 0);
+}
+
+#[test]
+fn a_release_waits_for_the_last_promise_and_a_long_poll_tells_of_it() {
+    let ns = Cluster::shared().namespace();
+    let (mut a, at_a) = serve(&ns, "a", "--valid-for 1h");
+    leads(&at_a);
+    let (_b, at_b) = serve(&ns, "b", "");
+    until("b to follow", || get(&at_b, "/").1["name"] == "a");
+    let reply = request(&at_b, "GET / HTTP/1.1");
+    let tag = reply.lines().find_map(|line| line.strip_prefix("etag: ")).unwrap().to_owned();
+    let poll = thread::spawn(move || {
+        (request(&at_b, &format!("GET /?wait=5m HTTP/1.1\r\nif-none-match: {tag}")), Instant::now())
+    });
+
+    let sent = Instant::now();
+    let promised = Duration::from_millis(get(&at_a, "/").1["validForMs"].as_u64().unwrap());
+    assert!(promised > ms(500) && promised <= secs(3)); // No longer than the term's own.
+    a.signal(Signal::TERM);
+    until("the answer to change", || get(&at_a, "/").1["validForMs"] == 0);
+    assert_eq!(get(&at_a, "/").1["name"], "");
+    let (reply, told) = poll.join().unwrap();
+    assert!(!reply.contains(r#""name":"a""#) && told > sent + promised, "{reply}");
+    assert!(a.wait().success());
+}
+
+#[test]
+fn slow_idle_and_oversized_requests_cost_neither_the_lead_nor_the_probes() {
+    let ns = Cluster::shared().namespace();
+    let (a, at) = serve(&ns, "a", "");
+    leads(&at);
+    let (token, mut held) = (get(&at, "/").1["token"].clone(), Vec::new());
+    let endless = format!("GET / HTTP/1.1\r\nx: {}", "y".repeat(1 << 16));
+    let kinds = [
+        "",
+        "GET / HT",
+        "GET /?wait=5m HTTP/1.1\r\n\r\n",
+        "GET / HTTP/1.1\r\ncontent-length: 999999999999\r\n\r\n",
+        &endless,
+    ];
+    for text in kinds.iter().cycle().take(600) {
+        let mut stream = TcpStream::connect(&at).unwrap();
+        let _ = stream.write_all(text.as_bytes());
+        held.push(stream);
+        sleep(ms(5));
+    }
+    let usage = Usage::of(a.id());
+    assert!(usage.threads < 300 && usage.sockets < 450 && usage.anonymous < 40 << 20, "{usage:?}");
+    assert_eq!((get(&at, "/healthz").0, &get(&at, "/").1["token"]), (200, &token));
+}
+
+#[test]
+fn the_retired_sidecars_command_line_works_as_it_stands() {
+    let ns = Cluster::shared().namespace();
+    let token = ns.account("old", &["get", "create", "update"]);
+    let start = |id: &str| {
+        let args = format!(
+            "--id=ignored --election=example --election-namespace={} --id={id} --ttl=4s --http=localhost:0 --use-cluster-credentials",
+            ns.name
+        );
+        let mut command = ns.command(built("kube-elect"));
+        ns.in_pod(command.args(args.split(' ')).env("KUBE_ELECT_SERVICE_ACCOUNT_DIR", "account"), &token);
+        let mut process = Process::spawn(id, &mut command);
+        (address(&mut process), process)
+    };
+    let names = |at: &str, name: &str| until(name, || get(at, "/any") == (200, json!({ "name": name })));
+    let (at_a, mut a) = start("a");
+    names(&at_a, "a");
+    let (at_b, _b) = start("b");
+    names(&at_b, "a");
+    let lock = eventually("the lock", || ns.api("v1", "endpoints").get("example").ok());
+    assert!(
+        lock["metadata"]["annotations"][crate::locks::LEADER]
+            .as_str()
+            .unwrap()
+            .contains(r#""leaseDurationSeconds":4"#)
+    );
+    a.kill();
+    names(&at_b, "b");
+}

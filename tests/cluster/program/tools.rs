@@ -1,0 +1,55 @@
+//! `kube-elect status` and `transfer`.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Namespace, Process};
+use crate::locks::Lock;
+
+crate::on_every_lock!(status_shows_what_transfer_does);
+
+fn start(ns: &Namespace<'_>, args: &str) -> Process {
+    Process::spawn(args, ns.program("ops", args).env_remove("KUBE_ELECT_NAME"))
+}
+
+fn output(ns: &Namespace<'_>, args: &str) -> String {
+    let mut process = start(ns, args);
+    assert!(process.wait().success());
+    process.lines("").join("\n")
+}
+
+fn status_shows_what_transfer_does(lock: &Lock) {
+    let flags = format!("--name lock --lock {} -n {}", lock.kind, lock.name);
+    let _a = lock.leader("a", "--advertise http://a");
+    let mut b = lock.candidate("b", "").follows("a");
+    let shown: Value = serde_json::from_str(&output(lock, &format!("status -o json {flags}"))).unwrap();
+    assert_eq!(json!([shown["holder"], shown["address"], shown["renewing"]]), json!(["a", "http://a", true]));
+
+    let mut watch = start(lock, &format!("status --watch {flags}"));
+    watch.expect("test-* lock * a * http://a *s * 0 * yes");
+    assert!(output(lock, &format!("transfer --to b {flags}")).starts_with("b leads, after "));
+    watch.expect("test-* lock * b * - *s * 1 * yes");
+    let mut wrong = start(lock, &format!("transfer --to nobody --timeout 1s {flags}"));
+    assert_eq!((wrong.wait().code(), wrong.count(r#"! *"nobody" did not answer"#)), (Some(1), 1));
+    b.kill();
+    watch.expect("test-* lock * a * yes");
+}
+
+#[test]
+fn status_lists_client_gos_leases_and_dead_ones_and_tames_their_text() {
+    let lock = Lock::new("leases");
+    let mut go = lock.go_candidate(&["kube-scheduler"], "--leader-elect-resource-name go");
+    go.expect("! *successfully acquired lease");
+    lock.objects()[0].overwrite("evil\x1b[2J\r\u{9b}\u{202e}", 15, None);
+    let (table, json) = (output(&lock, "status"), output(&lock, "status -A -o json"));
+    assert!(
+        table.contains(r"evil\u{1b}[2J\r")
+            && [&table, &json].iter().all(|text| !text.contains(['\x1b', '\r', '\u{9b}', '\u{202e}']))
+    );
+    let rows: Vec<Value> = serde_json::from_str(&json).unwrap();
+    let ours: Vec<_> = rows
+        .iter()
+        .filter(|row| row["namespace"] == *lock.name)
+        .map(|row| json!([row["name"], row["renewing"]]))
+        .collect();
+    assert!(ours == [json!(["go", true]), json!(["lock", false])] && rows.len() > 2, "{ours:?}");
+}
