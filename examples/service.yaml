@@ -52,7 +52,7 @@ spec:
       terminationGracePeriodSeconds: 30
       containers:
         - name: service
-          image: kube-elect-service # Your build of the example.
+          image: kube-elect-service:1 # Your build of the example.
           args: [--name, service, --listen, "0.0.0.0:8080"]
           env:
             - name: POD_NAME

@@ -24,6 +24,8 @@ pub struct Options {
     /// Whether etcd waits for the disk, as it does in production.
     pub durable: bool,
     pub no_audit: bool,
+    /// Whether pods are given their service account.
+    pub has_pods: bool,
 }
 
 pub struct Cluster {
@@ -72,7 +74,7 @@ impl Cluster {
         let cleaner = Daemon::cleaner(dir);
 
         ["ca", "other-ca", "own"].iter().for_each(|name| pki.authority(name));
-        let names = "subjectAltName=IP:127.0.0.1,IP:::1,DNS:localhost,DNS:api.test";
+        let names = "subjectAltName=IP:127.0.0.1,IP:::1,IP:10.96.0.1,DNS:localhost,DNS:api.test";
         pki.issue("server", "ca", "/CN=server", names, 30);
         pki.issue("expired", "ca", "/CN=expired", "subjectAltName=DNS:expired.test", 0);
         pki.issue("other", "other-ca", "/CN=other", "subjectAltName=DNS:other.test", 30);
@@ -87,7 +89,8 @@ impl Cluster {
              --tls-sni-cert-key expired.crt,expired.key --tls-sni-cert-key own.crt,own.key \
              --tls-sni-cert-key other.crt,other.key --token-auth-file tokens --authorization-mode RBAC \
              --service-account-key-file accounts.pub --service-account-signing-key-file accounts.key \
-             --service-account-issuer https://kubernetes.default.svc --disable-admission-plugins ServiceAccount {}",
+             --service-account-issuer https://kubernetes.default.svc {} {}",
+            if options.has_pods { "" } else { "--disable-admission-plugins ServiceAccount" },
             if options.no_audit {
                 ""
             } else {

@@ -13,8 +13,10 @@ pub fn tool(args: &[&str]) -> PathBuf {
     output(Command::new(Path::new(ROOT).join("tests/tool")).args(args)).trim_end().into()
 }
 
+/// `CANDIDATE` names another build of that example, such as one for another processor.
 pub fn example(name: &str) -> PathBuf {
-    built(&format!("examples/{name}"))
+    let other = std::env::var_os("CANDIDATE").filter(|_| name == "candidate");
+    other.map_or_else(|| built(&format!("examples/{name}")), PathBuf::from)
 }
 
 /// With the same profile as this program.

@@ -1,0 +1,46 @@
+# A Service whose traffic goes to the leader alone.
+apiVersion: v1
+kind: ServiceAccount
+metadata: { name: web }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: { name: web }
+rules:
+  - { apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [web], verbs: [get, update, watch] }
+  # RBAC cannot limit `create` to a name.
+  - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
+  - { apiGroups: [""], resources: [services], resourceNames: [web], verbs: [get] }
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [web-leader], verbs: [get, update, watch] }
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: { name: web }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: web }
+subjects: [{ kind: ServiceAccount, name: web }]
+---
+apiVersion: v1
+kind: Service
+metadata: { name: web }
+spec:
+  # No selector: the leader keeps the endpoints.
+  ports: [{ port: 80, targetPort: 8080 }]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: { name: web }
+spec:
+  replicas: 2
+  selector: { matchLabels: { app: web } }
+  template:
+    metadata: { labels: { app: web } }
+    spec:
+      serviceAccountName: web
+      securityContext: { runAsNonRoot: true, runAsUser: 65532 }
+      containers:
+        - name: web
+          image: your-app:1 # With `COPY --from=kube-elect:0.1 /kube-elect /`.
+          command: [/kube-elect, run, --name, web, --service, web, --, /app, web]
+          env: [{ name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }]
+          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
