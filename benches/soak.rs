@@ -13,6 +13,7 @@ use std::thread::{self, sleep};
 use std::time::Instant;
 
 use harness::{Cluster, Namespace, Options, Process, Proxy, Usage, micros, ms, secs, small_minimal, until};
+use kube_elect::lifeline::Guard;
 use kube_elect::{Elector, Timing};
 use rustix::process::Signal;
 use signal_hook::consts::{SIGTERM, SIGUSR1};
@@ -20,6 +21,7 @@ use signal_hook::consts::{SIGTERM, SIGUSR1};
 const NODES: usize = 5;
 /// This node is never ended, so that a leak in it would add up.
 const VETERAN: usize = 0;
+const LIFELINES: &str = "lifelines";
 
 #[derive(Default)]
 struct Store {
@@ -56,8 +58,9 @@ fn main() {
 
 fn work(node: &str, store: &str) -> Result<(), Box<dyn std::error::Error>> {
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGUSR1])?;
-    let elector =
-        Elector::builder("soak").identity(node).timing(Timing::new(secs(2), ms(1500), ms(250))?).spawn()?;
+    let builder = Elector::builder("soak").identity(node).timing(Timing::new(secs(2), ms(1500), ms(250))?);
+    let is_guarded = node.parse::<usize>()? % 2 == 1;
+    let elector = if is_guarded { builder.lifeline(LIFELINES) } else { builder }.spawn()?;
     let (handle, mut store) = (elector.handle(), TcpStream::connect(store)?);
     thread::spawn(move || {
         signals
@@ -86,6 +89,7 @@ fn soak(changes: u64, seed: u64) {
     let cluster = Cluster::start(Options { no_audit: true, ..Options::default() });
     let (ns, mut rng, started) = (cluster.namespace(), fastrand::Rng::with_seed(seed), Instant::now());
     let (store, address) = Store::start();
+    let _guard = Guard::spawn(ns.dir.join(LIFELINES), ns.client.clone()).unwrap();
     let mut nodes: Vec<_> = (0..NODES).map(|index| Node::start(&ns, index, address)).collect();
     let mut minimal = Process::spawn("minimal", ns.command(minimal).arg("minimal"));
     let (mut faults, mut usages) = (BTreeMap::<_, u32>::new(), Vec::new());

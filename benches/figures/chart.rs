@@ -1,20 +1,32 @@
-//! Draws the handover times, for the README.
+//! Draws the times of a handover and of a crash, for the README.
 
 use std::fmt::Write;
+use std::sync::Mutex;
 
 use crate::report::{Samples, time};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/handover.svg");
-const LEFT: f64 = 100.0;
-const DECADE: f64 = 110.0;
+const LEFT: f64 = 210.0;
+const DECADE: f64 = 95.0;
 
-pub fn draw(rows: &[(&str, Samples)]) {
+/// The chart is drawn when the second of its two parts is added.
+pub fn add(event: &str, rows: &[(&str, Samples)]) {
+    static ROWS: Mutex<Vec<(String, Samples)>> = Mutex::new(Vec::new());
+    let mut all = ROWS.lock().unwrap();
+    let is_second = !all.is_empty();
+    all.extend(rows.iter().map(|(name, times)| (format!("{event}: {name}"), times.clone())));
+    if is_second {
+        draw(&all);
+    }
+}
+
+fn draw(rows: &[(String, Samples)]) {
     let (x, bottom) =
         (|milliseconds: f64| LEFT + DECADE * milliseconds.max(1.0).log10(), 48 + 32 * rows.len());
     let mut svg = format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{}" font-family="sans-serif" font-size="13" fill="#222">
+        r##"<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{}" font-family="sans-serif" font-size="13" fill="#222">
 <rect width="100%" height="100%" fill="#fff"/>
-<text x="12" y="24"><tspan font-weight="bold">From SIGTERM to the successor leading.</tspan> Bar: median. Line: worst. Log scale.</text>
+<text x="12" y="24"><tspan font-weight="bold">From the signal to the successor leading.</tspan> Bar: median. Line: worst. Log scale.</text>
 "##,
         bottom + 28
     );
@@ -29,7 +41,7 @@ pub fn draw(rows: &[(&str, Samples)]) {
     }
     for (index, (name, times)) in rows.iter().enumerate() {
         let (y, median, worst) = (60 + 32 * index, x(times.median()), x(times.worst()));
-        let colour = if *name == "kube-elect" { "#1f6feb" } else { "#8c959f" };
+        let colour = if name.contains("kube-elect") { "#1f6feb" } else { "#8c959f" };
         let _ = writeln!(
             svg,
             r#"<text x="12" y="{y}" dy="4">{name}</text><g stroke="{colour}"><path d="M{LEFT} {y}H{median:.0}" stroke-width="20"/><path d="M{LEFT} {y}H{worst:.0}"/></g><text x="{worst:.0}" y="{y}" dx="8" dy="4">{}</text>"#,

@@ -12,7 +12,10 @@ const RUNS: usize = 25;
 
 /// At the default timing.
 fn candidate(ns: &Namespace<'_>) -> Process {
-    Process::spawn("candidate", ns.command(example("candidate")).args(["--name", "lock", "--lifeline", "dir"]))
+    Process::spawn(
+        "candidate",
+        ns.command(example("candidate")).args(["--name", "lock", "--lifeline", "dir"]),
+    )
 }
 
 fn program(ns: &Namespace<'_>, args: &str) -> Process {
@@ -26,7 +29,12 @@ fn until_it_leads(process: &mut Process, start: u128) -> f64 {
 }
 
 /// Each successor in turn is ended by `signal`, with a handover of the floor before each.
-pub fn successions(floor: &mut Floor, floors: &mut Vec<f64>, signal: Signal, start: &dyn Fn() -> Process) -> Samples {
+pub fn successions(
+    floor: &mut Floor,
+    floors: &mut Vec<f64>,
+    signal: Signal,
+    start: &dyn Fn() -> Process,
+) -> Samples {
     let mut leader = start();
     leader.expect("leading");
     let one = |_| {
@@ -56,7 +64,9 @@ pub fn measure(cluster: &Cluster) -> Vec<Table> {
     let handover = successions(&mut floor, &mut floors, Signal::TERM, &|| candidate(&plain));
     let crash = guarded(cluster, &mut floor, &mut floors);
     let script = wrapped.write("work", "echo leading; exec sleep 600");
-    let through_run = successions(&mut floor, &mut floors, Signal::TERM, &|| program(&wrapped, &format!("run --name lock -- sh {script}")));
+    let through_run = successions(&mut floor, &mut floors, Signal::TERM, &|| {
+        program(&wrapped, &format!("run --name lock -- sh {script}"))
+    });
     let starts = |end: fn(&mut Process)| {
         let one = |_| {
             let started = micros();
@@ -73,11 +83,21 @@ pub fn measure(cluster: &Cluster) -> Vec<Table> {
         ("a start on a free lock", starts(Process::stop)),
         ("a restart after a crash", starts(Process::kill)),
     ];
-    let row = |(name, times): &(&str, Samples)| format!("{name} | {times} | {:.2}", times.median() / rows[0].1.median());
+    let row = |(name, times): &(&str, Samples)| {
+        format!("{name} | {times} | {:.2}", times.median() / rows[0].1.median())
+    };
 
-    let mut sidecar = Process::spawn("serve", ns.command(&fixed).args(["serve", "--name", "other", "--http", ":0"]));
+    let mut sidecar =
+        Process::spawn("serve", ns.command(&fixed).args(["serve", "--name", "other", "--http", ":0"]));
     sidecar.expect("! *leading");
     sleep(secs(21));
-    let size = format!("`kube-elect serve` | {} | {} kB", megabytes(fixed.metadata().unwrap().len()), Usage::of(sidecar.id()).resident / 1024);
-    vec![Table::new("crash | median | worst | median ÷ floor", rows.iter().map(row)), Table::new("static program | binary | resident", [size])]
+    let size = format!(
+        "`kube-elect serve` | {} | {} kB",
+        megabytes(fixed.metadata().unwrap().len()),
+        Usage::of(sidecar.id()).resident / 1024
+    );
+    vec![
+        Table::new("crash | median | worst | median ÷ floor", rows.iter().map(row)),
+        Table::new("static program | binary | resident", [size]),
+    ]
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 /// Milliseconds, or any other figure, in rising order.
+#[derive(Clone)]
 pub struct Samples(Vec<f64>);
 
 /// Markdown. The first row is the head.

@@ -61,7 +61,7 @@ pub fn handover(cluster: &Cluster) -> Vec<Table> {
 
     let rows = [("the floor", floors), ("kube-elect", ours), ("client-go", go), ("kubert", kubert.concat())];
     let rows = rows.map(|(name, times)| (name, Samples::from_iter(times)));
-    crate::chart::draw(&rows);
+    crate::chart::add("SIGTERM", &rows);
     let row = |(name, times): &(&str, Samples)| {
         format!("{name} | {times} | {:.2}", times.median() / rows[0].1.median())
     };
@@ -81,12 +81,22 @@ pub fn failover(cluster: &Cluster) -> Vec<Table> {
         eprint!(".");
         (milliseconds(killed, led), milliseconds(renewed, led) - 15_000.0)
     };
-    let row = |peer: Peer| {
+    let mut chart = vec![(
+        "kube-elect, guard",
+        crate::crash::guarded(cluster, &mut Floor::new(&cluster.namespace()), &mut Vec::new()),
+    )];
+    let rows = ALL.map(|peer| {
         let runs = side_by_side(0..FAILOVERS, |_| one(peer));
         let (since_kill, late): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
-        format!("{} | {} | {}", peer.name(), Samples::from_iter(since_kill), Samples::from_iter(late))
-    };
-    vec![Table::new("failover | median | worst | past the lease, median | worst", ALL.map(row))]
+        chart.push((peer.name(), Samples::from_iter(since_kill)));
+        format!("{} | {} | {}", peer.name(), chart[chart.len() - 1].1, Samples::from_iter(late))
+    });
+    crate::chart::add("kill -9", &chart);
+    let guarded = format!("kube-elect with a guard | {} | |", chart[0].1);
+    vec![Table::new(
+        "failover | median | worst | past the lease, median | worst",
+        [guarded].into_iter().chain(rows),
+    )]
 }
 
 pub fn idle(cluster: &Cluster) -> Vec<Table> {

@@ -10,7 +10,7 @@ use super::settings::{Settings, Store};
 use super::{Elector, Identity, LeaderElectionConfig, Term, assemble};
 use crate::election::{Priority, Transfer};
 use crate::lock::{Lock, Template};
-use crate::{Client, Error, Leader, LockKind, ObjectRef, StopReason, Timing};
+use crate::{Client, Error, Leader, LockKind, ObjectRef, Outcome, StopReason, Timing};
 
 /// Settings for an [`Elector`]. They are checked by [`spawn`](Self::spawn) or [`build`](Self::build).
 #[must_use]
@@ -310,10 +310,12 @@ impl Builder {
         to.iter().try_for_each(|to| crate::names::check_text("the identity to transfer to", to))?;
         self.0.policy = Some(Box::new(Transfer::new(to.map(str::to_owned), timeout)));
         self.0.priority = None;
-        let elector = self.observer(true).build()?;
-        let handle = elector.handle();
-        let result = elector.join();
-        let status = handle.0.state().status.clone();
+        let mut elector = self.observer(true).build()?;
+        elector.subscribe().iter().for_each(drop); // It closes at the end.
+        elector.threads = None; // They only have the watch left to close, which is no part of the transfer.
+        let state = elector.0.state();
+        let (result, status) = (state.result.clone().unwrap_or(Ok(Outcome::NotHeld)), state.status.clone());
+        drop(state);
         match (result, status.leader, status.fault) {
             (Ok(_), Some(leader), _) => Ok(Leader::clone(&leader)),
             (Ok(_), None, _) => Err(Error::other("the new leader has already let the lock go")),
