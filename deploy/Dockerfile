@@ -3,7 +3,8 @@ FROM rust:1 AS build
 WORKDIR /src
 COPY . .
 RUN target=$(rustc --print host-tuple) && \
-    RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --profile small \
+    RUSTFLAGS="-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs" \
+    cargo build --locked --profile small \
       --no-default-features --features cli,ring --target "$target" && \
     cp "target/$target/small/kube-elect" /
 

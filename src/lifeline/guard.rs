@@ -21,9 +21,11 @@ use crate::{Client, Error, LockKind, logging};
 
 /// The server closes a connection after 90 s of idleness.
 const KEEP_WARM: Duration = Duration::from_secs(60);
+const LONGEST_STOP: Duration = Duration::from_secs(4);
 
 /// Releases the lock of any elector in a directory the moment that its process dies. It has to run in
-/// another process, such as a sidecar, and needs `get` and `update`. Dropping it sweeps once more.
+/// another process, such as a sidecar, and needs `get` and `update`. Dropping it sweeps once more, and
+/// waits out a [delay](crate::Builder::lifeline_delay) of under 4 s.
 ///
 /// Each elector costs it a thread, which ends with that elector even if the guard is dropped first.
 ///
@@ -82,12 +84,16 @@ impl Guard {
 
 impl Shared {
     fn guard(self: &Arc<Self>, mut sweeper: Sweeper, wakers: &[OwnedFd; 2]) {
-        let mut warmed = None::<Instant>;
+        let (mut warmed, mut patience) = (None::<Instant>, LONGEST_STOP);
         loop {
             let is_last = self.stop.has_fired();
             let swept = sweeper.sweep();
             if is_last {
-                return;
+                // A pod's sidecars are stopped just after its containers, whose delay may still run.
+                let Some(wait) = swept.due_in.filter(|&wait| wait < patience) else { return };
+                patience -= wait;
+                std::thread::sleep(wait);
+                continue;
             }
             swept.alive.iter().for_each(|path| self.await_death(path));
             if warmed.is_none_or(|at| at.elapsed() >= KEEP_WARM) && !swept.alive.is_empty() {

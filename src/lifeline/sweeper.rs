@@ -33,6 +33,8 @@ pub struct Swept {
     pub alive: Vec<PathBuf>,
     /// When to sweep again, if there is anything left to do.
     pub again_in: Option<Duration>,
+    /// How long until the next release that has to wait for its delay.
+    pub due_in: Option<Duration>,
 }
 
 impl Sweeper {
@@ -61,7 +63,9 @@ impl Sweeper {
         for dead in &found.dead {
             let wait = if dead.due > now { dead.due - now } else { LOOK_AGAIN };
             swept.again_in = Some(swept.again_in.map_or(wait, |other| other.min(wait)));
-            if dead.due <= now {
+            if dead.due > now {
+                swept.due_in = Some(swept.due_in.map_or(wait, |other| other.min(wait)));
+            } else {
                 locks
                     .entry((&dead.card.namespace, &dead.card.name, &dead.card.lock))
                     .or_default()

@@ -165,11 +165,15 @@ fn under_run_the_command_and_each_promise_must_be_gone_too() {
 #[test]
 fn a_guard_that_is_stopped_sweeps_once_more_and_an_idle_one_is_silent() {
     let ns = Cluster::shared().namespace();
-    let mut a = ns.candidate("a", &flags());
-    a.leads();
-    let mut guard = guard(&ns, "");
+    let mut a = run(&ns, "a", &format!("{} --lifeline-delay 1s", flags()), "echo up; exec sleep 600");
+    a.expect("up");
+    let mut guard =
+        guard(&ns, &ns.flag(json!({}), json!({ "token": ns.account("guard", &["get", "update"]) })));
     sleep(secs(3));
-    assert_eq!(ns.requests_of("kube-elect").len(), 1);
+    assert_eq!(
+        ns.requests_of("kube-elect").iter().filter(|request| request.user == ns.user("guard")).count(),
+        1
+    );
     guard.signal(Signal::STOP);
     a.kill();
     guard.signal(Signal::TERM);

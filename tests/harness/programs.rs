@@ -34,7 +34,12 @@ pub fn static_programs() -> PathBuf {
         "build --profile small --no-default-features --features cli,ring --bins --example service --target"
             .split(' '),
     );
-    output(command.arg(host.trim()).env("RUSTFLAGS", "-C target-feature=+crt-static").current_dir(ROOT));
+    output(
+        command
+            .arg(host.trim())
+            .env("RUSTFLAGS", "-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs")
+            .current_dir(ROOT),
+    );
     target().join(host.trim()).join("small")
 }
 

@@ -26,12 +26,17 @@ fn eventually<T>(ns: &Namespace<'_>, what: &str, mut find: impl FnMut() -> Optio
         }
         assert!(
             started.elapsed() < secs(600),
-            "no {what}:\n{}{}",
+            "no {what}:\n{}{}{}",
+            console(ns),
             ns.kubectl("get nodes,pods"),
             ns.kubectl("get events")
         );
         sleep(secs(1));
     }
+}
+
+fn console(ns: &Namespace<'_>) -> String {
+    String::from_utf8_lossy(&std::fs::read(ns.dir.join("console")).unwrap_or_default()).into_owned()
 }
 
 fn boot(ns: &Namespace<'_>) -> Process {
@@ -48,7 +53,7 @@ fn boot(ns: &Namespace<'_>) -> Process {
         ns.cluster.port
     );
     let machine = "-m 4096 -smp 2 -nodefaults -display none -no-reboot -kernel node/kernel -initrd node/initrd \
-                   -device virtio-net-pci,netdev=n,romfile= -serial stdio -serial unix:shell,server=on,wait=off";
+                   -device virtio-net-pci,netdev=n,romfile= -serial file:console -serial unix:shell,server=on,wait=off";
     let mut qemu = ns.command("qemu-system-x86_64");
     Process::spawn(
         "node",
@@ -162,7 +167,7 @@ fn the_manifests_get_through_a_rollout_a_deletion_and_an_oom_kill() {
     let manager =
         format!("--root-ca-file {} --controllers=*,-node-lifecycle-controller", cluster.pki.path("ca.crt"));
     let _components = [component("kube-scheduler", ""), component("kube-controller-manager", &manager)];
-    let node = boot(ns);
+    let _node = boot(ns);
     eventually(ns, "a ready node", || ns.kubectl("get nodes").contains(" Ready").then_some(()));
     ns.api("v1", "nodes").all_namespaces().patch("node", &json!({ "spec": { "taints": null } })).unwrap();
 
@@ -177,5 +182,5 @@ fn the_manifests_get_through_a_rollout_a_deletion_and_an_oom_kill() {
             scope.spawn(move || roll_out_and_delete(ns, manifest, name));
         }
     });
-    assert_eq!(node.lines("OVERLAP"), [""; 0]);
+    assert!(!console(ns).contains("OVERLAP"));
 }

@@ -19,7 +19,7 @@ const EXAMPLES: &str = "Examples:
   kube-elect guard --lifeline /lifeline
 
 Exit codes: 0 done; 1 an error; 2 a bad flag. `run` gives the command's own, or 69 if with --no-wait its
-check fails, 75 if with --no-wait another leads or the lead is lost, 126 or 127 if the command cannot be run.";
+check fails, 75 if with --no-wait another leads, 126 or 127 if the command cannot be run.";
 
 /// Kubernetes leader election for programs in any language.
 #[derive(Parser)]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -18,7 +18,15 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn listen(address: &str) -> Result<TcpListener> {
     let full = if address.starts_with(':') { format!("127.0.0.1{address}") } else { address.to_owned() };
-    Ok(TcpListener::bind(full).map_err(|error| format!("cannot listen on {address}: {error}"))?)
+    let bind = |places: std::vec::IntoIter<SocketAddr>| {
+        let mut places: Vec<_> = places.collect();
+        places.sort_by_key(SocketAddr::is_ipv6); // Clients of `localhost` most often try 127.0.0.1 alone.
+        TcpListener::bind(&places[..])
+    };
+    Ok(full
+        .to_socket_addrs()
+        .and_then(bind)
+        .map_err(|error| format!("cannot listen on {address}: {error}"))?)
 }
 
 /// Each connection gets one answer.

@@ -24,9 +24,9 @@ fn main() -> ExitCode {
     let command = flags::parse();
     logger::install();
     let result = match command {
-        Command::Run(flags) => {
-            supervisor::reaping_orphans(|| run::run(&flags)).map_err(Into::into).and_then(|result| result)
-        }
+        Command::Run(flags) => reaping(|| run::run(&flags)),
+        // A check can leave orphans too.
+        Command::Serve(flags) if flags.candidate.check.is_some() => reaping(|| serve::serve(&flags)),
         Command::Serve(flags) => serve::serve(&flags),
         Command::Legacy(flags) => serve::legacy(flags),
         Command::Status(flags) => status::status(&flags),
@@ -39,4 +39,8 @@ fn main() -> ExitCode {
     });
     log::logger().flush();
     code.into()
+}
+
+fn reaping(work: impl FnOnce() -> Result<u8> + Send) -> Result<u8> {
+    supervisor::reaping_orphans(work)?
 }

@@ -25,7 +25,7 @@ pub fn run(flags: &flags::Run) -> Result<u8> {
             .lifeline
             .iter()
             .fold(builder, Builder::lifeline)
-            .lifeline_delay(flags.lifeline_delay.max(promised))
+            .lifeline_delay(flags.lifeline_delay.saturating_add(promised))
     };
     let candidate = Candidate::new(&flags.candidate, listener, flags.grace, with_lifeline)?;
     let elector = &candidate.elector;
@@ -46,7 +46,6 @@ pub fn run(flags: &flags::Run) -> Result<u8> {
         let keeper = Keeper::start(&flags.command)?;
         drop(lifeline);
         let term = match flags.no_wait {
-            true if elector.is_paused() => break CHECK_FAILED,
             true => elector.try_term(),
             false => (elector.start(), elector.wait_for_term().map(Some)).1,
         };
@@ -56,7 +55,8 @@ pub fn run(flags: &flags::Run) -> Result<u8> {
                 log::info!("another leads, so the command is not run");
                 break TRY_LATER;
             }
-            Err(error) if error.is_shut_down() => break if flags.no_wait { TRY_LATER } else { 0 },
+            Err(error) if error.is_shut_down() => break u8::from(flags.no_wait),
+            Err(_) if flags.no_wait && elector.is_paused() => break CHECK_FAILED,
             Err(error) => return Err(error.into()),
         };
         match supervise(keeper, &term)? {
@@ -64,7 +64,11 @@ pub fn run(flags: &flags::Run) -> Result<u8> {
                 elector.shutdown();
                 break code;
             }
-            None if flags.no_wait => break TRY_LATER,
+            None if flags.no_wait => {
+                log::error!("the term ended before the command did");
+                elector.shutdown();
+                break 1;
+            }
             None => {}
         }
     };

@@ -16,7 +16,7 @@ const SPRAWLING: &str =
 #[test]
 fn nothing_of_the_command_is_left_when_the_lock_moves() {
     let ns = Cluster::shared().namespace();
-    for end in ["stop", "kill", "freeze", "partition", "kill the keeper"] {
+    for end in ["stop", "kill", "freeze", "partition", "freeze the keeper", "kill the keeper"] {
         let (proxy, log) = (Proxy::to(ns.cluster.port), Sink::open().stall());
         let mut command = ns.program("a", &format!("run --grace 300ms {} -- sh -c", ns.through(&proxy)));
         let mut a = Process::logging_to(log.writer(), "a", command.arg(SPRAWLING).env("RUST_LOG", "debug"));
@@ -28,6 +28,10 @@ fn nothing_of_the_command_is_left_when_the_lock_moves() {
             "kill" => a.signal(Signal::KILL),
             "freeze" => a.signal(Signal::STOP),
             "partition" => proxy.black_hole(),
+            "freeze the keeper" => {
+                kill_process(Pid::from_raw(ids[2] as i32).unwrap(), Signal::STOP).unwrap();
+                proxy.black_hole();
+            }
             _ => kill_process(Pid::from_raw(ids[2] as i32).unwrap(), Signal::KILL).unwrap(),
         }
         b.expect("alone");

@@ -1,6 +1,6 @@
 //! Finding, killing and reaping the processes below this one.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
@@ -67,7 +67,7 @@ pub fn descendants() -> Vec<Pid> {
 
 /// Returns when none is left. Each child that dies leaves its own children to us, so they are next.
 pub fn kill_adopted(mut reap: impl FnMut()) {
-    let mut refused = false;
+    let (mut refused, started) = (false, Instant::now());
     loop {
         reap();
         let children = adopted();
@@ -81,7 +81,7 @@ pub fn kill_adopted(mut reap: impl FnMut()) {
                 "kube-elect: cannot stop the command, which has become another user: run as that user";
             let _ = thread::Builder::new().spawn(move || eprintln!("{advice}"));
         }
-        thread::sleep(Duration::from_micros(if refused { 50_000 } else { 200 }));
+        thread::sleep((started.elapsed() / 8).clamp(Duration::from_micros(200), Duration::from_millis(100)));
     }
 }
 

@@ -9,12 +9,15 @@ use std::time::Duration;
 
 use kube_elect::Term;
 use kube_elect::crossbeam_channel::{Receiver, bounded, never, select};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::children::kill_adopted;
 use super::orders::{IS_KEEPER, Order, uptime};
 
 /// How often the keeper is told of renewals. Near the term's end it is more often.
 const UPDATE_EVERY: Duration = Duration::from_millis(250);
+/// How long the keeper gets to kill the command before we do.
+const KEEPERS_TIME: Duration = Duration::from_millis(100);
 
 /// One that waits for its term.
 pub struct Keeper(Child);
@@ -29,46 +32,49 @@ impl Keeper {
 
     /// Returns when nothing of the command is left: with its status if it ended by itself, in an active term.
     pub fn run(mut self, term: &Term, grace: Duration, signals: &Receiver<i32>) -> io::Result<Option<u8>> {
-        let (mut orders, (exit, exited)) = (self.0.stdin.take(), bounded(1));
+        let (orders, id, (exit, exited)) = (self.0.stdin.take(), Pid::from_child(&self.0), bounded(1));
+        // All that can fail comes before the command starts.
+        std::thread::Builder::new().spawn(move || exit.send(self.0.wait()))?;
+        let mut orders = orders.ok_or(io::ErrorKind::BrokenPipe)?;
+        rustix::io::ioctl_fionbio(&orders, true)?;
         let mut tell = |order: &Order| {
-            let line = serde_json::to_string(order).unwrap_or_default() + "\n";
-            orders.as_mut().map(|pipe| pipe.write_all(line.as_bytes()));
+            _ = orders.write_all((serde_json::to_string(order).unwrap_or_default() + "\n").as_bytes())
         };
-        if !term.is_active() {
-            drop(orders);
-            return self.0.wait().map(|_| None);
-        }
         // The clock is read first, so this errs early.
         let kill_at = |limit: Duration| (uptime() + term.valid_for()).min(limit);
-        let mut promised = kill_at(Duration::MAX);
+        let mut promised = if term.is_active() { kill_at(Duration::MAX) } else { Duration::ZERO };
         tell(&Order::KillAt(promised));
         tell(&Order::Start { token: term.token().get() });
-        std::thread::Builder::new().spawn(move || exit.send(self.0.wait()))?;
 
         let (mut ended, mut expired, mut limit) =
             (term.ended().clone(), term.expired().clone(), Duration::MAX);
         let status = loop {
             select! {
-                recv(exited) -> status => break status.map_err(io::Error::other)??,
+                recv(exited) -> status => break status.ok().and_then(Result::ok).and_then(|status| status.code()),
                 recv(signals) -> signal => signal.into_iter().for_each(|signal| tell(&Order::Signal(signal))),
                 recv(ended) -> _ => {
                     (ended, limit) = (never(), uptime().saturating_add(grace));
                     tell(&Order::Stop);
                 }
                 recv(expired) -> _ => expired = never(),
-                default(UPDATE_EVERY.min(term.valid_for() / 8).max(Duration::from_millis(5))) => {}
+                default(UPDATE_EVERY.min(promised.saturating_sub(uptime()) / 8).max(Duration::from_millis(5))) => {}
             }
             if uptime() < promised {
                 promised = kill_at(limit);
                 tell(&Order::KillAt(promised));
+            } else if uptime() > promised + KEEPERS_TIME && exited.is_empty() {
+                let _ = kill_process(id, Signal::KILL); // It may be frozen.
             }
         };
-        let Some(code) = status.code() else {
+        if status.is_none() {
             kill_adopted(|| {}); // Its children are ours now, and the main thread reaps them.
-            return Err(io::Error::other(format!("the command's keeper was killed ({status})")));
-        };
-        // We may have been frozen for so long that the keeper killed the command, though a renewal then got through.
-        Ok((term.is_active() && uptime() < promised).then_some(code as u8))
+        }
+        match status {
+            // Also if we were frozen for so long that the keeper killed the command, and a renewal then got through.
+            _ if !term.is_active() || uptime() >= promised => Ok(None),
+            Some(code) => Ok(Some(code as u8)),
+            None => Err(io::Error::other("the command's keeper was killed")),
+        }
     }
 }
 
