@@ -65,6 +65,7 @@ pub enum Op {
 pub struct Reply {
     pub result: Result<Option<Stored>, Error>,
     /// The reply's `Date`, in Unix seconds.
+    #[cfg_attr(not(feature = "coordinated"), expect(dead_code))]
     pub server_time: Option<i64>,
 }
 

@@ -61,6 +61,7 @@ impl View {
         self.epoch > 0
     }
 
+    #[cfg(feature = "coordinated")]
     pub fn is_outdated(&self) -> bool {
         self.outdated
     }
