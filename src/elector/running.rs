@@ -11,7 +11,7 @@ use crate::{Error, Outcome, logging};
 /// A candidate in one election, running on a thread of its own. It has all the methods of its
 /// [`Handle`].
 ///
-/// Dropping it shuts it down and waits up to 5 s for the release. If a [`Term`] is still out, the
+/// Dropping it shuts it down and waits up to 5 s for the release. If a [`Term`](super::Term) is still out, the
 /// drop logs a warning and returns at once, and whoever drops the last `Term` waits instead. So
 /// when work runs on another thread, call [`shutdown`](Handle::shutdown) and [`join`](Self::join):
 /// only `join` waits for it, and returning from `main` would end it with the lock still held.
@@ -38,7 +38,7 @@ impl Elector {
 
     /// Blocks until the elector has ended and its callbacks have returned, and says what became of
     /// the lock. It does not ask for the end: [`shutdown`](Handle::shutdown) does. Drop your
-    /// [`Term`]s first, or this waits for the drain limit.
+    /// [`Term`](super::Term)s first, or this waits for the drain limit.
     ///
     /// # Errors
     /// If the elector [stopped at a loss](Error::is_lost) or failed.
