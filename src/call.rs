@@ -60,7 +60,7 @@ impl Call {
     }
 
     /// Runs `work` with a shorter call, which is cancelled along with this one.
-    #[cfg(feature = "controller")]
+    #[cfg(any(feature = "controller", feature = "shards"))]
     pub(crate) fn within<T>(
         &self,
         timeout: Duration,

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use crate::Timing;
 
+/// The default, which is inside a pod's 30 s of grace.
+pub const DRAIN_LIMIT: Duration = Duration::from_secs(20);
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub identity: String,
@@ -30,15 +33,16 @@ pub enum Mode {
     Observe,
 }
 
-#[cfg(test)]
 impl Config {
+    /// One object, and every default.
+    #[cfg(any(test, feature = "shards"))]
     pub fn plain(identity: &str, timing: Timing) -> Self {
         Self {
             identity: identity.to_owned(),
             timing,
             objects: 1,
             release_on_shutdown: true,
-            drain_limit: Duration::from_secs(20),
+            drain_limit: DRAIN_LIMIT,
             stop_on_loss: false,
             reclaim: false,
             alone: false,

@@ -10,7 +10,8 @@ pub enum StopReason {
     Shutdown,
     /// The program stepped down, or dropped its last [`Term`](crate::Term).
     SteppedDown,
-    /// A candidate of higher priority asked for the lock, or the API server prefers another.
+    /// A candidate of higher priority asked for the lock, the API server prefers another, or a shard
+    /// moves to even out the shares.
     Yielded,
     /// No renewal succeeded within the renew deadline.
     Expired,

@@ -2,9 +2,10 @@
 
 use super::config::Config;
 use super::safety::{Kernel, Owner};
+use crate::record::Claim;
 use crate::time::Moment;
 
-/// The holder of a lock, from [`Handle::current_leader`](crate::Handle::current_leader).
+/// The holder of a lock, from [`Handle::current_leader`](crate::Handle::current_leader), or the owner of a shard.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Leader {
@@ -23,6 +24,12 @@ impl Leader {
         Self { identity: config.identity.clone(), address: config.address.clone(), is_us: true }
     }
 
+    pub(super) fn other(claim: &Claim, config: &Config) -> Self {
+        // It is not us, so our own address is a predecessor's, and would send a client back here.
+        let address = claim.address.clone().filter(|_| claim.address != config.address);
+        Self { identity: claim.holder.clone(), address, is_us: false }
+    }
+
     /// The holder, and when it expires unless it renews.
     pub(super) fn of(kernel: &Kernel, now: Moment) -> Option<(Self, Moment)> {
         let config = kernel.config();
@@ -32,10 +39,8 @@ impl Leader {
         kernel.objects().iter().find_map(|object| {
             let until = object.held_until().filter(|&until| until > now)?;
             let claim = object.claim().filter(|claim| !claim.unreadable)?;
-            // We do not lead, so our own address is a predecessor's, and would send a client back here.
-            let address = claim.address.clone().filter(|_| claim.address != config.address);
             let is_us = matches!(object.owner(), Owner::Abandoned { .. });
-            Some((Self { identity: claim.holder.clone(), address, is_us }, until))
+            Some((Self { is_us, ..Self::other(claim, config) }, until))
         })
     }
 }

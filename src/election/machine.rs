@@ -176,6 +176,12 @@ impl Machine {
         self.kernel.id()
     }
 
+    /// Fields for each later claim, the first of which goes at once.
+    #[cfg(feature = "shards")]
+    pub fn attach(&mut self, fields: serde_json::Map<String, serde_json::Value>) {
+        self.kernel.attached = fields;
+    }
+
     pub fn signs_of_life(&self) -> u64 {
         self.signs_of_life
     }

@@ -2,9 +2,12 @@
 //!
 //! `safety` decides what may be done, `policy` what we would like to do, and `net` when a request can
 //! go. `machine` joins the three. `ledger` keeps the terms that result, and counts their handles.
+//! `group` builds shards on all that.
 
 mod config;
 mod ending;
+#[cfg(feature = "shards")]
+pub(crate) mod group;
 mod io;
 mod leader;
 mod ledger;
@@ -16,8 +19,10 @@ mod safety;
 #[cfg(test)]
 mod sim;
 
-pub(crate) use self::config::{Config, Mode};
+pub(crate) use self::config::{Config, DRAIN_LIMIT, Mode};
 pub use self::ending::{Outcome, StopReason};
+#[cfg(any(test, feature = "shards"))]
+pub(crate) use self::io::Command;
 pub(crate) use self::io::{Id, News, Op, Order, Output, Reply, Target};
 pub use self::leader::Leader;
 pub(crate) use self::ledger::{Effect, Ledger};
@@ -27,7 +32,4 @@ pub(crate) use self::policy::{Policy, Priority, Transfer};
 #[cfg(feature = "lifeline")]
 pub(crate) use self::safety::Death;
 #[cfg(test)]
-pub(crate) use self::{
-    io::Command,
-    safety::{Begin, Extension},
-};
+pub(crate) use self::safety::{Begin, Extension};

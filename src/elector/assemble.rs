@@ -74,9 +74,7 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
     let (seed, (sender, messages)) = (random()?, crossbeam_channel::unbounded());
     let shared = Arc::new(Shared::new(namespace, name, config.clone(), sender.clone()));
     #[cfg(feature = "lifeline")]
-    let plan = settings.lifeline.filter(|_| mode == Mode::Race && !settings.alone).map(|dir| {
-        super::lifeline::Plan { dir, delay: settings.lifeline_delay, kind, objects: targets.objects.clone() }
-    });
+    let objects = targets.objects.clone();
     let driver = Driver {
         shared: shared.clone(),
         machine: Machine::new(config, settings.policy, seed),
@@ -95,7 +93,17 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
     threads.spawn("kube-elect", SMALL_STACK, Box::new(|| driver.run()))?;
     // The elector writes nothing before it is started.
     #[cfg(feature = "lifeline")]
-    plan.map_or(Ok(()), |plan| super::lifeline::attach(plan, id, &elector.handle.0, threads))?;
+    if let Some(dir) = settings.lifeline.filter(|_| mode == Mode::Race && !settings.alone) {
+        let (shared, delay) = (elector.handle.0.clone(), settings.lifeline_delay);
+        let (namespace, name) = (shared.namespace.clone(), shared.name.clone());
+        let ours = (namespace.clone(), name.clone());
+        let open = Box::new(move |dead: &crate::lifeline::Card| {
+            ((&dead.namespace, &dead.name) == (&ours.0, &ours.1)).then(|| objects.clone())
+        });
+        let tie = crate::lifeline::Tie { dir, delay, elector: id, namespace, name, kind, timing, open };
+        let file = tie.attach(shared.subscribe(), move || shared.state().result.clone()?.ok(), threads)?;
+        elector.handle.0.state().lifeline = file;
+    }
     settings.callbacks.spawn(&elector.handle, threads)?;
     Ok(elector)
 }

@@ -8,7 +8,7 @@ use super::callbacks::Callbacks;
 use super::journal;
 use super::settings::{Settings, Store};
 use super::{Elector, Identity, LeaderElectionConfig, Term, assemble};
-use crate::election::{Priority, Transfer};
+use crate::election::{DRAIN_LIMIT, Priority, Transfer};
 use crate::lock::{Lock, Template};
 use crate::{Client, Error, Leader, LockKind, ObjectRef, Outcome, StopReason, Timing};
 
@@ -35,7 +35,7 @@ impl Builder {
             store: Store::Cluster(LockKind::Leases, |_, place| vec![place.lease()]),
             template: Template::default(),
             release_on_shutdown: true,
-            drain_limit: Duration::from_secs(20),
+            drain_limit: DRAIN_LIMIT,
             stop_on_loss: false,
             reclaim: false,
             observer: false,

@@ -1,6 +1,6 @@
 //! client-go's three callbacks, built on `subscribe` and `run`.
 
-use super::shared::Holder;
+use super::term::Holder;
 use super::{Event, Handle, Term};
 use crate::threads::{DEFAULT_STACK, Threads, catch};
 use crate::{Error, StopReason, logging};

@@ -23,6 +23,9 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 pub type Rule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
+type Request = Box<dyn FnOnce(&Call) -> Result<Option<Stored>, Error> + Send>;
+type Watch = Box<dyn FnOnce(&Call) -> Result<(), Error> + Send>;
+
 /// What the machine's outputs refer to.
 #[derive(Default)]
 pub struct Targets {
@@ -64,10 +67,14 @@ impl Calls {
     }
 
     pub fn send(&mut self, id: Id, op: Op, new_connection: bool) {
-        let call = self.call(id, self.timing.renew_deadline(), new_connection);
-        let (targets, inbox) = (self.targets.clone(), self.inbox.clone());
+        let targets = self.targets.clone();
+        self.request(id, new_connection, Box::new(move |call| targets.perform(call, op)));
+    }
+
+    pub fn request(&mut self, id: Id, new_connection: bool, request: Request) {
+        let (call, inbox) = (self.call(id, self.timing.renew_deadline(), new_connection), self.inbox.clone());
         let work = move || {
-            let result = catch("the lock", || targets.perform(&call, op));
+            let result = catch("the lock", || request(&call));
             let panicked = result.is_err();
             let reply = Reply {
                 result: result.and_then(|result| result),
@@ -103,23 +110,29 @@ impl Calls {
     }
 
     pub fn watch(&mut self, id: Id, target: Target) {
+        let (targets, inbox) = (self.targets.clone(), self.inbox.clone());
+        let watch = move |call: &Call| {
+            targets.watch(call, target, &mut |change| {
+                let news = match change {
+                    Change::Stored(stored) => News::Changed(stored),
+                    Change::Deleted(version) => News::Deleted { version },
+                };
+                let _ = inbox.send(Message::News(id, news));
+            })
+        };
+        self.follow(id, Box::new(watch), |id, result| Message::News(id, News::Ended(result)));
+    }
+
+    /// `ended` makes the message that tells of its end.
+    pub fn follow(&mut self, id: Id, watch: Watch, ended: fn(Id, Result<(), Error>) -> Message) {
         // Watches of differing length do not all start again at once.
         let length = SHORTEST_WATCH.max(self.timing.renew_deadline() * 2) / 100 * self.rng.u32(100..200);
         // A connection of its own leaves the pooled one for the write that takes the lock.
-        let call = self.call(id, length, true);
-        let (targets, inbox) = (self.targets.clone(), self.inbox.clone());
-        let work = move || {
-            let tell = |news| _ = inbox.send(Message::News(id, news));
-            let mut report = |change| match change {
-                Change::Stored(stored) => tell(News::Changed(stored)),
-                Change::Deleted(version) => tell(News::Deleted { version }),
-            };
-            tell(News::Ended(
-                catch("the lock", || targets.watch(&call, target, &mut report)).and_then(|result| result),
-            ));
-        };
+        let (call, inbox) = (self.call(id, length, true), self.inbox.clone());
+        let work =
+            move || _ = inbox.send(ended(id, catch("the lock", || watch(&call)).and_then(|result| result)));
         if let Err(error) = self.spawn("kube-elect-watch", self.targets.stack, Box::new(work)) {
-            let _ = self.inbox.send(Message::News(id, News::Ended(Err(error))));
+            let _ = self.inbox.send(ended(id, Err(error)));
         }
     }
 

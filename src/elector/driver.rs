@@ -10,7 +10,7 @@ use super::calls::Calls;
 use super::inbox::{Inbox, Message, Wake};
 use super::journal::Journal;
 use super::shared::Shared;
-use crate::election::{Ledger, Machine, News, Now, Output};
+use crate::election::{Ledger, Machine, Now, Output};
 use crate::error::Kind;
 use crate::threads::{Pulse, catch};
 use crate::time::clock;
@@ -67,13 +67,7 @@ impl Driver {
     }
 
     fn handle(&mut self, now: &Now, message: Message) {
-        let error = match &message {
-            Message::Reply { reply, .. } => reply.result.as_ref().err(),
-            Message::News(_, News::Ended(result)) => result.as_ref().err(),
-            _ => None,
-        };
-        if let Some(error) = error.filter(|error| !matches!(error.kind(), Kind::Conflict | Kind::Unsupported))
-        {
+        if let Some(error) = message.failure() {
             self.shared.state().counts.failed_requests += 1;
             self.journal.log(Level::Debug, format_args!("{error}"));
         }
@@ -86,6 +80,8 @@ impl Driver {
             Message::News(id, news) => self.machine.handle_news(now, id, news),
             Message::Ranked { key, outranked } => self.machine.handle_ranking(now, &key, outranked),
             Message::StopOn(signal) => self.inbox.stop_signals.push(signal),
+            #[cfg(feature = "shards")]
+            Message::Group(_) => {}
         }
     }
 
@@ -126,7 +122,7 @@ impl Driver {
 
     /// Brings the subscribers up to date, and returns how long to sleep.
     fn publish(&self, now: &Now, mut sleep: Duration) -> Duration {
-        let (leader, has_term) = (self.machine.leader(now.at), self.shared.standing(None).is_some());
+        let (leader, has_term) = (self.machine.leader(now.at), self.shared.present_standing().is_some());
         let mut state = self.shared.state();
         let (leader, until) = leader.unzip();
         if state.status.leader.as_deref() != leader.as_ref() {

@@ -81,6 +81,23 @@ pub struct Subscriber {
     pub arrival: Arrival,
 }
 
+impl TermInfo {
+    pub fn new(number: u64, token: Token) -> Arc<Self> {
+        Arc::new(Self {
+            number,
+            token,
+            reason: OnceLock::new(),
+            ended: Signal::new(),
+            expired: Signal::new(),
+        })
+    }
+
+    pub fn end(&self, reason: StopReason) {
+        let _ = self.reason.set(reason);
+        self.ended.fire();
+    }
+}
+
 impl Subscriber {
     pub fn new(arrival: Arrival) -> (Self, Receiver<Event>) {
         let (sender, receiver) = crossbeam_channel::unbounded();

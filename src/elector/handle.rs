@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use super::inbox::Message;
-use super::shared::{Holder, Shared, State};
+use super::shared::{Shared, State};
+use super::term::Holder;
 use super::{Event, Metrics, Term, Token, health};
 use crate::election::Ledger;
 use crate::time::{clock, deadline_after};
@@ -46,7 +47,7 @@ impl Handle {
     /// that keeps the lock from being released under it.
     #[inline]
     pub fn is_leader(&self) -> bool {
-        self.0.standing(None).is_some_and(|standing| standing.active)
+        self.0.present_standing().is_some_and(|standing| standing.active)
     }
 
     /// The identity of the lock's holder, or `None` if it is free, expired or not read yet. After a
@@ -102,7 +103,7 @@ impl Handle {
     pub fn term(&self, token: Token) -> Option<Term> {
         let mut state = self.0.state();
         let is_present = state.status.term.as_ref().is_some_and(|term| term.token == token);
-        if is_present { Term::take(&self.0, &mut state, Holder::Program) } else { None }
+        if is_present { self.0.take_term(&mut state, Holder::Program) } else { None }
     }
 
     /// Blocks until we lead. Drop the previous term first, or the next one waits for the drain limit.
@@ -123,7 +124,7 @@ impl Handle {
     /// As [`wait_for_term`](Self::wait_for_term).
     pub fn wait_for_term_timeout(&self, timeout: Duration) -> Result<Option<Term>, Error> {
         let (deadline, take) =
-            (deadline_after(timeout), |state: &mut State| Term::take(&self.0, state, Holder::Program));
+            (deadline_after(timeout), |state: &mut State| self.0.take_term(state, Holder::Program));
         // Another thread may be just about to start it.
         if let Some(term) = self.0.wait_for(timeout.min(self.0.config.timing.patience()), take)? {
             return Ok(Some(term));
@@ -156,7 +157,7 @@ impl Handle {
         drop(state);
         self.start();
         let outcome = self.0.wait_for(Duration::MAX, |state| {
-            if let Some(term) = Term::take(&self.0, state, Holder::Program) {
+            if let Some(term) = self.0.take_term(state, Holder::Program) {
                 return Some(Ok(Some(term)));
             }
             let outcome = match &state.status.fault {
@@ -211,7 +212,7 @@ impl Handle {
     /// Ends our term, if we have one, and lets another candidate go first. If none does within
     /// three retry periods, we campaign again.
     pub fn step_down(&self) {
-        self.0.step_down(None, Duration::ZERO);
+        self.0.with_ledger(|ledger, now| ledger.step_down(now, None, Duration::ZERO));
     }
 
     /// Steps down, and stays out of the election until [`resume`](Self::resume). Nothing else undoes it.
@@ -252,9 +253,8 @@ impl Handle {
     /// If the process has no descriptor left.
     #[cfg(feature = "lifeline")]
     pub fn inherit_lifeline(&self) -> Result<Option<std::os::fd::OwnedFd>, Error> {
-        let file = self.0.state().lifeline.upgrade();
-        let copy = file.map(|file| rustix::io::dup(&*file)).transpose();
-        copy.map_err(|error| Error::other(format_args!("cannot pass the lifeline on: {error}")))
+        let file = self.0.state().lifeline.clone();
+        crate::lifeline::inherit(&file)
     }
 
     /// For a liveness probe. A follower is healthy, and so is an elector that cannot reach the server.
@@ -270,7 +270,8 @@ impl Handle {
     /// The present figures.
     pub fn metrics(&self) -> Metrics {
         let state = self.0.state();
-        Metrics::new(self.namespace(), self.name(), &state.status, &state.counts, state.now)
+        let (leading, degraded) = (state.status.term.is_some(), state.status.fault.is_some());
+        Metrics::new(self.namespace(), self.name(), leading, degraded, &state.counts, state.now)
     }
 
     pub(super) fn run_as<E: From<Error>>(
@@ -296,9 +297,7 @@ impl Handle {
         loop {
             let term = match holder {
                 Holder::Program => self.wait_for_term_timeout(Duration::MAX),
-                Holder::Callback => {
-                    self.0.wait_for(Duration::MAX, |state| Term::take(&self.0, state, holder))
-                }
+                Holder::Callback => self.0.wait_for(Duration::MAX, |state| self.0.take_term(state, holder)),
             };
             if let Some(term) = term? {
                 return Ok(term);

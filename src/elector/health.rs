@@ -4,10 +4,11 @@ use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use super::shared::State;
-use crate::Error;
-use crate::election::Config;
+use crate::election::{Config, Ledger};
 use crate::error::Kind;
+use crate::threads::Pulse;
 use crate::time::Moment;
+use crate::{Error, Outcome};
 
 const LONGEST_SLACK: Duration = Duration::from_secs(15);
 
@@ -17,15 +18,27 @@ pub fn slack(config: &Config) -> Duration {
 }
 
 pub fn check(config: &Config, state: &State, now: Moment, instant: Instant) -> Result<(), Error> {
-    let slack = slack(config);
-    match &state.result {
-        Some(result) => _ = result.clone()?,
+    check_threads(config, state.result.as_ref(), &state.pulses, instant)?;
+    check_work(config, &state.ledger, now)
+}
+
+pub fn check_threads(
+    config: &Config,
+    result: Option<&Result<Outcome, Error>>,
+    pulses: &[Weak<Pulse>],
+    instant: Instant,
+) -> Result<(), Error> {
+    match result {
+        Some(result) => result.clone().map(drop),
         None => {
-            state.pulses.iter().filter_map(Weak::upgrade).try_for_each(|pulse| pulse.check(instant, slack))?
+            pulses.iter().filter_map(Weak::upgrade).try_for_each(|pulse| pulse.check(instant, slack(config)))
         }
     }
-    let straggler = state.ledger.straggler().and_then(|term| Some((term.token, term.ended_at?)));
-    match straggler.filter(|&(_, ended)| now > ended + config.drain_limit + slack) {
+}
+
+pub fn check_work(config: &Config, ledger: &Ledger, now: Moment) -> Result<(), Error> {
+    let straggler = ledger.straggler().and_then(|term| Some((term.token, term.ended_at?)));
+    match straggler.filter(|&(_, ended)| now > ended + config.drain_limit + slack(config)) {
         Some((token, ended)) => Err(Error::new(
             Kind::Failed,
             format_args!(

@@ -34,7 +34,7 @@ impl Identity {
         Self(Source::HostName)
     }
 
-    pub(super) fn resolve(self) -> Result<String, Error> {
+    pub(crate) fn resolve(self) -> Result<String, Error> {
         let missing = |problem| Error::invalid(format_args!("the identity is to be the {problem}"));
         let identity = match self.0 {
             Source::Unique => unique(host::name(), random()?),

@@ -4,14 +4,39 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Select};
 
+use crate::Error;
 use crate::election::{Id, News, Order, Reply};
+use crate::error::Kind;
 
 pub enum Message {
     Order(Order),
-    Reply { id: Id, reply: Reply, panicked: bool },
+    Reply {
+        id: Id,
+        reply: Reply,
+        panicked: bool,
+    },
     News(Id, News),
-    Ranked { key: String, outranked: Option<bool> },
+    Ranked {
+        key: String,
+        outranked: Option<bool>,
+    },
     StopOn(Box<dyn StopSignal>),
+    #[cfg(feature = "shards")]
+    Group(crate::election::group::Input),
+}
+
+impl Message {
+    /// The error of a request or a watch. A lost race for the lock is none.
+    pub fn failure(&self) -> Option<&Error> {
+        let error = match self {
+            Self::Reply { reply, .. } => reply.result.as_ref().err(),
+            Self::News(_, News::Ended(result)) => result.as_ref().err(),
+            #[cfg(feature = "shards")]
+            Self::Group(crate::election::group::Input::FeedEnded(_, result)) => result.as_ref().err(),
+            _ => None,
+        };
+        error.filter(|error| !matches!(error.kind(), Kind::Conflict | Kind::Unsupported))
+    }
 }
 
 pub trait StopSignal: Send {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::events::Status;
 use crate::StopReason;
 use crate::time::Moment;
 
@@ -17,7 +16,8 @@ pub struct Counts {
     pub latency: Option<Duration>,
 }
 
-/// A snapshot of one elector's figures, from [`Handle::metrics`](super::Handle::metrics).
+/// A snapshot of one elector's figures, from [`Handle::metrics`](super::Handle::metrics). In a group's,
+/// the terms are those of all its shards.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Metrics {
@@ -38,6 +38,10 @@ pub struct Metrics {
     pub name: String,
     /// The lock's namespace.
     pub namespace: String,
+    /// In a group, how many shards we own.
+    pub shards: Option<usize>,
+    /// In a group, how many other members are alive.
+    pub peers: Option<usize>,
 }
 
 /// A metric's name, type and help, and its samples as further labels and a value.
@@ -67,6 +71,13 @@ const FAMILIES: [Family; 7] = [
     }),
 ];
 
+const GROUP_FAMILIES: [Family; 2] = [
+    ("kube_elect_shards", "gauge", "Shards that this member owns.", |m| m.sample(m.shards.map(|n| n as f64))),
+    ("kube_elect_peers", "gauge", "Other live members of its group.", |m| {
+        m.sample(m.peers.map(|n| n as f64))
+    }),
+];
+
 impl Counts {
     pub fn count_stop(&mut self, reason: StopReason) {
         self.stops[reason as usize] += 1;
@@ -74,11 +85,17 @@ impl Counts {
 }
 
 impl Metrics {
-    pub(super) fn new(namespace: &str, name: &str, status: &Status, counts: &Counts, now: Moment) -> Self {
-        let leading = status.term.is_some();
+    pub(crate) fn new(
+        namespace: &str,
+        name: &str,
+        leading: bool,
+        degraded: bool,
+        counts: &Counts,
+        now: Moment,
+    ) -> Self {
         Self {
             leading,
-            degraded: status.fault.is_some(),
+            degraded,
             terms: counts.terms,
             failed_requests: counts.failed_requests,
             since_renewal: counts.renewed.filter(|_| leading).map(|renewed| now - renewed),
@@ -86,6 +103,8 @@ impl Metrics {
             stops: counts.stops,
             name: name.to_owned(),
             namespace: namespace.to_owned(),
+            shards: None,
+            peers: None,
         }
     }
 
@@ -106,7 +125,10 @@ impl Metrics {
     /// ```
     pub fn prometheus(electors: &[Self]) -> String {
         let mut text = String::new();
-        for (metric, kind, help, samples) in FAMILIES {
+        let has_group = electors.iter().any(|elector| elector.shards.is_some());
+        for &(metric, kind, help, samples) in
+            FAMILIES.iter().chain(GROUP_FAMILIES.iter().filter(|_| has_group))
+        {
             // A series that comes twice would spoil the whole scrape, so the higher value stands.
             let mut series = BTreeMap::new();
             for elector in electors {

@@ -15,8 +15,6 @@ mod journal;
 mod latch;
 #[cfg(test)]
 mod latch_check;
-#[cfg(feature = "lifeline")]
-mod lifeline;
 mod metrics;
 mod running;
 mod settings;
@@ -32,6 +30,18 @@ mod primitives {
     pub use std::sync::{Mutex, MutexGuard};
 
     pub use crate::time::clock::now;
+}
+
+/// What a group of shards is driven with, as an elector is.
+#[cfg(feature = "shards")]
+pub(crate) mod parts {
+    pub use super::calls::{Calls, Targets};
+    pub use super::events::TermInfo;
+    pub use super::health::{check_threads, check_work};
+    pub use super::inbox::{Inbox, Message, Wake};
+    pub use super::latch::{Books, Latch, Standing};
+    pub use super::metrics::Counts;
+    pub use super::term::{Holder, Issuer};
 }
 
 pub use self::builder::Builder;

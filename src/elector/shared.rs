@@ -1,6 +1,6 @@
 //! What the driver and the program's threads share: the ledger, and all who wait on it.
 
-use std::sync::{Arc, Once, OnceLock, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -9,6 +9,7 @@ use super::events::{Event, Status, Subscriber, TermInfo};
 use super::inbox::Message;
 use super::latch::{Books, Latch, Locked, Standing};
 use super::metrics::Counts;
+use super::term::{Holder, Issuer, Term};
 use super::token::Token;
 use crate::election::{Config, Effect, Ledger, Mode};
 use crate::error::Kind;
@@ -50,13 +51,6 @@ pub struct State {
     orphans: Option<Threads>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Holder {
-    Program,
-    /// The thread that calls `on_started`, which only a dropped elector would wait for.
-    Callback,
-}
-
 impl Shared {
     pub fn new(namespace: String, name: String, config: Arc<Config>, inbox: Sender<Message>) -> Self {
         let state = State {
@@ -81,13 +75,17 @@ impl Shared {
         Self { name, namespace, config, latch: Latch::new(state), never_started: Once::new() }
     }
 
+    /// Of the latest term.
     #[inline]
-    pub fn standing(&self, number: Option<u64>) -> Option<Standing> {
-        self.latch.standing(number)
+    pub fn present_standing(&self) -> Option<Standing> {
+        self.latch.standing(None)
     }
 
-    pub fn valid_for(&self, number: u64) -> Duration {
-        self.standing(Some(number)).map_or(Duration::ZERO, |standing| standing.left)
+    /// A handle to the active term, if there is one. `state` is our own.
+    pub fn take_term(self: &Arc<Self>, state: &mut State, holder: Holder) -> Option<Term> {
+        state.ledger.take()?;
+        state.program_handles += usize::from(holder == Holder::Program);
+        Some(Term::new(self.clone(), state.latest_term.clone()?, holder))
     }
 
     pub fn state(&self) -> Locked<'_, State> {
@@ -157,20 +155,6 @@ impl Shared {
         state.pulses.push(Arc::downgrade(pulse));
     }
 
-    pub fn step_down(&self, number: Option<u64>, pause: Duration) {
-        self.with_ledger(|ledger, now| ledger.step_down(now, number, pause));
-    }
-
-    pub fn let_go(&self, number: u64, holder: Holder) {
-        let mut state = self.state();
-        let now = state.now;
-        state.ledger.let_go(now, number, std::thread::panicking());
-        state.program_handles -= usize::from(holder == Holder::Program);
-        let orphans = if state.program_handles == 0 { state.orphans.take() } else { None };
-        drop(state);
-        orphans.map(Threads::wait_briefly);
-    }
-
     /// Leaves the wait for `threads` to the program's last handle. Gives them back if none is out.
     pub fn leave_to_last_handle(&self, threads: Threads) -> Option<Threads> {
         let mut state = self.state();
@@ -186,13 +170,27 @@ impl Shared {
     }
 }
 
-impl State {
-    pub fn take_term(&mut self, holder: Holder) -> Option<Arc<TermInfo>> {
-        self.ledger.take()?;
-        self.program_handles += usize::from(holder == Holder::Program);
-        self.latest_term.clone()
+impl Issuer for Shared {
+    fn standing(&self, number: u64) -> Option<Standing> {
+        self.latch.standing(Some(number))
     }
 
+    fn step_down(&self, number: u64, pause: Duration) {
+        self.with_ledger(|ledger, now| ledger.step_down(now, Some(number), pause));
+    }
+
+    fn let_go(&self, number: u64, holder: Holder) {
+        let mut state = self.state();
+        let now = state.now;
+        state.ledger.let_go(now, number, std::thread::panicking());
+        state.program_handles -= usize::from(holder == Holder::Program);
+        let orphans = if state.program_handles == 0 { state.orphans.take() } else { None };
+        drop(state);
+        orphans.map(Threads::wait_briefly);
+    }
+}
+
+impl State {
     /// Brings the subscribers up to date, and wakes whoever waits.
     pub fn publish(&mut self) {
         self.subscribers.retain_mut(|subscriber| subscriber.catch_up(&self.status, self.result.is_some()));
@@ -218,9 +216,7 @@ impl Books for State {
         match effect {
             Effect::Began { number, token } => {
                 let token = Token(if self.config.alone { 0 } else { token });
-                let (ended, expired) = (Signal::new(), Signal::new());
-                self.latest_term =
-                    Some(Arc::new(TermInfo { number, token, reason: OnceLock::new(), ended, expired }));
+                self.latest_term = Some(TermInfo::new(number, token));
                 self.status.term = self.latest_term.clone();
                 self.status.leader = Some(Arc::new(Leader::us(&self.config)));
                 self.leader_until = self.ledger.latest().and_then(|term| term.until).unwrap_or_default();
@@ -228,10 +224,7 @@ impl Books for State {
                 self.counts.renewed = Some(now);
             }
             Effect::Ended(reason) => {
-                if let Some(term) = self.status.term.take() {
-                    let _ = term.reason.set(reason);
-                    term.ended.fire();
-                }
+                self.status.term.take().inspect(|term| term.end(reason));
                 self.counts.count_stop(reason);
             }
             Effect::Expired => _ = self.latest_term.as_ref().inspect(|term| term.expired.fire()),

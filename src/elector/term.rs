@@ -2,17 +2,18 @@
 
 use std::convert::Infallible;
 use std::fmt;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
 use super::events::TermInfo;
-use super::shared::{Holder, Shared, State};
+use super::latch::Standing;
 use super::token::Token;
 use crate::StopReason;
 
-/// One term of leadership, and a guard that holds the lock in place while work goes on.
+/// One term of leadership, or of owning a shard, and a guard that holds the lock in place while work goes on.
 ///
 /// When the term ends by choice, renewal continues until the last handle is dropped, so no
 /// successor starts beside unfinished work. Dropping the last handle of an active term steps down.
@@ -36,28 +37,45 @@ use crate::StopReason;
 pub struct Term(Arc<Guard>);
 
 struct Guard {
-    shared: Arc<Shared>,
+    issuer: Arc<dyn Issuer>,
     info: Arc<TermInfo>,
     holder: Holder,
 }
 
+/// Whoever keeps the ledger of a term: an elector, or one shard of a group. Terms go by their number there.
+pub trait Issuer: Send + Sync + RefUnwindSafe {
+    fn standing(&self, number: u64) -> Option<Standing>;
+    fn step_down(&self, number: u64, pause: Duration);
+    fn let_go(&self, number: u64, holder: Holder);
+
+    fn valid_for(&self, number: u64) -> Duration {
+        self.standing(number).map_or(Duration::ZERO, |standing| standing.left)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Program,
+    /// The thread that calls `on_started`, which only a dropped elector would wait for.
+    Callback,
+}
+
 impl Term {
-    /// A handle to the active term, if there is one.
-    pub(super) fn take(shared: &Arc<Shared>, state: &mut State, holder: Holder) -> Option<Self> {
-        let info = state.take_term(holder)?;
-        Some(Self(Arc::new(Guard { shared: shared.clone(), info, holder })))
+    /// The issuer's ledger must have counted the handle.
+    pub(crate) fn new(issuer: Arc<dyn Issuer>, info: Arc<TermInfo>, holder: Holder) -> Self {
+        Self(Arc::new(Guard { issuer, info, holder }))
     }
 
     /// Whether to go on working. It reads the clock, so it is right even straight after a pause or
     /// a suspend. Once false it stays false.
     #[inline]
     pub fn is_active(&self) -> bool {
-        self.0.shared.standing(Some(self.0.info.number)).is_some_and(|standing| standing.active)
+        self.0.issuer.standing(self.0.info.number).is_some_and(|standing| standing.active)
     }
 
     /// For how much longer nobody else can lead. It stays positive while an ended term drains.
     pub fn valid_for(&self) -> Duration {
-        self.0.shared.valid_for(self.0.info.number)
+        self.0.issuer.valid_for(self.0.info.number)
     }
 
     /// The term's fencing token.
@@ -100,8 +118,8 @@ impl Term {
     /// Gives [`valid_for`](Self::valid_for) without holding the term.
     #[cfg(feature = "controller")]
     pub(crate) fn countdown(&self) -> impl Fn() -> Duration + Send + Sync + use<> {
-        let (shared, number) = (self.0.shared.clone(), self.0.info.number);
-        move || shared.valid_for(number)
+        let (issuer, number) = (self.0.issuer.clone(), self.0.info.number);
+        move || issuer.valid_for(number)
     }
 
     pub(super) fn number(&self) -> u64 {
@@ -109,7 +127,7 @@ impl Term {
     }
 
     pub(crate) fn step_down_for(&self, pause: Duration) {
-        self.0.shared.step_down(Some(self.0.info.number), pause);
+        self.0.issuer.step_down(self.0.info.number, pause);
     }
 }
 
@@ -121,6 +139,6 @@ impl fmt::Debug for Term {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.shared.let_go(self.info.number, self.holder);
+        self.issuer.let_go(self.info.number, self.holder);
     }
 }

@@ -12,7 +12,8 @@ mod directory;
 mod file;
 mod guard;
 mod sweeper;
+mod tie;
 
-pub(crate) use self::file::{Card, Lifeline};
+pub(crate) use self::file::Card;
 pub use self::guard::Guard;
-pub(crate) use self::sweeper::Sweeper;
+pub(crate) use self::tie::{Tie, inherit};

@@ -9,17 +9,24 @@ mod candidate;
 mod interface;
 pub(crate) mod kind;
 mod lease;
+mod link;
 mod memory;
 mod object;
 
+#[cfg(test)]
+pub(crate) use self::annotation::Annotated;
 #[cfg(feature = "coordinated")]
 pub(crate) use self::candidate::{Candidate, Versions};
 pub use self::interface::{Change, Lock};
+#[cfg(feature = "shards")]
+pub(crate) use self::link::Link;
 pub use self::memory::MemoryLock;
 #[cfg(feature = "routing")]
 pub(crate) use self::object::Object;
+#[cfg(feature = "shards")]
+pub(crate) use self::object::{ObjectLock, annotation, parse, set_annotation};
 pub(crate) use self::object::{Place, Template};
-#[cfg(test)]
-pub(crate) use self::{annotation::Annotated, lease::Lease, object::Format};
+#[cfg(any(test, feature = "shards"))]
+pub(crate) use self::{lease::Lease, object::Format};
 pub use crate::call::Call;
 pub use crate::record::{Record, Stored};

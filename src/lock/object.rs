@@ -138,6 +138,12 @@ impl ObjectLock {
         Self { object: Object::new(place, format.names()), format }
     }
 
+    /// Reads an object that came by some other way.
+    #[cfg(feature = "shards")]
+    pub fn accept(&self, object: Value) -> Result<Stored, Error> {
+        self.object.accept(object).map(|stored| self.decode(stored))
+    }
+
     fn decode(&self, stored: Stored) -> Stored {
         Stored { record: self.format.decode(stored.object.as_deref().unwrap_or(&Value::Null)), ..stored }
     }

@@ -8,6 +8,8 @@ pub mod schedule;
 mod view;
 mod watch;
 
+#[cfg(feature = "shards")]
+pub use self::lane::Lane;
 pub use self::outbox::Outbox;
 pub use self::report::Reporter;
 pub use self::view::{Landed, View};

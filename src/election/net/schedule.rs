@@ -9,10 +9,12 @@ use crate::time::Moment;
 /// The server closes an idle connection after 90 s, and a takeover should not wait for a new one.
 const KEEP_WARM: Duration = Duration::from_secs(60);
 
-/// The first claim of a tenure goes to the primary object first. A renewal follows each interval.
+/// The first claim of a tenure goes to the primary object first. A renewal follows each interval, and
+/// at once if there is something new to attach.
 pub fn is_claim_due(now: &Now, kernel: &Kernel, index: usize) -> bool {
     let (Some(tenure), objects) = (kernel.tenure(), kernel.objects()) else { return false };
     match tenure.own(&objects[index]) {
+        Some(_) if objects[index].claim().is_some_and(|claim| claim.rest != kernel.attached) => true,
         Some(own) => now.reached_or_wake(own.sent + kernel.config().timing.renew_interval()),
         None => objects[..index].iter().all(|earlier| tenure.own(earlier).is_some()),
     }

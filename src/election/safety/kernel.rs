@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 use super::object::{Object, Owner};
 use super::permit::{Begin, Extension, Write};
 use super::tenure::Tenure;
@@ -23,6 +25,8 @@ pub struct Kernel {
     pub(super) serial: u64,
     pub(super) objects: Vec<Object>,
     pub(super) stage: Stage,
+    /// Further fields for each claim, which mean nothing here.
+    pub attached: Map<String, Value>,
 }
 
 /// ```text
@@ -56,6 +60,7 @@ impl Kernel {
             id,
             serial: 0,
             stage: Stage::Following,
+            attached: Map::new(),
         }
     }
 
@@ -120,6 +125,7 @@ impl Kernel {
         let claim = Claim {
             mark: Some(format!("{id}-{}", self.serial)),
             tenure: Some(format!("{id}-{}", tenure.first_serial)),
+            rest: self.attached.clone(),
             ..tenure.next_claim(now, wall, object, &self.config)
         };
         let claim = object.stake(now, self.serial, claim);

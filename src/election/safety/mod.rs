@@ -3,11 +3,17 @@
 
 #[cfg(feature = "lifeline")]
 mod death;
+#[cfg(feature = "shards")]
+mod holdings;
 mod kernel;
 #[cfg(test)]
 mod model;
 mod object;
 mod permit;
+#[cfg(all(test, feature = "shards"))]
+mod shard_model;
+#[cfg(feature = "shards")]
+mod snapshot;
 mod tenure;
 
 #[cfg(feature = "lifeline")]
@@ -15,3 +21,8 @@ pub use self::death::Death;
 pub use self::kernel::{Kernel, Review, Stage};
 pub use self::object::{Object, Owner, lasts};
 pub use self::permit::{Begin, Extension, Write};
+#[cfg(feature = "shards")]
+pub use self::{
+    holdings::{Hold, Holdings},
+    snapshot::{Peer, Snapshot, Update},
+};

@@ -4,6 +4,7 @@
 //! that an object has ever had, at any time: that covers replies and watch events that are lost, late,
 //! repeated and out of order. Time is unbounded. What is bounded is the number of writes and of crashes.
 
+use std::fmt::Debug;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,12 +22,12 @@ use crate::record::{Claim, Remark, Stored};
 use crate::time::Moment;
 
 const NO_OVERLAP: &str = "guarantee 1: no overlap";
-const LEASE: Duration = Duration::from_secs(3);
-const DEADLINE: Duration = Duration::from_millis(1001);
+pub const LEASE: Duration = Duration::from_secs(3);
+pub const DEADLINE: Duration = Duration::from_millis(1001);
 /// What a clock gains in one tick. Their ratio is just inside lease ÷ deadline: a slow leader's term
 /// lasts two ticks, and a fast rival waits two.
-const SLOW: Duration = Duration::from_millis(1000);
-const FAST: Duration = Duration::from_millis(2990);
+pub const SLOW: Duration = Duration::from_millis(1000);
+pub const FAST: Duration = Duration::from_millis(2990);
 /// A foreign holder states a longer lease than ours, and works for nearly all of it.
 const FOREIGN_SECONDS: u32 = 6;
 const FOREIGN_TICKS: u8 = 3;
@@ -361,47 +362,59 @@ impl Hash for State {
             if self.is_spent(kernel) {
                 continue;
             }
-            (kernel.id, kernel.serial).hash(hasher);
-            std::mem::discriminant(&kernel.stage).hash(hasher);
-            (kernel.tenure().map(|tenure| tenure.first_serial), kernel.term_ends().map(left)).hash(hasher);
-            for Object { stored, owner, unconfirmed, embargo } in &kernel.objects {
-                (stored.as_ref().map(Stored::version), std::mem::discriminant(owner), unconfirmed.len())
-                    .hash(hasher);
-                (left(embargo.until), embargo.seconds.filter(|_| embargo.until > *clock)).hash(hasher);
-                match *owner {
-                    Owner::Theirs { until } | Owner::Abandoned { until } => left(until).hash(hasher),
-                    Owner::Ours(own) => (own.serial, own.version, left(own.sent + DEADLINE)).hash(hasher),
-                    Owner::Unknown | Owner::Nobody { .. } | Owner::Granted => {}
-                }
-                for Unconfirmed { claim, serial, sent, over, displaced_until } in unconfirmed {
-                    (claim.seconds, serial, left(*sent + DEADLINE), over, left(*displaced_until))
-                        .hash(hasher);
-                }
-            }
+            hash_kernel(kernel, *clock, hasher);
+        }
+    }
+}
+
+pub fn hash_kernel(kernel: &Kernel, clock: Moment, hasher: &mut impl Hasher) {
+    let left = |moment: Moment| (moment - clock).as_millis() as u16;
+    (kernel.id, kernel.serial).hash(hasher);
+    std::mem::discriminant(&kernel.stage).hash(hasher);
+    (kernel.tenure().map(|tenure| tenure.first_serial), kernel.term_ends().map(left)).hash(hasher);
+    for Object { stored, owner, unconfirmed, embargo } in &kernel.objects {
+        (stored.as_ref().map(Stored::version), std::mem::discriminant(owner), unconfirmed.len()).hash(hasher);
+        (left(embargo.until), embargo.seconds.filter(|_| embargo.until > clock)).hash(hasher);
+        match *owner {
+            Owner::Theirs { until } | Owner::Abandoned { until } => left(until).hash(hasher),
+            Owner::Ours(own) => (own.serial, own.version, left(own.sent + DEADLINE)).hash(hasher),
+            Owner::Unknown | Owner::Nobody { .. } | Owner::Granted => {}
+        }
+        for Unconfirmed { claim, serial, sent, over, displaced_until } in unconfirmed {
+            (claim.seconds, serial, left(*sent + DEADLINE), over, left(*displaced_until)).hash(hasher);
         }
     }
 }
 
 impl PartialEq for State {
     fn eq(&self, other: &Self) -> bool {
-        let fingerprint =
-            |state| std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default().hash_one(state);
         fingerprint(self) == fingerprint(other)
     }
 }
 
-/// Gives the count of states, or the breach and the steps that lead to it.
+pub fn fingerprint(value: impl Hash) -> u64 {
+    std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default().hash_one(value)
+}
+
 fn check(bound: Bound) -> Result<usize, String> {
     let checker =
         bound.checker().threads(2).finish_when(HasDiscoveries::AnyOf([NO_OVERLAP].into())).spawn_bfs().join();
-    let mut found = checker.discoveries();
-    let changes_hands = found.remove("the lock changes hands").is_some();
+    verdict(&checker, "the lock changes hands")
+}
+
+/// Gives the count of states, or the breach and the steps that lead to it. `must_happen` names a property.
+pub fn verdict<M>(checker: &impl Checker<M>, must_happen: &str) -> Result<usize, String>
+where
+    M: Model<State: Clone + PartialEq, Action: Clone + PartialEq + Debug> + Debug,
+{
+    let (mut found, bound) = (checker.discoveries(), checker.model());
+    let has_happened = found.remove(must_happen).is_some();
     match found.into_iter().min_by_key(|(property, _)| *property) {
         Some((property, path)) => {
             Err(format!("{property} fails in {bound:?} after {:?}", path.into_actions()))
         }
-        None if changes_hands => Ok(checker.unique_state_count()),
-        None => Err(format!("{bound:?} is too small for the lock to change hands")),
+        None if has_happened => Ok(checker.unique_state_count()),
+        None => Err(format!("{bound:?} is too small to show that {must_happen}")),
     }
 }
 

@@ -1,0 +1,75 @@
+//! Ties a lifeline to an elector: it is held before the first write, and let go only after the last.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+
+use super::file::{Card, Lifeline};
+use super::sweeper::{Opener, Sweeper};
+use crate::threads::{DEFAULT_STACK, Threads};
+use crate::time::deadline_after;
+use crate::{Error, LockKind, Outcome, Timing};
+
+pub struct Tie {
+    pub dir: PathBuf,
+    pub delay: Duration,
+    pub elector: String,
+    pub namespace: String,
+    pub name: String,
+    /// None for a lock outside Kubernetes.
+    pub kind: Option<LockKind>,
+    pub timing: Timing,
+    /// The locks of those dead electors that we release for, such as our predecessor.
+    pub open: Opener,
+}
+
+impl Tie {
+    /// `events` closes when the elector has ended, and `outcome` then says how.
+    pub fn attach<E: Send + 'static>(
+        self,
+        events: Receiver<E>,
+        outcome: impl FnOnce() -> Option<Outcome> + Send + 'static,
+        threads: &mut Threads,
+    ) -> Result<Weak<File>, Error> {
+        let millis = |span: Duration| span.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
+        let card = Card {
+            elector: self.elector,
+            namespace: self.namespace,
+            name: self.name,
+            lock: self.kind.map(|kind| kind.to_string()),
+            lease_millis: millis(self.timing.lease_duration()),
+            delay_millis: millis(self.delay),
+            ..Card::default()
+        };
+        let lifeline = Lifeline::hold(&self.dir, card)?;
+        let (file, mut sweeper) = (Arc::downgrade(&lifeline.file), Sweeper::new(self.dir, self.open));
+        let work = move || {
+            'sweeping: loop {
+                // A predecessor's children may outlive it, so those that are alive are looked at again.
+                let next = deadline_after(sweeper.sweep().again_in.unwrap_or(self.timing.patience()));
+                loop {
+                    match events.recv_deadline(next) {
+                        Ok(_) => {}
+                        Err(error) if error.is_timeout() => break,
+                        Err(_) => break 'sweeping,
+                    }
+                }
+            }
+            if !matches!(outcome(), Some(Outcome::Released | Outcome::NotHeld)) {
+                // Our record may still stand, and our work still run: only the end of the process frees it.
+                std::mem::forget(lifeline);
+            }
+        };
+        threads.spawn("kube-elect-life", DEFAULT_STACK, Box::new(work)).map(|()| file)
+    }
+}
+
+/// A descriptor that stays open across `exec`.
+pub fn inherit(file: &Weak<File>) -> Result<Option<OwnedFd>, Error> {
+    let copy = file.upgrade().map(|file| rustix::io::dup(&*file)).transpose();
+    copy.map_err(|error| Error::other(format_args!("cannot pass the lifeline on: {error}")))
+}
