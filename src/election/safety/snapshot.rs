@@ -1,0 +1,183 @@
+//! A group's Leases as they all stood at one version, and whom that leaves unaccounted for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::object::{Object, lasts};
+use super::permit::Write;
+use crate::election::config::Config;
+use crate::election::now::Now;
+use crate::record::{Claim, Stored};
+use crate::share::{self, Name, Share, Table};
+use crate::time::Moment;
+
+/// It takes on trust that each change is the very next one after the list or change before it, as on
+/// one watch. How old they are does not matter.
+#[derive(Clone, Debug)]
+pub enum Update {
+    Listed { version: u64, objects: BTreeMap<Name, Stored> },
+    Changed(Name, Stored),
+    Deleted(Name, u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    config: Arc<Config>,
+    pub(super) us: u64,
+    pub(super) version: Option<u64>,
+    pub(super) members: BTreeMap<u64, Peer>,
+    pub(super) table: (Option<Stored>, Table),
+    /// The table's entries that no Lease accounts for, and until when their work may go on.
+    pub(super) missing: BTreeMap<(u64, u64), Moment>,
+    /// The same for the Leases that we saw vanish, which the table may have lost too.
+    pub(super) embargo: Moment,
+}
+
+/// One member's Lease. Ours is among them.
+#[derive(Clone, Debug, Default)]
+pub struct Peer {
+    pub object: Object,
+    /// None if it is released, or cannot be read.
+    pub share: Option<Arc<Share>>,
+    /// When we saw its claim change. None if we have seen only one.
+    pub renewed: Option<Moment>,
+}
+
+impl Peer {
+    pub fn is_released(&self) -> bool {
+        self.object.claim().is_some_and(Claim::is_free)
+    }
+
+    fn membership(&self) -> Option<u64> {
+        self.share.as_ref()?.membership
+    }
+}
+
+impl Snapshot {
+    pub fn new(config: Arc<Config>, us: u64) -> Self {
+        let (members, table, missing, embargo) = Default::default();
+        Self { config, us, version: None, members, table, missing, embargo }
+    }
+
+    pub fn version(&self) -> Option<u64> {
+        self.version
+    }
+
+    pub fn ours(&self) -> Option<&Peer> {
+        self.members.get(&self.us)
+    }
+
+    pub fn others(&self) -> impl Iterator<Item = (u64, &Peer)> {
+        self.members.iter().map(|(&id, peer)| (id, peer)).filter(|&(id, _)| id != self.us)
+    }
+
+    /// `now` must have been read after the server told us.
+    pub fn observe(&mut self, now: Moment, update: Update) {
+        self.version = Some(match &update {
+            Update::Listed { version, .. } | Update::Deleted(_, version) => *version,
+            Update::Changed(_, stored) => stored.version,
+        });
+        match update {
+            Update::Listed { objects, .. } => {
+                let known = self.members.keys().map(|&id| Name::Member(id)).chain([Name::Table]);
+                let gone: Vec<_> = known.filter(|name| !objects.contains_key(name)).collect();
+                gone.into_iter().for_each(|name| self.forget(now, name));
+                objects.into_iter().for_each(|(name, stored)| self.learn(now, name, stored));
+            }
+            Update::Changed(name, stored) => self.learn(now, name, stored),
+            Update::Deleted(name, _) => self.forget(now, name),
+        }
+        let entries = self.table.1.0.iter().map(|(&id, &token)| (id, token));
+        let until = now + self.config.timing.lease_duration();
+        self.missing = entries
+            .filter(|&entry| !self.accounts_for(entry))
+            .map(|entry| (entry, self.missing.get(&entry).copied().unwrap_or(until)))
+            .collect();
+    }
+
+    /// Guarantee 12: whether every other member that may be at work has told us on which of `count` shards.
+    pub fn is_complete(&self, now: &Now, count: usize) -> bool {
+        let is_known =
+            |peer: &Peer| peer.is_released() || peer.share.as_ref().is_some_and(|share| share.count == count);
+        self.version.is_some()
+            && self.others().all(|(_, peer)| is_known(peer))
+            && self.missing.values().all(|&until| now.reached_or_wake(until))
+            && now.reached_or_wake(self.embargo)
+    }
+
+    /// A membership that has run out counts until it is taken: a late renewal could still revive it.
+    pub fn is_anothers(&self, shard: usize) -> bool {
+        self.others().any(|(_, peer)| peer.share.as_ref().is_some_and(|share| share.shards.contains(&shard)))
+    }
+
+    /// Whether a newcomer would know of this membership of ours, even if our Lease were deleted.
+    pub fn is_in_table(&self, membership: u64) -> bool {
+        self.table.1.0.get(&self.us) == Some(&membership)
+    }
+
+    /// Releases a membership that has expired. Its holder's late renewal then fails, or this does.
+    pub fn take(&self, now: &Now, member: u64) -> Option<Write> {
+        let peer =
+            self.members.get(&member).filter(|peer| !peer.is_released() && !peer.object.is_held(now))?;
+        let previous = peer.object.stored.clone()?;
+        let mark = format!("{:016x}-took-{}", self.us, previous.version);
+        let record = previous.record.claim.released(mark, None, now.wall);
+        Some(Write { object: 0, previous: Some(previous), record })
+    }
+
+    /// The write that brings the table up to date. An entry goes only when its work has stopped.
+    pub fn mend_table(&self, now: &Now) -> Option<Write> {
+        let (previous, old) = &self.table;
+        let may_work = |&(id, token): &(u64, u64)| match self.missing.get(&(id, token)) {
+            Some(&until) => !now.reached_or_wake(until),
+            None => !self.members.get(&id).is_some_and(Peer::is_released),
+        };
+        let mut new = Table(old.0.iter().map(|(&id, &token)| (id, token)).filter(may_work).collect());
+        for (&id, peer) in &self.members {
+            // Our own entry is set right even if an edit has put a higher token there.
+            let is_newer = |token: &u64| id == self.us || new.0.get(&id) < Some(token);
+            let token = peer.membership().filter(is_newer);
+            new.0.extend(token.map(|token| (id, token)));
+        }
+        (new != *old).then(|| Write { object: 0, previous: previous.clone(), record: new.to_record() })
+    }
+
+    /// A Lease that nobody would miss.
+    pub fn spent(&self, member: u64) -> Option<&Stored> {
+        let is_spent = |peer: &&Peer| peer.is_released() && !self.table.1.0.contains_key(&member);
+        self.members.get(&member).filter(is_spent)?.object.stored()
+    }
+
+    /// A Lease with an earlier membership is no account of it: after a deletion, the request that first
+    /// created the Lease can land a second time.
+    fn accounts_for(&self, (id, token): (u64, u64)) -> bool {
+        let is_that_one = |peer: &Peer| peer.share.is_none() || peer.membership() >= Some(token);
+        id == self.us || self.members.get(&id).is_some_and(is_that_one)
+    }
+
+    fn learn(&mut self, now: Moment, name: Name, stored: Stored) {
+        let Name::Member(id) = name else {
+            let table = Table::of(&stored.record);
+            return self.table = (Some(stored), table);
+        };
+        let (peer, new) = (self.members.entry(id).or_default(), &*stored.record.claim);
+        let old = peer.object.claim();
+        if old.is_some_and(|old| old != new) {
+            peer.renewed = Some(now);
+        }
+        if old.and_then(share::text) != share::text(new) {
+            peer.share = Share::of(new).map(Arc::new);
+        }
+        peer.object.observe(now, Some(stored), &self.config);
+    }
+
+    /// Guarantee 6: the member may not know that its Lease is gone.
+    fn forget(&mut self, now: Moment, name: Name) {
+        let Name::Member(id) = name else { return self.table = Default::default() };
+        let peer = self.members.remove(&id).filter(|peer| id != self.us && !peer.is_released());
+        if let Some(claim) = peer.as_ref().and_then(|peer| peer.object.claim()) {
+            let lease = lasts(claim, &self.config).max(self.config.timing.lease_duration());
+            self.embargo = self.embargo.max(now + lease);
+        }
+    }
+}
