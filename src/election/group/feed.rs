@@ -1,0 +1,79 @@
+//! Keeps a list and watch of the group's Leases going. Our own renewals must show up on it, so one that has
+//! gone silent is soon found out.
+
+use super::io::{Directive, Directives};
+use crate::Error;
+use crate::election::io::Id;
+use crate::election::net::Lane;
+use crate::election::now::Now;
+use crate::time::{Backoff, Moment};
+
+#[derive(Default)]
+pub struct Feed {
+    open: Option<Open>,
+    pub lane: Lane,
+    /// How many in a row were too slow. Each gets twice the time of the last.
+    slow: u32,
+}
+
+struct Open {
+    id: Id,
+    since: Moment,
+    /// The list is the first.
+    updates: u32,
+    /// The version that it has yet to reach, and since when.
+    owes: Option<(u64, Moment)>,
+}
+
+impl Feed {
+    /// `seen` is the snapshot's version, and `ours` the latest that we know of our own Lease.
+    pub fn maintain(&mut self, now: &Now, seen: u64, ours: u64, out: &mut Directives) {
+        let timing = out.net.timing;
+        let Some(open) = &mut self.open else {
+            if self.lane.is_ready(now, 0, &timing) {
+                let id = out.next_id();
+                self.open = Some(Open { id, since: now.at, updates: 0, owes: None });
+                out.push(Directive::Follow(id));
+            }
+            return;
+        };
+        let (since, problem) = if open.updates == 0 {
+            (open.since, "the list of the group's Leases is not answered")
+        } else {
+            open.owes =
+                open.owes.filter(|&(owed, _)| owed > seen).or((ours > seen).then_some((ours, now.at)));
+            (
+                open.owes.map_or(Moment::NEVER, |(_, since)| since),
+                "the group's watch does not deliver changes",
+            )
+        };
+        let allowed =
+            Backoff { first: timing.patience(), longest: timing.renew_deadline() }.after(self.slow + 1);
+        if now.reached_or_wake(since + allowed) {
+            let id = open.id;
+            self.slow = (self.slow + 1).min(32);
+            out.push(Directive::Cancel(id));
+            self.ended(now.at, id, Err(Error::other(problem)), out);
+        }
+    }
+
+    /// Whether the update is from the present list and watch. One from an earlier would tear the snapshot.
+    pub fn accepts(&mut self, now: Moment, id: Id) -> bool {
+        let Some(open) = self.open.as_mut().filter(|open| open.id == id) else { return false };
+        open.updates = open.updates.saturating_add(1);
+        if open.updates > 1 {
+            self.lane.succeed(now);
+            self.slow = 0;
+        }
+        true
+    }
+
+    pub fn ended(&mut self, now: Moment, id: Id, result: Result<(), Error>, out: &mut Directives) {
+        let Some(open) = self.open.take_if(|open| open.id == id) else { return };
+        match result {
+            Ok(()) if now - open.since >= out.net.timing.renew_deadline() => self.lane.succeed(now),
+            Ok(()) => self.lane.fail(now, now, Error::other("the group's watch ended at once"), &mut out.net),
+            Err(error) => self.lane.fail(now, now, error, &mut out.net),
+        }
+    }
+}

@@ -1,0 +1,358 @@
+//! One member of a group as a state machine, driven as a [`Machine`] is.
+
+use std::sync::Arc;
+
+use super::chores::{Chores, Duties};
+use super::feed::Feed;
+use super::io::{Directive, Directives, Input};
+use super::plan::{Seat, plan};
+use super::terms::Terms;
+use crate::Error;
+use crate::election::config::Config;
+use crate::election::ending::StopReason;
+use crate::election::io::{Command, Id, News, Order, Output, Reply};
+use crate::election::leader::Leader;
+use crate::election::machine::Machine;
+use crate::election::now::Now;
+use crate::election::safety::{Peer, Snapshot, Update, lasts};
+use crate::record::Stored;
+use crate::share::{Name, Share, Wish};
+use crate::time::Moment;
+
+pub struct Member {
+    config: Arc<Config>,
+    id: u64,
+    count: usize,
+    cap: usize,
+    /// Holds our own Lease. Its work is all of our shards.
+    machine: Machine,
+    /// The watch that the machine has asked for. It is served from the feed.
+    watch: Option<Id>,
+    /// As last attached to the machine's claims.
+    share: Share,
+    snapshot: Snapshot,
+    terms: Terms,
+    feed: Feed,
+    chores: Chores,
+    out: Directives,
+    life: Life,
+    paused: bool,
+    /// The membership has ended, and the machine waits for our shards.
+    is_draining: bool,
+    turn: u64,
+    settles_at: Moment,
+    /// After an outage everyone looks expired, so they get a moment to renew before we take anything.
+    takes_from: Moment,
+    machines_fault: Option<Error>,
+    told_fault: Option<Error>,
+    /// Since when the snapshot has been incomplete, and whether we have said so.
+    incomplete: Option<(Moment, bool)>,
+}
+
+#[derive(Clone)]
+enum Life {
+    Built,
+    /// We write nothing before we know that no member has another count.
+    Looking,
+    Joined,
+    /// With no error, it is an ordinary shutdown.
+    Leaving(Option<Error>),
+    Finished,
+}
+
+/// Another member, as the program is told of it.
+pub struct Owner {
+    pub leader: Leader,
+    /// When it expires unless it renews.
+    pub until: Moment,
+    pub share: Arc<Share>,
+}
+
+impl Member {
+    /// The id must be random.
+    pub fn new(config: Arc<Config>, id: u64, count: usize, cap: usize) -> Self {
+        Self {
+            id,
+            count,
+            cap: cap.min(count),
+            machine: Machine::new(config.clone(), None, id),
+            watch: None,
+            share: Share::default(),
+            snapshot: Snapshot::new(config.clone(), id),
+            terms: Terms::new(&config, count),
+            feed: Feed::default(),
+            chores: Chores::default(),
+            out: Directives::new(&config, !id),
+            life: Life::Built,
+            paused: false,
+            is_draining: false,
+            turn: 0,
+            settles_at: Moment::NEVER,
+            takes_from: Moment::default(),
+            machines_fault: None,
+            told_fault: None,
+            incomplete: None,
+            config,
+        }
+    }
+
+    /// For the member as a whole.
+    pub fn handle_command(&mut self, now: &Now, command: Command) {
+        match command {
+            Command::Start if matches!(self.life, Life::Built) => self.life = Life::Looking,
+            Command::Pause => {
+                self.paused = true;
+                self.terms.end_all(now, StopReason::SteppedDown, &mut self.out);
+            }
+            Command::Resume => self.paused = false,
+            Command::Shutdown => self.leave(now, None),
+            _ => {}
+        }
+    }
+
+    pub fn handle_reply(&mut self, now: &Now, id: Id, reply: &Reply) {
+        self.chores.handle_reply(now.at, id, reply.result.as_ref().err(), &mut self.out);
+        self.machine.handle_reply(now, id, reply);
+    }
+
+    pub fn handle_input(&mut self, now: &Now, input: Input) {
+        match input {
+            Input::Order(shard, order) => {
+                if self.terms.handle_order(now, shard, order, &mut self.out) {
+                    self.turn = self.snapshot.version().unwrap_or_default();
+                }
+            }
+            Input::Update(id, update) if self.feed.accepts(now.at, id) => {
+                let before = self.own_lease().map(Stored::version);
+                self.snapshot.observe(now.at, update);
+                // Changes only: each list lacks a Lease that has lost its label, which the machine has to mend.
+                if self.own_lease().map(Stored::version) != before {
+                    self.show_machine(now);
+                }
+            }
+            Input::Update(..) => {}
+            Input::FeedEnded(id, result) => self.feed.ended(now.at, id, result, &mut self.out),
+        }
+    }
+
+    /// Returns when to call it again. If it has output, call it again once that is passed on.
+    pub fn advance(&mut self, now: &Now) -> Moment {
+        loop {
+            self.follow_machine(now);
+            if let Life::Finished = self.life {
+                return Moment::NEVER;
+            }
+            now.take_next();
+            self.check_count(now);
+            self.move_shards(now);
+            let ours = self.machine.objects().map(Stored::version).next().unwrap_or_default();
+            self.feed.maintain(now, self.snapshot.version().unwrap_or_default(), ours, &mut self.out);
+            self.chores.act(now, &self.snapshot, &self.duties(now), &mut self.out);
+            self.report(now);
+            let next = now.take_next().min(self.machine.advance(now));
+            if !self.machine.has_output() {
+                return next;
+            }
+        }
+    }
+
+    pub fn has_output(&self) -> bool {
+        !self.out.queue.is_empty()
+    }
+
+    pub fn poll(&mut self) -> Option<Directive> {
+        self.out.queue.pop_front()
+    }
+
+    pub fn others(&self) -> Vec<Owner> {
+        let owner = |(_, peer): (u64, &Peer)| {
+            let (claim, share) = (peer.object.claim()?, self.share_of(peer)?.clone());
+            let leader = Leader::other(claim, &self.config);
+            Some(Owner { leader, until: peer.object.held_until()?, share })
+        };
+        self.snapshot.others().filter_map(owner).collect()
+    }
+
+    fn share_of<'a>(&self, peer: &'a Peer) -> Option<&'a Arc<Share>> {
+        peer.share.as_ref().filter(|share| share.count == self.count)
+    }
+
+    fn own_lease(&self) -> Option<&Stored> {
+        self.snapshot.ours()?.object.stored()
+    }
+
+    fn tell_machine(&mut self, now: &Now, command: Command) {
+        self.machine.handle_order(now, Order { term: None, command });
+    }
+
+    fn show_machine(&mut self, now: &Now) {
+        let (Some(id), Some(version)) = (self.watch, self.snapshot.version()) else { return };
+        let news = self.own_lease().cloned().map_or(News::Deleted { version }, News::Changed);
+        self.machine.handle_news(now, id, news);
+    }
+
+    fn leave(&mut self, now: &Now, error: Option<Error>) {
+        if !matches!(self.life, Life::Leaving(_) | Life::Finished) {
+            self.life = Life::Leaving(error);
+            self.tell_machine(now, Command::Shutdown);
+        }
+    }
+
+    fn follow_machine(&mut self, now: &Now) {
+        while let Some(output) = self.machine.poll() {
+            match output {
+                Output::Send { id, op, new_connection } => {
+                    self.out.push(Directive::Send { id, op, new_connection })
+                }
+                Output::Watch { id, .. } => self.watch = Some(id),
+                Output::Cancel(id) => self.out.push(Directive::Cancel(id)),
+                Output::Begin(begin) => {
+                    self.terms.holdings.join(&begin);
+                    (self.turn, self.is_draining) = (begin.token(), false);
+                    self.settles_at = self.settles_at.min(now.at + self.config.timing.lease_duration());
+                    self.takes_from = self.takes_from.min(now.at + self.config.timing.patience() * 3);
+                    self.out.push(Directive::Renewed { until: begin.until() });
+                }
+                Output::Extend(extension) => {
+                    for (shard, extension) in self.terms.holdings.extend(&extension) {
+                        self.out.push(Directive::Shard(shard, Output::Extend(extension)));
+                    }
+                    self.out.push(Directive::Renewed { until: extension.until() });
+                }
+                Output::End(reason) => {
+                    self.terms.holdings.leave();
+                    self.terms.end_all(now, reason, &mut self.out);
+                    (self.is_draining, self.takes_from) = (true, Moment::NEVER);
+                    if !reason.is_voluntary() {
+                        let text = format!("our membership has ended, and all our shards with it ({reason})");
+                        self.out.push(Directive::Warning(text));
+                    }
+                }
+                Output::Expire => self.terms.expire_all(&mut self.out),
+                Output::Degraded(error) => self.machines_fault = Some(error),
+                Output::Recovered => self.machines_fault = None,
+                Output::Warning(text) => self.out.push(Directive::Warning(text)),
+                Output::Polling(_) | Output::Rank(_) => {}
+                Output::Finished(result) => {
+                    let refusal = match std::mem::replace(&mut self.life, Life::Finished) {
+                        Life::Leaving(error) => error,
+                        _ => None,
+                    };
+                    self.out.push(Directive::Finished(refusal.map_or(result, Err)));
+                }
+            }
+        }
+    }
+
+    /// A member with another count is waited out if it is dead. If it renews, one of us has to go: the one
+    /// that has not joined, else the side that has no shards, else the one with the higher id.
+    fn check_count(&mut self, now: &Now) {
+        let others =
+            || self.snapshot.others().filter_map(|(id, peer)| Some((id, peer, peer.share.as_ref()?)));
+        let is_looking = matches!(self.life, Life::Looking);
+        let is_idle = self.terms.holdings.is_empty()
+            && others().all(|(.., share)| share.count != self.count || share.shards.is_empty());
+        let stays = others()
+            .filter(|(_, peer, share)| share.count != self.count && peer.renewed.is_some())
+            .find(|&(id, _, share)| is_looking || (is_idle && (!share.shards.is_empty() || id < self.id)));
+        if let Some((_, peer, share)) = stays.filter(|(_, peer, _)| peer.object.is_held(now)) {
+            let error = Error::invalid(format_args!(
+                "we were given {} shards, but the group's member {:?} has {}: use the same count, or stop every member first",
+                self.count,
+                peer.object.claim().map_or("", |claim| &claim.holder),
+                share.count
+            ));
+            self.leave(now, Some(error));
+        } else if is_looking
+            && self.snapshot.version().is_some()
+            && others().all(|(.., share)| share.count == self.count)
+        {
+            self.life = Life::Joined;
+            self.tell_machine(now, Command::Start);
+        }
+    }
+
+    fn wish(&self, now: &Now) -> Wish {
+        let wants_any = matches!(self.life, Life::Joined) && !self.paused && !self.is_draining;
+        Wish {
+            cap: if wants_any { self.cap } else { 0 },
+            settled: now.reached_or_wake(self.settles_at),
+            turn: self.turn,
+        }
+    }
+
+    fn move_shards(&mut self, now: &Now) {
+        self.terms.enforce_drain_limit(now, &mut self.out);
+        self.terms.resolve_claims(now, &self.snapshot, &mut self.out);
+        let mut share = self.terms.holdings.share(self.wish(now));
+        if self.terms.holdings.membership(now.at).is_some() && self.snapshot.is_complete(now, self.count) {
+            let seats = self.snapshot.others().filter_map(|(id, peer)| self.seat(now, id, peer));
+            let seats = seats.chain([Seat { id: self.id, shards: &share.shards, wish: share.wish }]);
+            self.terms.carry_out(now, &plan(self.count, seats.collect(), self.id), &mut self.out);
+            share = self.terms.holdings.share(share.wish);
+        }
+        if share != self.share {
+            self.machine.attach(share.to_fields());
+            self.share = share;
+        }
+        if self.is_draining && self.terms.holdings.is_empty() {
+            self.is_draining = false;
+            self.tell_machine(now, Command::Drained);
+        }
+    }
+
+    /// One that seems dead keeps what it has, and is given no more.
+    fn seat<'a>(&self, now: &Now, id: u64, peer: &'a Peer) -> Option<Seat<'a>> {
+        let Share { shards, wish, .. } = &**self.share_of(peer)?;
+        let cap = if self.is_lively(now, peer) { wish.cap } else { wish.cap.min(shards.len()) };
+        Some(Seat { id, shards, wish: Wish { cap, ..*wish } })
+    }
+
+    /// It has renewed within half of its lease.
+    fn is_lively(&self, now: &Now, peer: &Peer) -> bool {
+        let (Some(claim), Some(until)) = (peer.object.claim(), peer.object.held_until()) else {
+            return false;
+        };
+        !now.reached_or_wake(until - lasts(claim, &self.config) / 2)
+    }
+
+    /// Each member enters itself in the table. The one with the lowest id tidies up.
+    fn duties(&self, now: &Now) -> Duties {
+        let membership = self.terms.holdings.membership(now.at);
+        let is_before_us = |(id, peer)| id < self.id && self.is_lively(now, peer);
+        let tidies = membership.is_some() && !self.snapshot.others().any(is_before_us);
+        Duties {
+            take: matches!(self.life, Life::Looking | Life::Joined) && now.reached_or_wake(self.takes_from),
+            table: tidies || membership.is_some_and(|token| !self.snapshot.is_in_table(token)),
+            remove: tidies,
+        }
+    }
+
+    fn report(&mut self, now: &Now) {
+        let lanes = || self.chores.lanes().chain([&self.feed.lane]);
+        let fault =
+            self.machines_fault.as_ref().or_else(|| lanes().find_map(|lane| lane.fault(&self.config.timing)));
+        let is_news = match (fault, &self.told_fault) {
+            // A new cause is news only if it comes with a new remedy.
+            (Some(error), told) => {
+                told.as_ref().is_none_or(|told| error.is_lasting() && told.kind() != error.kind())
+            }
+            (None, told) => told.is_some() && lanes().all(|lane| lane.failure().is_none()),
+        };
+        if is_news {
+            self.told_fault = fault.cloned();
+            self.out.push(Directive::Fault(self.told_fault.clone()));
+        }
+
+        if self.snapshot.version().is_none() || self.snapshot.is_complete(now, self.count) {
+            return self.incomplete = None;
+        }
+        let (since, was_told) = self.incomplete.get_or_insert((now.at, false));
+        if !*was_told && now.reached_or_wake(*since + self.config.timing.patience()) {
+            *was_told = true;
+            let text = "no shard can be gained for up to a lease: a member's Lease was deleted or edited, or \
+                        has another count of shards";
+            self.out.push(Directive::Warning(text.to_owned()));
+        }
+    }
+}

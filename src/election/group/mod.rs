@@ -1,0 +1,16 @@
+//! The rules of a group of shards, with no I/O, clock or thread.
+//!
+//! A member holds a Lease of its own through an ordinary [`Machine`](super::Machine). `feed` follows all the
+//! group's Leases, `plan` says which shards we would like, and `chores` tidies up after other members.
+//! `member` joins those to the part of the kernel that permits a shard's term.
+
+mod chores;
+mod feed;
+mod io;
+mod member;
+mod plan;
+mod terms;
+
+pub use self::io::{Chore, Directive, Input};
+pub use self::member::{Member, Owner};
+pub use super::safety::Update;

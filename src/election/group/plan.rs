@@ -1,0 +1,148 @@
+//! Who should have which shards. Each member works this out alone from the same shares, so they agree, and
+//! the answer stays the same while it is carried out. Like any policy, it can only ask.
+
+use std::collections::BTreeSet;
+
+use crate::share::Wish;
+
+pub struct Seat<'a> {
+    pub id: u64,
+    pub shards: &'a BTreeSet<usize>,
+    pub wish: Wish,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    /// How many of our shards to keep.
+    pub keep: usize,
+    pub gain: Vec<usize>,
+}
+
+pub fn plan(count: usize, mut seats: Vec<Seat<'_>>, us: u64) -> Plan {
+    seats.sort_by_key(|seat| (seat.wish.turn, seat.id));
+    let quotas = quotas(count, &seats);
+    let mut is_free = vec![true; count];
+    for &shard in seats.iter().flat_map(|seat| seat.shards.range(..count)) {
+        is_free[shard] = false;
+    }
+
+    // Free shards go to all who lack some, the settled first.
+    let (mut free, mut gain, mut lacking) = ((0..count).filter(|&shard| is_free[shard]), Vec::new(), 0);
+    for settled in [true, false] {
+        for (seat, quota) in seats.iter().zip(&quotas).filter(|(seat, _)| seat.wish.settled == settled) {
+            let lacks = quota.saturating_sub(seat.shards.len());
+            let gets: Vec<_> = free.by_ref().take(lacks).collect();
+            lacking += if settled { lacks - gets.len() } else { 0 };
+            if seat.id == us {
+                gain = gets;
+            }
+        }
+    }
+
+    // Only what the settled still lack is given up, beyond what is over a cap and goes anyway.
+    let kept = |seat: &Seat<'_>| seat.shards.len().min(seat.wish.cap);
+    lacking = lacking.saturating_sub(seats.iter().map(|seat| seat.shards.len() - kept(seat)).sum());
+    for (seat, &quota) in seats.iter().zip(&quotas) {
+        let gives = kept(seat).saturating_sub(quota).min(lacking);
+        lacking -= gives;
+        if seat.id == us {
+            return Plan { keep: kept(seat) - gives, gain };
+        }
+    }
+    Plan { keep: 0, gain }
+}
+
+/// Even shares within the caps. What is left over stays with those who have it, or goes by turn.
+fn quotas(count: usize, seats: &[Seat<'_>]) -> Vec<usize> {
+    let total = |level: usize| seats.iter().map(|seat| seat.wish.cap.min(level)).sum::<usize>();
+    let level = Vec::from_iter(1..=count).partition_point(|&level| total(level) <= count);
+    let mut quotas: Vec<_> = seats.iter().map(|seat| seat.wish.cap.min(level)).collect();
+    let mut takers: Vec<_> = (0..seats.len()).filter(|&index| seats[index].wish.cap > level).collect();
+    takers.sort_by_key(|&index| seats[index].shards.len() <= level);
+    takers.into_iter().take(count - total(level)).for_each(|index| quotas[index] += 1);
+    quotas
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Members = Vec<(BTreeSet<usize>, Wish)>;
+
+    /// Members act one at a time in a random order, and give up one shard at a time. Counts the gains.
+    fn settle(count: usize, members: &mut Members, rng: &mut fastrand::Rng) -> usize {
+        let plan_of = |members: &Members, us: usize| {
+            let seats = members.iter().zip(0..).map(|((shards, wish), id)| Seat { id, shards, wish: *wish });
+            plan(count, seats.collect(), us as u64)
+        };
+        let mut gains = 0;
+        loop {
+            let plans = (0..members.len()).map(|us| (us, plan_of(members, us)));
+            let wanted = plans.filter(|(us, plan)| plan.keep < members[*us].0.len() || !plan.gain.is_empty());
+            let wanted: Vec<_> = wanted.collect();
+            let asked_for: Vec<_> = wanted.iter().flat_map(|(_, plan)| &plan.gain).collect();
+            assert_eq!(BTreeSet::from_iter(&asked_for).len(), asked_for.len(), "two want one shard");
+            let Some((us, plan)) = rng.choice(&wanted) else { return gains };
+            if plan.keep < members[*us].0.len() {
+                members[*us].0.pop_last();
+            }
+            members[*us].0.extend(&plan.gain);
+            gains += plan.gain.len();
+            assert!(gains <= 2 * count, "it does not settle");
+        }
+    }
+
+    #[test]
+    fn shares_even_out_and_only_what_must_moves() {
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (count, mut members) = (rng.usize(1..40), Members::new());
+            for turn in 0..12 {
+                let cap = [count, count, count, 0, 1, 5][rng.usize(..6)].min(count);
+                match rng.u8(..4) {
+                    0 if !members.is_empty() => _ = members.remove(rng.usize(..members.len())),
+                    1 if !members.is_empty() => members[0].1.cap = cap,
+                    _ => members.push((BTreeSet::new(), Wish { cap, settled: true, turn })),
+                }
+                let before: Vec<_> = members.iter().map(|(shards, _)| shards.len()).collect();
+                let gains = settle(count, &mut members, &mut rng);
+
+                let sizes = || members.iter().map(|(shards, wish)| (shards.len(), wish.cap));
+                let (most, caps) =
+                    (sizes().map(|(size, _)| size).max().unwrap(), sizes().map(|(_, cap)| cap));
+                assert_eq!(
+                    sizes().map(|(size, _)| size).sum::<usize>(),
+                    count.min(caps.sum()),
+                    "seed {seed}"
+                );
+                assert!(
+                    sizes().all(|(size, cap)| size == cap || (size < cap && size + 1 >= most)),
+                    "seed {seed}"
+                );
+                let grown: Vec<_> =
+                    sizes().zip(&before).map(|((size, _), &old)| size as isize - old as isize).collect();
+                assert_eq!(gains as isize, grown.iter().filter(|&&by| by > 0).sum::<isize>(), "seed {seed}");
+                // Nobody gave up a shard only for another to have one more than it does now.
+                let below_cap = |index: &usize| members[*index].0.len() < members[*index].1.cap;
+                for giver in (0..members.len()).filter(below_cap).filter(|&index| grown[index] < 0) {
+                    let mut takers = (0..members.len()).filter(|&index| grown[index] > 0);
+                    assert!(
+                        takers.all(|taker| members[taker].0.len() <= members[giver].0.len()),
+                        "seed {seed}"
+                    );
+                }
+                if members.len() == 1 {
+                    members.push((BTreeSet::new(), Wish { cap: 0, settled: true, turn }));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_newcomer_gets_free_shards_and_nobody_gives_up_any_for_it() {
+        let wish = |settled, turn| Wish { cap: 12, settled, turn };
+        let mut members = vec![((0..9).collect(), wish(true, 0)), (BTreeSet::new(), wish(false, 1))];
+        assert_eq!(settle(12, &mut members, &mut fastrand::Rng::with_seed(0)), 3);
+        assert_eq!((members[0].0.len(), members[1].0.len()), (9, 3));
+    }
+}

@@ -1,0 +1,142 @@
+//! The terms of a member's shards: when each begins, drains and is given up.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::io::{Directive, Directives};
+use super::plan::Plan;
+use crate::election::config::Config;
+use crate::election::ending::StopReason;
+use crate::election::io::{Command, Order, Output};
+use crate::election::now::Now;
+use crate::election::safety::{Hold, Holdings, Snapshot};
+use crate::time::Moment;
+
+pub struct Terms {
+    pub holdings: Holdings,
+    drain_limit: Duration,
+    rest: Duration,
+    /// The shards that the program gave up, and until when we leave them alone unless another has had them.
+    resting: BTreeMap<usize, Moment>,
+    shards: Vec<Shard>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Shard {
+    /// How many terms have begun.
+    terms: u64,
+    /// When we stop waiting for the work of the term that has ended.
+    drain_ends: Moment,
+    out_until: Moment,
+}
+
+impl Terms {
+    pub fn new(config: &Config, count: usize) -> Self {
+        Self {
+            holdings: Holdings::new(count, config.timing.lease_duration()),
+            drain_limit: config.drain_limit,
+            rest: config.timing.retry_period(),
+            resting: BTreeMap::new(),
+            shards: vec![Shard::default(); count],
+        }
+    }
+
+    /// Whether the program has stepped down from the shard.
+    pub fn handle_order(&mut self, now: &Now, shard: usize, order: Order, out: &mut Directives) -> bool {
+        if order.term != Some(self.shards[shard].terms) {
+            return false;
+        }
+        match order.command {
+            Command::StepDown(pause) => {
+                self.shards[shard].out_until = now.at + pause;
+                self.resting.insert(shard, now.at + self.rest);
+                self.end(now, shard, StopReason::SteppedDown, out);
+                return true;
+            }
+            Command::Lapsed => {
+                // Otherwise the membership has run out too, which is told once for all shards.
+                if self.holdings.membership(now.at).is_some() {
+                    out.push(Directive::Warning(format!("shard {shard} ran out just before a late renewal")));
+                }
+                self.end(now, shard, StopReason::Expired, out);
+                self.expire(shard, out);
+            }
+            Command::Drained if self.holdings.hold(shard) != Some(Hold::Owned) => {
+                self.expire(shard, out);
+                self.holdings.work_stopped(shard);
+            }
+            _ => {}
+        }
+        false
+    }
+
+    pub fn end_all(&mut self, now: &Now, reason: StopReason, out: &mut Directives) {
+        for shard in self.holdings.shards(|_| true) {
+            self.holdings.withdraw(shard);
+            self.end(now, shard, reason, out);
+        }
+    }
+
+    pub fn expire_all(&mut self, out: &mut Directives) {
+        self.holdings.shards(|_| true).into_iter().for_each(|shard| self.expire(shard, out));
+    }
+
+    pub fn enforce_drain_limit(&mut self, now: &Now, out: &mut Directives) {
+        for shard in self.holdings.shards(|hold| matches!(hold, Hold::Draining | Hold::Lost)) {
+            if now.reached_or_wake(self.shards[shard].drain_ends) {
+                self.expire(shard, out);
+                self.holdings.abandon(now.at, shard);
+                out.push(Directive::Warning(format!(
+                    "work still holds an ended term of shard {shard} after the drain limit of {:?}",
+                    self.drain_limit
+                )));
+            }
+        }
+        self.holdings.free_expired(now);
+    }
+
+    /// Begins those that the kernel permits, and withdraws the claims that meet another's.
+    pub fn resolve_claims(&mut self, now: &Now, snapshot: &Snapshot, out: &mut Directives) {
+        self.resting.retain(|&shard, until| !now.reached_or_wake(*until) && !snapshot.is_anothers(shard));
+        for shard in self.claimed() {
+            if let Some(begin) = self.holdings.begin(now, snapshot, shard) {
+                self.shards[shard].terms += 1;
+                out.push(Directive::Shard(shard, Output::Begin(begin)));
+            } else if snapshot.is_anothers(shard) || !snapshot.is_complete(now, self.shards.len()) {
+                self.holdings.withdraw(shard);
+            }
+        }
+    }
+
+    pub fn carry_out(&mut self, now: &Now, plan: &Plan, out: &mut Directives) {
+        // A claim is given up before a term.
+        let kept = [self.holdings.shards(|hold| hold == Hold::Owned), self.claimed()].concat();
+        for &shard in kept.iter().skip(plan.keep) {
+            self.holdings.withdraw(shard);
+            self.end(now, shard, StopReason::Yielded, out);
+        }
+        for &shard in &plan.gain {
+            if !self.resting.contains_key(&shard) && now.reached_or_wake(self.shards[shard].out_until) {
+                self.holdings.claim(now.at, shard);
+            }
+        }
+    }
+
+    fn claimed(&self) -> Vec<usize> {
+        self.holdings.shards(|hold| matches!(hold, Hold::Claimed { .. }))
+    }
+
+    fn end(&mut self, now: &Now, shard: usize, reason: StopReason, out: &mut Directives) {
+        if self.holdings.end(shard) {
+            // Never the present moment, so that a term with no handles out is released at any limit.
+            self.shards[shard].drain_ends = now.at + self.drain_limit.max(Duration::from_nanos(1));
+            out.push(Directive::Shard(shard, Output::End(reason)));
+        }
+    }
+
+    fn expire(&mut self, shard: usize, out: &mut Directives) {
+        if self.holdings.lose(shard) {
+            out.push(Directive::Shard(shard, Output::Expire));
+        }
+    }
+}
