@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use kube_elect::crossbeam_channel::{after, never, select, tick};
 use kube_elect::{Event, StopReason, Term};
-use support::{Flags, Result};
+use support::{Flags, Result, one_line};
 
 const USAGE: &str = "candidate --name NAME [FLAGS]
   --tick D  --drain D  --no-release  --events  --observe  --priority N  --coordinated VERSION
@@ -24,9 +24,7 @@ fn run() -> Result {
     let (mut address, mut lifeline) = (None, None);
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {
-            "tick" => {
-                ticks = tick(Some(value.duration()?).filter(|d| !d.is_zero()).ok_or("must be above zero")?)
-            }
+            "tick" => ticks = tick(value.period()?),
             "drain" => drain = value.duration()?,
             "no-release" => release = false,
             "events" => record_events = true,
@@ -99,9 +97,4 @@ fn run() -> Result {
     }
     elector.join()?;
     Ok(())
-}
-
-/// Another program chose the text, and must not be able to forge a line with it.
-fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

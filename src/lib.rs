@@ -18,6 +18,10 @@ mod names;
 mod record;
 #[cfg(feature = "routing")]
 pub mod routing;
+#[cfg(feature = "shards")]
+pub mod shards;
+#[cfg(feature = "shards")]
+mod share;
 mod sweep;
 mod sync;
 mod threads;

@@ -31,6 +31,11 @@ pub fn stop_signal() -> Result<Receiver<()>> {
     Ok(receiver)
 }
 
+/// Another program chose the text, and must not be able to forge a line with it.
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 #[derive(Default)]
 pub struct Flags {
     name: Option<String>,
@@ -99,6 +104,16 @@ impl Flags {
         let builder = Elector::builder(name).timing(self.timing).lock_kind(self.lock);
         Ok(self.identity.iter().fold(builder, Builder::identity))
     }
+
+    #[cfg(feature = "shards")]
+    pub fn group(&self, count: usize) -> Result<kube_elect::shards::Builder> {
+        let name = self.name.as_deref().ok_or("--name is required: it names the group")?;
+        if self.lock != LockKind::Leases {
+            return Err("--lock: a group uses Leases only".into());
+        }
+        let builder = kube_elect::shards::Group::builder(name, count).timing(self.timing);
+        Ok(self.identity.iter().fold(builder, kube_elect::shards::Builder::identity))
+    }
 }
 
 impl Value<'_> {
@@ -108,6 +123,10 @@ impl Value<'_> {
 
     pub fn duration(self) -> Result<Duration> {
         Ok(parse_duration(&self.text()?)?)
+    }
+
+    pub fn period(self) -> Result<Duration> {
+        Ok(Some(self.duration()?).filter(|period| !period.is_zero()).ok_or("must be above zero")?)
     }
 }
 

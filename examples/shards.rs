@@ -1,0 +1,84 @@
+//! Joins a group of shards, and prints a line for each that it gains, works on and loses.
+
+mod support;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use kube_elect::crossbeam_channel::{at, never, select, tick};
+use kube_elect::shards::Event;
+use kube_elect::{StopReason, Term};
+use support::{Flags, Result, one_line};
+
+const USAGE: &str = "shards --name NAME --shards N [FLAGS]
+  --tick D  --drain D  --cap N  --advertise TEXT  --lifeline DIR";
+
+fn main() -> std::process::ExitCode {
+    support::main(run)
+}
+
+fn run() -> Result {
+    let stop = support::stop_signal()?;
+    let (mut count, mut cap, mut address, mut lifeline) = (None, usize::MAX, None, None);
+    let (mut ticks, mut drain) = (never(), Duration::ZERO);
+    let flags = Flags::parse(USAGE, |flag, value| {
+        match flag {
+            "shards" => count = Some(value.text()?.parse()?),
+            "cap" => cap = value.text()?.parse()?,
+            "tick" => ticks = tick(value.period()?),
+            "drain" => drain = value.duration()?,
+            "advertise" => address = Some(value.text()?),
+            "lifeline" => lifeline = Some(value.text()?),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    })?;
+    let mut builder = flags.group(count.ok_or("--shards is required")?)?.client(flags.client()?).cap(cap);
+    if let Some(address) = address {
+        builder = builder.advertise(address);
+    }
+    if let Some(dir) = lifeline {
+        builder = builder.lifeline(dir);
+    }
+    let group = builder.spawn()?;
+    let events = group.subscribe();
+    group.shutdown_on(stop);
+
+    // With when its drain is over, once it has been lost.
+    let mut terms = BTreeMap::<usize, (Term, Option<Instant>)>::new();
+    loop {
+        let drained = terms.values().filter_map(|(_, until)| *until).min().map_or_else(never, at);
+        select! {
+            recv(events) -> event => match event {
+                Ok(Event::Gained { shard, token, .. }) => {
+                    terms.extend(group.term(shard, token).map(|term| (shard, (term, None))));
+                    println!("gained {shard} token={token}");
+                }
+                Ok(Event::Lost { shard, reason, .. }) => {
+                    println!("lost {shard} reason={reason}");
+                    let drains_until = Instant::now().checked_add(drain).filter(|_| reason.is_voluntary() && !drain.is_zero());
+                    let term = terms.remove(&shard).zip(drains_until);
+                    terms.extend(term.map(|((term, _), until)| (shard, (term, Some(until)))));
+                }
+                Ok(Event::Degraded { error, .. }) => println!("degraded {}", one_line(&error.to_string())),
+                Ok(Event::Recovered) => println!("recovered"),
+                Ok(_) => {}
+                Err(_) => break,
+            },
+            recv(ticks) -> _ => for (shard, (term, _)) in &terms {
+                // Read first: the term was still valid at this time, however late the line is printed.
+                let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
+                let drains = !drain.is_zero() && term.reason().is_some_and(StopReason::is_voluntary);
+                if term.is_active() || (drains && !term.valid_for().is_zero()) {
+                    println!("working {shard} {}", now.as_micros());
+                }
+            },
+            recv(drained) -> _ => {
+                let now = Instant::now();
+                terms.retain(|_, (_, until)| until.is_none_or(|until| until > now));
+            }
+        }
+    }
+    group.join()?;
+    Ok(())
+}

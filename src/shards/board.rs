@@ -1,0 +1,107 @@
+//! What the driver, the shards and the program's threads all share. A shard's lock comes before this one's.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::events::{Event, Status, Subscriber};
+use crate::election::group::Owner;
+use crate::election::{Command, Config, Order};
+use crate::elector::parts::{Counts, Message, TermInfo};
+use crate::sweep::Sweeper;
+use crate::sync::lock;
+use crate::threads::Pulse;
+use crate::{Error, Outcome, StopReason, logging};
+
+pub struct Board {
+    pub name: String,
+    pub namespace: String,
+    pub config: Arc<Config>,
+    pub inbox: Sender<Message>,
+    state: Mutex<State>,
+    /// For those who wait for a shard.
+    pub changed: Condvar,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub status: Status,
+    /// The shards whose term `wait_for_shard` has yet to hand out.
+    pub unclaimed: BTreeSet<usize>,
+    pub others: Vec<Owner>,
+    subscribers: Vec<Subscriber>,
+    sweeper: Sweeper,
+    pub counts: Counts,
+    /// The threads without which this member is of no use.
+    pub pulses: Vec<Weak<Pulse>>,
+    pub is_shutting_down: bool,
+    pub result: Option<Result<Outcome, Error>>,
+    #[cfg(feature = "lifeline")]
+    pub lifeline: Weak<std::fs::File>,
+}
+
+impl Board {
+    pub fn new(namespace: String, name: String, config: Arc<Config>, inbox: Sender<Message>) -> Self {
+        Self { name, namespace, config, inbox, state: Mutex::default(), changed: Condvar::new() }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub fn command(&self, command: Command) {
+        let _ = self.inbox.send(Message::Order(Order { term: None, command }));
+    }
+
+    pub fn log(&self, level: log::Level, text: std::fmt::Arguments<'_>) {
+        logging::log(level, format_args!("{}/{}: {text}", self.namespace, self.name));
+    }
+
+    pub fn subscribe(&self) -> Receiver<Event> {
+        let state = &mut *self.state();
+        let (mut subscriber, receiver) = Subscriber::new(state.sweeper.arrive());
+        if state.sweeper.is_due() {
+            state.subscribers.retain(|old| !state.sweeper.should_probe(old.arrival) || old.probe());
+        }
+        subscriber.catch_up(&state.status);
+        if state.result.is_none() {
+            state.subscribers.push(subscriber);
+        }
+        receiver
+    }
+
+    pub fn gain(&self, shard: usize, term: Arc<TermInfo>) {
+        self.log(log::Level::Debug, format_args!("gained shard {shard}, with token {}", term.token));
+        let mut state = self.state();
+        state.subscribers.retain_mut(|subscriber| subscriber.tell_gain(shard, &term));
+        state.status.terms.insert(shard, term);
+        state.unclaimed.insert(shard);
+        state.counts.terms += 1;
+        self.changed.notify_all();
+    }
+
+    pub fn lose(&self, shard: usize, reason: StopReason) {
+        self.log(log::Level::Debug, format_args!("lost shard {shard} ({reason})"));
+        let mut state = self.state();
+        state.status.terms.remove(&shard).inspect(|term| term.end(reason));
+        state.unclaimed.remove(&shard);
+        state.subscribers.retain_mut(|subscriber| subscriber.tell_loss(shard, reason));
+        state.counts.count_stop(reason);
+    }
+
+    pub fn finish(&self, result: Result<Outcome, Error>) {
+        let mut state = self.state();
+        state.result = Some(result);
+        state.others.clear();
+        state.publish();
+        state.subscribers.clear();
+        self.changed.notify_all();
+    }
+}
+
+impl State {
+    pub fn publish(&mut self) {
+        self.subscribers.retain_mut(|subscriber| subscriber.catch_up(&self.status));
+    }
+}

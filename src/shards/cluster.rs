@@ -1,0 +1,141 @@
+//! A group in Kubernetes: the Leases with its label.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::format::{GroupLease, LABEL, is_labelled, lease_name, parse_name};
+use super::store::Store;
+use crate::client::{Resource, Verb, WatchEvent};
+use crate::election::group::Update;
+use crate::lock::{Call, Lock, ObjectLock, Place, Record, Stored, Template, parse};
+use crate::share::Name;
+use crate::{Client, Error};
+
+const API_VERSION: &str = "coordination.k8s.io/v1";
+
+pub struct Cluster {
+    pub client: Client,
+    pub namespace: String,
+    pub group: String,
+    pub list_limit: Duration,
+}
+
+/// The group's list does not show a table that has lost its label, though its name is taken.
+struct TableLease {
+    lease: ObjectLock,
+    group: String,
+}
+
+#[derive(Deserialize)]
+struct List {
+    kind: String,
+    metadata: Value,
+    items: Option<Vec<Value>>,
+}
+
+impl Cluster {
+    fn leases(&self) -> Resource {
+        Resource::new(API_VERSION, "leases", &self.namespace)
+    }
+
+    fn open(&self, name: Name) -> ObjectLock {
+        let (client, namespace, group) = (self.client.clone(), self.namespace.clone(), self.group.clone());
+        let place =
+            Place { client, namespace, name: lease_name(&group, name), template: Template::default() };
+        ObjectLock::new(&place, Box::new(GroupLease { group, name }))
+    }
+
+    /// None for a Lease that only bears our label.
+    fn accept(&self, object: Value) -> Result<Option<(Name, Stored)>, Error> {
+        let name = object["metadata"]["name"]
+            .as_str()
+            .ok_or_else(|| Error::other("the server sent a Lease with no name"))?;
+        parse_name(&self.group, name).map(|name| Ok((name, self.open(name).accept(object)?))).transpose()
+    }
+
+    /// In one piece and from etcd, so that it is of one version. Anything else must not pass for an empty group.
+    fn list(&self, call: &Call, selector: &str) -> Result<(u64, BTreeMap<Name, Stored>), Error> {
+        let (leases, query) = (self.leases(), [("labelSelector", selector)]);
+        let route = leases.all(Verb::List, &query);
+        let reply = call.within(self.list_limit, |call| self.client.request(call, &route, &[]))?;
+        let whole = |list: List| {
+            let version =
+                list.metadata["resourceVersion"].as_str()?.parse().ok().filter(|&version| version > 0)?;
+            let is_whole =
+                list.kind == "LeaseList" && list.metadata["continue"].as_str().is_none_or(str::is_empty);
+            let items = list.items.unwrap_or_default();
+            (is_whole && items.iter().all(Value::is_object)).then_some((version, items))
+        };
+        let (version, items) = serde_json::from_slice(&reply).ok().and_then(whole).ok_or_else(|| {
+            Error::other("the reply is not a whole list of Leases: check what answers at the server's URL")
+                .context(&route)
+        })?;
+        let accept = |mut item: Value| {
+            item["apiVersion"] = API_VERSION.into();
+            item["kind"] = "Lease".into();
+            self.accept(item).transpose()
+        };
+        Ok((version, items.into_iter().filter_map(accept).collect::<Result<_, _>>()?))
+    }
+}
+
+impl Store for Cluster {
+    fn lease(&self, name: Name) -> Arc<dyn Lock> {
+        match name {
+            Name::Table => Arc::new(TableLease { lease: self.open(name), group: self.group.clone() }),
+            Name::Member(_) => Arc::new(self.open(name)),
+        }
+    }
+
+    fn remove(&self, call: &Call, member: u64, stored: &Stored) -> Result<(), Error> {
+        let options =
+            json!({ "preconditions": { "resourceVersion": stored.version.to_string() } }).to_string();
+        let (leases, name) = (self.leases(), lease_name(&self.group, Name::Member(member)));
+        match self.client.request(call, &leases.one(Verb::Delete, &name), options.as_bytes()) {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn follow(&self, call: &Call, report: &mut dyn FnMut(Update)) -> Result<(), Error> {
+        let selector = format!("{LABEL}={}", self.group);
+        let (version, objects) = self.list(call, &selector)?;
+        report(Update::Listed { version, objects });
+        // The server ends the watch a little before our own time limit does.
+        let (version, seconds) = (version.to_string(), (call.time_left().as_secs() * 19 / 20).to_string());
+        let query =
+            [("labelSelector", &*selector), ("resourceVersion", &version), ("timeoutSeconds", &seconds)];
+        self.client.watch(call, &self.leases().all(Verb::Watch, &query), &mut || {}, &mut |event| {
+            let (WatchEvent::Stored(json) | WatchEvent::Deleted(json)) = event else { return Ok(()) };
+            match (self.accept(parse(json.as_bytes()))?, event) {
+                (Some((name, stored)), WatchEvent::Stored(_)) => report(Update::Changed(name, stored)),
+                (Some((name, stored)), _) => report(Update::Deleted(name, stored.version)),
+                (None, _) => {}
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Lock for TableLease {
+    fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
+        self.lease.read(call)
+    }
+
+    fn write(&self, call: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
+        match self.lease.write(call, previous, record) {
+            Err(error) if error.is_conflict() && previous.is_none() => {
+                let is_hidden = |found: &Stored| {
+                    found.object.as_ref().is_some_and(|lease| !is_labelled(lease, &self.group))
+                };
+                let hidden = self.lease.read(call)?.filter(is_hidden).ok_or(error)?;
+                self.lease.write(call, Some(&hidden), record)
+            }
+            result => result,
+        }
+    }
+}

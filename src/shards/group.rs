@@ -1,0 +1,62 @@
+//! A member that has been started, and its end.
+
+use std::fmt;
+use std::ops::Deref;
+use std::time::Duration;
+
+use super::handle::Handle;
+use crate::threads::Threads;
+use crate::{Error, Outcome, logging};
+
+/// Our part in a group of shards, running on a thread of its own. It has all the methods of its [`Handle`].
+///
+/// Dropping it shuts it down, and waits up to 5 s for the terms to be dropped and the shards released. To
+/// wait for longer work, call [`shutdown`](Handle::shutdown) and [`join`](Self::join).
+#[must_use = "dropping a group leaves it"]
+pub struct Group {
+    pub(super) handle: Handle,
+    pub(super) threads: Option<Threads>,
+}
+
+impl Group {
+    /// A handle for other threads.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Blocks until we have left, and says what became of our membership. It does not ask for that:
+    /// [`shutdown`](Handle::shutdown) does. Drop your terms first, or this waits for the drain limit.
+    ///
+    /// # Errors
+    /// If we were refused for our count of shards, or failed.
+    pub fn join(mut self) -> Result<Outcome, Error> {
+        self.threads.take().map(|threads| threads.wait(Duration::MAX));
+        self.board().state().result.clone().unwrap_or(Ok(Outcome::NotHeld))
+    }
+}
+
+impl Deref for Group {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.handle
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Group").field(&self.handle).finish()
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.shutdown();
+        if self.threads.take().is_some_and(|threads| !threads.wait_briefly()) {
+            let text = "the group was dropped while work still holds a shard, and only join() waits for that \
+                        work: if the process ends first, the shard is left to expire";
+            self.board().log(log::Level::Warn, format_args!("{text}"));
+            logging::flush();
+        }
+    }
+}

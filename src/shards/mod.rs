@@ -1,0 +1,33 @@
+//! Spreads a fixed number of shards over replicas, each with one owner. Needs the feature `shards`.
+//!
+//! A member of a [`Group`] is handed a [`Term`](crate::Term) for each shard that it gains, with the same token,
+//! clock check and drain as a leader's.
+//!
+//! ```no_run
+//! # use std::time::Duration;
+//! let group = kube_elect::shards::Group::builder("tenants", 16).spawn()?;
+//! while let Ok((shard, term)) = group.wait_for_shard() {
+//!     std::thread::spawn(move || while term.sleep(Duration::from_secs(1)) { println!("working on {shard}") });
+//! }
+//! # Ok::<(), kube_elect::Error>(())
+//! ```
+
+mod board;
+mod builder;
+mod cluster;
+mod driver;
+mod events;
+mod format;
+mod group;
+mod handle;
+mod memory;
+mod slot;
+mod store;
+
+pub use self::builder::Builder;
+pub use self::events::Event;
+#[cfg(test)]
+pub(crate) use self::format::GroupLease;
+pub use self::group::Group;
+pub use self::handle::Handle;
+pub use self::memory::MemoryGroup;
