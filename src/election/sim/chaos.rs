@@ -3,7 +3,7 @@
 use super::node::Spec;
 use super::server::{CANDIDATES, CONFIG_MAP, LEASE, Network};
 use super::world::{Act, Happening, Input, Pid, World};
-use super::{ms, secs};
+use super::{ms, secs, seeds};
 use crate::record::Claim;
 use crate::{Error, Timing};
 
@@ -288,12 +288,9 @@ fn calm(world: &mut World, kind: Kind) {
     world.check(9, false, format_args!("no lasting leader of the highest rank after the faults stopped"));
 }
 
-/// `SEEDS=1000000` runs more; `SEEDS=7..8` runs one.
 #[test]
 fn never_two_leaders() {
-    let wanted = std::env::var("SEEDS").unwrap_or_else(|_| "300".to_owned());
-    let (from, to) = wanted.split_once("..").unwrap_or(("0", &wanted));
-    let seeds = from.parse::<u64>().unwrap()..to.parse().unwrap();
+    let seeds = seeds();
     let (mut terms, mut time, mut excused) = (0, 0.0, 0.0);
     for seed in seeds.clone() {
         let world = run(seed, false);

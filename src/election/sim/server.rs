@@ -67,11 +67,16 @@ impl Default for Network {
     }
 }
 
+impl Network {
+    pub fn delay(&self, rng: &mut fastrand::Rng) -> Duration {
+        let longest = if rng.u32(0..100) < self.late { ms(25_000) } else { self.latency / 4 };
+        self.latency + Duration::from_micros(rng.u64(0..=longest.as_micros() as u64))
+    }
+}
+
 impl World {
     pub fn delay(&mut self) -> Duration {
-        let late = self.rng.u32(0..100) < self.network.late;
-        let extra = self.up_to(if late { ms(25_000) } else { self.network.latency / 4 });
-        self.network.latency + extra
+        self.network.delay(&mut self.rng)
     }
 
     fn is_dropped(&mut self, node: usize) -> bool {

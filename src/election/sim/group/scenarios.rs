@@ -1,0 +1,227 @@
+//! One story for each thing that a group promises, at the default timing.
+
+use std::time::Duration;
+
+use super::chaos::{LEASE_EDITS, TABLE_EDITS};
+use super::node::{Act, Spec};
+use super::server::Request;
+use super::world::World;
+use crate::Error;
+use crate::election::sim::{ms, secs};
+use crate::election::{Command, Outcome, StopReason};
+use crate::share::Name;
+
+const LEASE: Duration = secs(15);
+const SOON: Duration = ms(50);
+
+/// A group at rest, with nothing on record yet.
+fn group(members: usize, spec: &Spec) -> World {
+    let mut world = World::new(1, true);
+    (0..members).for_each(|_| _ = world.add(spec.clone()));
+    world.run(secs(60));
+    (world.gains, world.losses) = Default::default();
+    world
+}
+
+impl World {
+    #[track_caller]
+    fn expect(&mut self, after: Duration, shares: &[usize]) {
+        self.run(after);
+        assert!(self.violation.is_none() && self.shares() == shares, "{}\n{:?}", self.story(), self.shares());
+    }
+
+    fn lease_of(&self, node: usize) -> Name {
+        Name::Member(self.nodes[node].id)
+    }
+}
+
+#[test]
+fn a_newcomer_waits_a_lease_and_then_only_its_share_moves() {
+    let mut world = group(3, &Spec::default());
+    world.add(Spec::default());
+    world.expect(LEASE - SOON, &[4, 4, 4, 0]);
+    world.expect(SOON * 2, &[3, 3, 3, 3]);
+    world.expect(secs(60), &[3, 3, 3, 3]);
+    assert!(world.gains.len() == 3 && world.losses.iter().all(|loss| loss.2 == StopReason::Yielded));
+}
+
+#[test]
+fn a_leaver_hands_over_at_once_and_its_lease_is_removed() {
+    let mut world = group(4, &Spec::default());
+    world.act(0, Act::Tell(Command::Shutdown));
+    world.expect(SOON, &[0, 4, 4, 4]);
+    world.expect(LEASE + SOON, &[0, 4, 4, 4]);
+    assert_eq!((world.gains.len(), world.server.leases.len()), (3, 4));
+    assert!(matches!(world.nodes[0].finished, Some(Ok(Outcome::Released))));
+    assert!(world.nodes.iter().all(|node| node.reports.is_empty()));
+}
+
+#[test]
+fn a_killed_members_shards_move_after_a_lease_or_at_once_with_a_guard() {
+    for (guarded, wait) in [(false, LEASE), (true, ms(0))] {
+        let mut world = group(4, &Spec { guarded, ..Spec::default() });
+        world.crash(0);
+        if !guarded {
+            world.expect(LEASE - secs(2), &[0, 3, 3, 3]);
+        }
+        world.expect(wait.min(secs(2)) + SOON, &[0, 4, 4, 4]);
+        world.expect(LEASE + SOON, &[0, 4, 4, 4]);
+        assert_eq!((world.gains.len(), world.server.leases.len()), (3, 4));
+    }
+}
+
+#[test]
+fn one_slow_drain_holds_up_no_other_shard() {
+    for command in [Command::Pause, Command::Shutdown] {
+        let mut world = group(1, &Spec { drain: [ms(0), secs(18)], ..Spec::default() });
+        world.add(Spec::default());
+        world.run(secs(1));
+        world.act(0, Act::Tell(command));
+        world.expect(SOON, &[0, 6]);
+        world.expect(secs(17), &[0, 6]);
+        world.expect(secs(1), &[0, 12]);
+    }
+}
+
+#[test]
+fn a_shard_past_its_drain_limit_expires_alone_and_moves_a_lease_later() {
+    let mut world = group(1, &Spec { count: 2, drain: [ms(0), secs(900)], ..Spec::default() });
+    world.add(Spec { count: 2, ..Spec::default() });
+    world.expect(LEASE + secs(20) + LEASE - SOON, &[1, 0]);
+    world.expect(SOON * 2, &[1, 1]);
+    assert_eq!(world.losses, [(0, 1, StopReason::Yielded)]);
+    assert!(world.nodes[0].reports[0].contains("shard 1 after the drain limit"));
+}
+
+#[test]
+fn a_paused_member_has_nothing_until_it_resumes() {
+    let mut world = group(3, &Spec::default());
+    world.act(1, Act::Tell(Command::Pause));
+    world.expect(SOON, &[6, 0, 6]);
+    world.expect(secs(100), &[6, 0, 6]);
+    world.act(1, Act::Tell(Command::Resume));
+    world.expect(SOON, &[4, 4, 4]);
+}
+
+#[test]
+fn with_a_cap_of_one_the_members_take_turns() {
+    let mut world = group(5, &Spec { count: 2, cap: 1, ..Spec::default() });
+    for round in 0..10 {
+        let holds = |node: &usize| world.nodes[*node].work.iter().any(|work| work.shard == round % 2);
+        let node = (0..5).find(holds).unwrap();
+        world.act(node, Act::Finish(round % 2, world.nodes[node].work[0].term));
+        world.run(SOON);
+        assert_eq!(world.shares().iter().sum::<usize>(), 2);
+    }
+    let turns = |node| world.gains.iter().filter(|gain| gain.1 == node).count();
+    assert_eq!([0, 1, 2, 3, 4].map(turns), [2; 5]);
+}
+
+#[test]
+fn another_count_is_refused_while_the_group_lives_and_not_after() {
+    let mut world = group(2, &Spec::default());
+    let late = world.add(Spec { count: 8, ..Spec::default() });
+    world.expect(secs(3), &[6, 6, 0]);
+    let refusal = world.nodes[late].finished.clone().unwrap().unwrap_err().to_string();
+    assert!(refusal.contains("given 8 shards") && refusal.contains("has 12"), "{refusal}");
+    assert!(world.losses.is_empty() && world.server.leases.len() == 3);
+
+    world.crash(0);
+    world.act(1, Act::Tell(Command::Shutdown));
+    world.run(SOON);
+    world.boot(late);
+    world.expect(LEASE - SOON, &[0, 0, 0]);
+    world.expect(SOON * 2, &[0, 0, 8]);
+}
+
+#[test]
+fn tampering_with_the_table_costs_no_shard_and_a_newcomer_takes_none() {
+    for edit in TABLE_EDITS {
+        let mut world = group(1, &Spec::default());
+        world.nodes[0].cut_until = world.now + secs(5);
+        world.tamper(Name::Table, edit);
+        world.add(Spec::default());
+        world.expect(secs(14), &[12, 0]);
+        world.expect(secs(20), &[6, 6]);
+        assert_eq!(world.losses.len(), 6);
+    }
+}
+
+#[test]
+fn a_newcomer_waits_out_a_member_whose_lease_was_tampered_with() {
+    for (edit, lands_again) in LEASE_EDITS.map(|edit| (edit, false)).into_iter().chain([(None, true)]) {
+        let mut world = group(1, &Spec::default());
+        world.nodes[0].cut_until = world.now + secs(40);
+        world.tamper(world.lease_of(0), edit);
+        if lands_again {
+            world.serve(
+                None,
+                Request::Write(world.lease_of(0), world.server.creations[&world.nodes[0].id].clone()),
+            );
+        }
+        world.add(Spec::default());
+        world.expect(secs(5), &[12, 0]);
+        world.expect(secs(10) + SOON, &[0, 12]);
+        assert!(world.nodes[1].reports[0].starts_with("no shard can be gained"));
+        world.expect(secs(90), &[6, 6]);
+    }
+}
+
+#[test]
+fn a_member_that_sees_its_lease_tampered_with_stops_at_once() {
+    for edit in LEASE_EDITS {
+        let mut world = group(2, &Spec::default());
+        world.tamper(world.lease_of(0), edit);
+        world.run(ms(4));
+        assert!(
+            world.losses.len() == 6 && world.losses.iter().all(|loss| loss.0 == 0 && !loss.2.is_voluntary())
+        );
+        world.expect(secs(60), &[6, 6]);
+    }
+}
+
+#[test]
+fn a_lost_request_or_a_silent_watch_costs_no_shard() {
+    let mut world = group(3, &Spec::default());
+    for node in 0..3 {
+        world.nodes[node].lose_next_request = true;
+        world.break_watch(node, true);
+    }
+    world.expect(secs(7), &[4, 4, 4]);
+    world.act(0, Act::Tell(Command::Shutdown));
+    world.expect(SOON, &[0, 6, 6]);
+    assert_eq!(world.losses.len(), 4);
+}
+
+#[test]
+fn after_an_outage_each_member_has_its_shards_again() {
+    let mut world = group(3, &Spec::default());
+    world.server.refusal = Some(Error::other("server down"));
+    (0..3).for_each(|node| world.break_watch(node, false));
+    world.expect(secs(60), &[0, 0, 0]);
+    world.server.refusal = None;
+    world.expect(secs(15), &[4, 4, 4]);
+    assert_eq!(world.gains.len(), 12);
+    assert!(world.nodes.iter().all(|node| node.reports[0].contains("server down")));
+    assert!(world.nodes.iter().all(|node| node.reports.last().unwrap() == "recovered"));
+}
+
+#[test]
+fn at_rest_a_member_only_renews() {
+    let mut world = group(4, &Spec { count: 100, cap: 100, ..Spec::default() });
+    world.nodes[0].requests = 0;
+    world.expect(secs(60), &[25; 4]);
+    assert_eq!(world.nodes[0].requests, 30);
+}
+
+#[test]
+fn members_that_live_for_less_than_a_lease_leave_no_pile() {
+    let mut world = group(1, &Spec::default());
+    for _ in 0..100 {
+        world.act(0, Act::Tell(Command::Shutdown));
+        world.run(SOON);
+        world.boot(0);
+        world.expect(secs(3), &[12]);
+    }
+    assert!(world.server.leases.len() <= 8);
+}
