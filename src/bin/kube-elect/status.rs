@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use kube_elect::LockKind;
 use kube_elect::controller::{Api, Informer};
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
@@ -17,8 +17,9 @@ use crate::terminal::plain;
 
 /// A record that looks old may only come from a slow clock, so it is read again after this long.
 const SECOND_LOOK: Duration = Duration::from_millis(2500);
-const HEADINGS: [&str; 7] =
-    ["NAMESPACE", "NAME", "HOLDER", "ADDRESS", "IN OFFICE", "TRANSITIONS", "RENEWING"];
+const GROUP: &str = "kube-elect/group";
+const HEADINGS: [&str; 8] =
+    ["NAMESPACE", "NAME", "HOLDER", "ADDRESS", "IN OFFICE", "TRANSITIONS", "RENEWING", "SHARDS"];
 
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +31,16 @@ struct Row {
     acquire_time: Option<String>,
     transitions: u64,
     renewing: bool,
+    /// Of a group's member.
+    #[serde(flatten)]
+    share: Option<Share>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Share {
+    count: u16,
+    /// Ranges, ends included.
+    shards: Vec<[u16; 2]>,
 }
 
 /// For each lock, its record's time and when we saw that change.
@@ -44,35 +55,41 @@ pub fn status(flags: &flags::Status) -> Result<u8> {
         _ => client.api("coordination.k8s.io/v1", "leases"),
     };
     let api = if flags.all_namespaces { api.all_namespaces() } else { api }.timeout(Duration::from_secs(15));
-    let read = || flags.name.as_ref().map_or_else(|| api.list(), |name| api.get(name).map(|lock| vec![lock]));
-    let mut renewals = Renewals::default();
-    let mut rows = renewals.rows(&read()?);
+    let read = |api: &Api<Value>, name: Option<&str>| {
+        name.map_or_else(|| api.list(), |name| Ok(vec![api.get(name)?]))
+    };
+    let (name, mut renewals) = (flags.name.as_deref(), Renewals::default());
+    let objects = read(&api, name)?;
+    // The name of a group stands for all its members.
+    let group = name.filter(|_| objects.iter().any(is_table));
+    let api = group.map_or(api.clone(), |group| api.label_selector(&format!("{GROUP}={group}")));
+    let name = name.filter(|_| group.is_none());
+    let mut rows = renewals.rows(&if group.is_some() { api.list()? } else { objects });
     if rows.iter().any(|row| row.holder.is_some() && !row.renewing) {
         std::thread::sleep(SECOND_LOOK);
-        rows = renewals.rows(&read()?);
+        rows = renewals.rows(&read(&api, name)?);
     }
-    let printed = match (flags.output, &flags.name) {
-        _ if flags.watch => return follow(flags, &api, renewals, rows),
-        (Format::Table, _) => print_table(&rows, &mut [0; 7], true),
+    let printed = match (flags.output, name) {
+        _ if flags.watch => {
+            let api = name.iter().fold(api, |api, name| api.field_selector(&format!("metadata.name={name}")));
+            return follow(flags, api, renewals, rows);
+        }
+        (Format::Table, _) => print_table(&rows, &mut [0; 8], true),
         (Format::Json, Some(name)) => {
             print_json(rows.first().ok_or_else(|| format!("{name:?} holds no record of an election"))?)
+        }
+        (Format::Json, None) if group.is_some() => {
+            print_json(&json!({ "name": group, "holder": null, "address": null, "members": rows }))
         }
         (Format::Json, None) => print_json(&rows),
     };
     done(printed)
 }
 
-fn follow(
-    flags: &flags::Status,
-    api: &Api<Value>,
-    mut renewals: Renewals,
-    mut shown: Vec<Row>,
-) -> Result<u8> {
-    let informer = Informer::spawn(
-        flags.name.iter().fold(api.clone(), |api, name| api.field_selector(&format!("metadata.name={name}"))),
-    )?;
+fn follow(flags: &flags::Status, api: Api<Value>, mut renewals: Renewals, mut shown: Vec<Row>) -> Result<u8> {
+    let informer = Informer::spawn(api)?;
     informer.wait_for_sync(Duration::from_secs(15))?;
-    let (changes, mut widths, mut news, mut is_first) = (informer.subscribe()?, [0; 7], shown.clone(), true);
+    let (changes, mut widths, mut news, mut is_first) = (informer.subscribe()?, [0; 8], shown.clone(), true);
     loop {
         let printed = match flags.output {
             Format::Table => print_table(&news, &mut widths, std::mem::take(&mut is_first)),
@@ -97,6 +114,7 @@ fn follow(
             address: None,
             acquire_time: None,
             renewing: false,
+            share: None,
             ..row.clone()
         };
         news.extend(before.into_values().map(deleted));
@@ -115,7 +133,11 @@ fn done(printed: io::Result<()>) -> Result<u8> {
 impl Renewals {
     fn rows<'a>(&mut self, objects: impl IntoIterator<Item = &'a Value>) -> Vec<Row> {
         let earlier = std::mem::take(self);
-        objects.into_iter().filter_map(|object| self.row(&earlier, object)).collect()
+        objects
+            .into_iter()
+            .filter(|object| !is_table(object))
+            .filter_map(|object| self.row(&earlier, object))
+            .collect()
     }
 
     fn row(&mut self, earlier: &Self, object: &Value) -> Option<Row> {
@@ -153,9 +175,18 @@ impl Renewals {
             transitions: transitions.unwrap_or_default(),
             renewing: holder.is_some()
                 && age.is_some_and(|age| Some(age) < record["leaseDurationSeconds"].as_u64()),
+            share: annotation("kube-elect/share")
+                .filter(|_| holder.is_some())
+                .and_then(|share| serde_json::from_value(share).ok()),
             holder,
         })
     }
+}
+
+/// Unless an election uses that Lease too.
+fn is_table(lease: &Value) -> bool {
+    lease["metadata"]["labels"][GROUP] == lease["metadata"]["name"]
+        && lease["spec"]["holderIdentity"].is_null()
 }
 
 fn seconds_since(time: &str) -> Option<i64> {
@@ -174,7 +205,7 @@ fn print_json(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string(value)?.chars().map(escape).collect::<String>())
 }
 
-fn print_table(rows: &[Row], widths: &mut [usize; 7], with_headings: bool) -> io::Result<()> {
+fn print_table(rows: &[Row], widths: &mut [usize; 8], with_headings: bool) -> io::Result<()> {
     let cells = |row: &Row| {
         let shown = |text: &Option<String>| text.as_deref().map_or("-".to_owned(), plain);
         let in_office =
@@ -185,6 +216,9 @@ fn print_table(rows: &[Row], widths: &mut [usize; 7], with_headings: bool) -> io
                 seconds => format!("{}d", seconds / 86_400),
             });
         let renewing = if row.renewing { "yes" } else { "no" }.to_owned();
+        let share = row.share.as_ref().map(|Share { count, shards }| {
+            format!("{} of {count}", shards.iter().map(|&[first, last]| (first..=last).len()).sum::<usize>())
+        });
         [
             plain(&row.namespace),
             plain(&row.name),
@@ -193,6 +227,7 @@ fn print_table(rows: &[Row], widths: &mut [usize; 7], with_headings: bool) -> io
             shown(&in_office),
             row.transitions.to_string(),
             renewing,
+            shown(&share),
         ]
     };
     let lines: Vec<_> = with_headings
