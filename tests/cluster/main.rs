@@ -20,6 +20,7 @@ mod priority;
 mod program;
 mod promises;
 mod routing;
+mod shards;
 mod stale;
 mod strain;
 mod trouble;

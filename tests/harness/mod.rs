@@ -17,7 +17,9 @@ pub use self::cluster::{ADMIN_TOKEN, Cluster, Options, Request};
 pub use self::gateway::Gateway;
 pub use self::namespace::Namespace;
 pub use self::pki::Pki;
-pub use self::process::{Process, assert_one_leader_at_a_time, micros, unix_micros};
+pub use self::process::{
+    Process, assert_one_leader_at_a_time, assert_one_owner_at_a_time, micros, unix_micros,
+};
 pub use self::programs::{built, cargo, example, output, small_minimal, static_programs, target, tool};
 pub use self::proxy::{Protocol, Proxy};
 pub use self::sink::Sink;

@@ -50,7 +50,21 @@ pub fn unix_micros(time: &serde_json::Value) -> u128 {
 /// No two of the candidates' terms overlap, and their tokens rise. Returns the terms in order.
 #[track_caller]
 pub fn assert_one_leader_at_a_time<'a>(candidates: impl IntoIterator<Item = &'a Process>) -> Vec<Span> {
-    let mut spans: Vec<_> = candidates.into_iter().flat_map(Process::spans).collect();
+    in_order(candidates.into_iter().flat_map(Process::spans).collect())
+}
+
+/// The same for each of the members' shards. Returns how many terms there were.
+#[track_caller]
+pub fn assert_one_owner_at_a_time(members: &[Process], count: usize) -> usize {
+    let spans = |shard| {
+        let (gained, working) = (format!("gained {shard} token="), format!("working {shard} "));
+        members.iter().flat_map(|member| member.spans_of(&gained, &working)).collect()
+    };
+    (0..count).map(|shard| in_order(spans(shard)).len()).sum()
+}
+
+#[track_caller]
+fn in_order(mut spans: Vec<Span>) -> Vec<Span> {
     spans.sort_by_key(|span| span.first);
     assert!(!spans.is_empty(), "nobody worked");
     for pair in spans.windows(2) {
@@ -124,12 +138,28 @@ impl Process {
         self.lines(pattern).len()
     }
 
+    /// When we read the last line that matches.
+    pub fn last_at(&self, pattern: &str) -> Option<u128> {
+        self.lines.lock().unwrap().iter().rfind(|line| matches(&line.text, pattern)).map(|line| line.at)
+    }
+
+    /// How many shards it has, by its own lines.
+    pub fn shards(&self) -> usize {
+        let lines = self.lines.lock().unwrap();
+        let count = |word| lines.iter().filter(|line| line.text.starts_with(word)).count();
+        count("gained ") - count("lost ")
+    }
+
     pub fn spans(&self) -> Vec<Span> {
+        self.spans_of("leading token=", "working ")
+    }
+
+    fn spans_of(&self, began: &str, worked: &str) -> Vec<Span> {
         let (mut spans, mut token) = (Vec::<Span>::new(), 0);
         for line in self.lines("") {
-            if let Some(text) = line.strip_prefix("leading token=") {
+            if let Some(text) = line.strip_prefix(began) {
                 token = text.parse().unwrap();
-            } else if let Some(at) = line.strip_prefix("working ").map(|at| at.parse().unwrap()) {
+            } else if let Some(at) = line.strip_prefix(worked).map(|at| at.parse().unwrap()) {
                 match spans.last_mut().filter(|span| span.token == token) {
                     Some(span) => span.last = at,
                     None => spans.push(Span { first: at, last: at, token, name: self.name.clone() }),
