@@ -1,5 +1,5 @@
 //! Keeps a list and watch of the group's Leases going. Our own renewals must show up on it, so one that has
-//! gone silent is soon found out.
+//! gone silent is soon found out. Before we have joined there are none, and any long silence is suspect.
 
 use super::io::{Directive, Directives};
 use crate::Error;
@@ -19,6 +19,7 @@ pub struct Feed {
 struct Open {
     id: Id,
     since: Moment,
+    heard: Moment,
     /// The list is the first.
     updates: u32,
     /// The version that it has yet to reach, and since when.
@@ -32,7 +33,7 @@ impl Feed {
         let Some(open) = &mut self.open else {
             if self.lane.is_ready(now, 0, &timing) {
                 let id = out.next_id();
-                self.open = Some(Open { id, since: now.at, updates: 0, owes: None });
+                self.open = Some(Open { id, since: now.at, heard: now.at, updates: 0, owes: None });
                 out.push(Directive::Follow(id));
             }
             return;
@@ -54,12 +55,18 @@ impl Feed {
             self.slow = (self.slow + 1).min(32);
             out.push(Directive::Cancel(id));
             self.ended(now.at, id, Err(Error::other(problem)), out);
+        } else if open.updates > 0 && now.reached_or_wake(open.heard + timing.renew_deadline()) {
+            // It is no fault: the group may be empty.
+            out.push(Directive::Cancel(open.id));
+            self.open = None;
+            self.maintain(now, seen, ours, out);
         }
     }
 
     /// Whether the update is from the present list and watch. One from an earlier would tear the snapshot.
     pub fn accepts(&mut self, now: Moment, id: Id) -> bool {
         let Some(open) = self.open.as_mut().filter(|open| open.id == id) else { return false };
+        open.heard = now;
         open.updates = open.updates.saturating_add(1);
         if open.updates > 1 {
             self.lane.succeed(now);

@@ -14,9 +14,9 @@ use crate::election::io::{Command, Id, News, Order, Output, Reply};
 use crate::election::leader::Leader;
 use crate::election::machine::Machine;
 use crate::election::now::Now;
-use crate::election::safety::{Peer, Snapshot, Update, lasts};
+use crate::election::safety::{Peer, Snapshot, lasts};
 use crate::record::Stored;
-use crate::share::{Name, Share, Wish};
+use crate::share::{Share, Wish};
 use crate::time::Moment;
 
 pub struct Member {

@@ -54,6 +54,9 @@ pub struct Node {
     /// The driver will stand still for this long between its next decision and passing it on.
     pub next_stall: Option<Duration>,
     stalled_until: Duration,
+    /// What a freeze or a stall has held up. It keeps its order, as on a socket.
+    held_up: VecDeque<Message>,
+    thaw_at: Option<Duration>,
     pub lose_next_request: bool,
     pub wall_offset: i64,
     pub requests: u32,
@@ -101,6 +104,8 @@ impl Node {
             cut_until: ms(0),
             next_stall: None,
             stalled_until: ms(0),
+            held_up: VecDeque::new(),
+            thaw_at: None,
             lose_next_request: false,
             wall_offset: 0,
             requests: 0,
@@ -149,11 +154,31 @@ impl World {
         if node.life != pid.life || node.member.is_none() {
             return;
         }
-        let stalled_until = if let Message::Program(_) = message { ms(0) } else { node.stalled_until };
-        let frozen_for = node.paused_until.max(stalled_until).saturating_sub(self.now);
-        if !frozen_for.is_zero() {
-            return self.after(frozen_for, Happening::To(pid, message));
+        if !matches!(message, Message::Thaw) {
+            node.held_up.push_back(message);
         }
+        loop {
+            let (node, now) = (&mut self.nodes[pid.node], self.now);
+            let (frozen, stalled) = (node.paused_until, node.paused_until.max(node.stalled_until));
+            let due = |message: &Message| if let Message::Program(_) = message { frozen } else { stalled };
+            match node.held_up.iter().position(|message| due(message) <= now) {
+                Some(index) if node.member.is_some() => {
+                    let message = node.held_up.remove(index).unwrap();
+                    self.take_in(pid, message);
+                }
+                _ => {
+                    let next = node.held_up.iter().map(due).filter(|&at| at > now).min();
+                    if let Some(at) = next.filter(|&at| node.thaw_at.replace(at) != Some(at)) {
+                        self.after(at - now, Happening::To(pid, Message::Thaw));
+                    }
+                    return;
+                }
+            }
+        }
+    }
+
+    fn take_in(&mut self, pid: Pid, message: Message) {
+        let node = &mut self.nodes[pid.node];
         match message {
             Message::Wake if node.wake_at.is_none_or(|at| at > self.now) => return,
             Message::Wake => node.wake_at = None,

@@ -225,3 +225,13 @@ fn members_that_live_for_less_than_a_lease_leave_no_pile() {
     }
     assert!(world.server.leases.len() <= 8);
 }
+
+#[test]
+fn a_silent_watch_is_found_out_before_we_have_joined() {
+    let mut world = group(1, &Spec { count: 5, ..Spec::default() });
+    world.crash(0);
+    world.add(Spec::default());
+    world.run(SOON);
+    world.break_watch(1, true);
+    world.expect(LEASE * 2, &[0, 12]);
+}

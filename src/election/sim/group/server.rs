@@ -81,7 +81,13 @@ impl World {
             (_, Request::Remove(name, expected)) if version(name) == Some(*expected) => {
                 Ok(self.store(*name, None))
             }
-            _ => Err(Error::conflict()),
+            (_, Request::Write(name, _) | Request::Remove(name, _)) => {
+                self.log(format_args!(
+                    "server conflict on {name:x?} for {:?}",
+                    from.map(|(pid, _)| pid.node)
+                ));
+                Err(Error::conflict())
+            }
         };
         if let Some((pid, id)) = from.filter(|(pid, _)| !self.is_dropped(pid.node)) {
             let delay = self.network.delay(&mut self.rng);

@@ -25,6 +25,8 @@ pub enum Happening {
 
 pub enum Message {
     Wake,
+    /// A freeze or a stall is over.
+    Thaw,
     Reply(Id, Reply),
     Input(Input),
     Program(Act),
