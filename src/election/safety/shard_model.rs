@@ -24,16 +24,24 @@ use crate::share::{Name, Wish};
 use crate::time::Moment;
 
 const NO_OVERLAP: &str = "guarantee 12: no overlap";
-const CHANGES_HANDS: &str = "the shard changes hands";
+const CHANGES_HANDS: &str = "member 1 gets the shard";
 
 #[derive(Clone, Copy, Debug)]
 struct Bound {
-    /// Whether member 0 starts as the shard's owner.
-    owned: bool,
+    start: Start,
     writes: u8,
     /// It may be deleted once. Member 1 has then seen nothing before, as a newcomer has not.
     deletable: Option<Name>,
     fast: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Start {
+    Free,
+    /// By member 0.
+    Owned,
+    /// The same, and member 1 has listed the shard too.
+    Contested,
 }
 
 #[derive(Clone, Debug)]
@@ -47,8 +55,7 @@ struct State {
     deletable: Option<Name>,
     last_token: u64,
     tokens_rise: bool,
-    /// Who has owned it, as bits.
-    owners: u8,
+    member_1_has_owned: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -148,7 +155,7 @@ impl State {
                 let begin = holdings.begin(&now, snapshot, 0)?;
                 member.works_until = begin.until;
                 self.tokens_rise &= begin.token > std::mem::replace(&mut self.last_token, begin.token);
-                self.owners |= 1 << index;
+                self.member_1_has_owned |= index == 1;
             }
             Call::GiveUp => {
                 holdings.withdraw(0);
@@ -203,12 +210,16 @@ impl Bound {
             deletable: self.deletable,
             last_token: 0,
             tokens_rise: true,
-            owners: 0,
+            member_1_has_owned: false,
         };
         use Call::*;
         let joining = [(0, HearOwn(0)), (0, Renew), (0, Renew), (1, Renew), (1, Renew), (0, MendTable)];
-        let owning = [(0, Claim), (0, Begin)].into_iter().filter(|_| self.owned);
-        joining.into_iter().chain(owning).for_each(|(index, call)| state.play(index, call));
+        let owning: &[_] = match self.start {
+            Start::Free => &[],
+            Start::Owned => &[(0, Claim), (0, Begin)],
+            Start::Contested => &[(0, Claim), (0, Begin), (1, Claim)],
+        };
+        joining.iter().chain(owning).for_each(|&(index, call)| state.play(index, call));
 
         let mut members =
             state.members.each_ref().map(|member| Member { shown: [0, 1], ..Member::clone(member) });
@@ -277,7 +288,7 @@ impl Model for Bound {
                 state.members.iter().any(|m| m.works_until <= m.clock)
             }),
             Property::always("guarantee 7: tokens rise", |_, state: &State| state.tokens_rise),
-            Property::sometimes(CHANGES_HANDS, |_, state: &State| state.owners == 3),
+            Property::sometimes(CHANGES_HANDS, |_, state: &State| state.member_1_has_owned),
         ]
     }
 }
@@ -295,7 +306,14 @@ impl Hash for State {
         let mut in_flight: Vec<_> =
             self.in_flight.iter().map(|(to, write)| fingerprint((to, name(&write.record)))).collect();
         in_flight.sort_unstable();
-        (in_flight, self.writes_left, self.deletable, self.last_token, self.tokens_rise, self.owners)
+        (
+            in_flight,
+            self.writes_left,
+            self.deletable,
+            self.last_token,
+            self.tokens_rise,
+            self.member_1_has_owned,
+        )
             .hash(hasher);
 
         for Member { kernel, holdings, snapshot, shown, clock, tick, works_until } in
@@ -329,27 +347,27 @@ fn check(bound: Bound) -> Result<usize, String> {
     super::model::verdict(&checker, CHANGES_HANDS)
 }
 
-fn check_all(bounds: &[(bool, u8, Option<Name>)]) {
-    for &(owned, writes, deletable) in bounds {
-        let (bound, started) = (Bound { owned, writes, deletable, fast: FAST }, std::time::Instant::now());
+fn check_all(bounds: &[(Start, u8, Option<Name>)]) {
+    for &(start, writes, deletable) in bounds {
+        let (bound, started) = (Bound { start, writes, deletable, fast: FAST }, std::time::Instant::now());
         println!("{bound:?}: {} states in {:.0?}", check(bound).unwrap(), started.elapsed());
     }
 }
 
-/// Three writes are enough for a late renewal, the taking of its membership, and the taker's claim.
+/// From `Contested`, two writes are enough for a late renewal against the taking of its membership.
 #[test]
 #[cfg_attr(debug_assertions, ignore = "slow without optimisation: tests/run runs it")]
 fn small_groups() {
     check_all(&[
-        (false, 3, None),
-        (true, 3, None),
-        (true, 2, Some(Name::Table)),
-        (true, 2, Some(Name::Member(0))),
+        (Start::Contested, 1, Some(Name::Member(0))),
+        (Start::Contested, 1, Some(Name::Table)),
+        (Start::Contested, 2, None),
+        (Start::Free, 2, None),
     ]);
 }
 
 #[test]
 #[ignore = "takes minutes: docs/code.md has the command"]
 fn large_bounds_of_groups() {
-    check_all(&[(true, 4, None), (true, 3, Some(Name::Table)), (true, 3, Some(Name::Member(0)))]);
+    check_all(&[(Start::Free, 3, None), (Start::Owned, 3, None)]);
 }
