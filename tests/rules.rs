@@ -9,6 +9,8 @@ use std::process::Command;
 
 const SIMULATION: &str = "never_two_leaders";
 const MODEL: &str = "small_bounds";
+const GROUP_SIMULATION: &str = "never_two_owners";
+const GROUP_MODEL: &str = "small_groups";
 const LOOM: &str = "latch_check";
 
 /// The rule; its guarantee; its file; the code around it, with the rule between « and »; the wrong
@@ -19,6 +21,8 @@ const KERNEL: &str = "election/safety/kernel.rs";
 const OBJECT: &str = "election/safety/object.rs";
 const TENURE: &str = "election/safety/tenure.rs";
 const DEATH: &str = "election/safety/death.rs";
+const HOLDINGS: &str = "election/safety/holdings.rs";
+const SNAPSHOT: &str = "election/safety/snapshot.rs";
 const LEDGER: &str = "election/ledger.rs";
 
 #[rustfmt::skip]
@@ -52,6 +56,14 @@ const RULES: &[Rule] = &[
     ("an invitation alone moves nothing", 10, "election/policy/yielding.rs", "object.own().is_some() && «object.record().and_then(Record::live_ask).is_some()»", "object.record().is_some_and(|record| record.invitation.is_some())", &[SIMULATION]),
     ("only the dead elector's record is released", 11, DEATH, "«writer == Some(&self.elector)»", "writer.is_some()", &[SIMULATION]),
     ("a dead displacer's record stays", 11, DEATH, "«!is_waiting» &&", "true", &[SIMULATION]),
+    ("a shard that another lists is not begun", 12, HOLDINGS, "&& «!snapshot.is_anothers(shard)»", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
+    ("an expired membership counts until it is taken", 12, HOLDINGS, "«snapshot.is_anothers(shard)»", "snapshot.is_anothers(shard) && snapshot.others().any(|(_, peer)| peer.object.is_held(now))", &[GROUP_MODEL]),
+    ("the snapshot shows our own claim", 12, HOLDINGS, "!(«shows_our_claim» &&", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
+    ("a member stands in the table first", 12, HOLDINGS, "«snapshot.is_in_table(membership)»", "true", &[GROUP_SIMULATION]),
+    ("a shard past its drain limit is waited out", 12, HOLDINGS, "until: «now + self.lease»", "now", &[GROUP_MODEL]),
+    ("only an expired membership is taken", 12, SNAPSHOT, "«!peer.object.is_held(now)»", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
+    ("a membership with no Lease is waited out", 12, SNAPSHOT, "all(|&until| «now.reached_or_wake(until)»)", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
+    ("an unreadable Lease holds every shard", 12, SNAPSHOT, "«is_known(peer)»", "true", &[GROUP_SIMULATION]),
 ];
 
 const SWITCH: &str = r#"
