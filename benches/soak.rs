@@ -1,4 +1,4 @@
-//! Real processes under random faults, each leader writing to a store that checks its token.
+//! Real processes under random faults, each leader and each shard's owner writing to a store that checks its token.
 //!
 //! `cargo bench --bench soak [-- CHANGES [SEED]]` runs until the leader has changed 1,000 times.
 
@@ -12,17 +12,24 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, sleep};
 use std::time::Instant;
 
-use harness::{Cluster, Namespace, Options, Process, Proxy, Usage, micros, ms, secs, small_minimal, until};
+use harness::{Cluster, Namespace, Options, Process, Proxy, Usage, micros, ms, secs, small, until};
 use kube_elect::lifeline::Guard;
+use kube_elect::shards::{self, Group};
 use kube_elect::{Elector, Timing};
 use rustix::process::Signal;
 use signal_hook::consts::{SIGTERM, SIGUSR1};
 
 const NODES: usize = 5;
+const SHARDS: usize = 7;
+/// The lock's store comes after those of the shards.
+const LOCK: usize = SHARDS;
 /// This node is never ended, so that a leak in it would add up.
 const VETERAN: usize = 0;
 const LIFELINES: &str = "lifelines";
 
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// What the lock, or one shard, guards.
 #[derive(Default)]
 struct Store {
     /// By token.
@@ -56,17 +63,29 @@ fn main() {
     soak(number(0, 1000), number(1, fastrand::u64(..)));
 }
 
-fn work(node: &str, store: &str) -> Result<(), Box<dyn std::error::Error>> {
+fn work(node: &str, address: &str) -> Result {
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGUSR1])?;
-    let builder = Elector::builder("soak").identity(node).timing(Timing::new(secs(2), ms(1500), ms(250))?);
-    let is_guarded = node.parse::<usize>()? % 2 == 1;
-    let elector = if is_guarded { builder.lifeline(LIFELINES) } else { builder }.spawn()?;
-    let (handle, mut store) = (elector.handle(), TcpStream::connect(store)?);
+    let timing = Timing::new(secs(2), ms(1500), ms(250))?;
+    let mut elector = Elector::builder("soak").identity(node).timing(timing);
+    let mut group = Group::builder("shards", SHARDS).identity(node).timing(timing);
+    if node.parse::<usize>()? % 2 == 1 {
+        (elector, group) = (elector.lifeline(LIFELINES), group.lifeline(LIFELINES));
+    }
+    let (elector, group) = (elector.spawn()?, group.spawn()?);
+    let (handle, member) = (elector.handle(), group.handle());
     thread::spawn(move || {
-        signals
-            .forever()
-            .for_each(|signal| if signal == SIGTERM { handle.shutdown() } else { handle.step_down() })
+        for signal in signals.forever() {
+            if signal == SIGTERM {
+                handle.shutdown();
+                member.shutdown();
+            } else {
+                handle.step_down();
+            }
+        }
     });
+    let (member, name, shards_store) = (group.handle(), node.to_owned(), TcpStream::connect(address)?);
+    thread::spawn(move || work_on_shards(&name, &member, shards_store).unwrap());
+    let mut store = TcpStream::connect(address)?;
     println!("ready");
     elector.run(|term| {
         // After a voluntary end it works a little longer, which the lock must wait for.
@@ -76,19 +95,41 @@ fn work(node: &str, store: &str) -> Result<(), Box<dyn std::error::Error>> {
             if term.valid_for().is_zero() {
                 break;
             }
-            store.write_all(format!("{node} {} {now}\n", term.token()).as_bytes())?;
+            store.write_all(format!("{LOCK} {node} {} {now}\n", term.token()).as_bytes())?;
             drain -= u32::from(!term.is_active());
             sleep(ms(1));
         }
-        Ok(())
-    })
+        Result::Ok(())
+    })?;
+    Ok(group.join().map(drop)?)
+}
+
+/// Likewise for each shard, and now and then it gives one up.
+fn work_on_shards(node: &str, member: &shards::Handle, mut store: TcpStream) -> Result {
+    let mut held = Vec::new();
+    loop {
+        match member.wait_for_shard_timeout(ms(2)) {
+            Ok(gained) => held.extend(gained.map(|(shard, term)| (shard, term, fastrand::u32(1..20)))),
+            Err(_) => sleep(ms(2)), // It is shutting down, and the rest drain.
+        }
+        let now = micros();
+        held.retain(|(_, term, drain)| *drain > 0 && !term.valid_for().is_zero());
+        for (shard, term, drain) in &mut held {
+            store.write_all(format!("{shard} {node} {} {now}\n", term.token()).as_bytes())?;
+            *drain -= u32::from(!term.is_active());
+            if fastrand::u32(..5000) == 0 {
+                term.step_down();
+            }
+        }
+    }
 }
 
 fn soak(changes: u64, seed: u64) {
-    let minimal = small_minimal("ring,kubeconfig");
+    let minimal = small("minimal", "ring,kubeconfig");
     let cluster = Cluster::start(Options { no_audit: true, ..Options::default() });
     let (ns, mut rng, started) = (cluster.namespace(), fastrand::Rng::with_seed(seed), Instant::now());
-    let (store, address) = Store::start();
+    let (stores, address) = Store::start();
+    let store = &stores[LOCK];
     let _guard = Guard::spawn(ns.dir.join(LIFELINES), ns.client.clone()).unwrap();
     let mut nodes: Vec<_> = (0..NODES).map(|index| Node::start(&ns, index, address)).collect();
     let mut minimal = Process::spawn("minimal", ns.command(minimal).arg("minimal"));
@@ -107,16 +148,28 @@ fn soak(changes: u64, seed: u64) {
             }
             *faults.entry(name).or_default() += 1;
         }
-        store.lock().unwrap().check();
         sleep(secs(4)); // Until every request into a dead connection has timed out.
+        for store in stores.iter() {
+            let accepted = store.lock().unwrap().accepted;
+            until("work under the lock and on every shard", || store.lock().unwrap().accepted > accepted);
+            store.lock().unwrap().check();
+        }
         let usage = [nodes[VETERAN].process.id(), minimal.id()].map(at_rest);
         eprintln!("{} changes; the veteran and minimal: {usage:?}", store.lock().unwrap().changes());
         usages.push(usage);
     }
 
     assert!(minimal.is_running() && nodes.iter_mut().all(|node| node.process.is_running()));
+    let total = |figure: fn(&Store) -> u64| {
+        stores[..SHARDS].iter().map(|store| figure(&store.lock().unwrap())).sum::<u64>()
+    };
+    println!(
+        "{} changes of a shard's owner; {} writes accepted, {} fenced off",
+        total(Store::changes),
+        total(|store| store.accepted),
+        total(|store| store.fenced)
+    );
     let store = store.lock().unwrap();
-    store.check();
     println!(
         "{} changes of leader in {:.0?}: no overlap, no token out of order",
         store.changes(),
@@ -134,9 +187,12 @@ fn soak(changes: u64, seed: u64) {
         let memory = series(|usage| usage.anonymous / 1024);
         println!("{name}, not from files: kB {memory:?}");
         assert!(index != VETERAN || memory[9] <= memory[4] + memory[4] / 10, "{name} grows");
-        // A leak on any one kind of fault would pass these. They allow for main, signals and the store.
+        // A leak on any one kind of fault would pass these. They allow for main, signals and the store,
+        // and in the veteran for a group and its work.
+        let (most_threads, most_sockets) = if index == VETERAN { (4 + 3, 8 + 4) } else { (4, 8) };
         assert!(
-            threads.iter().all(|&count| count <= 4) && sockets.iter().all(|&count| count <= 8),
+            threads.iter().all(|&count| count <= most_threads)
+                && sockets.iter().all(|&count| count <= most_sockets),
             "{name} leaks"
         );
     }
@@ -203,25 +259,27 @@ impl Node {
 }
 
 impl Store {
-    fn start() -> (Arc<Mutex<Self>>, SocketAddr) {
-        let (listener, store) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Self>>::default());
-        let result = (store.clone(), listener.local_addr().unwrap());
+    /// One for each shard, and the lock's.
+    fn start() -> (Arc<[Mutex<Self>; SHARDS + 1]>, SocketAddr) {
+        let (listener, stores) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<[Mutex<Self>; SHARDS + 1]>::default());
+        let result = (stores.clone(), listener.local_addr().unwrap());
         thread::spawn(move || {
-            for (stream, store) in listener.incoming().flatten().zip(std::iter::repeat(store)) {
+            for (stream, stores) in listener.incoming().flatten().zip(std::iter::repeat(stores)) {
                 thread::spawn(move || {
-                    BufReader::new(stream)
-                        .lines()
-                        .map_while(Result::ok)
-                        .for_each(|line| store.lock().unwrap().write(&line))
+                    for line in BufReader::new(stream).lines().map_while(|line| line.ok()) {
+                        let numbers: Vec<u128> =
+                            line.split(' ').map(|number| number.parse().unwrap()).collect();
+                        let [store, node, token, at] = numbers[..] else { panic!("{line}") };
+                        stores[store as usize].lock().unwrap().write(node as usize, token as u64, at);
+                    }
                 });
             }
         });
         result
     }
 
-    fn write(&mut self, line: &str) {
-        let numbers: Vec<u128> = line.split(' ').map(|number| number.parse().unwrap()).collect();
-        let (node, token, at) = (numbers[0] as usize, numbers[1] as u64, numbers[2]);
+    fn write(&mut self, node: usize, token: u64, at: u128) {
         let is_stale = self.terms.keys().last().is_some_and(|&highest| token < highest);
         *(if is_stale { &mut self.fenced } else { &mut self.accepted }) += 1;
         let term = self.terms.entry(token).or_insert(Term { node, first: at, last: at });

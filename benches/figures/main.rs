@@ -13,6 +13,7 @@ mod inputs;
 mod moving;
 mod peers;
 mod report;
+mod shards;
 mod size;
 mod speed;
 
@@ -21,7 +22,7 @@ use report::Table;
 
 type Part = fn(&Cluster) -> Vec<Table>;
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 11] = [
     ("size", size::measure),
     ("queries", speed::queries),
     ("handover", speed::handover),
@@ -30,6 +31,7 @@ const PARTS: [(&str, Part); 10] = [
     ("crash", crash::measure),
     ("idle", speed::idle),
     ("growth", growth::measure),
+    ("shards", shards::measure),
     ("informer", inputs::informer),
     ("kubeconfig", inputs::kubeconfig),
 ];

@@ -6,7 +6,7 @@ use std::thread::sleep;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Namespace, Process, Usage, cargo, secs, small_minimal};
+use crate::harness::{Cluster, Namespace, Process, Usage, cargo, secs, small};
 use crate::peers::KUBERT;
 use crate::report::{Samples, Table, megabytes};
 
@@ -23,7 +23,7 @@ pub fn measure(cluster: &Cluster) -> Vec<Table> {
         // Without a kubeconfig it would look for this machine's service account.
         row(
             &format!("`minimal` with {features}"),
-            &small_minimal(features),
+            &small("minimal", features),
             &tree,
             features.contains("kubeconfig"),
         )

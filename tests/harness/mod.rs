@@ -20,7 +20,7 @@ pub use self::pki::Pki;
 pub use self::process::{
     Process, assert_one_leader_at_a_time, assert_one_owner_at_a_time, micros, unix_micros,
 };
-pub use self::programs::{built, cargo, example, output, small_minimal, static_programs, target, tool};
+pub use self::programs::{built, cargo, example, output, small, static_programs, target, tool};
 pub use self::proxy::{Protocol, Proxy};
 pub use self::sink::Sink;
 pub use self::usage::{Usage, is_alive};

@@ -43,10 +43,10 @@ pub fn static_programs() -> PathBuf {
     target().join(host.trim()).join("small")
 }
 
-/// Builds `minimal` as small as it gets.
-pub fn small_minimal(features: &str) -> PathBuf {
-    cargo(&format!("build --profile small --example minimal --no-default-features --features {features}"));
-    target().join("small/examples/minimal")
+/// Builds an example as small as it gets.
+pub fn small(example: &str, features: &str) -> PathBuf {
+    cargo(&format!("build --profile small --example {example} --no-default-features --features {features}"));
+    target().join("small/examples").join(example)
 }
 
 pub fn target() -> &'static Path {

@@ -1,6 +1,7 @@
 //! What a process uses, as Linux tells it.
 
 use std::fs;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
@@ -10,6 +11,8 @@ pub struct Usage {
     pub resident: u64,
     pub anonymous: u64,
     pub peak: u64,
+    /// Of all its threads, also those that have ended, in steps of 10 ms.
+    pub cpu: Duration,
     /// How often the threads that keep time have gone to sleep.
     pub elector_wakes: u64,
 }
@@ -26,7 +29,10 @@ impl Usage {
             |dir| fs::read_dir(format!("/proc/{id}/{dir}")).unwrap().flatten().map(|entry| entry.path());
         let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
         let tasks = entries("task").flat_map(|task| fs::read_to_string(task.join("status")));
+        let stat = fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
+        let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
         Self {
+            cpu: user_and_system.map(|ticks| Duration::from_millis(10) * ticks.parse().unwrap()).sum(),
             threads: field(&status, "Threads:"),
             sockets: entries("fd")
                 .flat_map(fs::read_link)
