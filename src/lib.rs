@@ -43,3 +43,7 @@ pub use crate::timing::Timing;
 #[cfg(all(doctest, feature = "controller"))]
 #[doc = include_str!("../docs/controllers.md")]
 struct ControllersPage;
+
+#[cfg(all(doctest, feature = "shards"))]
+#[doc = include_str!("../docs/shards.md")]
+struct ShardsPage;
