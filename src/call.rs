@@ -2,7 +2,8 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::sync::Mutex;
+use std::panic::RefUnwindSafe;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -12,10 +13,15 @@ use crate::sync::{Signal, lock};
 use crate::threads::{DEFAULT_STACK, spawn};
 use crate::time::deadline_after;
 
+/// How much time a term has left.
+pub(crate) type Countdown = Arc<dyn Fn() -> Duration + Send + Sync + RefUnwindSafe>;
+
 /// The circumstances of one call to a [`Lock`](crate::lock::Lock): how long it may take, and
 /// whether anyone still wants the answer.
 pub struct Call {
     deadline: Instant,
+    /// A term can be cut short, so it is asked again each time.
+    term: Option<Countdown>,
     cancelled: Signal,
     interrupt: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     /// An earlier attempt has failed or is still unanswered, so pooled connections are suspect.
@@ -29,6 +35,7 @@ impl Call {
     pub fn new(timeout: Duration) -> Self {
         Self {
             deadline: deadline_after(timeout),
+            term: None,
             cancelled: Signal::new(),
             interrupt: Mutex::new(None),
             new_connection: false,
@@ -38,12 +45,24 @@ impl Call {
 
     /// How much longer the call may take.
     pub fn time_left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        self.term.as_ref().map_or(left, |term| term().min(left))
     }
 
     /// Disconnects when the answer is no longer wanted.
     pub fn cancelled(&self) -> &Receiver<Infallible> {
         self.cancelled.receiver()
+    }
+
+    pub(crate) fn check_time(&self) -> Result<(), Error> {
+        if self.time_left().is_zero() {
+            return Err(Error::other("the time limit had passed, so nothing was sent"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn tied_to(self, term: Option<Countdown>) -> Self {
+        Self { term, ..self }
     }
 
     pub(crate) fn on_new_connection(self, new_connection: bool) -> Self {
@@ -66,7 +85,7 @@ impl Call {
         timeout: Duration,
         work: impl FnOnce(&Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let call = std::sync::Arc::new(Self::new(timeout));
+        let call = Arc::new(Self::new(timeout));
         let theirs = call.clone();
         self.interruptible(Box::new(move || theirs.cancel()), || work(&call))?
     }

@@ -17,5 +17,7 @@ pub use self::builder::ClientBuilder;
 pub use self::object_ref::ObjectRef;
 pub use self::recorder::Recorder;
 pub use self::rest::Client;
+#[cfg(feature = "controller")]
+pub(crate) use self::rest::Responder;
 pub(crate) use self::route::{Resource, Route, Verb};
 pub(crate) use self::watch::WatchEvent;

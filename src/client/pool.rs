@@ -75,9 +75,7 @@ impl Pool {
     ) -> Result<(), Failure> {
         let (turn, pooled) = self.idle.take(call.new_connection);
         let current = self.credentials(call, pooled.is_none(), rejected.as_deref())?;
-        if call.time_left().is_zero() {
-            return Err(Error::other("the time limit had passed, so nothing was sent").into());
-        }
+        call.check_time()?;
         let connection = pooled
             .filter(|connection| connection.uses(current.tls.as_ref()))
             .unwrap_or_else(|| Connection::new(&self.endpoint, current.tls.clone()));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{Client, ObjectRef, Resource, Verb};
-use crate::call::Call;
+use crate::call::{Call, Countdown};
 use crate::error::REFUSAL_LASTS;
 use crate::host::random;
 use crate::sync::{Signal, lock};
@@ -39,7 +39,11 @@ const FLUSH: Duration = Duration::from_secs(1);
 /// # Ok::<(), kube_elect::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Recorder(Arc<Owner>);
+pub struct Recorder {
+    owner: Arc<Owner>,
+    /// Its Events are dropped once that has run out.
+    term: Option<Countdown>,
+}
 
 /// Only handles hold this, so it is dropped with the last of them.
 struct Owner(Arc<Shared>);
@@ -47,11 +51,17 @@ struct Owner(Arc<Shared>);
 struct Shared {
     client: Client,
     source: Value,
-    /// Each with how often it was recorded.
-    waiting: Queue<(Note, u64)>,
+    waiting: Queue<Waiting>,
     state: Mutex<State>,
     /// Fires when the last handle has stopped waiting.
     closed: Signal,
+}
+
+struct Waiting {
+    note: Note,
+    /// How often it was recorded.
+    count: u64,
+    term: Option<Countdown>,
 }
 
 #[derive(Default)]
@@ -74,13 +84,19 @@ impl Recorder {
     /// Events will name `component` and this host as their source.
     pub fn new(client: Client, component: &str) -> Self {
         let source = json!({ "component": component, "host": host::name() });
-        Self(Arc::new(Owner(Arc::new(Shared {
+        let owner = Arc::new(Owner(Arc::new(Shared {
             client,
             source,
             state: Mutex::default(),
             waiting: Queue::new(),
             closed: Signal::new(),
-        }))))
+        })));
+        Self { owner, term: None }
+    }
+
+    #[cfg(feature = "controller")]
+    pub(crate) fn tied_to(&self, term: Countdown) -> Self {
+        Self { term: Some(term), ..self.clone() }
     }
 
     /// Records an Event of type `Normal`. The reason is one `UpperCamelCase` word.
@@ -95,28 +111,32 @@ impl Recorder {
 
     /// Waits until all that was recorded has been sent or has failed. False if the time ran out.
     pub fn flush(&self, timeout: Duration) -> bool {
-        self.0.0.waiting.flush(timeout)
+        self.owner.0.waiting.flush(timeout)
     }
 
     fn record(&self, object: &ObjectRef, severity: &'static str, reason: &str, message: &str) {
         let message = message.chars().take(LONGEST_MESSAGE).collect();
-        let (note, shared) =
-            (Note { object: object.clone(), severity, reason: reason.to_owned(), message }, self.0.0.clone());
-        let push = |waiting: &mut VecDeque<(Note, u64)>| {
-            if let Some((_, count)) = waiting.iter_mut().find(|(waiting, _)| *waiting == note) {
-                *count += 1;
+        let (note, shared) = (
+            Note { object: object.clone(), severity, reason: reason.to_owned(), message },
+            self.owner.0.clone(),
+        );
+        let push = |waiting: &mut VecDeque<Waiting>| {
+            let term = self.term.clone();
+            if let Some(same) = waiting.iter_mut().find(|waiting| waiting.note == note) {
+                same.count += 1;
+                same.term = term;
             } else if waiting.len() < LONGEST_QUEUE {
-                waiting.push_back((note, 1));
+                waiting.push_back(Waiting { note, count: 1, term });
             }
         };
         let start = || spawn("kube-elect-events", SMALL_STACK, Box::new(move || shared.drain())).is_ok();
-        self.0.0.waiting.edit(push, start);
+        self.owner.0.waiting.edit(push, start);
     }
 }
 
 impl fmt::Debug for Recorder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Recorder({})", self.0.0.source)
+        write!(f, "Recorder({})", self.owner.0.source)
     }
 }
 
@@ -132,19 +152,22 @@ impl Drop for Owner {
 
 impl Shared {
     fn drain(&self) {
-        while let Some((note, count)) = self.waiting.next() {
+        while let Some(waiting) = self.waiting.next() {
             let mut state = lock(&self.state);
-            let earlier =
-                state.sent.iter().position(|(sent, ..)| *sent == note).and_then(|at| state.sent.remove(at));
+            let earlier = state
+                .sent
+                .iter()
+                .position(|(sent, ..)| *sent == waiting.note)
+                .and_then(|at| state.sent.remove(at));
             drop(state);
 
-            let result = self.deliver(&note, count, earlier.map(|(_, name, count)| (name, count)));
+            let result = self.deliver(&waiting, earlier.map(|(_, name, count)| (name, count)));
             let mut state = lock(&self.state);
             let was_failing = std::mem::replace(&mut state.failing, result.is_err());
             match result {
                 Ok((name, count)) => {
                     state.sent.truncate(REMEMBERED_EVENTS - 1);
-                    state.sent.push_front((note, name, count));
+                    state.sent.push_front((waiting.note, name, count));
                 }
                 Err(error) if !was_failing => {
                     logging::warn(format_args!("Kubernetes Events are being dropped: {error}"));
@@ -157,16 +180,16 @@ impl Shared {
     /// Returns the Event's name and total count, as `earlier` has them.
     fn deliver(
         &self,
-        note: &Note,
-        count: u64,
+        Waiting { note, count, term }: &Waiting,
         earlier: Option<(String, u64)>,
     ) -> Result<(String, u64), Error> {
         // The same in each attempt, so that one whose reply was lost makes no second Event.
         let name = format!("{}.{:016x}", note.object.name.chars().take(200).collect::<String>(), random()?);
         let (started, mut refused_at, mut failures) = (Instant::now(), None, 0);
         loop {
-            let call = lock(&self.state).call.insert(Arc::new(Call::new(TIMEOUT))).clone();
-            let attempt = || self.send(&call, note, (&name, count), earlier.as_ref());
+            let call =
+                lock(&self.state).call.insert(Arc::new(Call::new(TIMEOUT).tied_to(term.clone()))).clone();
+            let attempt = || self.send(&call, note, (&name, *count), earlier.as_ref());
             let error = match catch("recording an Event", attempt)? {
                 Ok(sent) => return Ok(sent),
                 Err(error) => error,
@@ -179,7 +202,8 @@ impl Shared {
             };
             failures += 1;
             let pause = error.retry_after().unwrap_or_default().clamp(BACKOFF.after(failures), RETRY_FOR);
-            if !may_pass || self.closed.wait(pause) {
+            let is_too_late = term.as_ref().is_some_and(|left| left().is_zero());
+            if !may_pass || is_too_late || self.closed.wait(pause) {
                 return Err(error);
             }
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::Read;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ureq::Body;
 use ureq::http::{self, HeaderMap};
@@ -11,7 +12,7 @@ use super::pool::{self, Pool};
 use super::route::{Route, Verb};
 use super::status;
 use crate::Error;
-use crate::call::Call;
+use crate::call::{Call, Countdown};
 use crate::credentials::read_limited;
 use crate::sync::lock;
 
@@ -31,24 +32,68 @@ const LARGEST_PAGE: u64 = 512 << 20;
 /// # Ok::<(), kube_elect::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Client(Arc<Inner>);
+pub struct Client {
+    inner: Arc<Inner>,
+    /// It bounds each [`call`](Self::call).
+    term: Option<Countdown>,
+}
 
 struct Inner {
     /// With its path prefix, and no trailing slash.
     server: String,
     namespace: String,
     headers: HeaderMap,
-    pool: Pool,
+    transport: Transport,
+}
+
+#[cfg_attr(
+    feature = "controller",
+    expect(clippy::large_enum_variant, reason = "there is one for each client")
+)]
+enum Transport {
+    Network(Pool),
+    #[cfg(feature = "controller")]
+    Memory(Box<dyn Responder>),
+}
+
+/// Answers requests in place of a server.
+#[cfg(feature = "controller")]
+pub trait Responder: Send + Sync + std::panic::RefUnwindSafe {
+    fn respond<'a>(
+        &'a self,
+        call: &'a Call,
+        route: &Route<'_>,
+        body: &[u8],
+    ) -> Result<Box<dyn Read + 'a>, Error>;
 }
 
 impl Client {
     pub(super) fn new(server: String, namespace: String, headers: HeaderMap, pool: Pool) -> Self {
-        Self(Arc::new(Inner { server, namespace, headers, pool }))
+        let transport = Transport::Network(pool);
+        Self { inner: Arc::new(Inner { server, namespace, headers, transport }), term: None }
+    }
+
+    #[cfg(feature = "controller")]
+    pub(crate) fn in_memory(responder: Box<dyn Responder>) -> Self {
+        let (server, namespace) = ("memory:".to_owned(), "default".to_owned());
+        let inner =
+            Inner { server, namespace, headers: HeaderMap::new(), transport: Transport::Memory(responder) };
+        Self { inner: Arc::new(inner), term: None }
+    }
+
+    #[cfg(feature = "controller")]
+    pub(crate) fn tied_to(&self, term: Countdown) -> Self {
+        Self { term: Some(term), ..self.clone() }
+    }
+
+    /// For a request that the program asked for. Those of an elector or an informer belong to no term.
+    pub(crate) fn call(&self, timeout: Duration) -> Call {
+        Call::new(timeout).tied_to(self.term.clone())
     }
 
     /// The namespace to use where none is given.
     pub fn namespace(&self) -> &str {
-        &self.0.namespace
+        &self.inner.namespace
     }
 
     pub(crate) fn request(&self, call: &Call, route: &Route<'_>, body: &[u8]) -> Result<Vec<u8>, Error> {
@@ -68,16 +113,25 @@ impl Client {
         body: &[u8],
         read: &mut dyn FnMut(&mut dyn Read) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        #[cfg_attr(not(feature = "controller"), expect(clippy::infallible_destructuring_match))]
+        let pool = match &self.inner.transport {
+            Transport::Network(pool) => pool,
+            #[cfg(feature = "controller")]
+            Transport::Memory(responder) => {
+                let reply = route.url("").and_then(|_| responder.respond(call, route, body));
+                return reply.and_then(|mut reply| read(&mut reply)).map_err(|error| error.context(route));
+            }
+        };
         let mut attempt = |rejected| {
             let request = self.prepare(route, body)?;
-            self.0.pool.run(call, request, rejected, &mut |response: http::Response<Body>| {
+            pool.run(call, request, rejected, &mut |response: http::Response<Body>| {
                 let (head, body) = response.into_parts();
                 *lock(&call.server_time) = status::date(&head.headers);
                 if head.status.is_success() {
                     return read(&mut body.into_reader());
                 }
                 let body = read_limited(body.into_reader(), 1 << 20).unwrap_or_default();
-                Err(status::refusal(route, head.status, &head.headers, &body, self.0.pool.origin()))
+                Err(status::refusal(route, head.status, &head.headers, &body, pool.origin()))
             })
         };
         // A refused request changed nothing, so it is safe to repeat with fresh credentials.
@@ -90,26 +144,26 @@ impl Client {
 
     fn prepare<'a>(&self, route: &Route<'_>, body: &'a [u8]) -> Result<http::Request<&'a [u8]>, Error> {
         let mut request =
-            http::Request::builder().method(route.verb.method()).uri(route.url(&self.0.server)?);
+            http::Request::builder().method(route.verb.method()).uri(route.url(&self.inner.server)?);
         if !body.is_empty() {
             request = request.header(http::header::CONTENT_TYPE, route.verb.content_type());
         }
         let mut request =
             request.body(body).map_err(|error| Error::invalid(format_args!("bad request: {error}")))?;
-        request.headers_mut().extend(self.0.headers.clone());
+        request.headers_mut().extend(self.inner.headers.clone());
         Ok(request)
     }
 
     pub(super) fn read_error(&self, error: std::io::Error) -> Error {
-        Error::other(format_args!("cannot read the reply of {}: {error}", self.0.server))
+        Error::other(format_args!("cannot read the reply of {}: {error}", self.inner.server))
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("server", &self.0.server)
-            .field("namespace", &self.0.namespace)
+            .field("server", &self.inner.server)
+            .field("namespace", &self.inner.namespace)
             .finish_non_exhaustive()
     }
 }

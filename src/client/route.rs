@@ -28,6 +28,8 @@ pub enum Verb {
     Create,
     Update,
     Patch,
+    /// Server-side apply, which RBAC takes for a patch.
+    Apply,
     Delete,
 }
 
@@ -69,7 +71,7 @@ impl Verb {
             Self::Watch => "watch",
             Self::Create => "create",
             Self::Update => "update",
-            Self::Patch => "patch",
+            Self::Patch | Self::Apply => "patch",
             Self::Delete => "delete",
         }
     }
@@ -79,13 +81,17 @@ impl Verb {
             Self::Get | Self::List | Self::Watch => Method::GET,
             Self::Create => Method::POST,
             Self::Update => Method::PUT,
-            Self::Patch => Method::PATCH,
+            Self::Patch | Self::Apply => Method::PATCH,
             Self::Delete => Method::DELETE,
         }
     }
 
     pub fn content_type(self) -> &'static str {
-        if self == Self::Patch { "application/merge-patch+json" } else { "application/json" }
+        match self {
+            Self::Patch => "application/merge-patch+json",
+            Self::Apply => "application/apply-patch+yaml",
+            _ => "application/json",
+        }
     }
 }
 

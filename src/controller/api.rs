@@ -1,4 +1,4 @@
-//! The calls on objects that a handler needs.
+//! The calls on objects that an operator needs.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::decode::{Head, undecodable};
 use super::source::{PAGE, Source};
 use crate::client::{Resource, Route, Verb};
-use crate::{Client, Error};
+use crate::{Client, Error, Term};
 
 /// One resource of the API server, with objects of type `T`: your own serde type, one of
 /// k8s-openapi's, or `serde_json::Value`. It comes from [`Client::api`].
@@ -38,7 +39,7 @@ impl Client {
     pub fn api<T>(&self, api_version: &str, plural: &str) -> Api<T> {
         let (client, resource) = (self.clone(), Resource::new(api_version, plural, self.namespace()));
         let (labels, fields, timeout) = (String::new(), String::new(), Duration::from_secs(60));
-        Api::of(Source { client, resource, labels, fields, timeout, countdown: None })
+        Api::of(Source { client, resource, labels, fields, timeout })
     }
 }
 
@@ -73,6 +74,13 @@ impl<T> Api<T> {
         self.with(|source| source.timeout = timeout)
     }
 
+    /// The same, but its calls wait no longer than `term` is [valid](Term::valid_for), and send nothing after
+    /// that. It does not hold the term, and an [`Informer`](super::Informer) made from it is not tied.
+    #[must_use]
+    pub fn tied_to(&self, term: &Term) -> Self {
+        self.with(|source| source.client = source.client.tied_to(term.countdown()))
+    }
+
     pub(super) fn of(source: Source) -> Self {
         Self { source, object: PhantomData }
     }
@@ -90,7 +98,7 @@ impl<T: DeserializeOwned> Api<T> {
     /// # Errors
     /// If the request fails, or the reply is no `T`. The same holds for each call below.
     pub fn get(&self, name: &str) -> Result<T, Error> {
-        self.call(&self.source.resource.one(Verb::Get, name), &[])
+        self.call(&self.source.resource.one(Verb::Get, name), "")
     }
 
     /// Reads all objects, in pages.
@@ -123,14 +131,37 @@ impl<T: DeserializeOwned> Api<T> {
         self.call(&Route { status: true, ..self.source.resource.one(Verb::Patch, name) }, &encode(patch)?)
     }
 
+    /// Server-side apply: creates the object, or sets the fields that `object` has. It takes them from anyone
+    /// else who set them, and removes those that `manager` applied before and now leaves out. `object` needs
+    /// `apiVersion` and `kind`. The Role needs `patch` and `create`.
+    pub fn apply(&self, name: &str, manager: &str, object: &impl Serialize) -> Result<T, Error> {
+        self.apply_to(self.source.resource.one(Verb::Apply, name), manager, object)
+    }
+
+    /// The same for the status subresource of an object that exists.
+    pub fn apply_status(&self, name: &str, manager: &str, object: &impl Serialize) -> Result<T, Error> {
+        self.apply_to(Route { status: true, ..self.source.resource.one(Verb::Apply, name) }, manager, object)
+    }
+
     /// Deletes an object, and in the background what it owns, as kubectl does.
     pub fn delete(&self, name: &str) -> Result<(), Error> {
         let options = br#"{"propagationPolicy":"Background"}"#;
         self.source.request(&self.source.resource.one(Verb::Delete, name), options).map(drop)
     }
 
-    fn call(&self, route: &Route<'_>, body: &[u8]) -> Result<T, Error> {
-        let reply = self.source.request(route, body)?;
+    fn apply_to(&self, route: Route<'_>, manager: &str, object: &impl Serialize) -> Result<T, Error> {
+        let query = [("fieldManager", manager), ("force", "true")];
+        let mut object = serde_json::to_value(object).map_err(not_json)?;
+        // To create it, the server wants the name in the body too.
+        let metadata = object.as_object_mut().map(|fields| fields.entry("metadata").or_insert(json!({})));
+        if let Some(Value::Object(metadata)) = metadata {
+            metadata.entry("name").or_insert(route.name.into());
+        }
+        self.call(&Route { query: &query, ..route }, &as_yaml(&object.to_string()))
+    }
+
+    fn call(&self, route: &Route<'_>, body: &str) -> Result<T, Error> {
+        let reply = self.source.request(route, body.as_bytes())?;
         serde_json::from_slice(&reply)
             .map_err(|error| undecodable::<T>(&error).context("the request succeeded"))
     }
@@ -148,6 +179,24 @@ impl<T> fmt::Debug for Api<T> {
     }
 }
 
-fn encode(body: &impl Serialize) -> Result<Vec<u8>, Error> {
-    serde_json::to_vec(body).map_err(|error| Error::invalid(format_args!("the object is not JSON: {error}")))
+fn encode(body: &impl Serialize) -> Result<String, Error> {
+    serde_json::to_string(body).map_err(not_json)
+}
+
+fn not_json(error: serde_json::Error) -> Error {
+    Error::invalid(format_args!("the object is not JSON: {error}"))
+}
+
+/// The server reads an apply as YAML, which refuses these characters or takes them for line breaks.
+fn as_yaml(json: &str) -> String {
+    let mut yaml = String::with_capacity(json.len());
+    for letter in json.chars() {
+        match letter {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                yaml += &format!("\\u{:04x}", u32::from(letter));
+            }
+            _ => yaml.push(letter),
+        }
+    }
+    yaml
 }

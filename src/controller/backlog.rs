@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::decode::Key;
+use super::key::Key;
 
 /// A short burst is passed on change by change. Past this, only the object's latest state waits.
 const PER_OBJECT: usize = 4;
@@ -68,7 +68,7 @@ mod tests {
         for (key, states) in
             [("busy", 0..1000), ("calm", 0..2), ("busy", 1000..2000), ("other", 0..1), ("calm", 2..3)]
         {
-            states.for_each(|state| backlog.push(key.into(), state));
+            states.for_each(|state| backlog.push(Key::new(None, key), state));
         }
         let told: Vec<_> =
             std::iter::from_fn(|| backlog.pop()).map(|(key, state)| format!("{key} {state}")).collect();

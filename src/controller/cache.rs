@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
 use super::backlog::Backlog;
-use super::decode::Key;
+use super::key::Key;
 use super::object::Object;
 use crate::sync::{Signal, lock};
 use crate::threads::Pulse;
@@ -60,12 +60,16 @@ impl<T> Cache<T> {
         }
     }
 
-    pub fn get(&self, key: &str) -> Option<Object<T>> {
+    pub fn get(&self, key: &Key) -> Option<Object<T>> {
         lock(&self.state).objects.get(key).cloned()
     }
 
     pub fn list(&self) -> Vec<Object<T>> {
         lock(&self.state).objects.values().cloned().collect()
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        lock(&self.state).objects.keys().cloned().collect()
     }
 
     pub fn set(&self, key: Key, object: Option<Object<T>>) {

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 
+use super::key::Key;
 use crate::Error;
-
-/// `namespace/name`, where the namespace may be empty.
-pub type Key = Arc<str>;
 
 #[derive(Clone)]
 pub struct Kind {
@@ -32,11 +30,28 @@ pub struct Meta {
     namespace: String,
     pub uid: String,
     pub resource_version: String,
+    pub deletion_timestamp: Option<IgnoredAny>,
+    pub finalizers: Option<Box<[String]>>,
+    pub owner_references: Option<Box<[Owner]>>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    api_version: Box<str>,
+    kind: Box<str>,
+    pub name: Box<str>,
 }
 
 impl Kind {
-    pub fn label(&self, key: &str) -> String {
-        format!("{} {:?}", self.name, key.trim_start_matches('/'))
+    pub fn label(&self, key: &Key) -> String {
+        format!("{} {key:?}", self.name)
+    }
+
+    /// In any version of its group.
+    pub fn is_that_of(&self, owner: &Owner) -> bool {
+        let group = |api_version: &str| api_version.split_once('/').map(|(group, _)| group.to_owned());
+        *self.name == *owner.kind && group(&self.api_version) == group(&owner.api_version)
     }
 }
 
@@ -46,7 +61,7 @@ impl Head {
     }
 
     pub fn key(&self) -> Key {
-        key(&self.metadata.namespace, &self.metadata.name)
+        Key::new(Some(&self.metadata.namespace), &self.metadata.name)
     }
 
     /// `listed` is a guess from the kind of the list, which a custom resource may name as it likes.
@@ -69,10 +84,6 @@ impl Head {
         };
         result.map_err(|error| undecodable::<T>(&error).context(self.kind(listed).label(&self.key())))
     }
-}
-
-pub fn key(namespace: &str, name: &str) -> Key {
-    format!("{namespace}/{name}").into()
 }
 
 /// serde quotes the value that it did not expect, which may be a Secret's.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, select};
 
 use super::cache::{Cache, Mailbox, News, Objects};
-use super::decode::Key;
+use super::key::Key;
 use super::object::Object;
 use crate::time::deadline_after;
 
@@ -68,6 +68,12 @@ impl<T> Feed<T> {
             }
         }
         self.ready.pop_front()
+    }
+
+    /// Takes the present objects as known, so that only later changes come out.
+    pub fn skip_present(&mut self) {
+        self.poll();
+        self.ready.clear();
     }
 
     /// Makes a change that changes nothing, as a resync would, if there is an object to make it of.

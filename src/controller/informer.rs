@@ -11,12 +11,12 @@ use super::cache::Cache;
 use super::feed::Feed;
 use super::reflector::Reflector;
 use super::source::Source;
-use super::{Api, Change, Object, decode, subscriptions};
+use super::{Api, Change, Key, Object, subscriptions};
 use crate::call::Call;
 use crate::client::Verb;
 use crate::host::random;
-use crate::sync::lock;
-use crate::threads::{DEFAULT_STACK, Threads};
+use crate::sync::{Signal, lock};
+use crate::threads::{DEFAULT_STACK, Pulse, Threads};
 use crate::{Error, logging};
 
 /// A cancelled request ends at once, unless it is still connecting.
@@ -97,7 +97,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
 }
 
 impl<T> Informer<T> {
-    /// Makes subscriptions and controllers that start from the returned value get every object again
+    /// Makes subscriptions, reconcilers and controllers that start from the returned value get every object again
     /// each `period`, as an update. It costs no request. Zero turns it off, which is the default.
     #[must_use]
     pub fn resync(self, period: Duration) -> Self {
@@ -132,7 +132,7 @@ impl<T> Informer<T> {
 
     /// One object from the cache. The namespace is `None` only for a resource that has none.
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Object<T>> {
-        self.owner.cache.get(&decode::key(namespace.unwrap_or_default(), name))
+        self.owner.cache.get(&Key::new(namespace, name))
     }
 
     /// All objects in the cache.
@@ -141,7 +141,8 @@ impl<T> Informer<T> {
     }
 
     /// What went wrong: objects that did not decode, the start of each spell of failing requests,
-    /// and the errors of any [`Controller`](super::Controller) on this informer. The latest 256 are
+    /// and the errors of any [`Reconciler`](super::Reconciler) or [`Controller`](super::Controller) of
+    /// this informer. The latest 256 are
     /// kept, each for one reader. All are logged as warnings too.
     pub fn errors(&self) -> Receiver<Error> {
         self.owner.cache.errors.1.clone()
@@ -151,12 +152,28 @@ impl<T> Informer<T> {
         Feed::new(self.owner.cache.clone(), self.resync)
     }
 
-    pub(super) fn cache(&self) -> &Cache<T> {
+    pub(super) fn cache(&self) -> &Arc<Cache<T>> {
         &self.owner.cache
     }
 
     pub(super) fn source(&self) -> &Source {
         &self.owner.source
+    }
+}
+
+/// An informer of any type.
+pub(super) trait Followed: Send + Sync {
+    fn synced(&self) -> &Signal;
+    fn pulse(&self) -> &Arc<Pulse>;
+}
+
+impl<T: Send + Sync> Followed for Informer<T> {
+    fn synced(&self) -> &Signal {
+        &self.owner.cache.synced
+    }
+
+    fn pulse(&self) -> &Arc<Pulse> {
+        &self.owner.cache.pulse
     }
 }
 

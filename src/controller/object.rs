@@ -5,7 +5,10 @@ use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use super::decode::{Head, Key, Kind};
+use serde_json::Value;
+
+use super::decode::{Head, Kind, Owner};
+use super::key::Key;
 use super::source::Source;
 use crate::ObjectRef;
 
@@ -19,6 +22,9 @@ struct Inner<T> {
     uid: Box<str>,
     version: Box<str>,
     kind: Kind,
+    is_being_deleted: bool,
+    finalizers: Box<[String]>,
+    owners: Box<[Owner]>,
     /// Wrapped so that an object is as unwind-safe as its `T`.
     source: AssertUnwindSafe<Arc<Source>>,
     value: T,
@@ -27,12 +33,17 @@ struct Inner<T> {
 impl<T> Object<T> {
     /// Its name.
     pub fn name(&self) -> &str {
-        self.0.key.split_once('/').map_or("", |(_, name)| name)
+        self.0.key.name()
     }
 
     /// Its namespace, unless the resource has none.
     pub fn namespace(&self) -> Option<&str> {
-        self.0.key.split('/').next().filter(|namespace| !namespace.is_empty())
+        self.0.key.namespace()
+    }
+
+    /// Both of those.
+    pub fn key(&self) -> &Key {
+        &self.0.key
     }
 
     /// Its `metadata.uid`, which differs if it is deleted and created again.
@@ -52,14 +63,47 @@ impl<T> Object<T> {
         self.namespace().into_iter().fold(reference, ObjectRef::in_namespace)
     }
 
-    pub(super) fn new(head: &Head, kind: Kind, source: Arc<Source>, value: T) -> Self {
-        let (uid, version) =
-            (head.metadata.uid.as_str().into(), head.metadata.resource_version.as_str().into());
-        Self(Arc::new(Inner { key: head.key(), uid, version, kind, source: AssertUnwindSafe(source), value }))
+    /// An entry for a child's `metadata.ownerReferences` that makes this its controller. The cluster then
+    /// deletes the child with it, and [`Reconciler::owns`](super::Reconciler::owns) finds it from the child.
+    /// The child must be in its namespace, if it has one.
+    pub fn owner_reference(&self) -> Value {
+        let mut reference = self.reference().to_json();
+        reference["controller"] = true.into();
+        reference["blockOwnerDeletion"] = true.into();
+        reference
     }
 
-    pub(super) fn key(&self) -> &Key {
-        &self.0.key
+    /// Whether it has been deleted, and stays only for its finalizers or its grace period.
+    pub fn is_being_deleted(&self) -> bool {
+        self.0.is_being_deleted
+    }
+
+    /// Its `metadata.finalizers`.
+    pub fn finalizers(&self) -> &[String] {
+        &self.0.finalizers
+    }
+
+    pub(super) fn new(head: &Head, kind: Kind, source: Arc<Source>, value: T) -> Self {
+        let meta = &head.metadata;
+        Self(Arc::new(Inner {
+            key: head.key(),
+            uid: meta.uid.as_str().into(),
+            version: meta.resource_version.as_str().into(),
+            kind,
+            is_being_deleted: meta.deletion_timestamp.is_some(),
+            finalizers: meta.finalizers.clone().unwrap_or_default(),
+            owners: meta.owner_references.clone().unwrap_or_default(),
+            source: AssertUnwindSafe(source),
+            value,
+        }))
+    }
+
+    pub(super) fn kind(&self) -> &Kind {
+        &self.0.kind
+    }
+
+    pub(super) fn owners(&self) -> &[Owner] {
+        &self.0.owners
     }
 
     pub(super) fn source(&self) -> &Source {

@@ -1,18 +1,18 @@
 //! Joins an elector, an informer and a handler.
 
-use std::cell::Cell;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, select};
+use crossbeam_channel::Receiver;
 
+use super::oversight::{UsersError, adopt, wait_for_sync};
 use super::retries::Retries;
 use super::{Change, Context, Handler, HandlerResult, Informer};
 use crate::threads::catch;
 use crate::time::deadline_after;
 use crate::{Error, Handle, Recorder, Term};
 
-/// Hands an informer's objects to a [`Handler`] while an elector leads. See the [module](super).
+/// Hands an informer's objects to a [`Handler`] while an elector leads. See the [module](super#handlers).
 pub struct Controller<T> {
     elector: Handle,
     informer: Informer<T>,
@@ -49,12 +49,11 @@ impl<T> Controller<T> {
     /// # Errors
     /// If the elector [stops at a loss](Error::is_lost), fails, or is an observer.
     pub fn run(&self, handler: &mut (impl Handler<T> + ?Sized)) -> Result<(), Error> {
-        self.wait_for_sync();
+        wait_for_sync(&self.informer.cache().synced, &self.elector.subscribe());
         self.elector.start();
         let mut failures = 0;
         self.elector.run(|term| {
-            let (source, recorder) = (self.informer.source(), &self.recorder);
-            let cx = Context { term, source, recorder, retry: Cell::new(None) };
+            let cx = Context::new(term, self.informer.source().client.clone(), self.recorder.clone());
             let served = self.serve(&cx, handler).map_err(|error| self.give_up(term, error, failures));
             let stopped =
                 self.call("stop", || handler.stop(&cx)).map_err(|error| self.give_up(term, error, failures));
@@ -63,23 +62,12 @@ impl<T> Controller<T> {
         })
     }
 
-    /// Or until the elector has ended, which `run` then finds.
-    fn wait_for_sync(&self) {
-        let events = self.elector.subscribe();
-        loop {
-            select! {
-                recv(self.informer.cache().synced.receiver()) -> _ => return,
-                recv(events) -> event => if event.is_err() { return },
-            }
-        }
-    }
-
     /// Returns when the term has ended, or with the error that is to end it.
     fn serve(&self, cx: &Context<'_>, handler: &mut (impl Handler<T> + ?Sized)) -> Result<(), Error> {
         catch("the handler's start", || handler.start(cx))?.map_err(|error| failed("start", error))?;
         let (mut feed, mut retries) = (self.informer.feed(), Retries::new());
         let mut retries_first = false;
-        while cx.term.is_active() {
+        while cx.term().is_active() {
             self.informer.cache().pulse.check(Instant::now(), self.longest_stall)?;
             // They take turns, so that neither can starve the other.
             retries_first = !retries_first;
@@ -92,11 +80,11 @@ impl<T> Controller<T> {
                 None => {
                     let next_check = deadline_after(self.longest_stall / 4);
                     feed.wait(
-                        cx.term.ended(),
+                        cx.term().ended(),
                         Some(retries.next_time().map_or(next_check, |at| at.min(next_check))),
                     );
                 }
-                Some(change) if cx.term.is_active() => {
+                Some(change) if cx.term().is_active() => {
                     let change = retries.absorb(change);
                     cx.retry.set(None);
                     let succeeded = self.call(&format!("{change:?}"), || match &change {
@@ -132,10 +120,6 @@ impl<T> fmt::Debug for Controller<T> {
     }
 }
 
-/// One of our own errors keeps its kind.
-fn failed(what: &str, error: Box<dyn std::error::Error + Send + Sync>) -> Error {
-    error
-        .downcast()
-        .map_or_else(Error::other, |ours| *ours)
-        .context(format_args!("the handler failed to {what}"))
+fn failed(what: &str, error: UsersError) -> Error {
+    adopt(error).context(format_args!("the handler failed to {what}"))
 }

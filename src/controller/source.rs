@@ -1,14 +1,12 @@
 //! One resource of one server: its requests, and its lists page by page.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::decode::Kind;
-use crate::call::Call;
 use crate::client::{Resource, Route, Verb};
 use crate::{Client, Error};
 
@@ -24,8 +22,6 @@ pub struct Source {
     pub labels: String,
     pub fields: String,
     pub timeout: Duration,
-    /// The time that a term has left, which no request may pass.
-    pub countdown: Option<Arc<dyn Fn() -> Duration + Send + Sync>>,
 }
 
 #[derive(Deserialize)]
@@ -88,15 +84,11 @@ impl Source {
 
     /// Tries again as often as the server asks for that and the time limit allows.
     pub fn request(&self, route: &Route<'_>, body: &[u8]) -> Result<Vec<u8>, Error> {
-        let started = Instant::now();
-        let time_left = || {
-            let left = self.timeout.saturating_sub(started.elapsed());
-            self.countdown.as_ref().map_or(left, |term| term().min(left))
-        };
+        let call = self.client.call(self.timeout);
         loop {
-            let result = self.client.request(&Call::new(time_left()), route, body);
+            let result = self.client.request(&call, route, body);
             let asked = result.as_ref().err().and_then(Error::retry_after);
-            match asked.map(|wait| wait.max(SHORTEST_WAIT)).filter(|&wait| wait < time_left()) {
+            match asked.map(|wait| wait.max(SHORTEST_WAIT)).filter(|&wait| wait < call.time_left()) {
                 Some(wait) => std::thread::sleep(wait),
                 None => return result,
             }

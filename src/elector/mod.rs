@@ -37,7 +37,7 @@ mod primitives {
 pub(crate) mod parts {
     pub use super::calls::{Calls, Targets};
     pub use super::events::TermInfo;
-    pub use super::health::{check_threads, check_work};
+    pub use super::health::{check_threads, check_work, slack};
     pub use super::inbox::{Inbox, Message, Wake};
     pub use super::latch::{Books, Latch, Standing};
     pub use super::metrics::Counts;

@@ -117,9 +117,9 @@ impl Term {
 
     /// Gives [`valid_for`](Self::valid_for) without holding the term.
     #[cfg(feature = "controller")]
-    pub(crate) fn countdown(&self) -> impl Fn() -> Duration + Send + Sync + use<> {
+    pub(crate) fn countdown(&self) -> crate::call::Countdown {
         let (issuer, number) = (self.0.issuer.clone(), self.0.info.number);
-        move || issuer.valid_for(number)
+        Arc::new(move || issuer.valid_for(number))
     }
 
     pub(super) fn number(&self) -> u64 {

@@ -11,7 +11,7 @@ use super::events::Event;
 use super::format::shard_of;
 use super::slot::Slot;
 use crate::election::{Command, Ledger};
-use crate::elector::parts::{Message, check_threads, check_work};
+use crate::elector::parts::{Message, check_threads, check_work, slack};
 use crate::error::Kind;
 use crate::sync::lock;
 use crate::threads::Pulse;
@@ -235,11 +235,18 @@ impl Handle {
         metrics
     }
 
-    /// Makes [`health`](Self::health) fail when that thread stalls.
-    pub(crate) fn depend_on(&self, pulse: &Arc<Pulse>) {
+    /// Makes [`health`](Self::health) fail when that thread is late by more than the time returned.
+    pub(crate) fn depend_on(&self, pulse: &Arc<Pulse>) -> Duration {
         let pulses = &mut self.0.board.state().pulses;
         pulses.retain(|pulse| pulse.strong_count() > 0);
         pulses.push(Arc::downgrade(pulse));
+        slack(&self.0.board.config)
+    }
+
+    /// The error that we left with, if any.
+    #[cfg(feature = "controller")]
+    pub(crate) fn result(&self) -> Result<(), Error> {
+        self.0.board.state().result.clone().transpose().map(drop)
     }
 
     pub(super) fn new(board: Arc<Board>, count: usize) -> Self {

@@ -8,4 +8,6 @@ mod spawn;
 pub use self::group::Threads;
 pub use self::pulse::Pulse;
 pub use self::queue::Queue;
+#[cfg(feature = "controller")]
+pub use self::spawn::spawn_scoped;
 pub use self::spawn::{DEFAULT_STACK, SMALL_STACK, catch, spawn};

@@ -19,7 +19,21 @@ pub fn spawn(
     if let Some(size) = stack {
         builder = builder.stack_size(size);
     }
-    builder.spawn(work).map_err(|error| Error::other(format_args!("cannot start a thread: {error}")))
+    builder.spawn(work).map_err(cannot_start)
+}
+
+/// With the default stack, for the user's code that borrows.
+#[cfg(feature = "controller")]
+pub fn spawn_scoped<'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() + Send + 'scope,
+) -> Result<(), Error> {
+    thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, work).map(drop).map_err(cannot_start)
+}
+
+fn cannot_start(error: std::io::Error) -> Error {
+    Error::other(format_args!("cannot start a thread: {error}"))
 }
 
 /// Runs code that may be the user's, and turns its panic into an error.

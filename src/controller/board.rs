@@ -1,0 +1,98 @@
+//! The queue and the terms that its keys run under, shared between a reconciler's threads. A lock is a
+//! single shard here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::key::Key;
+use super::queue::{Queue, Verdict};
+use crate::Term;
+use crate::sync::{Signal, lock};
+
+pub struct Board<'a> {
+    shard_of: &'a (dyn Fn(&Key) -> usize + Sync),
+    state: Mutex<State>,
+    changed: Condvar,
+    pub closed: Signal,
+}
+
+struct State {
+    queue: Queue,
+    terms: BTreeMap<usize, Term>,
+}
+
+impl<'a> Board<'a> {
+    pub fn new(shard_of: &'a (dyn Fn(&Key) -> usize + Sync), seed: u64) -> Self {
+        let state = Mutex::new(State { queue: Queue::new(seed), terms: BTreeMap::new() });
+        Self { shard_of, state, changed: Condvar::new(), closed: Signal::new() }
+    }
+
+    /// Drops the keys that are not ours.
+    pub fn add(&self, keys: impl IntoIterator<Item = Key>) {
+        for key in keys {
+            let (shard, mut state) = ((self.shard_of)(&key), lock(&self.state));
+            if state.terms.contains_key(&shard) {
+                state.queue.add(key);
+                drop(state);
+                self.changed.notify_one();
+            }
+        }
+    }
+
+    /// Gives each of these shards its new term, or none. A worker's own handle keeps an old term's shard in
+    /// place until it returns.
+    pub fn set_terms(&self, changes: BTreeMap<usize, Option<Term>>, all_keys: impl FnOnce() -> Vec<Key>) {
+        if changes.is_empty() {
+            return;
+        }
+        let mut state = lock(&self.state);
+        state.terms.retain(|shard, _| !changes.contains_key(shard));
+        state.queue.retain(|key| !changes.contains_key(&(self.shard_of)(key)));
+        let gains: Vec<_> = changes.into_iter().filter_map(|(shard, term)| Some((shard, term?))).collect();
+        let gained: BTreeSet<_> = gains.iter().map(|(shard, _)| *shard).collect();
+        state.terms.extend(gains);
+        drop(state);
+        // Listed only now, so that an object which came meanwhile is in the list or was added by its change.
+        if !gained.is_empty() {
+            self.add(all_keys().into_iter().filter(|key| gained.contains(&(self.shard_of)(key))));
+        }
+    }
+
+    /// Blocks until a key's turn has come. None once the board is closed.
+    pub fn take(&self) -> Option<(Key, Term)> {
+        let mut state = lock(&self.state);
+        while !self.closed.has_fired() {
+            let now = Instant::now();
+            let Some(key) = state.queue.pop(now) else {
+                let sleep = state.queue.next_time().map_or(Duration::MAX, |at| at - now);
+                state = self.changed.wait_timeout(state, sleep).unwrap_or_else(PoisonError::into_inner).0;
+                continue;
+            };
+            let Some(term) = state.terms.get(&(self.shard_of)(&key)).cloned() else {
+                state.queue.finish(now, key, Verdict::Done);
+                continue;
+            };
+            // We may have been the only one that waited for a timer.
+            if state.queue.has_ready() || state.queue.next_time().is_some() {
+                self.changed.notify_one();
+            }
+            return Some((key, term));
+        }
+        None
+    }
+
+    /// The caller must [`take`](Self::take) again, since nobody else is told.
+    pub fn finish(&self, key: Key, term: &Term, verdict: Verdict) {
+        let mut state = lock(&self.state);
+        let verdict = if term.is_active() { verdict } else { Verdict::Done };
+        state.queue.finish(Instant::now(), key, verdict);
+    }
+
+    pub fn close(&self) {
+        let mut state = lock(&self.state);
+        state.terms.clear();
+        self.closed.fire();
+        self.changed.notify_all();
+    }
+}

@@ -1,0 +1,88 @@
+//! What each call of a reconciler or a handler is given.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use super::{Api, Object, finalizers};
+use crate::{Client, Error, Recorder, Term};
+
+/// What a [`Reconciler`](super::Reconciler)'s function or a [`Handler`](super::Handler) works with.
+#[derive(Debug)]
+pub struct Context<'a> {
+    term: &'a Term,
+    client: Client,
+    recorder: Recorder,
+    pub(super) retry: Cell<Option<Duration>>,
+}
+
+impl<'a> Context<'a> {
+    pub(super) fn new(term: &'a Term, client: Client, recorder: Recorder) -> Self {
+        Self { term, client, recorder, retry: Cell::new(None) }
+    }
+
+    /// Nothing that it gives sends anything after the term.
+    pub(super) fn tied(term: &'a Term, client: &Client, recorder: &Recorder) -> Self {
+        let countdown = term.countdown();
+        Self::new(term, client.tied_to(countdown.clone()), recorder.tied_to(countdown))
+    }
+}
+
+impl Context<'_> {
+    /// The present term: of the lock, or of the object's shard.
+    pub fn term(&self) -> &Term {
+        self.term
+    }
+
+    /// The informer's client. In a reconciler, each [`Api`] from it is [tied to the term](Api::tied_to).
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The calls on `object`: the resource that it came from, through any informer, in its namespace.
+    /// They wait no longer than the term is valid, and send nothing once it has expired.
+    pub fn api<T>(&self, object: &Object<T>) -> Api<T> {
+        let mut source = object.source().clone();
+        source.resource.namespace = object.namespace().map(str::to_owned);
+        Api::of(source).tied_to(self.term)
+    }
+
+    /// Keeps `object` from vanishing until the finalizer, such as `example.com/cleanup`, is removed. It sends
+    /// nothing if the object has it already, and keeps whatever others have changed meanwhile. The Role
+    /// needs `patch` and `get`.
+    ///
+    /// # Errors
+    /// If a request fails, or the object is gone or being deleted.
+    pub fn add_finalizer<T>(&self, object: &Object<T>, finalizer: &str) -> Result<(), Error> {
+        finalizers::set(&self.api(object).source, object, finalizer, true)
+    }
+
+    /// Likewise removes it, and no other.
+    ///
+    /// # Errors
+    /// If a request fails. An object that is gone is no error.
+    pub fn remove_finalizer<T>(&self, object: &Object<T>, finalizer: &str) -> Result<(), Error> {
+        match finalizers::set(&self.api(object).source, object, finalizer, false) {
+            Err(error) if error.is_not_found() => Ok(()),
+            result => result,
+        }
+    }
+
+    /// For Kubernetes Events. A reconciler's are dropped if they still wait when the term expires.
+    pub fn recorder(&self) -> &Recorder {
+        &self.recorder
+    }
+
+    /// Has the present `add`, `update` or `delete` called again after `delay`, unless a newer change
+    /// of its object or the end of the term comes first. If the call also returns an error, a newer
+    /// update is folded into it: a failed `add` comes again as `add`, with the newer object.
+    ///
+    /// In a reconciler, it takes the place of the back-off or of what the function returns.
+    pub fn retry_after(&self, delay: Duration) {
+        self.retry.set(Some(delay));
+    }
+
+    /// What [`retry_after`](Self::retry_after) was last given in this call, for a test to check.
+    pub fn retry_delay(&self) -> Option<Duration> {
+        self.retry.get()
+    }
+}

@@ -1,0 +1,200 @@
+//! A reconciler at work. The calling thread follows the terms and runs none of the user's code, one thread
+//! gathers keys, and the workers call the function.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+
+use super::board::Board;
+use super::cache::Cache;
+use super::oversight::{adopt, wait_for_sync};
+use super::queue::Verdict;
+use super::reconciler::{Next, ReconcileResult, Reconciler};
+use super::triggers::gather;
+use super::{Context, Key, Object};
+use crate::host::random;
+#[cfg(feature = "shards")]
+use crate::shards::{self, Event};
+use crate::threads::{Pulse, catch, spawn_scoped};
+use crate::time::deadline_after;
+use crate::{Client, Error, Handle, Recorder, Term};
+
+const MOST_WORKERS: usize = 1024;
+
+type Function<'a, T> = &'a (dyn Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync);
+
+/// The elector or the group, as far as the two are alike.
+struct Host<'a, E> {
+    name: &'a str,
+    /// It closes when that has ended.
+    events: Receiver<E>,
+    shard_of: &'a (dyn Fn(&Key) -> usize + Sync),
+    /// Returns how late the thread may be.
+    depend_on: &'a dyn Fn(&Arc<Pulse>) -> Duration,
+}
+
+struct Crew<'a, T> {
+    board: Board<'a>,
+    cache: &'a Cache<T>,
+    client: &'a Client,
+    recorder: Recorder,
+    function: Function<'a, T>,
+    /// Of the informers, and of the thread that gathers keys.
+    pulses: Vec<Arc<Pulse>>,
+    longest_stall: Duration,
+}
+
+impl<T: Send + Sync + 'static> Reconciler<T> {
+    /// Blocks, and reconciles in each term until the elector is shut down. A term starts with every object,
+    /// and the lock is released when the last call of `reconcile` has returned.
+    ///
+    /// Use an elector from [`build`](crate::Builder::build): it then campaigns only once all caches are
+    /// filled. An informer or a mapping that stalls gives the lock up, and fails [`Handle::health`].
+    ///
+    /// # Errors
+    /// If the number of workers is not valid, or the elector [stops at a loss](Error::is_lost), fails, or is
+    /// an observer.
+    pub fn run(
+        self,
+        elector: &Handle,
+        reconcile: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync,
+    ) -> Result<(), Error> {
+        let depend_on = &|pulse: &_| elector.depend_on(pulse);
+        let host = Host { name: elector.name(), events: elector.subscribe(), shard_of: &|_| 0, depend_on };
+        self.with_crew(host, &reconcile, |crew| crew.lead(elector))
+    }
+
+    /// As [`run`](Self::run), but on every member of a group at once: each reconciles the objects whose
+    /// [`Key`] is in one of its shards, under that shard's term. Needs the feature `shards`.
+    ///
+    /// # Errors
+    /// If the number of workers is not valid, or we were refused for our count of shards or have failed. If
+    /// an informer or a mapping stalls, we leave the group and say so.
+    #[cfg(feature = "shards")]
+    pub fn run_sharded(
+        self,
+        group: &shards::Handle,
+        reconcile: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync,
+    ) -> Result<(), Error> {
+        let (shard_of, depend_on) =
+            (&|key: &Key| group.shard_of(key.text()), &|pulse: &_| group.depend_on(pulse));
+        let host = Host { name: group.name(), events: group.subscribe(), shard_of, depend_on };
+        self.with_crew(host, &reconcile, |crew| crew.share(group))
+    }
+
+    fn with_crew<E>(
+        self,
+        host: Host<'_, E>,
+        function: Function<'_, T>,
+        follow_terms: impl FnOnce(&Crew<'_, T>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Self { informer, informers, mut triggers, workers, recorder } = self;
+        if !(1..=MOST_WORKERS).contains(&workers) {
+            return Err(Error::invalid(format_args!(
+                "a reconciler cannot have {workers} workers: use from 1 to {MOST_WORKERS}"
+            )));
+        }
+        let (client, gatherer) =
+            (&informer.source().client, Arc::new(Pulse::new("the reconciler's mapping")));
+        let pulses: Vec<_> =
+            informers.iter().map(|informer| informer.pulse()).chain([&gatherer]).cloned().collect();
+        let crew = Crew {
+            board: Board::new(host.shard_of, random()?),
+            cache: informer.cache(),
+            client,
+            recorder: recorder.unwrap_or_else(|| Recorder::new(client.clone(), host.name)),
+            function,
+            longest_stall: pulses.iter().map(host.depend_on).max().unwrap_or_default(),
+            pulses,
+        };
+        informers.iter().for_each(|informer| wait_for_sync(informer.synced(), &host.events));
+        drop(host.events);
+        triggers.iter_mut().for_each(|trigger| trigger.skip_present());
+        thread::scope(|scope| {
+            let gather = || gather(triggers, &crew.board, &gatherer, &|error| crew.cache.report(error));
+            let result = spawn_scoped(scope, "kube-elect-keys", gather)
+                .and_then(|()| {
+                    (0..workers).try_for_each(|_| spawn_scoped(scope, "kube-elect-work", || crew.work()))
+                })
+                .and_then(|()| follow_terms(&crew));
+            crew.board.close();
+            result
+        })
+    }
+}
+
+impl<T> Crew<'_, T> {
+    fn lead(&self, elector: &Handle) -> Result<(), Error> {
+        elector.start();
+        let mut stalls = 0;
+        elector.run(|term| {
+            self.set_terms([(0, Some(term.clone()))].into());
+            let mut checked = self.check();
+            while checked.is_ok() && term.sleep(self.longest_stall / 4) {
+                checked = self.check();
+            }
+            if let Err(error) = &checked {
+                term.step_down_for(elector.penalty(stalls));
+                self.cache.report(error.clone());
+            }
+            stalls = if checked.is_ok() { 0 } else { stalls.saturating_add(1) };
+            self.set_terms([(0, None)].into());
+            Ok(())
+        })
+    }
+
+    #[cfg(feature = "shards")]
+    fn share(&self, group: &shards::Handle) -> Result<(), Error> {
+        let events = group.subscribe();
+        group.start();
+        loop {
+            let first = match events.recv_timeout(self.longest_stall / 4) {
+                Err(error) if error.is_disconnected() => return group.result(),
+                received => received.ok(),
+            };
+            // Each batch costs a pass over all keys.
+            let changes = first.into_iter().chain(events.try_iter()).filter_map(|event| match event {
+                Event::Gained { shard, token } => Some((shard, group.term(shard, token))),
+                Event::Lost { shard, .. } => Some((shard, None)),
+                _ => None,
+            });
+            self.set_terms(changes.collect());
+            // Stepping down would not do: a member that stays is handed its share again.
+            self.check().inspect_err(|error| {
+                group.shutdown();
+                self.cache.report(error.clone());
+            })?;
+        }
+    }
+
+    fn set_terms(&self, changes: BTreeMap<usize, Option<Term>>) {
+        self.board.set_terms(changes, || self.cache.keys());
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.pulses.iter().try_for_each(|pulse| pulse.check(Instant::now(), self.longest_stall))
+    }
+
+    fn work(&self) {
+        while let Some((key, term)) = self.board.take() {
+            let cx = Context::tied(&term, self.client, &self.recorder);
+            // The object is dropped in here too, and the error shown: both are the user's code.
+            let call = || match self.cache.get(&key).filter(|_| term.is_active()) {
+                Some(object) => (self.function)(&cx, &object).map_err(adopt),
+                None => Ok(Next::Done),
+            };
+            let result = catch("the function", call).and_then(|result| result);
+            let result = result
+                .map_err(|error| self.cache.report(error.context(format_args!("cannot reconcile {key:?}"))));
+            let verdict = match (cx.retry_delay(), result) {
+                (Some(delay), _) | (None, Ok(Next::After(delay))) => Verdict::AgainAt(deadline_after(delay)),
+                (None, Ok(Next::Done)) => Verdict::Done,
+                (None, Err(())) => Verdict::Failed,
+            };
+            self.board.finish(key, &term, verdict);
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! What a controller and a reconciler both do around the user's code.
+
+use crossbeam_channel::{Receiver, select};
+
+use crate::Error;
+use crate::sync::Signal;
+
+pub type UsersError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Returns early if `events` closes, since the elector or the group has then ended.
+pub fn wait_for_sync<E>(synced: &Signal, events: &Receiver<E>) {
+    loop {
+        select! {
+            recv(synced.receiver()) -> _ => return,
+            recv(events) -> event => if event.is_err() { return },
+        }
+    }
+}
+
+/// One of our own errors keeps its kind.
+pub fn adopt(error: UsersError) -> Error {
+    error.downcast().map_or_else(Error::other, |ours| *ours)
+}

@@ -1,0 +1,341 @@
+//! A reconciler's queue, workers and terms, in memory.
+
+use std::collections::BTreeSet;
+use std::thread::{self, JoinHandle, sleep};
+use std::time::Duration;
+
+use kube_elect::controller::{
+    Api, Context, Handler, HandlerResult, Informer, Key, MemoryServer, Next, Object, ReconcileResult,
+    Reconciler,
+};
+use kube_elect::crossbeam_channel::{Receiver, Sender, unbounded};
+use kube_elect::lock::MemoryLock;
+use kube_elect::shards::{Event, Group, MemoryGroup};
+use kube_elect::{Elector, Error, Timing};
+use serde_json::{Value, json};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Long enough for a wrong call to show.
+const A_WHILE: Duration = Duration::from_millis(300);
+
+/// Each call waits here until the test says what it returns.
+struct Turn {
+    name: String,
+    version: Value,
+    token: u64,
+    maps: Api<Value>,
+    result: Sender<ReconcileResult>,
+}
+
+struct Replica {
+    turns: Receiver<Turn>,
+    thread: JoinHandle<Result<(), Error>>,
+}
+
+type Function<'a> = &'a (dyn Fn(&Context<'_>, &Object<Value>) -> ReconcileResult + Sync);
+
+impl Replica {
+    fn start(run: impl FnOnce(Function<'_>) -> Result<(), Error> + Send + 'static) -> Self {
+        let (sender, turns) = unbounded();
+        let thread = thread::spawn(move || {
+            run(&|cx, object| {
+                let ((result, answer), maps) = (unbounded(), cx.client().api("v1", "configmaps"));
+                let (name, version) = (object.name().to_owned(), object["data"]["v"].clone());
+                let _ = sender.send(Turn { name, version, token: cx.term().token().get(), maps, result });
+                match answer.recv().unwrap_or(Ok(Next::Done)) {
+                    Err(error) if error.to_string() == "panic" => panic!("broken"),
+                    result => result,
+                }
+            })
+        });
+        Self { turns, thread }
+    }
+
+    fn leading(elector: &Elector, reconciler: Reconciler<Value>) -> Self {
+        let elector = elector.handle();
+        Self::start(move |function| reconciler.run(&elector, function))
+    }
+
+    /// Dropping the turn says that it is done.
+    #[track_caller]
+    fn expect(&self, name: &str) -> Turn {
+        let turn = self.turns.recv_timeout(PATIENCE).unwrap();
+        assert_eq!(turn.name, name);
+        turn
+    }
+
+    /// The names of the next so many, in any order. No more may follow.
+    #[track_caller]
+    fn expect_only(&self, count: usize) -> BTreeSet<String> {
+        let names = (0..count).map(|_| self.turns.recv_timeout(PATIENCE).unwrap().name).collect();
+        assert_eq!(self.turns.recv_timeout(A_WHILE).ok().map(|turn| turn.name), None);
+        names
+    }
+}
+
+fn timing() -> Timing {
+    Timing::new(Duration::from_secs(3), Duration::from_secs(2), Duration::from_millis(200)).unwrap()
+}
+
+fn elector(lock: &MemoryLock) -> Elector {
+    Elector::builder("test").lock(lock.clone()).timing(timing()).build().unwrap()
+}
+
+fn widget(server: &MemoryServer, name: &str, version: u32) -> Object<Value> {
+    let object = json!({ "apiVersion": "a.b/v1", "kind": "Widget", "metadata": { "name": name }, "data": { "v": version } });
+    server.insert("widgets", &object).unwrap()
+}
+
+fn child(server: &MemoryServer, owner: &Value) {
+    let metadata = json!({ "name": "child", "ownerReferences": [owner] });
+    server
+        .insert::<Value>("maps", &json!({ "apiVersion": "v1", "kind": "Map", "metadata": metadata }))
+        .unwrap();
+}
+
+fn informers(server: &MemoryServer) -> [Informer<Value>; 2] {
+    [("a.b/v1", "widgets"), ("v1", "maps")]
+        .map(|(group, plural)| Informer::spawn(server.client().api(group, plural)).unwrap())
+}
+
+fn setting(names: &[&str]) -> (MemoryServer, Elector, [Informer<Value>; 2]) {
+    let server = MemoryServer::new().unwrap();
+    names.iter().for_each(|name| _ = widget(&server, name, 0));
+    let informers = informers(&server);
+    (server, elector(&MemoryLock::new()), informers)
+}
+
+#[track_caller]
+fn until(mut holds: impl FnMut() -> bool) {
+    assert!((0..3000).any(|_| holds() || (sleep(PATIENCE / 3000), false).1));
+}
+
+#[test]
+fn a_key_that_changes_while_it_runs_comes_once_more_and_not_beside_itself() {
+    let (server, elector, [widgets, _]) = setting(&["busy"]);
+    let replica = Replica::leading(&elector, Reconciler::new(&widgets).workers(3));
+    let first = replica.expect("busy");
+    (1..=50).for_each(|version| _ = widget(&server, "busy", version));
+    widget(&server, "calm", 0);
+    let _calm = replica.expect("calm");
+    replica.expect_only(0);
+    drop(first);
+    assert_eq!(replica.expect("busy").version, 50);
+    replica.expect_only(0);
+}
+
+#[test]
+fn errors_and_panics_are_reported_and_retried_and_cost_no_term() {
+    let (_server, elector, [widgets, _]) = setting(&["a"]);
+    let replica = Replica::leading(&elector, Reconciler::new(&widgets));
+    let results = [Err("no database".into()), Err("panic".into()), Ok(Next::After(A_WHILE)), Ok(Next::Done)];
+    let tokens = results.map(|result| {
+        let turn = replica.expect("a");
+        turn.result.send(result).unwrap();
+        turn.token
+    });
+    replica.expect_only(0);
+    assert_eq!(tokens, [tokens[0]; 4]);
+    assert_eq!(
+        Vec::from_iter(widgets.errors().try_iter().map(|error| error.to_string())),
+        [
+            r#"cannot reconcile "default/a": no database"#,
+            r#"cannot reconcile "default/a": the function panicked: broken"#
+        ]
+    );
+}
+
+#[test]
+fn a_timer_is_served_while_the_worker_that_set_it_is_busy() {
+    let (server, elector, [widgets, _]) = setting(&["a"]);
+    let replica = Replica::leading(&elector, Reconciler::new(&widgets).workers(2));
+    replica.expect("a").result.send(Ok(Next::After(A_WHILE * 3))).unwrap();
+    for name in ["quick", "slow"] {
+        sleep(A_WHILE / 10);
+        widget(&server, name, 0);
+    }
+    replica.expect("quick");
+    let _slow = replica.expect("slow");
+    replica.expect("a");
+}
+
+#[test]
+fn keys_come_from_owners_a_mapping_and_a_channel() {
+    let (server, elector, [widgets, maps]) = setting(&[]);
+    let [a, b] = ["a", "b"].map(|name| widget(&server, name, 0).owner_reference());
+    let secrets = Informer::spawn(server.client().api::<Value>("v1", "secrets")).unwrap();
+    let (keys, listened) = unbounded();
+    let reconciler = Reconciler::new(&widgets).owns(&maps).listens(listened).watches(&secrets, |secret| {
+        assert_ne!(secret.name(), "bad");
+        [Key::new(secret.namespace(), secret.name())]
+    });
+    until(|| widgets.list().len() == 2);
+    let replica = Replica::leading(&elector, reconciler);
+    replica.expect_only(2);
+
+    child(&server, &a);
+    replica.expect("a");
+    child(&server, &b);
+    assert_eq!(replica.expect_only(2).len(), 2);
+    server.client().api::<Value>("v1", "maps").delete("child").unwrap();
+    replica.expect("b");
+    for (api_version, kind) in [("a.b/v1", "Gadget"), ("v1", "Widget"), ("a.b/v2", "Widget")] {
+        child(&server, &json!({ "apiVersion": api_version, "kind": kind, "name": "a" }));
+        replica.expect_only(usize::from(api_version == "a.b/v2"));
+    }
+
+    for name in ["bad", "b"] {
+        server
+            .client()
+            .api::<Value>("v1", "secrets")
+            .create(&json!({ "metadata": { "name": name } }))
+            .unwrap();
+    }
+    replica.expect("b");
+    assert!(widgets.errors().try_recv().unwrap().to_string().starts_with("a mapping panicked"));
+    ["absent", "a"].into_iter().for_each(|name| keys.send(Key::new(Some("default"), name)).unwrap());
+    drop(keys);
+    replica.expect("a");
+    replica.expect_only(0);
+}
+
+#[test]
+fn the_lock_moves_when_the_last_worker_has_returned_and_its_calls_end_with_the_term() {
+    let (server, lock) = (MemoryServer::new().unwrap(), MemoryLock::new());
+    ["a", "b", "c"].into_iter().for_each(|name| _ = widget(&server, name, 0));
+    let (electors, [widgets, _]) = ([elector(&lock), elector(&lock)], informers(&server));
+    let old = Replica::leading(&electors[0], Reconciler::new(&widgets).workers(2));
+    let [first, last] = [(); 2].map(|()| old.turns.recv_timeout(PATIENCE).unwrap());
+    let new = Replica::leading(&electors[1], Reconciler::new(&widgets));
+    electors[0].shutdown();
+    drop(first);
+    new.expect_only(0);
+    let maps = last.maps.clone();
+    maps.create(&json!({ "metadata": { "name": "draining" } })).unwrap();
+    drop(last);
+    assert_eq!(new.expect_only(3).len(), 3);
+    assert!(maps.delete("draining").unwrap_err().to_string().contains("nothing was sent"));
+    old.expect_only(0);
+    old.thread.join().unwrap().unwrap();
+}
+
+#[test]
+fn it_campaigns_only_once_every_cache_is_filled() {
+    let (server, elector, [widgets, _]) = setting(&["a"]);
+    let refused = Informer::spawn(server.client().api::<Value>("v1", "maps").label_selector("a=b")).unwrap();
+    let replica = Replica::leading(&elector, Reconciler::new(&widgets).owns(&refused));
+    assert!(refused.errors().recv_timeout(PATIENCE).unwrap().to_string().contains("no selectors"));
+    replica.expect_only(0);
+    assert!(!elector.is_leader());
+    elector.shutdown();
+    replica.thread.join().unwrap().unwrap();
+}
+
+#[test]
+fn a_wrong_number_of_workers_is_refused() {
+    let (_server, elector, [widgets, _]) = setting(&[]);
+    for workers in [0, 1025] {
+        let error =
+            Reconciler::new(&widgets).workers(workers).run(&elector, |_, _| Ok(Next::Done)).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            format!("a reconciler cannot have {workers} workers: use from 1 to 1024")
+        );
+    }
+}
+
+#[test]
+fn a_mapping_that_stalls_costs_the_lock_or_the_shards_and_fails_health() {
+    let (server, elector, [widgets, maps]) = setting(&["a"]);
+    let group = Group::builder("test", 1).timing(timing()).in_memory(MemoryGroup::new()).build().unwrap();
+    let (go_on, stalled) = unbounded::<Key>();
+    let [led, shared] = [(); 2].map(|()| {
+        let stalled = stalled.clone();
+        Reconciler::new(&widgets).watches(&maps, move |_| stalled.recv())
+    });
+    let member = group.handle();
+    let replicas = [
+        Replica::leading(&elector, led),
+        Replica::start(move |function| shared.run_sharded(&member, function)),
+    ];
+    replicas.iter().for_each(|replica| _ = replica.expect("a"));
+    child(&server, &json!({}));
+    until(|| !elector.is_leader() && !group.owns(0));
+    assert!(elector.health().unwrap_err().to_string().contains("mapping has been stalled"));
+    drop(go_on);
+    let [leader, member] = replicas;
+    leader.expect("a");
+    assert!(member.thread.join().unwrap().unwrap_err().to_string().contains("mapping has been stalled"));
+}
+
+#[test]
+fn each_member_reconciles_its_own_keys_and_a_child_follows_its_owner() {
+    let (server, memory) = (MemoryServer::new().unwrap(), MemoryGroup::new());
+    let all: Vec<_> = (0..20).map(|index| widget(&server, &format!("w{index}"), 0)).collect();
+    let groups = [(); 2].map(|()| {
+        Group::builder("test", 4).cap(2).timing(timing()).in_memory(memory.clone()).spawn().unwrap()
+    });
+    until(|| groups.iter().all(|group| group.metrics().shards == Some(2)));
+    let [widgets, maps] = informers(&server);
+    let replicas = groups.each_ref().map(|group| {
+        let (group, reconciler) = (group.handle(), Reconciler::new(&widgets).owns(&maps));
+        Replica::start(move |function| reconciler.run_sharded(&group, function))
+    });
+    for (group, replica) in groups.iter().zip(&replicas) {
+        let own: Vec<_> =
+            all.iter().filter(|widget| group.owns(group.shard_of(widget.key().to_string()))).collect();
+        assert_eq!(
+            replica.expect_only(own.len()),
+            own.iter().map(|widget| widget.name().to_owned()).collect()
+        );
+        child(&server, &own[0].owner_reference());
+        let turn = replica.expect(own[0].name());
+        let shard = group.shard_of(own[0].key().to_string());
+        let is_its_term = |event| matches!(event, Event::Gained { shard: of, token, .. } if (of, token.get()) == (shard, turn.token));
+        assert!(group.subscribe().try_iter().any(is_its_term));
+        server.client().api::<Value>("v1", "maps").delete("child").unwrap();
+        drop(turn);
+        replica.expect_only(1);
+    }
+}
+
+#[test]
+fn a_lost_shards_keys_are_dropped_and_one_slow_call_holds_only_its_own_shard() {
+    let (server, memory) = (MemoryServer::new().unwrap(), MemoryGroup::new());
+    let all: Vec<_> = (0..20).map(|index| widget(&server, &format!("w{index}"), 0)).collect();
+    let [widgets, _] = informers(&server);
+    let start = || {
+        let group = Group::builder("test", 4).timing(timing()).in_memory(memory.clone()).build().unwrap();
+        let (member, reconciler) = (group.handle(), Reconciler::new(&widgets));
+        (group, Replica::start(move |function| reconciler.run_sharded(&member, function)))
+    };
+    let (group, old) = start();
+    let slow = old.turns.recv_timeout(PATIENCE).unwrap();
+    let (_group, new) = start();
+    group.pause();
+    let shard_of = |name: &str| group.shard_of(format!("default/{name}"));
+    let held = all.iter().filter(|widget| shard_of(widget.name()) == shard_of(&slow.name)).count();
+    assert!(new.expect_only(20 - held).iter().all(|name| shard_of(name) != shard_of(&slow.name)));
+    slow.result.send(Err("to be retried, were it still ours".into())).unwrap();
+    assert!(new.expect_only(held).contains(&slow.name));
+    old.expect_only(0);
+}
+
+#[test]
+fn a_handler_is_tested_with_no_server() {
+    struct Waiter;
+    impl Handler<Value> for Waiter {
+        fn add(&mut self, cx: &Context<'_>, widget: &Object<Value>) -> HandlerResult {
+            cx.retry_after(A_WHILE);
+            Ok(cx.api(widget).delete(widget.name())?)
+        }
+    }
+    let server = MemoryServer::new().unwrap();
+    let (cx, widget) = (server.context(), widget(&server, "a", 0));
+    Waiter.add(&cx, &widget).unwrap();
+    assert_eq!(cx.retry_delay(), Some(A_WHILE));
+    assert!(cx.api(&widget).get("a").unwrap_err().is_not_found());
+    for bad in [json!(7), json!({ "apiVersion": "v1", "kind": "Map", "metadata": [] })] {
+        assert!(server.insert::<Value>("maps", &bad).unwrap_err().to_string().contains("metadata.name"));
+    }
+}
