@@ -33,7 +33,8 @@ fn run() -> Result {
         }
         Ok(true)
     })?;
-    let mut builder = flags.group(count.ok_or("--shards is required")?)?.client(flags.client()?).cap(cap);
+    let mut builder =
+        flags.group(None, count.ok_or("--shards is required")?)?.client(flags.client()?).cap(cap);
     if let Some(address) = address {
         builder = builder.advertise(address);
     }

@@ -106,8 +106,8 @@ impl Flags {
     }
 
     #[cfg(feature = "shards")]
-    pub fn group(&self, count: usize) -> Result<kube_elect::shards::Builder> {
-        let name = self.name.as_deref().ok_or("--name is required: it names the group")?;
+    pub fn group(&self, default_name: Option<&str>, count: usize) -> Result<kube_elect::shards::Builder> {
+        let name = self.name.as_deref().or(default_name).ok_or("--name is required: it names the group")?;
         if self.lock != LockKind::Leases {
             return Err("--lock: a group uses Leases only".into());
         }

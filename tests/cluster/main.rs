@@ -15,6 +15,7 @@ mod locks;
 mod manual;
 mod moving;
 mod operations;
+mod operator;
 mod outside;
 mod priority;
 mod program;

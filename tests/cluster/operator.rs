@@ -1,0 +1,225 @@
+//! The example `operator`, and the calls that a reconciler makes.
+
+use std::thread::sleep;
+
+use kube_elect::controller::{Api, Context, Informer, MemoryServer, Next, Object, Reconciler};
+use kube_elect::crossbeam_channel::{after, unbounded};
+use kube_elect::{Client, Error};
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, Namespace, Options, PATIENCE, Process, eventually, secs, tool, until};
+
+const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/operator.yaml");
+
+/// A namespace with the example's CRD, and an account with its Role.
+struct Shop<'a> {
+    ns: Namespace<'a>,
+    widgets: Api<Value>,
+    maps: Api<Value>,
+    flags: String,
+}
+
+impl<'a> Shop<'a> {
+    fn open(cluster: &'a Cluster, flags: &str) -> Self {
+        let ns = cluster.namespace();
+        ns.kubectl(&format!("apply -f {MANIFEST}"));
+        ns.kubectl("create serviceaccount operator");
+        ns.kubectl(&format!(
+            "create rolebinding operator --role operator --serviceaccount {}:operator",
+            ns.name
+        ));
+        ns.wait_until_allowed("operator", json!({ "verb": "patch", "resource": "configmaps" }));
+        let flags = format!(
+            "{} {flags}",
+            ns.flag(json!({}), json!({ "token": ns.kubectl("create token operator") }))
+        );
+        let (widgets, maps) = (ns.api("example.com/v1", "widgets"), ns.api("v1", "configmaps"));
+        until("the resource", || widgets.list().is_ok());
+        Self { ns, widgets, maps, flags }
+    }
+
+    fn operator(&self, identity: &str) -> Process {
+        Process::spawn(identity, &mut self.ns.example("operator", identity, &self.flags))
+    }
+
+    fn put(&self, name: &str, data: &Value) {
+        let widget = json!({ "apiVersion": "example.com/v1", "kind": "Widget", "spec": { "data": data } });
+        self.widgets.apply(name, "test", &widget).unwrap();
+    }
+
+    #[track_caller]
+    fn settles(&self, name: &str, data: &Value) {
+        until("the ConfigMap and the status", || {
+            let widget = self.widgets.get(name).unwrap();
+            self.maps.get(name).is_ok_and(|map| map["data"] == *data)
+                && widget["status"]["observedGeneration"] == widget["metadata"]["generation"]
+        });
+    }
+
+    /// Through a deleted and an edited child, a handover and a crash, to the garbage collector.
+    fn is_kept(&self, sharded: bool) {
+        let (one, two) = (json!({ "a": "1", "b": "2" }), json!({ "a": "2" }));
+        let names: Vec<_> = (0..12).map(|index| format!("w{index}")).collect();
+        let change_all = |data: &Value| {
+            names.iter().for_each(|name| self.put(name, data));
+            names.iter().for_each(|name| self.settles(name, data));
+        };
+        let mut a = self.operator("a");
+        change_all(&one);
+        let mut b = self.operator("b");
+        if sharded {
+            b.expect("reconciled");
+        }
+        for name in &names {
+            self.maps.delete(name).unwrap();
+            self.settles(name, &one);
+            self.maps.patch(name, &json!({ "data": { "a": "edited" } })).unwrap();
+            self.settles(name, &one);
+        }
+        sleep(secs(2));
+        let counts = || [&a, &b].map(|operator| operator.count("reconciled"));
+        let at_rest = counts();
+        sleep(secs(1));
+        assert_eq!((counts(), at_rest[1] > 0), (at_rest, sharded));
+
+        a.stop();
+        change_all(&two);
+        let mut c = self.operator("c");
+        b.kill();
+        self.widgets
+            .patch(
+                "w0",
+                &json!({ "metadata": { "finalizers": ["example.com/cleanup", "example.com/other"] } }),
+            )
+            .unwrap();
+        change_all(&one);
+        names.iter().for_each(|name| self.widgets.delete(name).unwrap());
+        until("all but one to go", || self.maps.list().unwrap().len() == 1);
+        until("only the other finalizer", || {
+            self.widgets.get("w0").unwrap()["metadata"]["finalizers"] == json!(["example.com/other"])
+        });
+        self.widgets.patch("w0", &json!({ "metadata": { "finalizers": null } })).unwrap();
+        until("the last ConfigMap to go", || self.maps.list().unwrap().is_empty());
+        c.stop();
+        assert!(names.iter().all(|name| c.lines("finalized").contains(&format!("finalized {name}"))));
+        assert!([a, b, c].iter().all(|operator| operator.count("! *Forbidden") == 0));
+    }
+}
+
+#[test]
+fn the_operator_keeps_its_children_alone_and_sharded() {
+    let flags = &["--enable-admission-plugins", "OwnerReferencesPermissionEnforcement"];
+    let cluster = Cluster::start(Options { flags, ..Options::default() });
+    let shops = [Shop::open(&cluster, ""), Shop::open(&cluster, "--shards 4")];
+    // Started after the CRD, or it would take half a minute to learn of it.
+    let args = "--kubeconfig kubeconfig --secure-port=0 --leader-elect=false --controllers=garbagecollector";
+    let _collector = Process::spawn(
+        "collector",
+        shops[0].ns.command(tool(&["kube-controller-manager"])).args(args.split(' ')),
+    );
+    std::thread::scope(|scope| {
+        scope.spawn(|| shops[0].is_kept(false));
+        shops[1].is_kept(true);
+    });
+}
+
+#[test]
+fn an_apply_keeps_any_text_and_the_fields_of_others() {
+    let ns = Cluster::shared().namespace();
+    let maps = ns.api("v1", "configmaps");
+    let map = |data: Value| json!({ "apiVersion": "v1", "kind": "ConfigMap", "data": data });
+    let letters = ('\0'..'\u{100}').chain("\u{2028} \u{2029}\u{feff}\u{fffe}\u{ffff}🦀: #".chars());
+    let text = String::from_iter(letters);
+    maps.apply("a", "others", &map(json!({ "theirs": "1", "both": "1" }))).unwrap();
+    maps.apply("a", "we & they?", &map(json!({ "dropped": "1" }))).unwrap();
+    let stored = maps.apply("a", "we & they?", &map(json!({ "both": "2", "text": text }))).unwrap();
+    assert_eq!(stored["data"], json!({ "theirs": "1", "both": "2", "text": text }));
+    assert!(maps.apply("a", "", &map(json!({}))).unwrap_err().to_string().contains("fieldManager"));
+
+    let ingresses = ns.api("networking.k8s.io/v1", "ingresses");
+    let mut ingress = json!({ "apiVersion": "networking.k8s.io/v1", "kind": "Ingress" });
+    ingress["spec"] = json!({ "defaultBackend": { "service": { "name": "web", "port": { "number": 80 } } } });
+    ingress["status"] = json!({ "loadBalancer": { "ingress": [{ "ip": "192.0.2.1" }] } });
+    assert_ne!(ingresses.apply("a", "we", &ingress).unwrap()["status"], ingress["status"]);
+    assert_eq!(ingresses.apply_status("a", "we", &ingress).unwrap()["status"], ingress["status"]);
+}
+
+/// Works on objects that are out of date. Gives what came of each step.
+fn finalizer_story(cx: &Context<'_>, client: &Client) -> Vec<String> {
+    let maps = client.api::<Value>("v1", "configmaps");
+    let informer = Informer::spawn(maps.clone()).unwrap();
+    let create = || maps.create(&json!({ "metadata": { "name": "a" } })).unwrap();
+    let cached = |stored: Value| -> Object<Value> {
+        let is_that_one =
+            |map: &Object<Value>| stored["metadata"]["resourceVersion"] == map.resource_version();
+        eventually("the cache", || informer.get(Some(client.namespace()), "a").filter(is_that_one))
+    };
+    let set =
+        |finalizers: Value| maps.patch("a", &json!({ "metadata": { "finalizers": finalizers } })).unwrap();
+    let mut story = Vec::new();
+    let mut tell = |result: Result<(), Error>| {
+        let finalizers = maps.get("a").map(|map| map["metadata"]["finalizers"].to_string());
+        story.push(format!(
+            "{:?} {}",
+            result.map_err(|error| error.is_not_found()),
+            finalizers.unwrap_or_default()
+        ));
+    };
+
+    let bare = cached(create());
+    set(json!(["a.b/theirs"]));
+    tell(cx.add_finalizer(&bare, "a.b/ours"));
+    tell(cx.add_finalizer(&bare, "a.b/ours"));
+    maps.delete("a").unwrap();
+    let deleted = cached(maps.get("a").unwrap());
+    assert!(deleted.is_being_deleted() && !bare.is_being_deleted());
+    set(json!(["a.b/ours"]));
+    tell(cx.remove_finalizer(&deleted, "a.b/ours"));
+    tell(cx.remove_finalizer(&deleted, "a.b/ours"));
+    create();
+    tell(cx.add_finalizer(&bare, "a.b/ours"));
+    set(json!(["a.b/ours"]));
+    tell(cx.remove_finalizer(&deleted, "a.b/ours"));
+    story
+}
+
+#[test]
+fn finalizers_keep_the_changes_of_others_on_a_real_server_and_in_memory() {
+    let (ns, memory) = (Cluster::shared().namespace(), MemoryServer::new().unwrap());
+    let both = r#"Ok(()) ["a.b/theirs","a.b/ours"]"#;
+    for client in [&ns.client, memory.client()] {
+        assert_eq!(
+            finalizer_story(&memory.context(), client),
+            [both, both, "Ok(()) ", "Ok(()) ", "Err(true) null", r#"Ok(()) ["a.b/ours"]"#]
+        );
+    }
+}
+
+#[test]
+fn nothing_from_a_context_or_a_tied_api_is_sent_after_a_loss() {
+    let ns = Cluster::shared().namespace();
+    let (maps, secrets) = (ns.api("v1", "configmaps"), ns.api("v1", "secrets"));
+    maps.create(&json!({ "metadata": { "name": "a" } })).unwrap();
+    let (elector, (sender, results)) = (ns.elector("a").stop_on_loss(true).build().unwrap(), unbounded());
+    elector.shutdown_on(after(PATIENCE));
+    let ended = Reconciler::new(&Informer::spawn(maps.clone()).unwrap()).run(&elector, |cx, map| {
+        let secret = json!({ "apiVersion": "v1", "kind": "Secret" });
+        let tied = [cx.client().api("v1", "secrets"), secrets.tied_to(cx.term()).in_namespace(&ns.name)];
+        tied.iter().try_for_each(|api| api.apply("early", "test", &secret).map(drop))?;
+        cx.recorder().normal(&map.reference(), "Early", "");
+        cx.recorder().flush(PATIENCE);
+        ns.leases().delete(Namespace::LOCK)?;
+        cx.term().wait();
+        cx.recorder().normal(&map.reference(), "Late", "");
+        assert!(cx.recorder().flush(PATIENCE));
+        tied.iter().try_for_each(|api| sender.send(api.apply("late", "test", &secret).map(drop)))?;
+        sender.send(cx.add_finalizer(map, "a.b/late"))?;
+        Ok(Next::Done)
+    });
+    assert!(ended.unwrap_err().is_lost());
+    let refused = results
+        .try_iter()
+        .filter(|result| result.clone().unwrap_err().to_string().contains("nothing was sent"));
+    assert_eq!(refused.count(), 3);
+    assert_eq!([&secrets, &ns.api("v1", "events")].map(|api| api.list().unwrap().len()), [1, 1]);
+}
