@@ -23,7 +23,8 @@ pub struct Floor {
 
 struct Wire {
     stream: BufReader<StreamOwned<ClientConnection, TcpStream>>,
-    leases: String,
+    /// The URL's path.
+    resource: String,
 }
 
 impl Floor {
@@ -55,6 +56,13 @@ impl Floor {
     }
 }
 
+/// The events of the namespace's ConfigMaps, likewise with none of our code.
+pub fn bare_watch(ns: &Namespace<'_>) -> impl Iterator<Item = Value> + use<> {
+    let mut watch = Wire { resource: format!("/api/v1/namespaces/{}/configmaps", ns.name), ..Wire::new(ns) };
+    watch.send("GET", "?watch=1&resourceVersion=0", "");
+    std::iter::from_fn(move || watch.receive())
+}
+
 impl Wire {
     fn new(ns: &Namespace<'_>) -> Self {
         let mut roots = RootCertStore::empty();
@@ -69,7 +77,7 @@ impl Wire {
             StreamOwned::new(ClientConnection::new(config, "localhost".try_into().unwrap()).unwrap(), socket);
         Self {
             stream: BufReader::new(stream),
-            leases: format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", ns.name),
+            resource: format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", ns.name),
         }
     }
 
@@ -85,7 +93,7 @@ impl Wire {
         );
         let request = format!(
             "{method} {}{rest} HTTP/1.1\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}",
-            self.leases,
+            self.resource,
             body.len()
         );
         self.stream.get_mut().write_all(request.as_bytes()).unwrap();

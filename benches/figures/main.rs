@@ -12,6 +12,7 @@ mod growth;
 mod inputs;
 mod moving;
 mod peers;
+mod reconciler;
 mod report;
 mod shards;
 mod size;
@@ -22,7 +23,7 @@ use report::Table;
 
 type Part = fn(&Cluster) -> Vec<Table>;
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("size", size::measure),
     ("queries", speed::queries),
     ("handover", speed::handover),
@@ -32,6 +33,7 @@ const PARTS: [(&str, Part); 11] = [
     ("idle", speed::idle),
     ("growth", growth::measure),
     ("shards", shards::measure),
+    ("reconciler", reconciler::measure),
     ("informer", inputs::informer),
     ("kubeconfig", inputs::kubeconfig),
 ];
@@ -41,6 +43,8 @@ fn main() {
     // What is measured in memory runs in a process of its own.
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--electors", count] => return growth::run_electors(count.parse().unwrap()),
+        ["--queue", keys] => return reconciler::run_queue(keys.parse().unwrap()),
+        ["--replica", name] => return reconciler::run_replica(name),
         ["--informer"] => return inputs::run_informer(),
         ["--kubeconfig"] => return inputs::run_kubeconfig(),
         _ => {}
