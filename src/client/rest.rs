@@ -3,7 +3,6 @@
 use std::fmt;
 use std::io::Read;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ureq::Body;
 use ureq::http::{self, HeaderMap};
@@ -35,6 +34,7 @@ const LARGEST_PAGE: u64 = 512 << 20;
 pub struct Client {
     inner: Arc<Inner>,
     /// It bounds each [`call`](Self::call).
+    #[cfg_attr(not(feature = "controller"), expect(dead_code))]
     term: Option<Countdown>,
 }
 
@@ -87,7 +87,8 @@ impl Client {
     }
 
     /// For a request that the program asked for. Those of an elector or an informer belong to no term.
-    pub(crate) fn call(&self, timeout: Duration) -> Call {
+    #[cfg(feature = "controller")]
+    pub(crate) fn call(&self, timeout: std::time::Duration) -> Call {
         Call::new(timeout).tied_to(self.term.clone())
     }
 
