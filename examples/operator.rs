@@ -12,8 +12,8 @@ const FINALIZER: &str = "example.com/cleanup";
 
 fn reconcile(cx: &Context<'_>, widget: &Object<Value>) -> ReconcileResult {
     let name = widget.name();
-    if widget.is_being_deleted() {
-        if widget.finalizers().iter().any(|finalizer| finalizer == FINALIZER) {
+    if Object::is_being_deleted(widget) {
+        if Object::finalizers(widget).iter().any(|finalizer| finalizer == FINALIZER) {
             // What lies outside the cluster is undone here. The cluster itself deletes the ConfigMap.
             println!("finalized {name}");
             cx.remove_finalizer(widget, FINALIZER)?;
@@ -25,7 +25,7 @@ fn reconcile(cx: &Context<'_>, widget: &Object<Value>) -> ReconcileResult {
     let map = json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": { "name": name, "ownerReferences": [widget.owner_reference()] },
+        "metadata": { "name": name, "ownerReferences": [Object::owner_reference(widget)] },
         "data": widget["spec"]["data"].as_object().cloned().unwrap_or_default(),
     });
     cx.client().api::<IgnoredAny>("v1", "configmaps").apply(name, NAME, &map)?;

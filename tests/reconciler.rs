@@ -162,7 +162,7 @@ fn a_timer_is_served_while_the_worker_that_set_it_is_busy() {
 #[test]
 fn keys_come_from_owners_a_mapping_and_a_channel() {
     let (server, elector, [widgets, maps]) = setting(&[]);
-    let [a, b] = ["a", "b"].map(|name| widget(&server, name, 0).owner_reference());
+    let [a, b] = ["a", "b"].map(|name| Object::owner_reference(&widget(&server, name, 0)));
     let secrets = Informer::spawn(server.client().api::<Value>("v1", "secrets")).unwrap();
     let (keys, listened) = unbounded();
     let reconciler = Reconciler::new(&widgets).owns(&maps).listens(listened).watches(&secrets, |secret| {
@@ -283,14 +283,14 @@ fn each_member_reconciles_its_own_keys_and_a_child_follows_its_owner() {
     });
     for (group, replica) in groups.iter().zip(&replicas) {
         let own: Vec<_> =
-            all.iter().filter(|widget| group.owns(group.shard_of(widget.key().to_string()))).collect();
+            all.iter().filter(|widget| group.owns(group.shard_of(Object::key(widget).to_string()))).collect();
         assert_eq!(
             replica.expect_only(own.len()),
             own.iter().map(|widget| widget.name().to_owned()).collect()
         );
-        child(&server, &own[0].owner_reference());
+        child(&server, &Object::owner_reference(own[0]));
         let turn = replica.expect(own[0].name());
-        let shard = group.shard_of(own[0].key().to_string());
+        let shard = group.shard_of(Object::key(own[0]).to_string());
         let is_its_term = |event| matches!(event, Event::Gained { shard: of, token, .. } if (of, token.get()) == (shard, turn.token));
         assert!(group.subscribe().try_iter().any(is_its_term));
         server.client().api::<Value>("v1", "maps").delete("child").unwrap();
@@ -338,4 +338,21 @@ fn a_handler_is_tested_with_no_server() {
     for bad in [json!(7), json!({ "apiVersion": "v1", "kind": "Map", "metadata": [] })] {
         assert!(server.insert::<Value>("maps", &bad).unwrap_err().to_string().contains("metadata.name"));
     }
+}
+
+#[test]
+fn an_object_hides_no_method_of_the_users_type_that_a_release_let_through() {
+    #[derive(serde::Deserialize)]
+    struct Mine {}
+    impl Mine {
+        fn key(&self) -> u8 {
+            1
+        }
+        fn finalizers(&self) -> u8 {
+            2
+        }
+    }
+    let object = json!({ "apiVersion": "v1", "kind": "Map", "metadata": { "name": "a" } });
+    let mine: Object<Mine> = MemoryServer::new().unwrap().insert("maps", &object).unwrap();
+    assert_eq!([mine.key(), mine.finalizers()], [1, 2]);
 }

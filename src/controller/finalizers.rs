@@ -13,7 +13,8 @@ const ATTEMPTS: usize = 5;
 
 pub fn set<T>(source: &Source, object: &Object<T>, finalizer: &str, is_wanted: bool) -> Result<(), Error> {
     let route = |verb| source.resource.one(verb, object.name());
-    let (mut finalizers, mut version) = (object.finalizers().to_vec(), object.resource_version().to_owned());
+    let (mut finalizers, mut version) =
+        (Object::finalizers(object).to_vec(), object.resource_version().to_owned());
     let mut attempts = 0;
     while finalizers.iter().any(|name| name == finalizer) != is_wanted {
         finalizers.retain(|name| name != finalizer);

@@ -15,6 +15,8 @@ use crate::ObjectRef;
 /// An object as an [`Informer`](super::Informer) last saw it. It dereferences to your type, and
 /// knows its name whether or not that type does. Clones are cheap. It keeps its informer's client
 /// alive, for [`Context::api`](super::Context::api).
+///
+/// What your type may have a method for too is an associated function, as on `Arc`: `Object::key(&object)`.
 pub struct Object<T>(Arc<Inner<T>>);
 
 struct Inner<T> {
@@ -41,11 +43,6 @@ impl<T> Object<T> {
         self.0.key.namespace()
     }
 
-    /// Both of those.
-    pub fn key(&self) -> &Key {
-        &self.0.key
-    }
-
     /// Its `metadata.uid`, which differs if it is deleted and created again.
     pub fn uid(&self) -> &str {
         &self.0.uid
@@ -63,24 +60,29 @@ impl<T> Object<T> {
         self.namespace().into_iter().fold(reference, ObjectRef::in_namespace)
     }
 
+    /// Its namespace and name.
+    pub fn key(object: &Self) -> &Key {
+        &object.0.key
+    }
+
     /// An entry for a child's `metadata.ownerReferences` that makes this its controller. The cluster then
     /// deletes the child with it, and [`Reconciler::owns`](super::Reconciler::owns) finds it from the child.
     /// The child must be in its namespace, if it has one.
-    pub fn owner_reference(&self) -> Value {
-        let mut reference = self.reference().to_json();
+    pub fn owner_reference(object: &Self) -> Value {
+        let mut reference = object.reference().to_json();
         reference["controller"] = true.into();
         reference["blockOwnerDeletion"] = true.into();
         reference
     }
 
     /// Whether it has been deleted, and stays only for its finalizers or its grace period.
-    pub fn is_being_deleted(&self) -> bool {
-        self.0.is_being_deleted
+    pub fn is_being_deleted(object: &Self) -> bool {
+        object.0.is_being_deleted
     }
 
     /// Its `metadata.finalizers`.
-    pub fn finalizers(&self) -> &[String] {
-        &self.0.finalizers
+    pub fn finalizers(object: &Self) -> &[String] {
+        &object.0.finalizers
     }
 
     pub(super) fn new(head: &Head, kind: Kind, source: Arc<Source>, value: T) -> Self {

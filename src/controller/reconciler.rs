@@ -45,7 +45,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     pub fn new(informer: &Informer<T>) -> Self {
         let (informers, triggers) = (Vec::new(), Vec::new());
         Self { informer: informer.clone(), informers, triggers, workers: 1, recorder: None }
-            .watches(informer, |object| [object.key().clone()])
+            .watches(informer, |object| [Object::key(object).clone()])
     }
 
     /// Reconciles an object also when one of these changes that names it as an
@@ -58,7 +58,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
                 let find = |namespace| cache.get(&Key::new(namespace, &owner.name));
                 find(child.namespace()).or_else(|| find(None)).filter(|found| found.kind().is_that_of(owner))
             });
-            owners.map(|owner| owner.key().clone()).collect::<Vec<_>>()
+            owners.map(|owner| Object::key(&owner).clone()).collect::<Vec<_>>()
         })
     }
 

@@ -116,7 +116,7 @@ impl<T: DeserializeOwned> Reflector<T> {
         let mut objects = Objects::new();
         let (version, kind) = self.source.list(limit, &mut fetch_page, &mut |kind, json| {
             let object = self.admit(kind, &Head::of(json)?, json);
-            objects.extend(object.map(|object| (object.key().clone(), object)));
+            objects.extend(object.map(|object| (Object::key(&object).clone(), object)));
             Ok(())
         })?;
         *lock(&self.cache.trouble) = None;

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::Change;
+use super::object::Object;
 use super::timers::Timers;
 
 /// Each with whether the call succeeded.
@@ -14,13 +15,13 @@ impl<T> Retries<T> {
     }
 
     pub fn add(&mut self, change: Change<T>, at: Instant, succeeded: bool) {
-        self.0.set(change.object().key().clone(), at, (change, succeeded));
+        self.0.set(Object::key(change.object()).clone(), at, (change, succeeded));
     }
 
     /// A change that is about to be handed over takes the place of its object's retry. If that call
     /// had failed, the handler is still where it was before it.
     pub fn absorb(&mut self, change: Change<T>) -> Change<T> {
-        match (self.0.cancel(change.object().key()), change) {
+        match (self.0.cancel(Object::key(change.object())), change) {
             (Some((Change::Added(_), false)), Change::Updated { new, .. }) => Change::Added(new),
             (Some((Change::Updated { old, .. }, false)), Change::Updated { new, .. }) => {
                 Change::Updated { old, new }

@@ -172,7 +172,7 @@ fn finalizer_story(cx: &Context<'_>, client: &Client) -> Vec<String> {
     tell(cx.add_finalizer(&bare, "a.b/ours"));
     maps.delete("a").unwrap();
     let deleted = cached(maps.get("a").unwrap());
-    assert!(deleted.is_being_deleted() && !bare.is_being_deleted());
+    assert!(Object::is_being_deleted(&deleted) && !Object::is_being_deleted(&bare));
     set(json!(["a.b/ours"]));
     tell(cx.remove_finalizer(&deleted, "a.b/ours"));
     tell(cx.remove_finalizer(&deleted, "a.b/ours"));
