@@ -262,10 +262,11 @@ fn a_mapping_that_stalls_costs_the_lock_or_the_shards_and_fails_health() {
     child(&server, &json!({}));
     until(|| !elector.is_leader() && !group.owns(0));
     assert!(elector.health().unwrap_err().to_string().contains("mapping has been stalled"));
-    drop(go_on);
     let [leader, member] = replicas;
-    leader.expect("a");
+    until(|| member.thread.is_finished());
     assert!(member.thread.join().unwrap().unwrap_err().to_string().contains("mapping has been stalled"));
+    drop(go_on);
+    leader.expect("a");
 }
 
 #[test]

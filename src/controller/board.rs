@@ -10,8 +10,10 @@ use super::queue::{Queue, Verdict};
 use crate::Term;
 use crate::sync::{Signal, lock};
 
-pub struct Board<'a> {
-    shard_of: &'a (dyn Fn(&Key) -> usize + Sync),
+pub type ShardOf = Box<dyn Fn(&Key) -> usize + Send + Sync>;
+
+pub struct Board {
+    shard_of: ShardOf,
     state: Mutex<State>,
     changed: Condvar,
     pub closed: Signal,
@@ -22,8 +24,8 @@ struct State {
     terms: BTreeMap<usize, Term>,
 }
 
-impl<'a> Board<'a> {
-    pub fn new(shard_of: &'a (dyn Fn(&Key) -> usize + Sync), seed: u64) -> Self {
+impl Board {
+    pub fn new(shard_of: ShardOf, seed: u64) -> Self {
         let state = Mutex::new(State { queue: Queue::new(seed), terms: BTreeMap::new() });
         Self { shard_of, state, changed: Condvar::new(), closed: Signal::new() }
     }

@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
-use super::board::Board;
+use super::board::{Board, ShardOf};
 use super::cache::Cache;
 use super::oversight::{adopt, wait_for_sync};
 use super::queue::Verdict;
 use super::reconciler::{Next, ReconcileResult, Reconciler};
 use super::triggers::gather;
-use super::{Context, Key, Object};
+use super::{Context, Object};
 use crate::host::random;
 #[cfg(feature = "shards")]
 use crate::shards::{self, Event};
-use crate::threads::{Pulse, catch, spawn_scoped};
+use crate::threads::{DEFAULT_STACK, Pulse, catch, spawn, spawn_scoped};
 use crate::time::deadline_after;
 use crate::{Client, Error, Handle, Recorder, Term};
 
@@ -31,13 +31,13 @@ struct Host<'a, E> {
     name: &'a str,
     /// It closes when that has ended.
     events: Receiver<E>,
-    shard_of: &'a (dyn Fn(&Key) -> usize + Sync),
+    shard_of: ShardOf,
     /// Returns how late the thread may be.
     depend_on: &'a dyn Fn(&Arc<Pulse>) -> Duration,
 }
 
 struct Crew<'a, T> {
-    board: Board<'a>,
+    board: Arc<Board>,
     cache: &'a Cache<T>,
     client: &'a Client,
     recorder: Recorder,
@@ -63,12 +63,13 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         reconcile: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync,
     ) -> Result<(), Error> {
         let depend_on = &|pulse: &_| elector.depend_on(pulse);
-        let host = Host { name: elector.name(), events: elector.subscribe(), shard_of: &|_| 0, depend_on };
+        let host =
+            Host { name: elector.name(), events: elector.subscribe(), shard_of: Box::new(|_| 0), depend_on };
         self.with_crew(host, &reconcile, |crew| crew.lead(elector))
     }
 
     /// As [`run`](Self::run), but on every member of a group at once: each reconciles the objects whose
-    /// [`Key`] is in one of its shards, under that shard's term. Needs the feature `shards`.
+    /// [`Key`](super::Key) is in one of its shards, under that shard's term. Needs the feature `shards`.
     ///
     /// # Errors
     /// If the number of workers is not valid, or we were refused for our count of shards or have failed. If
@@ -79,8 +80,8 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         group: &shards::Handle,
         reconcile: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync,
     ) -> Result<(), Error> {
-        let (shard_of, depend_on) =
-            (&|key: &Key| group.shard_of(key.text()), &|pulse: &_| group.depend_on(pulse));
+        let (member, depend_on) = (group.clone(), &|pulse: &_| group.depend_on(pulse));
+        let shard_of = Box::new(move |key: &super::Key| member.shard_of(key.text()));
         let host = Host { name: group.name(), events: group.subscribe(), shard_of, depend_on };
         self.with_crew(host, &reconcile, |crew| crew.share(group))
     }
@@ -102,7 +103,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         let pulses: Vec<_> =
             informers.iter().map(|informer| informer.pulse()).chain([&gatherer]).cloned().collect();
         let crew = Crew {
-            board: Board::new(host.shard_of, random()?),
+            board: Arc::new(Board::new(host.shard_of, random()?)),
             cache: informer.cache(),
             client,
             recorder: recorder.unwrap_or_else(|| Recorder::new(client.clone(), host.name)),
@@ -113,12 +114,13 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         informers.iter().for_each(|informer| wait_for_sync(informer.synced(), &host.events));
         drop(host.events);
         triggers.iter_mut().for_each(|trigger| trigger.skip_present());
+        // Nobody waits for this thread, since a mapping may never return.
+        let (board, cache) = (crew.board.clone(), informer.cache().clone());
+        let gather = move || gather(triggers, &board, &gatherer, &|error| cache.report(error));
+        spawn("kube-elect-keys", DEFAULT_STACK, Box::new(gather))?;
         thread::scope(|scope| {
-            let gather = || gather(triggers, &crew.board, &gatherer, &|error| crew.cache.report(error));
-            let result = spawn_scoped(scope, "kube-elect-keys", gather)
-                .and_then(|()| {
-                    (0..workers).try_for_each(|_| spawn_scoped(scope, "kube-elect-work", || crew.work()))
-                })
+            let result = (0..workers)
+                .try_for_each(|_| spawn_scoped(scope, "kube-elect-work", || crew.work()))
                 .and_then(|()| follow_terms(&crew));
             crew.board.close();
             result

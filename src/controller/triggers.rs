@@ -69,7 +69,7 @@ impl Trigger for Channel {
 }
 
 /// Takes one change from each in turn, until the board is closed.
-pub fn gather(mut triggers: Vec<Box<dyn Trigger>>, board: &Board<'_>, pulse: &Pulse, report: &dyn Fn(Error)) {
+pub fn gather(mut triggers: Vec<Box<dyn Trigger>>, board: &Board, pulse: &Pulse, report: &dyn Fn(Error)) {
     while !board.closed.has_fired() {
         let mut is_idle = true;
         for trigger in &mut triggers {
