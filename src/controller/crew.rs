@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
@@ -177,7 +177,7 @@ impl<T> Crew<'_, T> {
     }
 
     fn check(&self) -> Result<(), Error> {
-        self.pulses.iter().try_for_each(|pulse| pulse.check(Instant::now(), self.longest_stall))
+        self.pulses.iter().try_for_each(|pulse| pulse.confirm(self.longest_stall, thread::sleep))
     }
 
     fn work(&self) {

@@ -1,7 +1,7 @@
 //! Joins an elector, an informer and a handler.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
@@ -68,7 +68,7 @@ impl<T> Controller<T> {
         let (mut feed, mut retries) = (self.informer.feed(), Retries::new());
         let mut retries_first = false;
         while cx.term().is_active() {
-            self.informer.cache().pulse.check(Instant::now(), self.longest_stall)?;
+            self.informer.cache().pulse.confirm(self.longest_stall, |moment| _ = cx.term().sleep(moment))?;
             // They take turns, so that neither can starve the other.
             retries_first = !retries_first;
             let next = if retries_first {

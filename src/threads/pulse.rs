@@ -38,4 +38,27 @@ impl Pulse {
             None => Ok(()),
         }
     }
+
+    /// The same, for a caller that acts on the answer. When the whole process was frozen, the thread is late
+    /// only until it runs again, so it is given a moment.
+    #[cfg(feature = "controller")]
+    pub fn confirm(&self, slack: Duration, wait: impl FnOnce(Duration)) -> Result<(), Error> {
+        self.check(Instant::now(), slack).or_else(|_| {
+            wait(slack / 8);
+            self.check(Instant::now(), slack)
+        })
+    }
+}
+
+#[cfg(all(test, feature = "controller"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_catches_up_after_a_freeze_has_not_stalled() {
+        let (pulse, slack) = (Pulse::new("it"), Duration::from_secs(1));
+        pulse.expect_at(Instant::now().checked_sub(slack * 2));
+        assert!(pulse.confirm(slack, drop).is_err());
+        assert!(pulse.confirm(slack, |_| pulse.expect_at(None)).is_ok());
+    }
 }
