@@ -265,6 +265,10 @@ fn a_mapping_that_stalls_costs_the_lock_or_the_shards_and_fails_health() {
     let [leader, member] = replicas;
     until(|| member.thread.is_finished());
     assert!(member.thread.join().unwrap().unwrap_err().to_string().contains("mapping has been stalled"));
+    let stalls = widgets.errors();
+    stalls.try_iter().count();
+    stalls.recv_timeout(PATIENCE).unwrap();
+    leader.expect_only(0);
     drop(go_on);
     leader.expect("a");
 }

@@ -133,8 +133,7 @@ impl<T> Crew<'_, T> {
         elector.start();
         let mut stalls = 0;
         elector.run(|term| {
-            self.set_terms([(0, Some(term.clone()))].into());
-            let mut checked = self.check();
+            let mut checked = self.check().map(|()| self.set_terms([(0, Some(term.clone()))].into()));
             while checked.is_ok() && term.sleep(self.longest_stall / 4) {
                 checked = self.check();
             }
@@ -163,12 +162,12 @@ impl<T> Crew<'_, T> {
                 Event::Lost { shard, .. } => Some((shard, None)),
                 _ => None,
             });
-            self.set_terms(changes.collect());
             // Stepping down would not do: a member that stays is handed its share again.
             self.check().inspect_err(|error| {
                 group.shutdown();
                 self.cache.report(error.clone());
             })?;
+            self.set_terms(changes.collect());
         }
     }
 
