@@ -21,7 +21,7 @@ pub(crate) type Countdown = Arc<dyn Fn() -> Duration + Send + Sync + RefUnwindSa
 pub struct Call {
     deadline: Instant,
     /// A term can be cut short, so it is asked again each time.
-    term: Option<Countdown>,
+    pub(crate) term: Option<Countdown>,
     cancelled: Signal,
     interrupt: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     /// An earlier attempt has failed or is still unanswered, so pooled connections are suspect.
@@ -52,6 +52,11 @@ impl Call {
     /// Disconnects when the answer is no longer wanted.
     pub fn cancelled(&self) -> &Receiver<Infallible> {
         self.cancelled.receiver()
+    }
+
+    /// Whether its own limit has passed, whatever the term has left.
+    pub(crate) fn is_overdue(&self) -> bool {
+        Instant::now() >= self.deadline
     }
 
     pub(crate) fn check_time(&self) -> Result<(), Error> {

@@ -17,10 +17,11 @@ use ureq::unversioned::transport::{
     Buffers, ConnectProxyConnector, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout,
     SocksConnector, TcpConnector, Transport, TransportAdapter,
 };
-use ureq::{Agent, Body, Proxy, ProxyProtocol};
+use ureq::{Agent, Body, Proxy, ProxyProtocol, Timeout};
 
 use super::idle::LONGEST_IDLE;
 use super::proxy::bare_host;
+use crate::call::{Call, Countdown};
 use crate::sync::lock;
 
 /// A connection has four. Each must hold a request's URL or a reply's headers.
@@ -38,7 +39,11 @@ pub struct Connection {
     agent: Agent,
     tls: Option<Arc<ClientConfig>>,
     authorization: Authorization,
+    term: Term,
 }
+
+/// The term of the request under way, if it has one. It can be cut short while we connect.
+type Term = Arc<Mutex<Option<Countdown>>>;
 
 /// The `Authorization` of the next request. ureq dumps all that it sends into its trace log, so
 /// the header is added below it, inside TLS. That also keeps it off any plain connection.
@@ -73,15 +78,16 @@ impl Connection {
             .output_buffer_size(BUFFER)
             .max_response_header_size(BUFFER)
             .build();
-        let authorization = Authorization::default();
+        let (authorization, term) = (Authorization::default(), Term::default());
         let connector = SocksConnector::default().chain(ConnectProxyConnector::default());
         let connector = Connector::<()>::chain(connector, TcpConnector::default()).chain(Tls {
             config: tls.clone(),
             server: endpoint.server.clone(),
             server_name: endpoint.server_name.clone(),
             authorization: authorization.clone(),
+            term: term.clone(),
         });
-        Self { agent: Agent::with_parts(config, connector, ResolveOnce::default()), tls, authorization }
+        Self { agent: Agent::with_parts(config, connector, ResolveOnce::default()), tls, authorization, term }
     }
 
     pub fn uses(&self, tls: Option<&Arc<ClientConfig>>) -> bool {
@@ -93,20 +99,23 @@ impl Connection {
         Box::new(move || agent.shutdown())
     }
 
-    /// The timeout covers the reading of the body too.
+    /// The call's time limit covers the reading of the body too.
     pub fn send(
         &self,
         request: Request<&[u8]>,
         authorization: Option<String>,
-        timeout: Duration,
+        call: &Call,
     ) -> Result<Response<Body>, ureq::Error> {
         *lock(&self.authorization) = authorization;
-        let timeout = Some(timeout.max(Duration::from_millis(1)));
-        if request.body().is_empty() {
+        lock(&self.term).clone_from(&call.term);
+        let timeout = Some(call.time_left().max(Duration::from_millis(1)));
+        let response = if request.body().is_empty() {
             self.agent.run(self.agent.configure_request(request.map(drop)).timeout_global(timeout).build())
         } else {
             self.agent.run(self.agent.configure_request(request).timeout_global(timeout).build())
-        }
+        };
+        *lock(&self.term) = None;
+        response
     }
 }
 
@@ -142,6 +151,14 @@ struct Tls {
     server: Uri,
     server_name: ServerName<'static>,
     authorization: Authorization,
+    term: Term,
+}
+
+impl Tls {
+    fn if_in_time<T>(&self, connected: T) -> Result<Option<T>, ureq::Error> {
+        let is_late = lock(&self.term).as_ref().is_some_and(|left| left().is_zero());
+        if is_late { Err(ureq::Error::Timeout(Timeout::Global)) } else { Ok(Some(connected)) }
+    }
 }
 
 impl<In: Transport> Connector<In> for Tls {
@@ -154,7 +171,7 @@ impl<In: Transport> Connector<In> for Tls {
     ) -> Result<Option<Self::Out>, ureq::Error> {
         let transport = chained.ok_or(ureq::Error::ConnectionFailed)?;
         if !details.needs_tls() {
-            return Ok(Some(Either::A(transport)));
+            return self.if_in_time(Either::A(transport));
         }
         // ureq comes this way for an https:// proxy too.
         let (name, authorization) = if details.uri.authority() == self.server.authority() {
@@ -170,7 +187,7 @@ impl<In: Transport> Connector<In> for Tls {
         sock.set_timeout(details.timeout);
         conn.complete_io(&mut sock)?;
         let (stream, buffers) = (StreamOwned { conn, sock }, LazyBuffers::new(BUFFER, BUFFER));
-        Ok(Some(Either::B(TlsTransport { stream, buffers, authorization })))
+        self.if_in_time(Either::B(TlsTransport { stream, buffers, authorization }))
     }
 }
 

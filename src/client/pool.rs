@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use log::Level;
 use rustls::ClientConfig;
-use ureq::Body;
 use ureq::http::{Request, Response, StatusCode};
+use ureq::{Body, Timeout};
 
 use super::connection::{Connection, Endpoint};
 use super::idle::Idle;
@@ -81,13 +81,12 @@ impl Pool {
             .unwrap_or_else(|| Connection::new(&self.endpoint, current.tls.clone()));
 
         let exchange = || {
-            let response =
-                connection.send(request, current.material.authorization.clone(), call.time_left())?;
+            let response = connection.send(request, current.material.authorization.clone(), call)?;
             Ok((response.status(), read(response)))
         };
         let (status, result) = match call.interruptible(connection.interrupter(), exchange)? {
             Ok((status, result)) => (Some(status), result),
-            Err(error) => (None, Err(self.explain(error))),
+            Err(error) => (None, Err(self.explain(error, call))),
         };
         // A sick server can fail each request on an open connection for good, while a new connection
         // would reach a sound one. Only an answer about the request itself shows that it is well.
@@ -138,7 +137,7 @@ impl Pool {
         Ok(current)
     }
 
-    fn explain(&self, error: ureq::Error) -> Error {
+    fn explain(&self, error: ureq::Error, call: &Call) -> Error {
         let (place, origin) = (&self.endpoint, &self.origin);
         let cause = match &error {
             ureq::Error::Io(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
@@ -156,6 +155,11 @@ impl Pool {
                 }
                 None => error.to_string(),
             },
+            ureq::Error::Timeout(Timeout::Global) if call.term.is_some() && !call.is_overdue() => {
+                return Error::other(format_args!(
+                    "no answer from {place} in the time that the term had left"
+                ));
+            }
             ureq::Error::Timeout(_) => "timed out".to_owned(),
             error => error.to_string(),
         };
@@ -178,8 +182,32 @@ fn overlay(material: &mut Material, issued: Option<Material>) {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+    use std::net::TcpListener;
+
     use super::*;
     use crate::credentials::{Source, Token};
+
+    #[test]
+    fn nothing_is_sent_if_the_term_is_cut_short_while_we_connect() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let server = format!("http://{}", listener.local_addr().unwrap());
+        let endpoint =
+            Endpoint { server: server.parse().unwrap(), server_name: "h".try_into().unwrap(), proxy: None };
+        let accepted = Arc::new(Mutex::new(None));
+        let socket = accepted.clone();
+        let until_connected = move || {
+            *lock(&socket) = listener.accept().ok();
+            if lock(&socket).is_some() { Duration::ZERO } else { Duration::from_secs(5) }
+        };
+        let call = Call::new(Duration::MAX).tied_to(Some(Arc::new(until_connected)));
+        let request = Request::get(server).body(&[][..]).unwrap();
+        let result =
+            Pool::new(Access::default(), endpoint).unwrap().run(&call, request, None, &mut |_| Ok(()));
+        assert!(result.err().unwrap().error.to_string().ends_with("the time that the term had left"));
+        assert_eq!(lock(&accepted).take().unwrap().0.read(&mut [0]).unwrap(), 0);
+    }
 
     #[test]
     fn a_token_file_is_read_again_each_minute_and_the_last_good_one_is_kept() {
