@@ -361,3 +361,10 @@ fn an_object_hides_no_method_of_the_users_type_that_a_release_let_through() {
     let mine: Object<Mine> = MemoryServer::new().unwrap().insert("maps", &object).unwrap();
     assert_eq!([mine.key(), mine.finalizers()], [1, 2]);
 }
+
+#[test]
+fn an_old_state_can_be_inserted_again() {
+    let server = MemoryServer::new().unwrap();
+    let [old, _] = [1, 2].map(|version| widget(&server, "a", version));
+    assert_eq!(server.insert::<Value>("widgets", &*old).unwrap()["data"]["v"], 1);
+}

@@ -174,6 +174,7 @@ fn finalizer_story(cx: &Context<'_>, client: &Client) -> Vec<String> {
     let deleted = cached(maps.get("a").unwrap());
     assert!(Object::is_being_deleted(&deleted) && !Object::is_being_deleted(&bare));
     set(json!(["a.b/ours"]));
+    assert_eq!(cx.add_finalizer(&deleted, "a.b/late").unwrap_err().status(), Some(422));
     tell(cx.remove_finalizer(&deleted, "a.b/ours"));
     tell(cx.remove_finalizer(&deleted, "a.b/ours"));
     create();

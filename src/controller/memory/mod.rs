@@ -34,8 +34,8 @@ use crate::{Client, Elector, Error, Recorder, Term};
 /// ```
 ///
 /// It has every resource, and serves each call of an [`Api`](super::Api) and of an informer, with versions,
-/// conflicts, generations and finalizers. It validates nothing, collects no garbage, refuses selectors, and takes
-/// an apply for a merge patch that may create. It keeps every change until it is dropped.
+/// conflicts, generations and finalizers. It validates nothing, collects no garbage, refuses selectors, lets any
+/// write set `status`, and takes an apply for a merge patch that may create. It keeps every change until it is dropped.
 pub struct MemoryServer {
     client: Client,
     recorder: Recorder,
@@ -76,7 +76,10 @@ impl MemoryServer {
         plural: &str,
         object: &impl Serialize,
     ) -> Result<Object<T>, Error> {
-        let object = serde_json::to_value(object).unwrap_or_default();
+        let mut object = serde_json::to_value(object).unwrap_or_default();
+        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+            metadata.remove("resourceVersion");
+        }
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
         let (Some(api_version), Some(kind), Some(name)) =
             (text("/apiVersion"), text("/kind"), text("/metadata/name"))

@@ -121,6 +121,10 @@ impl State {
         if !new.is_object() {
             return Err(refusal(Kind::Invalid, 400, "it is no object"));
         }
+        let is_new = |finalizer| !finalizers(old).contains(finalizer);
+        if old["metadata"]["deletionTimestamp"].is_string() && finalizers(&new).iter().any(is_new) {
+            return Err(refusal(Kind::Invalid, 422, "it is being deleted, and takes no new finalizer"));
+        }
         let version = self.history.len() + 1;
         let has_new_content = content(old) != content(&new);
         let defaults = json!({ "uid": format!("uid-{version}"), "generation": 1 });
@@ -138,8 +142,7 @@ impl State {
         }
 
         new["metadata"]["resourceVersion"] = version.to_string().into();
-        let is_held = new["metadata"]["finalizers"].as_array().is_some_and(|list| !list.is_empty());
-        let is_gone = new["metadata"]["deletionTimestamp"].is_string() && !is_held;
+        let is_gone = new["metadata"]["deletionTimestamp"].is_string() && finalizers(&new).is_empty();
         let line =
             format!("{}\n", json!({ "type": if is_gone { "DELETED" } else { "MODIFIED" }, "object": new }));
         self.watches.retain(|(resource, lines)| !place.is_in(resource) || lines.send(line.clone()).is_ok());
@@ -177,6 +180,10 @@ impl Read for Watch<'_> {
 fn content(object: &Value) -> Vec<(&String, &Value)> {
     let fields = object.as_object().into_iter().flatten();
     fields.filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status")).collect()
+}
+
+fn finalizers(object: &Value) -> &[Value] {
+    object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
 }
 
 fn refusal(kind: Kind, status: u16, cause: &str) -> Error {
