@@ -14,7 +14,7 @@ use crate::election::io::{Command, Id, News, Order, Output, Reply};
 use crate::election::leader::Leader;
 use crate::election::machine::Machine;
 use crate::election::now::Now;
-use crate::election::safety::{Peer, Snapshot, lasts};
+use crate::election::safety::{Hold, Peer, Snapshot, lasts};
 use crate::record::Stored;
 use crate::share::{Share, Wish};
 use crate::time::Moment;
@@ -40,6 +40,8 @@ pub struct Member {
     /// The membership has ended, and the machine waits for our shards.
     is_draining: bool,
     turn: u64,
+    /// When the feed last gave an update, or our membership began.
+    heard: Moment,
     settles_at: Moment,
     /// After an outage everyone looks expired, so they get a moment to renew before we take anything.
     takes_from: Moment,
@@ -87,6 +89,7 @@ impl Member {
             paused: false,
             is_draining: false,
             turn: 0,
+            heard: Moment::default(),
             settles_at: Moment::NEVER,
             takes_from: Moment::default(),
             machines_fault: None,
@@ -123,6 +126,7 @@ impl Member {
                 }
             }
             Input::Update(id, update) if self.feed.accepts(now.at, id) => {
+                self.heard = now.at;
                 let before = self.own_lease().map(Stored::version);
                 self.snapshot.observe(now.at, update);
                 // Changes only: each list lacks a Lease that has lost its label, which the machine has to mend.
@@ -208,7 +212,7 @@ impl Member {
                 Output::Cancel(id) => self.out.push(Directive::Cancel(id)),
                 Output::Begin(begin) => {
                     self.terms.holdings.join(&begin);
-                    (self.turn, self.is_draining) = (begin.token(), false);
+                    (self.turn, self.is_draining, self.heard) = (begin.token(), false, now.at);
                     self.settles_at = self.settles_at.min(now.at + self.config.timing.lease_duration());
                     self.takes_from = self.takes_from.min(now.at + self.config.timing.patience() * 3);
                     self.out.push(Directive::Renewed { until: begin.until() });
@@ -274,8 +278,12 @@ impl Member {
 
     fn wish(&self, now: &Now) -> Wish {
         let wants_any = matches!(self.life, Life::Joined) && !self.paused && !self.is_draining;
+        // The others would keep shards free for us that we cannot see, and so cannot begin.
+        let is_blind = now.reached_or_wake(self.heard + self.config.timing.lease_duration());
+        let cap =
+            if is_blind { self.terms.holdings.shards(|hold| hold == Hold::Owned).len() } else { self.cap };
         Wish {
-            cap: if wants_any { self.cap } else { 0 },
+            cap: if wants_any { cap } else { 0 },
             settled: now.reached_or_wake(self.settles_at),
             turn: self.turn,
         }

@@ -235,3 +235,15 @@ fn a_silent_watch_is_found_out_before_we_have_joined() {
     world.break_watch(1, true);
     world.expect(LEASE * 2, &[0, 12]);
 }
+
+#[test]
+fn no_shard_waits_for_a_member_that_renews_but_cannot_list() {
+    let mut world = group(1, &Spec::default());
+    let blind = world.add(Spec::default());
+    world.run(secs(1));
+    world.nodes[blind].loses_lists = true;
+    world.break_watch(blind, false);
+    world.expect(LEASE + SOON, &[12, 0]);
+    world.nodes[blind].loses_lists = false;
+    world.expect(LEASE * 2, &[6, 6]);
+}

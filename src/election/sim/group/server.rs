@@ -159,6 +159,7 @@ impl World {
 
     fn follow(&mut self, pid: Pid, id: Id) {
         if self.is_dropped(pid.node)
+            || self.nodes[pid.node].loses_lists
             || self.nodes[pid.node].feed != Some(id)
             || self.nodes[pid.node].life != pid.life
         {
