@@ -59,10 +59,13 @@ impl Format for GroupLease {
         let mut claim = Claim::clone(&Lease.decode(object).claim);
         let is_sealed = |share: &&str| annotation(object, SEAL) == Some(&seal(id, &claim, share));
         // Without its label, others do not see the Lease, so its member must not go on under it either.
-        match annotation(object, SHARE).filter(is_sealed).filter(|_| is_labelled(object, &self.group)) {
-            _ if claim.is_free() && claim.mark.is_some() => {}
-            Some(text) => claim.rest = share::fields(text.to_owned()),
-            None => claim.unreadable = true,
+        match (annotation(object, SHARE).filter(is_sealed), claim.is_free()) {
+            // A claim whose holder was blanked still has its tenure.
+            (None, true) if claim.mark.is_some() && claim.tenure.is_none() => {}
+            (Some(text), false) if is_labelled(object, &self.group) => {
+                claim.rest = share::fields(text.to_owned())
+            }
+            _ => claim.unreadable = true,
         }
         claim.into()
     }

@@ -30,10 +30,17 @@ pub const TABLE_EDITS: [Edit; 4] = [
     Some(|json| json["metadata"]["annotations"]["kube-elect/table"] = r#"{"00000000000000aa":9}"#.into()),
 ];
 
-pub const LEASE_EDITS: [Edit; 5] = [
+pub const LEASE_EDITS: [Edit; 6] = [
     None,
     Some(|json| json["metadata"]["labels"] = Value::Null),
     Some(|json| json["spec"]["holderIdentity"] = "".into()),
+    Some(|json| {
+        json["spec"]["holderIdentity"] = "".into();
+        let note = &mut json["metadata"]["annotations"]["kube-elect/claim"];
+        let mut fields: Value = serde_json::from_str(note.as_str().unwrap_or("{}")).unwrap();
+        fields["holderIdentity"] = "".into();
+        *note = fields.to_string().into();
+    }),
     Some(|json| json["spec"]["leaseDurationSeconds"] = 1.into()),
     Some(|json| {
         let share = &mut json["metadata"]["annotations"]["kube-elect/share"];
