@@ -129,7 +129,7 @@ impl Snapshot {
     pub fn mend_table(&self, now: &Now) -> Option<Write> {
         let (previous, old) = &self.table;
         let may_work = |&(id, token): &(u64, u64)| match self.missing.get(&(id, token)) {
-            Some(&until) => !now.reached_or_wake(until),
+            Some(&until) => !now.reached_or_wake(until.max(self.embargo)),
             None => !self.members.get(&id).is_some_and(Peer::is_released),
         };
         let mut new = Table(old.0.iter().map(|(&id, &token)| (id, token)).filter(may_work).collect());

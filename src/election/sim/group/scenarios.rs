@@ -6,10 +6,10 @@ use super::chaos::{LEASE_EDITS, TABLE_EDITS};
 use super::node::{Act, Spec};
 use super::server::Request;
 use super::world::World;
-use crate::Error;
 use crate::election::sim::{ms, secs};
 use crate::election::{Command, Outcome, StopReason};
 use crate::share::Name;
+use crate::{Error, Timing};
 
 const LEASE: Duration = secs(15);
 const SOON: Duration = ms(50);
@@ -246,4 +246,17 @@ fn no_shard_waits_for_a_member_that_renews_but_cannot_list() {
     world.expect(LEASE + SOON, &[12, 0]);
     world.nodes[blind].loses_lists = false;
     world.expect(LEASE * 2, &[6, 6]);
+}
+
+#[test]
+fn the_table_keeps_a_deleted_member_for_the_longer_of_two_leases() {
+    let slow = Spec { timing: Timing::new(secs(60), secs(40), secs(2)).unwrap(), ..Spec::default() };
+    let mut world = group(1, &slow);
+    world.add(Spec { cap: 0, ..Spec::default() });
+    world.run(secs(1));
+    world.nodes[0].cut_until = world.now + secs(100);
+    world.tamper(world.lease_of(0), None);
+    world.run(LEASE + secs(1));
+    world.add(slow);
+    world.expect(secs(1), &[12, 0, 0]);
 }
