@@ -107,7 +107,9 @@ impl Member {
                 self.paused = true;
                 self.terms.end_all(now, StopReason::SteppedDown, &mut self.out);
             }
-            Command::Resume => self.paused = false,
+            Command::Resume if self.paused => {
+                (self.paused, self.turn) = (false, self.snapshot.version().unwrap_or_default());
+            }
             Command::Shutdown => self.leave(now, None),
             _ => {}
         }

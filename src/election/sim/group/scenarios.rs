@@ -260,3 +260,19 @@ fn the_table_keeps_a_deleted_member_for_the_longer_of_two_leases() {
     world.add(slow);
     world.expect(secs(1), &[12, 0, 0]);
 }
+
+#[test]
+fn a_member_that_resumes_goes_to_the_back_of_the_queue() {
+    let spec = Spec { count: 1, cap: 1, ..Spec::default() };
+    let mut world = group(1, &spec);
+    for _ in 0..2 {
+        world.add(spec.clone());
+        world.run(LEASE * 2);
+    }
+    world.act(0, Act::Tell(Command::Pause));
+    world.expect(SOON, &[0, 1, 0]);
+    world.act(0, Act::Tell(Command::Resume));
+    world.expect(SOON, &[0, 1, 0]);
+    world.act(1, Act::Tell(Command::Pause));
+    world.expect(SOON, &[0, 0, 1]);
+}
