@@ -59,7 +59,7 @@ const RULES: &[Rule] = &[
     ("a shard that another lists is not begun", 12, HOLDINGS, "&& «!snapshot.is_anothers(shard)»", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
     ("an expired membership counts until it is taken", 12, HOLDINGS, "«snapshot.is_anothers(shard)»", "snapshot.is_anothers(shard) && snapshot.others().any(|(_, peer)| peer.object.is_held(now))", &[GROUP_MODEL]),
     ("the snapshot shows our own claim", 12, HOLDINGS, "!(«shows_our_claim» &&", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
-    ("a member stands in the table first", 12, HOLDINGS, "«snapshot.is_in_table(membership)»", "true", &[GROUP_SIMULATION]),
+    ("a member stands in the table first", 12, HOLDINGS, "«snapshot.is_in_table(membership)»", "true", &[GROUP_MODEL]),
     ("a shard past its drain limit is waited out", 12, HOLDINGS, "until: «now + self.lease»", "now", &[GROUP_MODEL]),
     ("only an expired membership is taken", 12, SNAPSHOT, "«!peer.object.is_held(now)»", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
     ("a membership with no Lease is waited out", 12, SNAPSHOT, "all(|&until| «now.reached_or_wake(until)»)", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
@@ -90,6 +90,10 @@ fn build_with_switches(root: &Path, copy: &Path) -> String {
     }
     fs::write(copy.join("src/lib.rs"), fs::read_to_string(root.join("src/lib.rs")).unwrap() + SWITCH)
         .unwrap();
+    // Under the same version, cargo would later take this build for the real one.
+    let version = concat!("\nversion = \"", env!("CARGO_PKG_VERSION"));
+    let manifest = fs::read_to_string(root.join("Cargo.toml")).unwrap();
+    fs::write(copy.join("Cargo.toml"), manifest.replacen(version, &format!("{version}-broken"), 1)).unwrap();
 
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args("test --no-run --lib --profile sim --no-default-features --target-dir".split(' '));
