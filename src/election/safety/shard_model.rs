@@ -35,13 +35,19 @@ struct Bound {
     fast: Duration,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Start {
     Free,
     /// By member 0.
     Owned,
     /// The same, and member 1 has listed the shard too.
     Contested,
+    /// As `Contested`, but the table names nobody, so member 0 was not let begin.
+    Unlisted,
+    /// Two ticks after `Contested`. Both have renewed, and member 1's snapshot shows none of it.
+    Unheard,
+    /// The same, but member 0's only renewal is still on its way.
+    Late,
 }
 
 #[derive(Clone, Debug)]
@@ -176,10 +182,23 @@ impl State {
         Some(())
     }
 
-    /// Makes the call, lets its write land, and shows everyone the result.
-    fn play(&mut self, index: usize, call: Call) {
-        self.call(index, call).unwrap();
+    fn tick(&mut self) {
+        for member in self.members.iter_mut().map(Arc::make_mut) {
+            member.clock = member.clock + member.tick;
+            member.holdings.free_expired(&Now::new(member.clock, 0));
+        }
+    }
+
+    /// Makes the call, and lets its write land.
+    fn land(&mut self, index: usize, call: Call) {
+        self.call(index, call);
         std::mem::take(&mut self.in_flight).iter().for_each(|(name, write)| self.store(*name, Some(write)));
+        self.call(index, Call::HearOwn(self.history.len() - 1));
+    }
+
+    /// The same, and shows everyone the result.
+    fn play(&mut self, index: usize, call: Call) {
+        self.land(index, call);
         let at = self.history.len() - 1;
         for (index, call) in
             [0, 1].into_iter().flat_map(|i| [(i, Call::HearOwn(at)), (i, Call::SeeGroup(at))])
@@ -213,16 +232,29 @@ impl Bound {
             member_1_has_owned: false,
         };
         use Call::*;
-        let joining = [(0, HearOwn(0)), (0, Renew), (0, Renew), (1, Renew), (1, Renew), (0, MendTable)];
-        let owning: &[_] = match self.start {
-            Start::Free => &[],
+        let mut script = vec![(0, HearOwn(0)), (0, Renew), (0, Renew), (1, Renew), (1, Renew)];
+        script.extend((self.start != Start::Unlisted).then_some((0, MendTable)));
+        script.extend(match self.start {
+            Start::Free => &[][..],
             Start::Owned => &[(0, Claim), (0, Begin)],
-            Start::Contested => &[(0, Claim), (0, Begin), (1, Claim)],
+            _ => &[(0, Claim), (0, Begin), (1, Claim)],
+        });
+        script.into_iter().for_each(|(index, call)| state.play(index, call));
+        let renewing: &[usize] = match self.start {
+            Start::Unheard => &[0, 1],
+            Start::Late => &[1],
+            _ => &[],
         };
-        joining.iter().chain(owning).for_each(|&(index, call)| state.play(index, call));
+        for _ in (0..2).filter(|_| !renewing.is_empty()) {
+            state.tick();
+            renewing.iter().for_each(|&index| state.land(index, Renew));
+        }
+        if self.start == Start::Late {
+            state.call(0, Renew);
+        }
 
-        let mut members =
-            state.members.each_ref().map(|member| Member { shown: [0, 1], ..Member::clone(member) });
+        let shown = [0, usize::from(renewing.is_empty())];
+        let mut members = state.members.each_ref().map(|member| Member { shown, ..Member::clone(member) });
         if self.deletable.is_some() {
             (members[1].snapshot, members[1].shown) = (Snapshot::new(config, 1), [0, 0]);
         }
@@ -258,12 +290,7 @@ impl Model for Bound {
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
         let mut state = state.clone();
         match action {
-            Action::Tick => {
-                for member in state.members.iter_mut().map(Arc::make_mut) {
-                    member.clock = member.clock + member.tick;
-                    member.holdings.free_expired(&Now::new(member.clock, 0));
-                }
-            }
+            Action::Tick => state.tick(),
             Action::Land(index) => {
                 let (name, write) = state.in_flight.remove(index);
                 state.store(name, Some(&write));
@@ -354,20 +381,28 @@ fn check_all(bounds: &[(Start, u8, Option<Name>)]) {
     }
 }
 
-/// From `Contested`, two writes are enough for a late renewal against the taking of its membership.
+/// From `Late`, one write is enough for a late renewal against the taking of its membership.
 #[test]
 #[cfg_attr(debug_assertions, ignore = "slow without optimisation: tests/run runs it")]
 fn small_groups() {
     check_all(&[
+        (Start::Free, 2, None),
+        (Start::Unheard, 1, None),
+        (Start::Late, 1, None),
+        (Start::Contested, 2, None),
         (Start::Contested, 1, Some(Name::Member(0))),
         (Start::Contested, 1, Some(Name::Table)),
-        (Start::Contested, 2, None),
-        (Start::Free, 2, None),
+        (Start::Unlisted, 1, Some(Name::Member(0))),
     ]);
 }
 
 #[test]
 #[ignore = "takes minutes: docs/code.md has the command"]
 fn large_bounds_of_groups() {
-    check_all(&[(Start::Free, 3, None), (Start::Owned, 3, None)]);
+    check_all(&[
+        (Start::Free, 3, None),
+        (Start::Owned, 3, None),
+        (Start::Unheard, 2, None),
+        (Start::Late, 2, None),
+    ]);
 }
