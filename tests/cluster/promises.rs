@@ -13,8 +13,9 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const COMMIT: &str = include_str!("../released/commit");
 
 static CANDIDATE: LazyLock<PathBuf> = LazyLock::new(|| {
-    // Under a name of its own, because it shares our build directory.
-    let dir = check_out("crate", &[(r#"name = "candidate""#, r#"name = "released-candidate""#)]);
+    // Under a name and version of its own, because it shares our build directory.
+    let version = ("\nversion = \"0.", "\nversion = \"1000.");
+    let dir = check_out("crate", &[(r#"name = "candidate""#, r#"name = "released-candidate""#), version]);
     fs::rename(dir.join("examples/candidate.rs"), dir.join("examples/released-candidate.rs")).unwrap();
     cargo_in(&dir, "build --example released-candidate");
     target().join("debug/examples/released-candidate")
