@@ -1,12 +1,13 @@
 //! The binary, its memory and its dependencies.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Namespace, Process, Usage, cargo, secs, small};
+use crate::harness::{Cluster, Namespace, Process, Usage, cargo, secs, target};
 use crate::peers::KUBERT;
 use crate::report::{Samples, Table, megabytes};
 
@@ -21,16 +22,29 @@ pub fn measure(cluster: &Cluster) -> Vec<Table> {
     let ours = |features: &str| {
         let tree = format!("--no-default-features --features {features}");
         // Without a kubeconfig it would look for this machine's service account.
-        row(
-            &format!("`minimal` with {features}"),
-            &small("minimal", features),
-            &tree,
-            features.contains("kubeconfig"),
-        )
+        row(&format!("`minimal` with {features}"), &minimal(features), &tree, features.contains("kubeconfig"))
     };
     let mut rows = ["ring", "aws-lc-rs,kubeconfig", "ring,kubeconfig"].map(ours).to_vec();
     rows.push(row("kubert with ring", &KUBERT, "--manifest-path benches/kubert/Cargo.toml", true));
     vec![Table::new("program | binary | resident | of that, not from files | threads | crates", rows)]
+}
+
+/// As a package of its own: an example gets every feature that the tests use.
+fn minimal(features: &str) -> PathBuf {
+    let (root, dir) = (env!("CARGO_MANIFEST_DIR"), target().join("minimal"));
+    let (_, profile) = include_str!("../../Cargo.toml").split_once("[profile.small]").unwrap();
+    let manifest = format!(
+        "package = {{ name = 'minimal', edition = '2024' }}
+        bin = [{{ name = 'minimal', path = '{root}/examples/minimal.rs' }}]
+        dependencies.kube-elect = {{ path = '{root}', default-features = false, features = {:?} }}
+        [profile.small]{profile}",
+        Vec::from_iter(features.split(','))
+    );
+    fs::create_dir_all(&dir).unwrap();
+    fs::write(dir.join("Cargo.toml"), manifest).unwrap();
+    fs::copy(Path::new(root).join("Cargo.lock"), dir.join("Cargo.lock")).unwrap();
+    cargo(&format!("build --profile small --manifest-path {}/Cargo.toml", dir.display()));
+    dir.join("target/small/minimal")
 }
 
 /// After ten renewals. Where the system places the libraries moves the figure, so nine run at once.
