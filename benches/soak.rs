@@ -188,8 +188,8 @@ fn soak(changes: u64, seed: u64) {
         println!("{name}, not from files: kB {memory:?}");
         assert!(index != VETERAN || memory[9] <= memory[4] + memory[4] / 10, "{name} grows");
         // A leak on any one kind of fault would pass these. They allow for main, signals and the store,
-        // and in the veteran for a group and its work.
-        let (most_threads, most_sockets) = if index == VETERAN { (4 + 3, 8 + 4) } else { (4, 8) };
+        // and in the veteran for a second store and the 8 sockets that a member may use.
+        let (most_threads, most_sockets) = if index == VETERAN { (4 + 3, 8 + 1 + 8) } else { (4, 8) };
         assert!(
             threads.iter().all(|&count| count <= most_threads)
                 && sockets.iter().all(|&count| count <= most_sockets),
