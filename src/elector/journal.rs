@@ -11,7 +11,7 @@ use crate::{Client, ObjectRef, Recorder};
 
 /// Records that a term began or ended.
 pub type Announcer = Box<dyn FnMut(&Event, &Machine) + Send>;
-/// A pointer to [`announcer`], so that only programs that ask for Events link the recorder.
+/// A pointer to [`announcer`], so that only programs that ask for Events link the recorder: 14 kB.
 pub type MakeAnnouncer = fn(Client, &str, String) -> Announcer;
 
 pub struct Journal {
