@@ -128,7 +128,8 @@ fn roll_out_and_delete(ns: &Namespace<'_>, manifest: &str, name: &str) -> Value 
 }
 
 fn run_out_of_memory(ns: &Namespace<'_>, victim: &Value) {
-    let group = "/sys/fs/cgroup$(cut -d: -f3 /proc/$(pgrep -f '^/busybox tail.*work-billing')/cgroup)";
+    let pid = "$(ps -o pid,args | grep -E '^ *[0-9]+ /busybox tail.*/work-billing' | awk '{ print $1 }')";
+    let group = format!("/sys/fs/cgroup$(cut -d: -f3 /proc/{pid}/cgroup)");
     let mut shell = UnixStream::connect(ns.dir.join("shell")).unwrap();
     writeln!(shell, "echo 4096 >{group}/memory.max").unwrap();
     // Its own restart could free the lock too, but would then be as likely to take it, and is slower.
