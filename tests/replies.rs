@@ -62,7 +62,10 @@ fn read(stream: &TcpStream) -> Option<Request> {
     let head =
         (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect::<Vec<_>>();
     let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let body = serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default();
+    // One that ran out of time half-way is no request, as on a real server.
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body).ok()?;
+    let body = serde_json::from_slice(&body).unwrap_or_default();
     let verb = if head.first()?.contains("watch=1") { "WATCH" } else { head[0].split(' ').next()? };
     Some(Request { verb: verb.to_owned(), head: head.join("\n"), body, at: Instant::now() })
 }
