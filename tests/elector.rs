@@ -167,9 +167,9 @@ fn it_campaigns_again_after_a_loss_unless_told_to_stop() {
     drop(term);
     lock.heal();
     let _term = term_of(&elector);
-    until("the recovery", || !elector.metrics().degraded);
-    let told = words(events.try_iter());
-    assert!(told.starts_with("a started degraded expired NoLeader") && told.contains("Recovered"), "{told}");
+    let next = || events.recv_timeout(PATIENCE).unwrap();
+    let told = words(std::iter::repeat_with(next).take_while(|event| !matches!(event, Event::Recovered)));
+    assert!(told.starts_with("a started degraded expired NoLeader") && !elector.metrics().degraded, "{told}");
 
     let lock = MemoryLock::new();
     let (elector, term) = leading(glacial(&lock, "a").stop_on_loss(true));
