@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::config::{Config, Mode};
+use super::drain::Drain;
 use super::ending::{Outcome, StopReason};
 use super::io::{Command, Id, News, Op, Order, Output, Reply, Target};
 use super::leader::Leader;
@@ -37,7 +38,7 @@ pub struct Machine {
     /// How many terms have begun.
     terms: u64,
     /// When we stop waiting for the work of the term that has ended.
-    drain_ends: Moment,
+    drain: Drain,
     /// We released the lock, and nobody has held it since.
     released: bool,
     /// How often we have seen another holder write its claim.
@@ -68,7 +69,7 @@ impl Machine {
             out: Outbox::new(&config, seed),
             life: Life::Running,
             terms: 0,
-            drain_ends: Moment::NEVER,
+            drain: Drain::default(),
             released: false,
             signs_of_life: 0,
             remarked: false,
@@ -265,7 +266,7 @@ impl Machine {
             Stage::Following => self.try_to_campaign(now),
             Stage::Claiming(_) => self.try_to_begin(now),
             Stage::Leading(..) if self.is_asked_to_yield(now) => self.end_term(now, StopReason::Yielded),
-            Stage::Draining(..) | Stage::Lost if now.reached_or_wake(self.drain_ends) => self.abandon(now),
+            Stage::Draining(..) | Stage::Lost => self.enforce_drain_limit(now),
             _ => {}
         }
     }
@@ -338,8 +339,7 @@ impl Machine {
     }
 
     fn start_drain(&mut self, now: &Now, reason: StopReason) {
-        // Never the present moment, so that a term with no handles out is released at any limit.
-        self.drain_ends = now.at + self.config.drain_limit.max(Duration::from_nanos(1));
+        self.drain = Drain::start(now);
         self.out.push(Output::End(reason));
         self.turns.term_ended(now, reason);
         if self.config.stop_on_loss && !matches!(reason, StopReason::Shutdown | StopReason::SteppedDown) {
@@ -357,7 +357,10 @@ impl Machine {
         self.turns.work_stopped(now, self.is_asked_to_yield(now));
     }
 
-    fn abandon(&mut self, now: &Now) {
+    fn enforce_drain_limit(&mut self, now: &Now) {
+        if !self.drain.is_overdue(now, self.config.drain_limit) {
+            return;
+        }
         let (asked, limit) = (self.is_asked_to_yield(now), self.config.drain_limit);
         self.out.push(Output::Warning(format!(
             "work still holds an ended term after the drain limit of {limit:?}"

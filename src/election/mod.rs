@@ -5,6 +5,7 @@
 //! `group` builds shards on all that.
 
 mod config;
+mod drain;
 mod ending;
 #[cfg(feature = "shards")]
 pub(crate) mod group;

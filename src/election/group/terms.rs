@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::io::{Directive, Directives};
 use super::plan::Plan;
 use crate::election::config::Config;
+use crate::election::drain::Drain;
 use crate::election::ending::StopReason;
 use crate::election::io::{Command, Order, Output};
 use crate::election::now::Now;
@@ -25,8 +26,7 @@ pub struct Terms {
 struct Shard {
     /// How many terms have begun.
     terms: u64,
-    /// When we stop waiting for the work of the term that has ended.
-    drain_ends: Moment,
+    drain: Drain,
     out_until: Moment,
 }
 
@@ -83,7 +83,7 @@ impl Terms {
 
     pub fn enforce_drain_limit(&mut self, now: &Now, out: &mut Directives) {
         for shard in self.holdings.shards(|hold| matches!(hold, Hold::Draining | Hold::Lost)) {
-            if now.reached_or_wake(self.shards[shard].drain_ends) {
+            if self.shards[shard].drain.is_overdue(now, self.drain_limit) {
                 self.expire(shard, out);
                 self.holdings.abandon(now.at, shard);
                 out.push(Directive::Warning(format!(
@@ -128,8 +128,7 @@ impl Terms {
 
     fn end(&mut self, now: &Now, shard: usize, reason: StopReason, out: &mut Directives) {
         if self.holdings.end(shard) {
-            // Never the present moment, so that a term with no handles out is released at any limit.
-            self.shards[shard].drain_ends = now.at + self.drain_limit.max(Duration::from_nanos(1));
+            self.shards[shard].drain = Drain::start(now);
             out.push(Directive::Shard(shard, Output::End(reason)));
         }
     }
