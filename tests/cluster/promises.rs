@@ -1,42 +1,95 @@
-//! The two promises: what was written against the release still works, and the two share a lock.
+//! The two promises: what was written against a release still works, and each release shares a lock or a group
+//! with today's code.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use crate::faults::GLACIAL;
-use crate::harness::{PATIENCE, Process, assert_one_leader_at_a_time, output, target};
+use crate::harness::{
+    Cluster, Namespace, PATIENCE, Process, assert_one_leader_at_a_time, assert_one_owner_at_a_time, output,
+    target, until,
+};
 use crate::locks::Lock;
+use crate::shards::{COUNT, leases, settle};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-const COMMIT: &str = include_str!("../released/commit");
 
-static CANDIDATE: LazyLock<PathBuf> = LazyLock::new(|| {
-    // Under a name and version of its own, because it shares our build directory.
-    let version = ("\nversion = \"0.", "\nversion = \"1000.");
-    let dir = check_out("crate", &[(r#"name = "candidate""#, r#"name = "released-candidate""#), version]);
-    fs::rename(dir.join("examples/candidate.rs"), dir.join("examples/released-candidate.rs")).unwrap();
-    cargo_in(&dir, "build --example released-candidate");
-    target().join("debug/examples/released-candidate")
+/// The oldest is first.
+static RELEASES: LazyLock<Vec<Release>> = LazyLock::new(|| {
+    let release = |commit| Release { commit, built: OnceLock::new() };
+    include_str!("../released/commits").lines().map(release).collect()
 });
 
-/// The released tree, with these changes to its manifest.
-fn check_out(name: &str, edits: &[(&str, &str)]) -> PathBuf {
-    let dir = target().join("released").join(name);
-    let _ = fs::remove_dir_all(&dir);
-    fs::create_dir_all(&dir).unwrap();
-    let script =
-        r#"{ git cat-file -e "$1" || git fetch --quiet origin "$1"; } && git archive "$1" | tar -xC "$2""#;
-    output(Command::new("sh").args(["-c", script, "sh", COMMIT.trim()]).arg(&dir).current_dir(ROOT));
-    let manifest = fs::read_to_string(dir.join("Cargo.toml")).unwrap();
-    let edit = |manifest: String, (old, new): &(&str, &str)| {
-        assert!(manifest.contains(old), "{old}");
-        manifest.replace(old, new)
-    };
-    fs::write(dir.join("Cargo.toml"), edits.iter().fold(manifest, edit)).unwrap();
-    fs::copy(Path::new(ROOT).join("Cargo.lock"), dir.join("Cargo.lock")).unwrap();
-    dir
+/// Released tests that expect a result which was wrong, and has been corrected.
+const CORRECTED: &[&str] = &[
+    // It expects an empty `resourceName` or `resourceNamespace` to be refused. Go reads both as left out.
+    // `tests/config.rs` has the rest of that test.
+    "an_error_names_the_key",
+];
+
+struct Release {
+    commit: &'static str,
+    built: OnceLock<()>,
+}
+
+impl Release {
+    /// The first release had no groups, no reconciler and no program.
+    fn is_first(&self) -> bool {
+        self.commit == RELEASES[0].commit
+    }
+
+    /// The released tree, with these changes to its manifest.
+    fn check_out(&self, name: &str, edits: &[(&str, &str)]) -> PathBuf {
+        let dir = target().join("released").join(self.commit).join(name);
+        let _ = fs::remove_dir_all(&dir);
+        fs::create_dir_all(&dir).unwrap();
+        let script = r#"{ git cat-file -e "$1" || git fetch --quiet origin "$1"; } && git archive "$1" | tar -xC "$2""#;
+        output(Command::new("sh").args(["-c", script, "sh", self.commit]).arg(&dir).current_dir(ROOT));
+        let manifest = fs::read_to_string(dir.join("Cargo.toml")).unwrap();
+        let edit = |manifest: String, (old, new): &(&str, &str)| {
+            assert!(manifest.contains(old), "{old}");
+            manifest.replace(old, new)
+        };
+        fs::write(dir.join("Cargo.toml"), edits.iter().fold(manifest, edit)).unwrap();
+        fs::copy(Path::new(ROOT).join("Cargo.lock"), dir.join("Cargo.lock")).unwrap();
+        dir
+    }
+
+    /// The example `candidate` or `shards`, built on the released library.
+    fn example(&self, name: &str) -> PathBuf {
+        // The crate and its examples get a version and names of their own, since they share our build directory.
+        let renamed = |name: &str| format!("{name}-{}", self.commit);
+        self.built.get_or_init(|| {
+            let version = format!("\nversion = \"0.0.0-release{}+", self.commit);
+            let dir = self.check_out("crate", &[("\nversion = \"", &version)]);
+            let mut args = "build".to_owned();
+            for name in ["candidate", "shards"] {
+                let path = |name: &str| dir.join(format!("examples/{name}.rs"));
+                if path(name).exists() {
+                    fs::copy(path(name), path(&renamed(name))).unwrap();
+                    args += &format!(" --example {}", renamed(name));
+                }
+            }
+            cargo_in(&dir, &args);
+        });
+        target().join("debug/examples").join(renamed(name))
+    }
+
+    /// Starts an example of this release, or with `is_released` false, today's.
+    fn start(
+        &self,
+        ns: &Namespace<'_>,
+        is_released: bool,
+        example: &str,
+        name: &str,
+        flags: &str,
+    ) -> Process {
+        let (today, released) = (ns.example(example, name, flags), self.example(example));
+        let program = if is_released { released.as_os_str() } else { today.get_program() };
+        Process::spawn(name, ns.command(program).args(today.get_args()))
+    }
 }
 
 fn cargo_in(dir: &Path, args: &str) {
@@ -45,32 +98,56 @@ fn cargo_in(dir: &Path, args: &str) {
 }
 
 #[test]
-fn a_program_written_against_the_release_builds_and_its_tests_pass() {
+fn a_program_written_against_a_release_builds_and_its_tests_pass() {
     let today = format!("kube-elect = {{ path = '{ROOT}',");
-    let dir = check_out(
-        "users",
-        &[
-            (r#"name = "kube-elect""#, r#"name = "users""#),
+    let skipped: String = CORRECTED.iter().map(|test| format!(" --skip {test}")).collect();
+    for release in RELEASES.iter() {
+        let mut edits = vec![
+            ("[package]\nname = \"kube-elect\"", "[package]\nname = \"users\"\nautobins = false"),
             (r#"kube-elect = { path = ".", default-features = false,"#, &today),
-            (r#"default = ["#, r#"default = ["controller", "coordinated", "#),
-        ],
-    );
-    fs::write(dir.join("src/lib.rs"), "//! Nothing.").unwrap();
-    // `threads` counts the library's threads, which is no part of its API.
-    cargo_in(&dir, "test --no-run --examples --test cluster --test threads");
-    // The release refused an empty `resourceNamespace`, which was wrong. `tests/config.rs` has the rest of that test.
-    cargo_in(&dir, "test --test config --test elector --test replies -- --skip an_error_names_the_key");
+        ];
+        let mut tests = "--test config --test elector --test replies".to_owned();
+        if release.is_first() {
+            edits.push((r#"default = ["#, r#"default = ["controller", "coordinated", "#));
+        } else {
+            edits.push((r#"default = ["#, r#"default = ["cli", "coordinated", "shards", "#));
+            // The released program is a user of the library too. As an example, it does not replace today's.
+            edits.push((
+                "[[bin]]\nname = \"kube-elect\"",
+                "[[example]]\nname = \"program\"\npath = \"src/bin/kube-elect/main.rs\"",
+            ));
+            tests += " --test reconciler --test shards";
+        }
+        let dir = release.check_out("users", &edits);
+        fs::write(dir.join("src/lib.rs"), "//! Nothing.").unwrap();
+        // `threads` counts the library's threads, which is no part of its API.
+        cargo_in(&dir, "test --no-run --examples --test cluster --test threads");
+        cargo_in(&dir, &format!("test {tests} --{skipped}"));
+        if !release.is_first() {
+            // These run today's program, with the released flags, lines and routes.
+            cargo_in(&dir, &format!("test --test cluster -- program:: --test-threads 8{skipped}"));
+        }
+    }
 }
 
 crate::on_every_lock!(shares_a_lock_through_a_release_a_crash_priority_and_a_transfer);
 
 fn shares_a_lock_through_a_release_a_crash_priority_and_a_transfer(lock: &Lock) {
-    let start = |released: bool, name: &str, flags: &str| {
-        let today = lock.example("candidate", name, &format!("--tick 10ms --lock {} {flags}", lock.kind));
-        let program = if released { CANDIDATE.as_os_str() } else { today.get_program() };
-        Process::spawn(name, lock.command(program).args(today.get_args()))
+    // Building would starve the leaders of tests that had already begun.
+    RELEASES.iter().for_each(|release| _ = release.example("candidate"));
+    RELEASES.iter().for_each(|release| share_a_lock(release, lock));
+}
+
+fn share_a_lock(release: &Release, lock: &Lock) {
+    let start = |is_released: bool, name: &str, flags: &str| {
+        release.start(
+            lock,
+            is_released,
+            "candidate",
+            name,
+            &format!("--tick 10ms --lock {} {flags}", lock.kind),
+        )
     };
-    LazyLock::force(&CANDIDATE);
     let mut all = Vec::new();
     for first in [true, false] {
         let mut a = start(first, "a", "");
@@ -84,18 +161,45 @@ fn shares_a_lock_through_a_release_a_crash_priority_and_a_transfer(lock: &Lock) 
         c.leads();
         c.stop();
         b.leads();
-        if first {
-            b.stop();
-        } else {
-            let mut d = start(false, "d", "--advertise here").follows("b");
-            assert_eq!(lock.elector("ops").transfer(Some("d"), PATIENCE).unwrap().identity, "d");
-            d.leads();
-            b.expect("leader d");
-            b.stop();
-            d.stop();
-            all.push(d);
-        }
-        all.extend([a, b, c]);
+        // The first release yields to a candidate that was invited, but answers no invitation itself.
+        let is_released = first && !release.is_first();
+        let mut d = start(is_released, "d", if is_released { "" } else { "--advertise here" }).follows("b");
+        assert_eq!(lock.elector("ops").transfer(Some("d"), PATIENCE).unwrap().identity, "d");
+        d.leads();
+        b.expect("leader d");
+        b.stop();
+        d.stop();
+        all.extend([a, b, c, d]);
     }
-    assert_eq!(assert_one_leader_at_a_time(&all).len(), 9);
+    assert_eq!(assert_one_leader_at_a_time(&all).len(), 10);
+}
+
+#[test]
+fn shares_a_group_through_a_join_a_leave_a_crash_and_a_lifeline() {
+    RELEASES.iter().for_each(|release| _ = release.example("candidate"));
+    for (release, first) in RELEASES[1..].iter().flat_map(|release| [(release, true), (release, false)]) {
+        let ns = Cluster::shared().namespace();
+        let start = |is_released: bool, name: &str, flags: &str| {
+            release.start(&ns, is_released, "shards", name, &format!("--shards {COUNT} --tick 20ms {flags}"))
+        };
+        let mut members = vec![start(first, "a", "")];
+        settle(&mut members, [6]);
+        members.extend([start(!first, "b", ""), start(first, "c", "")]);
+        settle(&mut members, [2, 2, 2]);
+        members[0].stop();
+        settle(&mut members, [0, 3, 3]);
+        members[2].kill();
+        settle(&mut members, [None, Some(6), None]);
+        until("the Leases of the other two to go", || leases(&ns).len() == 2);
+        members[1].stop();
+
+        // With this timing, only the dead member's lifeline file can free its shards.
+        let flags = format!("{GLACIAL} --lifeline dir");
+        members.push(start(first, "d", &flags));
+        settle(&mut members[3..], [6]);
+        members[3].kill();
+        members.push(start(!first, "e", &flags));
+        settle(&mut members[4..], [6]);
+        assert_one_owner_at_a_time(&members, COUNT);
+    }
 }

@@ -14,7 +14,7 @@ use crate::harness::{
     until,
 };
 
-const COUNT: usize = 6;
+pub const COUNT: usize = 6;
 
 fn member(ns: &Namespace<'_>, identity: &str, flags: &str) -> Process {
     Process::spawn(
@@ -26,7 +26,7 @@ fn member(ns: &Namespace<'_>, identity: &str, flags: &str) -> Process {
 /// Waits until the members have these shares, and have worked on them. One that is killed or frozen
 /// cannot say what it has lost, so it is given as None.
 #[track_caller]
-fn settle<const N: usize>(members: &mut [Process], shares: [impl Into<Option<usize>> + Copy; N]) {
+pub fn settle<const N: usize>(members: &mut [Process], shares: [impl Into<Option<usize>> + Copy; N]) {
     until("the shares", || {
         members.iter().zip(shares).all(|(member, share)| share.into().is_none_or(|n| member.shards() == n))
     });
@@ -35,7 +35,7 @@ fn settle<const N: usize>(members: &mut [Process], shares: [impl Into<Option<usi
     }
 }
 
-fn leases(ns: &Namespace<'_>) -> Vec<Value> {
+pub fn leases(ns: &Namespace<'_>) -> Vec<Value> {
     ns.leases().label_selector("kube-elect/group=lock").list().unwrap()
 }
 
