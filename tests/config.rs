@@ -35,14 +35,14 @@ fn keys_are_read_as_kubernetes_reads_them() {
     for defaults in ["{}", "null", "leaderElect: yes", "leaseDuration: 0s\nresourceLock: ''\nresourceName:"] {
         assert_eq!(effect(defaults), "default/fallback 7");
     }
-    assert_eq!(effect("leaderElect: true\nresourceNamespace: ''"), "default/fallback 7");
+    assert_eq!(effect("leaderElect: true\nresourceName: ''\nresourceNamespace: ''"), "default/fallback 7");
     assert_eq!(effect("retryPeriod: 1s"), "default/fallback 15");
 }
 
 #[test]
 fn an_error_names_the_key() {
     for (yaml, message) in [
-        ("resourceName: ''", "resourceName \"\" is not valid"),
+        ("resourceName: ' '", "resourceName \" \" is not valid"),
         ("resourceNamespace: a.b", "resourceNamespace \"a.b\" is not valid"),
         ("resourceName: 7", "resourceName must be text"),
         ("leaseDuraton: 15s", "unknown field `leaseDuraton`"),

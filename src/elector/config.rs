@@ -91,14 +91,13 @@ impl LeaderElectionConfig {
         });
         let timing =
             timing.transpose().map_err(|error| error.context("leaseDuration, renewDeadline, retryPeriod"))?;
-        let kind = text("resourceLock", &block.resource_lock)?.filter(|kind| !kind.is_empty());
-        let kind = kind
+        let kind = text("resourceLock", &block.resource_lock)?
             .map(|kind| kind.parse())
             .transpose()
             .map_err(|error: Error| error.context("resourceLock"))?;
         let name = text("resourceName", &block.resource_name)?;
         name.iter().try_for_each(|name| names::check_name("resourceName", name))?;
-        let namespace = text("resourceNamespace", &block.resource_namespace)?.filter(|name| !name.is_empty());
+        let namespace = text("resourceNamespace", &block.resource_namespace)?;
         namespace.iter().try_for_each(|namespace| names::check_namespace("resourceNamespace", namespace))?;
         Ok(Self { alone: false, timing, kind, name, namespace, block })
     }
@@ -117,10 +116,11 @@ impl Serialize for LeaderElectionConfig {
     }
 }
 
+/// As in Go, empty text counts as left out.
 fn text(key: &str, value: &Value) -> Result<Option<String>, Error> {
     match value {
         Value::Null => Ok(None),
-        Value::String(text) => Ok(Some(text.clone())),
+        Value::String(text) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
         _ => Err(Error::invalid(format_args!("{key} must be text: put it in quotes"))),
     }
 }
