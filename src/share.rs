@@ -38,7 +38,7 @@ pub struct Share {
 pub struct Wish {
     /// The most shards that it wants.
     pub cap: usize,
-    /// It has lived for a lease, so others give up shards for it.
+    /// Its membership has lasted a lease and it can see the group, so others give up shards for it.
     pub settled: bool,
     /// Its place in the queue for a shard: the version at which it joined or last stepped down.
     pub turn: u64,

@@ -238,3 +238,23 @@ fn an_onlooker_and_status_say_who_owns_what() {
     watch.expect("test-* lock-* b * yes * 1 of 6");
     assert_eq!(status("status -o json").expect("[").text.matches(r#""holder""#).count(), 2);
 }
+
+#[test]
+fn a_crash_loop_keeps_no_shard_from_the_others_and_a_finalizer_keeps_no_other_lease() {
+    let ns = Cluster::shared().namespace();
+    let mut members = Vec::from(["a", "b", "c"].map(|name| member(&ns, name, "")));
+    settle(&mut members, [2, 2, 2]);
+    let stuck = lease_of(&ns, "c");
+    ns.leases().patch(&stuck, &json!({ "metadata": { "finalizers": ["example.com/keep"] } })).unwrap();
+    let mut restarts = 0;
+    until("the healthy two to have every shard, for three restarts in a row", || {
+        members.last_mut().unwrap().kill();
+        members.push(member(&ns, "c", ""));
+        sleep(secs(1));
+        restarts = if members[0].shards() + members[1].shards() == COUNT { restarts + 1 } else { 0 };
+        restarts == 3
+    });
+    members.last_mut().unwrap().kill();
+    until("all other Leases of the dead to go", || leases(&ns).len() == 4);
+    assert_one_owner_at_a_time(&members, COUNT);
+}

@@ -1,12 +1,14 @@
 //! What a member does for the group: it takes memberships that have expired, keeps the table, and removes
 //! Leases that are spent. One request goes at a time, in that order of urgency.
 
+use std::collections::BTreeMap;
+
 use super::io::{Chore, Directive, Directives};
 use crate::Error;
 use crate::election::io::Id;
 use crate::election::net::Lane;
 use crate::election::now::Now;
-use crate::election::safety::{Owner, Snapshot};
+use crate::election::safety::{Owner, Peer, Snapshot};
 use crate::record::Stored;
 use crate::share::Name;
 use crate::time::{Backoff, Moment, parse_time};
@@ -25,6 +27,9 @@ struct Kind {
     lane: Lane,
     /// The latest that was answered, and when. The snapshot will show what came of it.
     done: Option<(Subject, Moment)>,
+    /// When each Lease that still needs this chore was last tried. They take turns, so one that cannot be
+    /// changed holds up no other.
+    tried: BTreeMap<Name, Moment>,
 }
 
 /// A Lease, and the version that is to be replaced.
@@ -62,24 +67,27 @@ impl Chores {
             self.handle_reply(now.at, id, Some(&Error::other("a write to the group is not answered")), out);
         }
         let take = |(id, _)| Some(Chore::Write(Name::Member(id), snapshot.take(now, id)?));
-        let wanted = [
-            duties.take.then(|| snapshot.others().find_map(take)),
-            duties.table.then(|| snapshot.mend_table(now).map(|write| Chore::Write(Name::Table, write))),
+        let mend = || snapshot.mend_table(now).map(|write| Chore::Write(Name::Table, write));
+        let wanted: [Option<Vec<_>>; 3] = [
+            duties.take.then(|| snapshot.others().filter_map(take).collect()),
+            duties.table.then(|| mend().into_iter().collect()),
             duties.remove.then(|| to_remove(now, snapshot, out)),
         ];
-        for (index, (chore, kind)) in wanted.into_iter().zip(&mut self.kinds).enumerate() {
-            let Some(chore) = chore.flatten() else {
+        for (index, (chores, kind)) in wanted.into_iter().zip(&mut self.kinds).enumerate() {
+            let chores = chores.unwrap_or_default();
+            kind.tried.retain(|name, _| chores.iter().any(|chore| subject_of(chore).0 == *name));
+            let Some(chore) = chores.into_iter().min_by_key(|chore| kind.tried.get(&subject_of(chore).0))
+            else {
                 kind.lane.forgive();
                 continue;
             };
-            let subject = match &chore {
-                Chore::Write(name, write) => (*name, write.previous().map(Stored::version)),
-                Chore::Remove(id, stored) => (Name::Member(*id), Some(stored.version)),
-            };
+            let subject = subject_of(&chore);
             let is_done = kind
                 .done
                 .is_some_and(|(done, at)| done == subject && !now.reached_or_wake(at + timing.patience()));
-            if self.flight.is_none() && !is_done && kind.lane.is_ready(now, 0, &timing) {
+            let is_first_try = !kind.tried.contains_key(&subject.0);
+            if self.flight.is_none() && !is_done && (is_first_try || kind.lane.is_ready(now, 0, &timing)) {
+                kind.tried.insert(subject.0, now.at);
                 let id = out.next_id();
                 self.flight = Some(Flight { id, kind: index, subject, sent: now.at });
                 out.push(Directive::Chore { id, chore, new_connection: kind.lane.failure().is_some() });
@@ -101,17 +109,28 @@ impl Chores {
     }
 }
 
+fn subject_of(chore: &Chore) -> Subject {
+    match chore {
+        Chore::Write(name, write) => (*name, write.previous().map(Stored::version)),
+        Chore::Remove(id, stored) => (Name::Member(*id), Some(stored.version)),
+    }
+}
+
 /// A released Lease stays for a lease, since a member that missed the release would wait the deletion out.
 /// Members that live for less than that go by the time in it, or they would leave a pile behind.
-fn to_remove(now: &Now, snapshot: &Snapshot, out: &Directives) -> Option<Chore> {
+fn to_remove(now: &Now, snapshot: &Snapshot, out: &Directives) -> Vec<Chore> {
     let lease = out.net.timing.lease_duration();
-    snapshot.others().find_map(|(id, peer)| {
+    let removal = |(id, peer): (u64, &Peer)| {
         let (stored, Owner::Nobody { since }) = (snapshot.spent(id)?, peer.object.owner()) else {
             return None;
         };
+        if stored.object.as_ref().is_some_and(|lease| lease["metadata"]["deletionTimestamp"].is_string()) {
+            return None; // It has been deleted, and waits for someone's finalizer.
+        }
         let looks_old = |released: i64| now.wall.saturating_sub(released) > lease.as_micros() as i64;
         let was_found_old =
             peer.renewed.is_none() && parse_time(&stored.record.claim.renewed).is_some_and(looks_old);
         (was_found_old || now.reached_or_wake(since + lease)).then(|| Chore::Remove(id, stored.clone()))
-    })
+    };
+    snapshot.others().filter_map(removal).collect()
 }

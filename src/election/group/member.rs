@@ -7,6 +7,7 @@ use super::feed::Feed;
 use super::io::{Directive, Directives, Input};
 use super::plan::{Seat, plan};
 use super::terms::Terms;
+use super::vacancies::Vacancies;
 use crate::Error;
 use crate::election::config::Config;
 use crate::election::ending::StopReason;
@@ -32,6 +33,7 @@ pub struct Member {
     share: Share,
     snapshot: Snapshot,
     terms: Terms,
+    vacancies: Vacancies,
     feed: Feed,
     chores: Chores,
     out: Directives,
@@ -42,11 +44,14 @@ pub struct Member {
     turn: u64,
     /// When the feed last gave an update, or our membership began.
     heard: Moment,
+    /// When our present membership will have lasted a lease.
     settles_at: Moment,
     /// After an outage everyone looks expired, so they get a moment to renew before we take anything.
     takes_from: Moment,
     machines_fault: Option<Error>,
     told_fault: Option<Error>,
+    /// A request has succeeded since we last found something wrong.
+    has_succeeded: bool,
     /// Since when the snapshot has been incomplete, and whether we have said so.
     incomplete: Option<(Moment, bool)>,
 }
@@ -82,6 +87,7 @@ impl Member {
             share: Share::default(),
             snapshot: Snapshot::new(config.clone(), id),
             terms: Terms::new(&config, count),
+            vacancies: Vacancies::new(count, config.timing.patience() * 2),
             feed: Feed::default(),
             chores: Chores::default(),
             out: Directives::new(&config, !id),
@@ -94,6 +100,7 @@ impl Member {
             takes_from: Moment::default(),
             machines_fault: None,
             told_fault: None,
+            has_succeeded: false,
             incomplete: None,
             config,
         }
@@ -116,6 +123,7 @@ impl Member {
     }
 
     pub fn handle_reply(&mut self, now: &Now, id: Id, reply: &Reply) {
+        self.has_succeeded |= reply.result.is_ok();
         self.chores.handle_reply(now.at, id, reply.result.as_ref().err(), &mut self.out);
         self.machine.handle_reply(now, id, reply);
     }
@@ -128,7 +136,7 @@ impl Member {
                 }
             }
             Input::Update(id, update) if self.feed.accepts(now.at, id) => {
-                self.heard = now.at;
+                (self.heard, self.has_succeeded) = (now.at, true);
                 let before = self.own_lease().map(Stored::version);
                 self.snapshot.observe(now.at, update);
                 // Changes only: each list lacks a Lease that has lost its label, which the machine has to mend.
@@ -172,15 +180,11 @@ impl Member {
 
     pub fn others(&self) -> Vec<Owner> {
         let owner = |(_, peer): (u64, &Peer)| {
-            let (claim, share) = (peer.object.claim()?, self.share_of(peer)?.clone());
+            let (claim, share) = (peer.object.claim()?, share_of(peer, self.count)?.clone());
             let leader = Leader::other(claim, &self.config);
             Some(Owner { leader, until: peer.object.held_until()?, share })
         };
         self.snapshot.others().filter_map(owner).collect()
-    }
-
-    fn share_of<'a>(&self, peer: &'a Peer) -> Option<&'a Arc<Share>> {
-        peer.share.as_ref().filter(|share| share.count == self.count)
     }
 
     fn own_lease(&self) -> Option<&Stored> {
@@ -215,7 +219,7 @@ impl Member {
                 Output::Begin(begin) => {
                     self.terms.holdings.join(&begin);
                     (self.turn, self.is_draining, self.heard) = (begin.token(), false, now.at);
-                    self.settles_at = self.settles_at.min(now.at + self.config.timing.lease_duration());
+                    self.settles_at = now.at + self.config.timing.lease_duration();
                     self.takes_from = self.takes_from.min(now.at + self.config.timing.patience() * 3);
                     self.out.push(Directive::Renewed { until: begin.until() });
                 }
@@ -230,6 +234,8 @@ impl Member {
                     self.terms.end_all(now, reason, &mut self.out);
                     (self.is_draining, self.takes_from) = (true, Moment::NEVER);
                     if !reason.is_voluntary() {
+                        // If this keeps happening, others must not give up their shards for us each time.
+                        self.settles_at = Moment::NEVER;
                         let text = format!("our membership has ended, and all our shards with it ({reason})");
                         self.out.push(Directive::Warning(text));
                     }
@@ -286,7 +292,7 @@ impl Member {
             if is_blind { self.terms.holdings.shards(|hold| hold == Hold::Owned).len() } else { self.cap };
         Wish {
             cap: if wants_any { cap } else { 0 },
-            settled: now.reached_or_wake(self.settles_at),
+            settled: now.reached_or_wake(self.settles_at) && !is_blind,
             turn: self.turn,
         }
     }
@@ -295,10 +301,23 @@ impl Member {
         self.terms.enforce_drain_limit(now, &mut self.out);
         self.terms.resolve_claims(now, &self.snapshot, &mut self.out);
         let mut share = self.terms.holdings.share(self.wish(now));
-        if self.terms.holdings.membership(now.at).is_some() && self.snapshot.is_complete(now, self.count) {
-            let seats = self.snapshot.others().filter_map(|(id, peer)| self.seat(now, id, peer));
-            let seats = seats.chain([Seat { id: self.id, shards: &share.shards, wish: share.wish }]);
-            self.terms.carry_out(now, &plan(self.count, seats.collect(), self.id), &mut self.out);
+        let seats =
+            self.snapshot.others().filter_map(|(id, peer)| seat(now, &self.config, self.count, id, peer));
+        let seats: Vec<_> =
+            seats.chain([Seat { id: self.id, shards: &share.shards, wish: share.wish }]).collect();
+        let is_complete = self.snapshot.is_complete(now, self.count);
+        self.vacancies.update(now.at, &seats, is_complete);
+        if is_complete && self.terms.holdings.membership(now.at).is_some() {
+            let plan = plan(self.count, seats, self.id, |shard| self.vacancies.is_urgent(now, shard));
+            let claimed = self.terms.carry_out(now, &plan, &mut self.out);
+            let overdue = claimed.into_iter().filter(|&shard| self.vacancies.is_overdue(now, shard)).count();
+            if overdue.min(plan.extra) > 0 {
+                self.out.push(Directive::Warning(format!(
+                    "{overdue} shards have had no owner for {:?}, so we take more than our share: look for a new \
+                     member that has died, or keeps restarting",
+                    self.vacancies.kept_for
+                )));
+            }
             share = self.terms.holdings.share(share.wish);
         }
         if share != self.share {
@@ -311,25 +330,13 @@ impl Member {
         }
     }
 
-    /// One that seems dead keeps what it has, and is given no more.
-    fn seat<'a>(&self, now: &Now, id: u64, peer: &'a Peer) -> Option<Seat<'a>> {
-        let Share { shards, wish, .. } = &**self.share_of(peer)?;
-        let cap = if self.is_lively(now, peer) { wish.cap } else { wish.cap.min(shards.len()) };
-        Some(Seat { id, shards, wish: Wish { cap, ..*wish } })
-    }
-
-    /// It has renewed within half of its lease.
-    fn is_lively(&self, now: &Now, peer: &Peer) -> bool {
-        let (Some(claim), Some(until)) = (peer.object.claim(), peer.object.held_until()) else {
-            return false;
-        };
-        !now.reached_or_wake(until - lasts(claim, &self.config) / 2)
-    }
-
-    /// Each member enters itself in the table. The one with the lowest id tidies up.
+    /// Each member enters itself in the table. The settled member with the lowest id tidies up.
     fn duties(&self, now: &Now) -> Duties {
         let membership = self.terms.holdings.membership(now.at);
-        let is_before_us = |(id, peer)| id < self.id && self.is_lively(now, peer);
+        let is_before_us = |(id, peer): (u64, &Peer)| {
+            let is_settled = peer.share.as_ref().is_some_and(|share| share.wish.settled);
+            (!is_settled, id) < (!self.share.wish.settled, self.id) && is_lively(now, &self.config, peer)
+        };
         let tidies = membership.is_some() && !self.snapshot.others().any(is_before_us);
         Duties {
             take: matches!(self.life, Life::Looking | Life::Joined) && now.reached_or_wake(self.takes_from),
@@ -342,12 +349,15 @@ impl Member {
         let lanes = || self.chores.lanes().chain([&self.feed.lane]);
         let fault =
             self.machines_fault.as_ref().or_else(|| lanes().find_map(|lane| lane.fault(&self.config.timing)));
+        self.has_succeeded &= fault.is_none();
         let is_news = match (fault, &self.told_fault) {
             // A new cause is news only if it comes with a new remedy.
             (Some(error), told) => {
                 told.as_ref().is_none_or(|told| error.is_lasting() && told.kind() != error.kind())
             }
-            (None, told) => told.is_some() && lanes().all(|lane| lane.failure().is_none()),
+            (None, told) => {
+                told.is_some() && self.has_succeeded && lanes().all(|lane| lane.failure().is_none())
+            }
         };
         if is_news {
             self.told_fault = fault.cloned();
@@ -365,4 +375,21 @@ impl Member {
             self.out.push(Directive::Warning(text.to_owned()));
         }
     }
+}
+
+fn share_of(peer: &Peer, count: usize) -> Option<&Arc<Share>> {
+    peer.share.as_ref().filter(|share| share.count == count)
+}
+
+/// A member that seems dead keeps what it has, and is given no more.
+fn seat<'a>(now: &Now, config: &Config, count: usize, id: u64, peer: &'a Peer) -> Option<Seat<'a>> {
+    let Share { shards, wish, .. } = &**share_of(peer, count)?;
+    let cap = if is_lively(now, config, peer) { wish.cap } else { wish.cap.min(shards.len()) };
+    Some(Seat { id, shards, wish: Wish { cap, ..*wish } })
+}
+
+/// Whether the member has renewed within half of its lease.
+fn is_lively(now: &Now, config: &Config, peer: &Peer) -> bool {
+    let (Some(claim), Some(until)) = (peer.object.claim(), peer.object.held_until()) else { return false };
+    !now.reached_or_wake(until - lasts(claim, config) / 2)
 }

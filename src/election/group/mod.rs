@@ -10,6 +10,7 @@ mod io;
 mod member;
 mod plan;
 mod terms;
+mod vacancies;
 
 pub use self::io::{Chore, Directive, Input};
 pub use self::member::{Member, Owner};

@@ -16,26 +16,43 @@ pub struct Plan {
     /// How many of our shards to keep.
     pub keep: usize,
     pub gain: Vec<usize>,
+    /// How many of those are above our quota.
+    pub extra: usize,
 }
 
-pub fn plan(count: usize, mut seats: Vec<Seat<'_>>, us: u64) -> Plan {
+/// `is_urgent` says of a free shard that it must not wait for a newcomer.
+pub fn plan(count: usize, mut seats: Vec<Seat<'_>>, us: u64, is_urgent: impl Fn(usize) -> bool) -> Plan {
     seats.sort_by_key(|seat| (seat.wish.turn, seat.id));
     let quotas = quotas(count, &seats);
     let mut is_free = vec![true; count];
     for &shard in seats.iter().flat_map(|seat| seat.shards.range(..count)) {
         is_free[shard] = false;
     }
+    let (urgent, others): (Vec<_>, Vec<_>) =
+        (0..count).filter(|&shard| is_free[shard]).partition(|&shard| is_urgent(shard));
 
-    // Free shards go to all who lack some, the settled first.
-    let (mut free, mut gain, mut lacking) = ((0..count).filter(|&shard| is_free[shard]), Vec::new(), 0);
-    for settled in [true, false] {
-        for (seat, quota) in seats.iter().zip(&quotas).filter(|(seat, _)| seat.wish.settled == settled) {
-            let lacks = quota.saturating_sub(seat.shards.len());
-            let gets: Vec<_> = free.by_ref().take(lacks).collect();
-            lacking += if settled { lacks - gets.len() } else { 0 };
-            if seat.id == us {
-                gain = gets;
-            }
+    // Each seat wants what it lacks of its quota. The settled also want every urgent shard, as far as their caps
+    // allow, and each of those goes to whoever has the fewest.
+    let lacks = |(seat, quota): (&Seat<'_>, &usize)| quota.saturating_sub(seat.shards.len());
+    let mut wants: Vec<_> = seats.iter().zip(&quotas).map(lacks).collect();
+    let settled = || (0..seats.len()).filter(|&index| seats[index].wish.settled);
+    let settled_lack: usize = settled().map(|index| wants[index]).sum();
+    let mut extra = 0;
+    for _ in settled_lack..urgent.len() {
+        let size = |index: &usize| seats[*index].shards.len() + wants[*index];
+        let with_room = settled().filter(|index| size(index) < seats[*index].wish.cap);
+        let Some(index) = with_room.min_by_key(size) else { break };
+        wants[index] += 1;
+        extra += usize::from(seats[index].id == us);
+    }
+
+    // The settled are served first.
+    let mut lacking = settled_lack.saturating_sub(urgent.len() + others.len());
+    let (mut free, mut gain) = (urgent.into_iter().chain(others), Vec::new());
+    for index in settled().chain((0..seats.len()).filter(|&index| !seats[index].wish.settled)) {
+        let gets: Vec<_> = free.by_ref().take(wants[index]).collect();
+        if seats[index].id == us {
+            gain = gets;
         }
     }
 
@@ -46,10 +63,10 @@ pub fn plan(count: usize, mut seats: Vec<Seat<'_>>, us: u64) -> Plan {
         let gives = kept(seat).saturating_sub(quota).min(lacking);
         lacking -= gives;
         if seat.id == us {
-            return Plan { keep: kept(seat) - gives, gain };
+            return Plan { keep: kept(seat) - gives, gain, extra };
         }
     }
-    Plan { keep: 0, gain }
+    Plan { keep: 0, gain, extra }
 }
 
 /// Even shares within the caps. What is left over stays with those who have it, or goes by turn.
@@ -69,11 +86,12 @@ mod tests {
 
     type Members = Vec<(BTreeSet<usize>, Wish)>;
 
-    /// Members act one at a time in a random order, and give up one shard at a time. Counts the gains.
-    fn settle(count: usize, members: &mut Members, rng: &mut fastrand::Rng) -> usize {
+    /// Members act one at a time in a random order, and give up one shard at a time. Counts the gains. The
+    /// shards below `urgent` are urgent.
+    fn settle(count: usize, urgent: usize, members: &mut Members, rng: &mut fastrand::Rng) -> usize {
         let plan_of = |members: &Members, us: usize| {
             let seats = members.iter().zip(0..).map(|((shards, wish), id)| Seat { id, shards, wish: *wish });
-            plan(count, seats.collect(), us as u64)
+            plan(count, seats.collect(), us as u64, |shard| shard < urgent)
         };
         let mut gains = 0;
         loop {
@@ -105,7 +123,7 @@ mod tests {
                     _ => members.push((BTreeSet::new(), Wish { cap, settled: true, turn })),
                 }
                 let before: Vec<_> = members.iter().map(|(shards, _)| shards.len()).collect();
-                let gains = settle(count, &mut members, &mut rng);
+                let gains = settle(count, rng.usize(..count), &mut members, &mut rng);
 
                 let sizes = || members.iter().map(|(shards, wish)| (shards.len(), wish.cap));
                 let (most, caps) =
@@ -142,7 +160,21 @@ mod tests {
     fn a_newcomer_gets_free_shards_and_nobody_gives_up_any_for_it() {
         let wish = |settled, turn| Wish { cap: 12, settled, turn };
         let mut members = vec![((0..9).collect(), wish(true, 0)), (BTreeSet::new(), wish(false, 1))];
-        assert_eq!(settle(12, &mut members, &mut fastrand::Rng::with_seed(0)), 3);
+        assert_eq!(settle(12, 0, &mut members, &mut fastrand::Rng::with_seed(0)), 3);
         assert_eq!((members[0].0.len(), members[1].0.len()), (9, 3));
+    }
+
+    #[test]
+    fn urgent_shards_go_to_the_settled_as_far_as_they_have_room() {
+        for (seed, (cap, sizes)) in (0..40).zip([(12, [6, 6, 0]), (5, [5, 5, 2])].into_iter().cycle()) {
+            let wish = |settled, turn| Wish { cap, settled, turn };
+            let mut members: Members = vec![
+                ((0..4).collect(), wish(true, 1)),
+                ((4..8).collect(), wish(true, 2)),
+                ([].into(), wish(false, 0)),
+            ];
+            assert_eq!(settle(12, 12, &mut members, &mut fastrand::Rng::with_seed(seed)), 4);
+            assert!(members.iter().map(|(shards, _)| shards.len()).eq(sizes));
+        }
     }
 }

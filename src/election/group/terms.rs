@@ -108,18 +108,20 @@ impl Terms {
         }
     }
 
-    pub fn carry_out(&mut self, now: &Now, plan: &Plan, out: &mut Directives) {
+    /// Returns the shards that it has claimed.
+    pub fn carry_out(&mut self, now: &Now, plan: &Plan, out: &mut Directives) -> Vec<usize> {
         // A claim is given up before a term.
         let kept = [self.holdings.shards(|hold| hold == Hold::Owned), self.claimed()].concat();
         for &shard in kept.iter().skip(plan.keep) {
             self.holdings.withdraw(shard);
             self.end(now, shard, StopReason::Yielded, out);
         }
-        for &shard in &plan.gain {
-            if !self.resting.contains_key(&shard) && now.reached_or_wake(self.shards[shard].out_until) {
-                self.holdings.claim(now.at, shard);
-            }
-        }
+        let is_wanted = |shard: &usize| {
+            !self.resting.contains_key(shard) && now.reached_or_wake(self.shards[*shard].out_until)
+        };
+        let wanted: Vec<_> = plan.gain.iter().copied().filter(is_wanted).collect();
+        wanted.iter().for_each(|&shard| self.holdings.claim(now.at, shard));
+        wanted
     }
 
     fn claimed(&self) -> Vec<usize> {

@@ -12,6 +12,7 @@ mod node;
 mod scenarios;
 mod server;
 mod trace;
+mod vacancy;
 mod world;
 
 use std::time::Duration;

@@ -45,6 +45,7 @@ pub struct Watcher {
     busy_until: Duration,
 }
 
+#[derive(PartialEq)]
 pub struct Network {
     pub latency: Duration,
     /// In percent, for requests and replies each.

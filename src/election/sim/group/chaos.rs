@@ -19,6 +19,8 @@ enum Kind {
     TableTampering,
     LeaseTampering,
     BothTamperings,
+    /// All that goes wrong is with one member.
+    OneSick,
 }
 
 type Edit = Option<fn(&mut Value)>;
@@ -53,7 +55,8 @@ pub const LEASE_EDITS: [Edit; 6] = [
 fn run(seed: u64, trace: bool) -> World {
     use Kind::*;
     let mut world = World::new(seed, trace);
-    let kinds = [Plain, Plain, Plain, Mixed, TableTampering, LeaseTampering, LeaseTampering, BothTamperings];
+    let kinds =
+        [Plain, Plain, Plain, Mixed, TableTampering, LeaseTampering, LeaseTampering, BothTamperings, OneSick];
     let (kind, count) = (kinds[seed as usize % kinds.len()], world.rng.usize(1..=6));
     for index in 0..world.rng.usize(2..=4) {
         let (rng, drains) = (&mut world.rng, [ms(0), ms(0), secs(3), secs(16), secs(30)]);
@@ -80,6 +83,10 @@ fn run(seed: u64, trace: bool) -> World {
         world.log(format_args!("seed {seed}, {kind:?}: n{index} is {spec:?}"));
         world.add(spec);
     }
+    world.after(ms(0), Happening::CheckVacancy);
+    if kind == OneSick {
+        one_sick_member(&mut world);
+    }
     while world.now < secs(90) {
         let gap = world.up_to(secs(9));
         world.run(gap);
@@ -87,6 +94,43 @@ fn run(seed: u64, trace: bool) -> World {
     }
     calm(&mut world, count);
     world
+}
+
+fn one_sick_member(world: &mut World) {
+    for node in &mut world.nodes {
+        (node.spec.drain, node.spec.may_watch) = (node.spec.drain.map(|drain| drain.min(secs(3))), true);
+    }
+    world.run(secs(60));
+    while world.now < secs(250) {
+        let (until, period) = (world.now + world.up_to(secs(120)), ms(300) + world.up_to(secs(9)));
+        let sickness = world.rng.u32(0..7);
+        world.log(format_args!("FAULT  sickness {sickness}: n0, each {period:.1?} until {until:.1?}"));
+        while world.now < until {
+            world.vacancies.note_sick(0, world.now);
+            match sickness {
+                0 => world.boot(0),
+                1 if world.nodes[0].member.is_some() => world.act(0, Act::Tell(Command::Shutdown)),
+                1 => world.boot(0),
+                2 => world.nodes[0].lag = period,
+                // It comes back for a moment, just often enough to be heard of.
+                3 => world.nodes[0].cut_until = world.now + period - world.up_to(ms(12)),
+                4 => world.nodes[0].paused_until = world.now + period - world.up_to(ms(12)),
+                // It dies at some step of joining.
+                5 => {
+                    world.boot(0);
+                    let life = world.up_to(ms(30));
+                    world.run(life);
+                    world.crash(0);
+                }
+                _ => {
+                    world.nodes[0].loses_lists = true;
+                    world.break_watch(0, true);
+                }
+            }
+            world.run(period);
+        }
+        (world.nodes[0].lag, world.nodes[0].loses_lists) = (ms(0), false);
+    }
 }
 
 fn fault(world: &mut World, kind: Kind) {
@@ -159,6 +203,7 @@ fn fault(world: &mut World, kind: Kind) {
         }
         _ => tamper(world, kind, node),
     };
+    world.vacancies.note_sick(node, now + span);
     world.log(format_args!("FAULT  {name}: n{node}, {span:.1?}"));
 }
 
@@ -230,14 +275,19 @@ fn calm(world: &mut World, count: usize) {
 #[test]
 fn never_two_owners() {
     let seeds = seeds().start..seeds().start + (seeds().count() as u64).div_ceil(4);
-    let mut terms = 0;
+    let (mut terms, mut time, mut required) = (0, 0.0, 0.0);
     for seed in seeds.clone() {
         let world = run(seed, false);
         if let Some(violation) = world.violation {
             panic!("{}\nseed {seed} breaks {violation}", run(seed, true).story());
         }
         terms += world.gains.len();
+        time += world.now.as_secs_f64();
+        required += world.vacancies.in_force.as_secs_f64();
     }
-    println!("seeds {seeds:?}: {terms} terms of shards, no violation");
-    assert!(terms > 0);
+    let required = 100.0 * required / time;
+    println!(
+        "seeds {seeds:?}: {terms} terms of shards, no violation; a prompt successor was required {required:.0}% of the time"
+    );
+    assert!(terms > 0 && (required > 5.0 || seeds.count() < 50));
 }

@@ -9,7 +9,7 @@ use super::world::{Happening, Message, World};
 use crate::election::group::{Chore, Directive, Input, Member};
 use crate::election::sim::ms;
 use crate::election::sim::world::{EPOCH, Pid};
-use crate::election::{Command, Config, Effect, Id, Ledger, Now, Op, Outcome, Reply};
+use crate::election::{Command, Config, DRAIN_LIMIT, Effect, Id, Ledger, Now, Op, Outcome, Reply};
 use crate::share::Name;
 use crate::time::Moment;
 use crate::{Error, Timing};
@@ -57,6 +57,8 @@ pub struct Node {
     /// What a freeze or a stall has held up. It keeps its order, as on a socket.
     held_up: VecDeque<Message>,
     thaw_at: Option<Duration>,
+    /// Added to each way between it and the server.
+    pub lag: Duration,
     pub lose_next_request: bool,
     pub loses_lists: bool,
     pub wall_offset: i64,
@@ -107,6 +109,7 @@ impl Node {
             stalled_until: ms(0),
             held_up: VecDeque::new(),
             thaw_at: None,
+            lag: ms(0),
             lose_next_request: false,
             loses_lists: false,
             wall_offset: 0,
@@ -114,6 +117,16 @@ impl Node {
             reports: Vec::new(),
             finished: None,
         }
+    }
+
+    pub fn overruns_drain_limit(&self) -> bool {
+        self.spec.drain.iter().any(|&drain| drain > DRAIN_LIMIT)
+    }
+
+    pub fn is_in_trouble(&self, now: Duration) -> bool {
+        let is_out = self.member.is_none() || !self.spec.may_watch || self.loses_lists;
+        let is_slow = self.next_stall.is_some() || !self.lag.is_zero() || self.overruns_drain_limit();
+        is_out || is_slow || now < self.paused_until.max(self.cut_until).max(self.stalled_until)
     }
 
     pub fn clock(&self, now: Duration) -> Moment {

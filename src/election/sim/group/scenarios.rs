@@ -276,3 +276,64 @@ fn a_member_that_resumes_goes_to_the_back_of_the_queue() {
     world.act(1, Act::Tell(Command::Pause));
     world.expect(SOON, &[0, 0, 1]);
 }
+
+#[test]
+fn a_crash_loop_keeps_no_shard_from_the_healthy_and_leaves_no_pile() {
+    let timing = Timing::new(secs(3), secs(2), ms(400)).unwrap();
+    let mut world = group(3, &Spec { timing, ..Spec::default() });
+    world.nodes.iter_mut().for_each(|node| node.reports.clear());
+    let mut ownerless = Duration::ZERO;
+    for step in 0..600 {
+        if step % 10 == 0 {
+            world.boot(0);
+        }
+        world.run(ms(100));
+        ownerless += if world.shares().iter().sum::<usize>() < 12 { ms(100) } else { ms(0) };
+    }
+    // A young incarnation may be given the first one's shards. It is the only one that is.
+    assert!(ownerless <= secs(3) * 2 + ms(1200), "{ownerless:?}");
+    world.expect(ms(0), &[0, 6, 6]);
+    assert!(world.server.leases.len() <= 3 + 8, "{}", world.server.leases.len());
+    assert!(world.losses.is_empty());
+}
+
+#[test]
+fn shards_that_were_kept_for_a_newcomer_who_died_are_taken_with_a_warning() {
+    let mut world = group(2, &Spec::default());
+    world.add(Spec::default());
+    world.run(secs(1));
+    world.crash(2);
+    world.act(0, Act::Tell(Command::Shutdown));
+    world.expect(secs(4) - SOON, &[0, 6, 0]);
+    world.expect(SOON * 2, &[0, 12, 0]);
+    assert!(
+        matches!(&world.nodes[1].reports[..], [report] if report.starts_with("6 shards have had no owner"))
+    );
+}
+
+#[test]
+fn a_member_that_keeps_losing_its_membership_takes_no_shard_from_the_others() {
+    let mut world = group(2, &Spec::default());
+    world.nodes[0].lag = ms(2900);
+    world.expect(secs(300), &[0, 12]);
+    assert!(world.losses.iter().all(|loss| loss.0 == 0));
+}
+
+#[test]
+fn a_lease_that_cannot_be_removed_or_taken_holds_up_no_other() {
+    for has_finalizer in [true, false] {
+        let mut world = group(4, &Spec::default());
+        let stuck = (0..3).map(|node| world.lease_of(node)).min().unwrap();
+        if has_finalizer {
+            world.edit(stuck, |json| json["metadata"]["finalizers"] = ["a.b/c"].into());
+        }
+        world.server.protected = Some(stuck).filter(|_| !has_finalizer);
+        (0..3).for_each(|node| world.crash(node));
+        world.expect(LEASE + secs(3), &[0, 0, 0, if has_finalizer { 12 } else { 9 }]);
+        world.run(LEASE + secs(3));
+        assert_eq!(world.server.leases.len(), 3);
+        world.nodes[3].requests = 0;
+        world.run(secs(60));
+        assert!(!has_finalizer || world.nodes[3].requests == 30);
+    }
+}

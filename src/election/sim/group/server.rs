@@ -16,7 +16,7 @@ use crate::error::Kind;
 use crate::lock::{Format, Lease};
 use crate::record::Stored;
 use crate::shards::GroupLease;
-use crate::share::{self, Name};
+use crate::share::{self, Name, Share};
 
 #[derive(Default)]
 pub struct Server {
@@ -24,6 +24,8 @@ pub struct Server {
     revision: u64,
     pub watchers: Vec<Watcher>,
     pub refusal: Option<Error>,
+    /// A webhook refuses each write to this Lease.
+    pub protected: Option<Name>,
     pub table_was_tampered_with: bool,
     /// The members whose Leases were.
     pub tampered: BTreeSet<u64>,
@@ -61,7 +63,7 @@ impl World {
     pub fn send(&mut self, pid: Pid, id: Id, request: Request) {
         self.nodes[pid.node].requests += 1;
         if !std::mem::take(&mut self.nodes[pid.node].lose_next_request) && !self.is_dropped(pid.node) {
-            let delay = self.network.delay(&mut self.rng);
+            let delay = self.network.delay(&mut self.rng) + self.nodes[pid.node].lag;
             self.after(delay, Happening::Arrive(Some((pid, id)), request));
         }
     }
@@ -72,6 +74,11 @@ impl World {
             (_, Request::Follow) => return from.into_iter().for_each(|(pid, id)| self.follow(pid, id)),
             (Some(refusal), _) => Err(refusal.clone()),
             (_, Request::Read(name)) => Ok(self.server.leases.get(name).cloned()),
+            (_, Request::Write(name, _) | Request::Remove(name, _))
+                if self.server.protected == Some(*name) =>
+            {
+                Err(Error::new(Kind::Forbidden, "protected"))
+            }
             (_, Request::Write(name, write)) if version(name) == write.previous().map(Stored::version) => {
                 if let (Name::Member(id), None) = (*name, write.previous()) {
                     self.server.creations.entry(id).or_insert(write.clone());
@@ -79,7 +86,12 @@ impl World {
                 Ok(self.edit(*name, |json| format(*name).encode(json, None, write.record())))
             }
             (_, Request::Remove(name, expected)) if version(name) == Some(*expected) => {
-                Ok(self.store(*name, None))
+                let metadata = &self.server.leases[name].object.as_ref().unwrap()["metadata"];
+                Ok(if metadata["finalizers"].is_null() {
+                    self.store(*name, None)
+                } else {
+                    self.edit(*name, |json| json["metadata"]["deletionTimestamp"] = "now".into())
+                })
             }
             (_, Request::Write(name, _) | Request::Remove(name, _)) => {
                 self.log(format_args!(
@@ -90,7 +102,7 @@ impl World {
             }
         };
         if let Some((pid, id)) = from.filter(|(pid, _)| !self.is_dropped(pid.node)) {
-            let delay = self.network.delay(&mut self.rng);
+            let delay = self.network.delay(&mut self.rng) + self.nodes[pid.node].lag;
             self.after(delay, Happening::To(pid, Message::Reply(id, Reply { result, server_time: None })));
         }
     }
@@ -113,6 +125,7 @@ impl World {
 
     /// None deletes the Lease.
     pub fn tamper(&mut self, name: Name, edit: Option<fn(&mut Value)>) {
+        self.vacancies.note_storm(self.now);
         match name {
             _ if !self.server.leases.contains_key(&name) => return,
             Name::Table => self.server.table_was_tampered_with = true,
@@ -146,6 +159,16 @@ impl World {
             Some(stored) => self.server.leases.insert(name, stored.clone()),
             None => self.server.leases.remove(&name),
         };
+        // Taking an expired Lease is neither its member's renewal nor its release.
+        if stored
+            .as_ref()
+            .is_some_and(|new| !new.record.claim.mark.as_ref().is_some_and(|mark| mark.contains("took")))
+        {
+            let shares = [&old, &stored].into_iter().flatten().filter_map(|any| Share::of(&any.record.claim));
+            shares
+                .flat_map(|share| share.shards)
+                .for_each(|shard| self.vacancies.note_write(shard, self.now));
+        }
         let update = match stored.clone().filter(is_selected) {
             Some(stored) => Update::Changed(name, stored),
             None if old.as_ref().is_some_and(is_selected) => Update::Deleted(name, version),
@@ -192,7 +215,9 @@ impl World {
     }
 
     fn tell(&mut self, watcher: usize, input: impl FnOnce(Id) -> Input) {
-        let due = self.now + self.network.delay(&mut self.rng).max(ms(1));
+        let due = self.now
+            + self.network.delay(&mut self.rng).max(ms(1))
+            + self.nodes[self.server.watchers[watcher].pid.node].lag;
         let watcher = &mut self.server.watchers[watcher];
         watcher.busy_until = watcher.busy_until.max(due).max(self.nodes[watcher.pid.node].cut_until);
         let (delay, pid, id) = (watcher.busy_until - self.now, watcher.pid, watcher.id);

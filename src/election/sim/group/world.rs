@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use super::node::{Act, Node, Spec, Work};
 use super::server::{Request, Server};
+use crate::Timing;
 use crate::election::group::Input;
 use crate::election::sim::checks::HUNTED;
 use crate::election::sim::server::Network;
+use crate::election::sim::vacancy::{self, Vacancies};
 use crate::election::sim::world::Pid;
 use crate::election::{Id, Reply, StopReason};
 
@@ -16,6 +18,7 @@ pub enum Happening {
     To(Pid, Message),
     Arrive(Option<(Pid, Id)>, Request),
     Boot(usize),
+    CheckVacancy,
     /// A guard reads the Lease of a member that has died, and will do so that many times.
     Guard {
         member: u64,
@@ -43,6 +46,7 @@ pub struct World {
     pub losses: Vec<(usize, usize, StopReason)>,
     /// For each shard, the member and the token of its latest term.
     latest: BTreeMap<usize, (u64, u64)>,
+    pub vacancies: Vacancies,
     pub violation: Option<String>,
     pub trace: Option<Vec<String>>,
     queue: BTreeMap<(Duration, u64), Happening>,
@@ -60,6 +64,7 @@ impl World {
             gains: Vec::new(),
             losses: Vec::new(),
             latest: BTreeMap::new(),
+            vacancies: Vacancies::default(),
             violation: None,
             trace: trace.then(Vec::new),
             queue: BTreeMap::new(),
@@ -88,6 +93,7 @@ impl World {
             match happening {
                 Happening::To(pid, message) => self.deliver(pid, message),
                 Happening::Arrive(from, request) => self.serve(from, request),
+                Happening::CheckVacancy => self.check_vacancy(),
                 Happening::Boot(node) => self.boot(node),
                 Happening::Guard { member, rounds } => self.guard(member, rounds),
             }
@@ -128,6 +134,36 @@ impl World {
         self.nodes.iter().map(|node| node.work.iter().filter(|work| is_active(node, work)).count()).collect()
     }
 
+    /// Looks again and again, once it has been started.
+    pub fn check_vacancy(&mut self) {
+        self.after(vacancy::EVERY, Happening::CheckVacancy);
+        let (now, nodes, count) = (self.now, &self.nodes, self.nodes[0].spec.count);
+        let is_mixed = nodes.iter().any(|node| node.spec.count != count);
+        if self.network != Network::default() || self.server.refusal.is_some() || is_mixed {
+            self.vacancies.note_storm(now);
+        }
+        for (index, _) in nodes.iter().enumerate().filter(|(_, node)| node.is_in_trouble(now)) {
+            self.vacancies.note_sick(index, now);
+        }
+        let longest =
+            |of: fn(&Timing) -> Duration| nodes.iter().map(|node| of(&node.spec.timing)).max().unwrap();
+        let slowest = nodes.iter().map(|node| node.spec.rate).fold(1.0, f64::min);
+        let limit = (longest(Timing::lease_duration) + longest(Timing::retry_period) * 3).div_f64(slowest);
+        let mut healthy =
+            nodes.iter().enumerate().filter(|(index, _)| Some(*index) != self.vacancies.patient());
+        let mut is_waited_for = vec![healthy.any(|(_, node)| node.work.len() < node.spec.cap); count];
+        for node in nodes {
+            let is_running = |work: &&Work| work.until > node.clock(now) || node.overruns_drain_limit();
+            node.work
+                .iter()
+                .filter(is_running)
+                .for_each(|work| is_waited_for[work.shard.min(count - 1)] = false);
+        }
+        if let Err(breach) = self.vacancies.check(now, limit, &is_waited_for) {
+            self.check(9, false, format_args!("{breach}"));
+        }
+    }
+
     /// An overlap can only start where a term begins or is extended.
     pub fn check_one_owner(&mut self, shard: usize) {
         let now = self.now;
@@ -151,6 +187,7 @@ impl World {
         let last = self.latest.insert(shard, (member, token));
         let rises = last.is_none_or(|(other, last)| token > last || self.is_excused(member, other));
         self.check(7, rises, format_args!("shard {shard} has token {token} after {last:?}"));
+        self.vacancies.note_term(shard, self.now);
         self.gains.push((self.now, node, shard));
     }
 
