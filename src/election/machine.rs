@@ -278,18 +278,20 @@ impl Machine {
             self.turns.another_holds();
             self.released = false;
         }
-        self.turns.note_partial_hold(now, false);
+        self.turns.note_useless_hold(now, false);
         if self.wants_lock(now) {
             self.kernel.campaign(now.at, self.wall_clock(now));
         }
     }
 
     fn try_to_begin(&mut self, now: &Now) {
-        let holds_any = self.kernel.objects().iter().any(|object| object.own().is_some());
-        self.turns.note_partial_hold(
-            now,
-            self.config.objects > 1 && holds_any && !self.kernel.has_claimed_all(now),
-        );
+        // After an outage, our record from before it is still there. It says nothing about this tenure.
+        let is_claimed = |object: &Object| match self.kernel.tenure() {
+            Some(tenure) if self.config.objects == 1 => tenure.own(object).is_some(),
+            _ => object.own().is_some(),
+        };
+        let is_useless = self.kernel.objects().iter().any(is_claimed) && !self.kernel.has_claimed_all(now);
+        self.turns.note_useless_hold(now, is_useless);
         if !self.wants_lock(now) {
             self.kernel.give_up();
         } else if self.kernel.may_begin(now) && self.is_asked_to_yield(now) {

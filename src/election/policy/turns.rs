@@ -25,8 +25,8 @@ pub struct Turns {
     beaten_until: Moment,
     /// How long to stay out once the work has stopped, if we ended the term by choice.
     after_drain: Option<Duration>,
-    /// Since when we have held only one object of a multi-lock.
-    partial_since: Option<Moment>,
+    /// Since when our claims have kept others out, but allowed us no term.
+    useless_since: Option<Moment>,
 }
 
 impl Turns {
@@ -40,7 +40,7 @@ impl Turns {
             others_first_until: Moment::default(),
             beaten_until: Moment::default(),
             after_drain: None,
-            partial_since: None,
+            useless_since: None,
         }
     }
 
@@ -110,13 +110,14 @@ impl Turns {
         self.accept_defeat(self.others_first_until);
     }
 
-    /// One object of a multi-lock is of no use to us, and keeps out those who could take both. So after
-    /// a renew deadline of that, we stay out for a lease.
-    pub fn note_partial_hold(&mut self, now: &Now, is_partial: bool) {
-        if !is_partial {
-            self.partial_since = None;
+    /// Claims that allow no term still keep others out. That is so when we can write only one object of a
+    /// multi-lock, or hear of each claim only after its deadline. After a renew deadline of that, we stay out
+    /// for a lease.
+    pub fn note_useless_hold(&mut self, now: &Now, is_useless: bool) {
+        if !is_useless {
+            self.useless_since = None;
         } else if now
-            .reached_or_wake(*self.partial_since.get_or_insert(now.at) + self.timing.renew_deadline())
+            .reached_or_wake(*self.useless_since.get_or_insert(now.at) + self.timing.renew_deadline())
         {
             self.out_until = now.at + self.timing.lease_duration();
         }

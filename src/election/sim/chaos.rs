@@ -20,6 +20,9 @@ enum Kind {
     Mild,
 }
 
+/// In these runs, all that goes wrong is with one node.
+const ONE_SICK: [Kind; 4] = [Kind::Plain, Kind::MultiLock, Kind::Priority, Kind::Coordinated];
+
 fn run(seed: u64, trace: bool) -> World {
     use Kind::*;
     let mut world = World::new(seed, trace);
@@ -36,16 +39,23 @@ fn run(seed: u64, trace: bool) -> World {
         WrongDates,
         Mild,
     ];
-    let kind = kinds[seed as usize % kinds.len()];
+    let (round, choice) = (seed as usize / (kinds.len() + 2), seed as usize % (kinds.len() + 2));
+    let kind = kinds.get(choice).copied().unwrap_or(ONE_SICK[round % ONE_SICK.len()]);
     world.log(format_args!("seed {seed}: {kind:?}"));
     if kind == WrongDates {
         wrong_dates(&mut world);
         return world;
     }
     cast(&mut world, kind);
+    // A coordinating server decides by itself how long a sick favourite is waited for.
+    if kind != Kind::Coordinated {
+        world.after(ms(0), Happening::CheckVacancy);
+    }
     if kind == Mild {
         mild_faults(&mut world);
         return world;
+    } else if choice >= kinds.len() {
+        one_sick_node(&mut world);
     }
     let tamper = world.rng.u32(0..3) == 0;
     while world.now < secs(90) {
@@ -102,6 +112,39 @@ fn cast(world: &mut World, kind: Kind) {
     }
     if kind == Kind::Coordinated {
         world.after(ms(0), Happening::Coordinate);
+    }
+}
+
+fn one_sick_node(world: &mut World) {
+    world.nodes.iter_mut().for_each(|node| node.spec.drain = node.spec.drain.min(secs(3)));
+    world.run(secs(50));
+    let leader = world.leaders().into_iter().find(|&node| node < world.nodes.len());
+    let node = leader.unwrap_or_default();
+    while world.now < secs(250) {
+        let (until, period) = (world.now + world.up_to(secs(120)), ms(300) + world.up_to(secs(9)));
+        let sickness = world.rng.u32(0..6);
+        world.log(format_args!("FAULT  sickness {sickness}: n{node}, each {period:.1?} until {until:.1?}"));
+        while world.now < until {
+            world.vacancies.note_sick(node, world.now);
+            match sickness {
+                0 => world.boot(node),
+                1 if world.nodes[node].machine.is_some() => world.command(node, Act::Shutdown),
+                1 => world.boot(node),
+                2 => world.nodes[node].lag = period,
+                // It comes back for a moment, just often enough to be heard of.
+                3 => world.nodes[node].cut_until = world.now + period - world.up_to(ms(12)),
+                4 => world.nodes[node].paused_until = world.now + period - world.up_to(ms(12)),
+                // It dies at some step of starting.
+                _ => {
+                    world.boot(node);
+                    let life = world.up_to(ms(12));
+                    world.run(life);
+                    world.crash(node);
+                }
+            }
+            world.run(period);
+        }
+        world.nodes[node].lag = ms(0);
     }
 }
 
@@ -253,6 +296,7 @@ fn fault(world: &mut World, tamper: bool) {
             "overwrite"
         }
     };
+    world.vacancies.note_sick(node, now + span);
     world.log(format_args!("FAULT  {name}: n{node}, object {object}, {span:.1?}"));
 }
 
@@ -291,7 +335,7 @@ fn calm(world: &mut World, kind: Kind) {
 #[test]
 fn never_two_leaders() {
     let seeds = seeds();
-    let (mut terms, mut time, mut excused) = (0, 0.0, 0.0);
+    let (mut terms, mut time, mut excused, mut required) = (0, 0.0, 0.0, 0.0);
     for seed in seeds.clone() {
         let world = run(seed, false);
         if let Some(violation) = world.violation {
@@ -300,10 +344,12 @@ fn never_two_leaders() {
         terms += world.terms.len();
         time += world.now.as_secs_f64();
         excused += world.checks.excused.as_secs_f64();
+        required += world.vacancies.in_force.as_secs_f64();
     }
-    let checked = 100.0 * (1.0 - excused / time);
+    let (checked, required) = (100.0 * (1.0 - excused / time), 100.0 * required / time);
     println!(
-        "seeds {seeds:?}: {terms} terms, no violation; one leader was required {checked:.2}% of the time"
+        "seeds {seeds:?}: {terms} terms, no violation; at most one leader was required {checked:.2}% of the time, \
+         and a prompt successor {required:.0}%"
     );
-    assert!(terms > 0 && (checked > 99.0 || seeds.count() < 100));
+    assert!(terms > 0 && ((checked > 99.0 && required > 10.0) || seeds.count() < 100));
 }

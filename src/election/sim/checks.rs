@@ -5,8 +5,11 @@ use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::secs;
-use super::world::{Pid, World};
+use super::node::DRAIN_LIMIT;
+use super::server::Network;
+use super::world::{Happening, Pid, World};
+use super::{secs, vacancy};
+use crate::Timing;
 use crate::election::StopReason;
 use crate::record::Claim;
 use crate::time::Moment;
@@ -67,6 +70,35 @@ impl World {
         self.now = until;
     }
 
+    /// Looks again and again, once it has been started.
+    pub fn check_vacancy(&mut self) {
+        self.after(vacancy::EVERY, Happening::CheckVacancy);
+        let (now, server) = (self.now, &self.server);
+        let is_go_cut_off = self.go.as_ref().is_some_and(|go| now < go.cut_until);
+        if self.network != Network::default()
+            || server.refusal.is_some()
+            || server.read_only.is_some()
+            || is_go_cut_off
+        {
+            self.vacancies.note_storm(now);
+        }
+        let candidates = || self.nodes.iter().enumerate().filter(|(_, node)| node.spec.transfer.is_none());
+        for (index, _) in candidates().filter(|(_, node)| node.is_in_trouble(now)) {
+            self.vacancies.note_sick(index, now);
+        }
+        let longest =
+            |of: fn(&Timing) -> Duration| candidates().map(|(_, node)| of(&node.spec.timing)).max().unwrap();
+        let lease =
+            longest(Timing::lease_duration).max(secs(self.go.as_ref().map_or(0, |go| go.lease.into())));
+        let slowest = candidates().map(|(_, node)| node.spec.rate).fold(1.0, f64::min);
+        let limit = (lease + longest(Timing::retry_period) * 3).div_f64(slowest);
+        let is_served = !self.leaders().is_empty()
+            || self.nodes.iter().any(|node| node.work.is_some() && node.spec.drain > DRAIN_LIMIT);
+        if let Err(breach) = self.vacancies.check(now, limit, &[!is_served]) {
+            self.check(9, false, format_args!("{breach}"));
+        }
+    }
+
     /// An overlap can only start where a term begins or is extended.
     pub fn check_one_leader(&mut self) {
         let leaders = self.leaders();
@@ -110,6 +142,7 @@ impl World {
         self.check(7, rises, format_args!("token {} follows {}", reign.token, last.token));
         let waited = clock >= self.nodes[node].vanished_until;
         self.check(6, waited, format_args!("n{node} did not wait out a holder that vanished"));
+        self.vacancies.note_term(0, self.now);
         self.terms.push((self.now, node, reign.token));
     }
 

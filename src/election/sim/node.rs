@@ -60,6 +60,8 @@ pub struct Node {
     id: u64,
     pub paused_until: Duration,
     pub cut_until: Duration,
+    /// Added to each way between it and the server.
+    pub lag: Duration,
     pub lose_next_request: bool,
     pub lose_next_reply: bool,
     pub rule_cannot_run: bool,
@@ -129,6 +131,12 @@ impl Node {
 
     pub fn clock(&self, now: Duration) -> Moment {
         Moment(1 + (now.as_nanos() as f64 * self.spec.rate) as u64)
+    }
+
+    pub fn is_in_trouble(&self, now: Duration) -> bool {
+        let is_out = self.machine.is_none() || self.ledger.as_ref().is_some_and(Ledger::is_paused);
+        let is_slow = self.next_stall.is_some() || !self.lag.is_zero() || self.spec.drain > DRAIN_LIMIT;
+        is_out || is_slow || now < self.paused_until.max(self.cut_until).max(self.stalled_until)
     }
 
     pub fn has_time_left(&self, now: Duration) -> bool {

@@ -90,7 +90,7 @@ impl World {
         if std::mem::take(&mut node.lose_next_request) || self.is_dropped(request.pid.node) {
             return self.lose(request.pid, request.id);
         }
-        let delay = self.delay();
+        let delay = self.delay() + self.nodes[request.pid.node].lag;
         self.after(delay, Happening::Arrive(request));
     }
 
@@ -127,7 +127,7 @@ impl World {
         let lie =
             if result.is_ok() { self.nodes[pid.node].date_offset } else { self.server.error_date_offset };
         let reply = Reply { result, server_time: Some(self.server_time() / 1_000_000 + lie) };
-        let delay = self.delay();
+        let delay = self.delay() + self.nodes[pid.node].lag;
         self.after(delay, Happening::To(pid, Input::Reply(id, reply)));
     }
 
@@ -184,6 +184,7 @@ impl World {
         });
         self.checks.changed.insert(object, (self.now, None));
         if tampering {
+            self.vacancies.note_storm(self.now);
             let erased = claim.is_none_or(Claim::is_free);
             self.checks.tamperings.push(Tampering { object, version: self.server.revision + 1, erased });
         }
@@ -204,6 +205,10 @@ impl World {
             Stored { version, record, object: Some(json.into()) }
         });
         self.log(format_args!("server object {object} is {}", Short(stored.as_ref())));
+        let claim = |stored: Option<&Stored>| stored.map(|stored| stored.record.claim.clone());
+        if object < CANDIDATES && claim(stored.as_ref()) != claim(self.server.objects.get(&object)) {
+            self.vacancies.note_write(0, self.now);
+        }
         let previous = match &stored {
             Some(stored) => self.server.objects.insert(object, stored.clone()),
             None => self.server.objects.remove(&object),
@@ -252,7 +257,7 @@ impl World {
     }
 
     fn tell(&mut self, watcher: usize, news: News, tampering: bool) {
-        let due = self.now + self.delay();
+        let due = self.now + self.delay() + self.nodes[self.server.watchers[watcher].pid.node].lag;
         let watcher = &mut self.server.watchers[watcher];
         watcher.busy_until = watcher.busy_until.max(due).max(self.nodes[watcher.pid.node].cut_until);
         let (delay, pid, id) = (watcher.busy_until - self.now, watcher.pid, watcher.id);

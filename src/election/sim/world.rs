@@ -8,6 +8,7 @@ use super::checks::Checks;
 use super::neighbours::GoElector;
 use super::node::{Node, Spec};
 use super::server::{Network, Request, Server};
+use super::vacancy::Vacancies;
 use crate::election::safety::Write;
 use crate::election::{Death, Id, News, Reply, StopReason};
 
@@ -27,6 +28,7 @@ pub enum Happening {
     Boot(usize),
     GoStep,
     Coordinate,
+    CheckVacancy,
     /// A guard reads the lock of a node that has died, and will do so that many times.
     Guard {
         node: usize,
@@ -79,6 +81,7 @@ pub struct World {
     pub terms: Vec<(Duration, usize, u64)>,
     pub stops: Vec<(Duration, usize, StopReason)>,
     pub checks: Checks,
+    pub vacancies: Vacancies,
     pub violation: Option<String>,
     pub trace: Option<Vec<String>>,
     queue: BTreeMap<(Duration, u64), Happening>,
@@ -88,6 +91,7 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, trace: bool) -> Self {
         Self {
+            vacancies: Vacancies::default(),
             now: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
             server: Server::default(),
@@ -131,6 +135,7 @@ impl World {
                 Happening::Arrive(request) => self.serve(request),
                 Happening::Boot(node) => self.boot(node),
                 Happening::GoStep => self.go_step(),
+                Happening::CheckVacancy => self.check_vacancy(),
                 Happening::Coordinate => self.coordinate(),
                 Happening::Guard { node, death, rounds } => self.guard(node, death, rounds),
                 Happening::GuardWrite { object, write } => self.guard_writes(object, &write),

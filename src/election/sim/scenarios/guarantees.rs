@@ -359,3 +359,28 @@ fn g9_a_passing_fault_costs_seconds_however_long_the_timing_is() {
         story.expect_term(0, 0..2000);
     }
 }
+
+#[test]
+fn g9_a_candidate_whose_claims_come_back_too_late_makes_way() {
+    let mut story = Story::of([plain(), plain()]);
+    story.nodes[0].lag = secs(6);
+    story.expect_term(1, 10_000..45_000);
+    story.run(secs(300));
+    assert_eq!(story.leaders(), [1]);
+}
+
+#[test]
+fn g9_a_recovery_is_told_only_after_a_request_has_succeeded() {
+    let mut story = Story::of([Spec { uses_run: true, drain: secs(2), ..plain() }]);
+    story.nodes[0].cut_until = secs(40);
+    story.run(secs(39));
+    assert!(
+        matches!(&story.nodes[0].reports[..], [risk] if risk.contains("at risk")),
+        "{:?}",
+        story.nodes[0].reports
+    );
+    // Even an elector that no longer has a reason to ask anything finds out.
+    story.command(0, Act::Pause);
+    story.run(secs(20));
+    assert_eq!(story.nodes[0].reports[1..], ["recovered"]);
+}
