@@ -63,7 +63,7 @@ pub(crate) struct Invitation {
     pub tenure: String,
     /// None invites anyone.
     pub identity: Option<String>,
-    /// The caller's random id and a serial number, so that each write changes it.
+    /// The caller's random id, and the serial number of the claim beside which it was written.
     pub mark: String,
 }
 
@@ -84,6 +84,8 @@ pub struct Stored {
 }
 
 const ASK: &str = "kubeElectYield";
+/// The tenure of a remark that has been withdrawn. No holder has it, so every release ignores the remark.
+pub(crate) const WITHDRAWN: &str = "";
 
 impl Record {
     /// Reads the text of a record. Text that is no record counts as held by an unknown holder.
@@ -101,6 +103,24 @@ impl Record {
     /// The invitation, if it is about the tenure of `claim`.
     pub(crate) fn invitation_for(&self, claim: &Claim) -> Option<&Arc<Invitation>> {
         self.invitation.as_ref().filter(|invitation| claim.tenure.as_ref() == Some(&invitation.tenure))
+    }
+
+    /// Whether an invitation was written or withdrawn since the holder last wrote.
+    ///
+    /// Each remark makes a renewal conflict if one is under way, and a slow holder has time for only one more
+    /// attempt. So whoever invites waits for the holder's next claim before it writes again.
+    pub(crate) fn has_new_invitation(&self) -> bool {
+        let serial = self.invitation.as_ref().and_then(|invitation| invitation.mark.rsplit('-').next());
+        serial.is_some() && serial == self.claim.serial()
+    }
+
+    /// Likewise, whether a request to yield was withdrawn since then. The holder's next claim removes it.
+    pub(crate) fn has_withdrawn_ask(&self) -> bool {
+        self.claim.tenure.is_some() && self.ask.as_ref().is_some_and(|ask| ask.tenure == WITHDRAWN)
+    }
+
+    pub(crate) fn is_waiting_for_claim(&self) -> bool {
+        self.has_new_invitation() || self.has_withdrawn_ask()
     }
 
     /// The request to yield, if it is also of the tenure of `claim`.
@@ -138,6 +158,11 @@ impl<'de> serde::Deserialize<'de> for Record {
 impl Claim {
     pub fn is_free(&self) -> bool {
         self.holder.is_empty() && !self.unreadable
+    }
+
+    /// The serial number in its mark, if it is the claim of a holder that understands remarks.
+    pub fn serial(&self) -> Option<&str> {
+        self.mark.as_ref().filter(|_| self.tenure.is_some() && !self.is_free())?.rsplit('-').next()
     }
 
     /// The record that frees this claim, as client-go writes it. `ask` stays, and reserves the lock.

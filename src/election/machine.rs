@@ -436,8 +436,10 @@ impl Machine {
             let leaving = !matches!(self.life, Life::Running);
             let (quiet, poll) = if leaving && self.has_unsettled_claim(index) && !view.is_writing() {
                 (Duration::ZERO, Duration::ZERO) // Find out whether there is anything to release.
+            } else if self.reporter.needs_proof {
+                (Duration::ZERO, Duration::ZERO)
             } else {
-                schedule::silence_allowed(now, &self.kernel, index, campaigning.then_some(view.asked))
+                schedule::silence_allowed(now, &self.kernel, index, view, campaigning)
             };
             self.views[index].refresh(now, quiet, poll, &mut self.out);
         }

@@ -6,7 +6,7 @@ use kube_elect::{Client, Elector, Event, Leader};
 use serde_json::json;
 
 use crate::faults::GLACIAL;
-use crate::harness::{Namespace, PATIENCE, Proxy, assert_one_leader_at_a_time, eventually, secs, until};
+use crate::harness::{Namespace, PATIENCE, Proxy, assert_one_leader_at_a_time, eventually, ms, secs, until};
 use crate::locks::Lock;
 
 crate::on_every_lock!(a_third_party_moves_the_lead, an_address_goes_with_its_claim);
@@ -112,4 +112,18 @@ fn a_try_gives_way_to_a_live_holder_and_waits_out_a_dead_one() {
     proxy.black_hole();
     let cut_off = lock.elector("job").client(lock.client_through(&proxy)).build().unwrap();
     assert!(cut_off.try_term().unwrap_err().to_string().contains("no answer"));
+}
+
+#[test]
+fn a_transfer_to_nobody_does_not_cost_a_distant_leader_its_term() {
+    let lock = Lock::new("leases");
+    let proxy = Proxy::to(lock.cluster.port);
+    let timing = "--lease-duration 15s --renew-deadline 10s --retry-period 2s";
+    let leader = lock.leader("a", &format!("{timing} {}", lock.through(&proxy)));
+    proxy.delay_replies(ms(1800));
+    for _ in 0..2 {
+        let caller = lock.elector("ops").timing(kube_elect::Timing::default());
+        assert!(caller.transfer(Some("nobody"), PATIENCE).is_err());
+    }
+    assert_eq!(leader.count("stopped"), 0);
 }

@@ -17,6 +17,10 @@ const OFTEN_OVERTAKEN: u32 = 10;
 pub struct Reporter {
     fault: Option<Kind>,
     polling: bool,
+    /// A request has succeeded since we last found something wrong.
+    pub has_succeeded: bool,
+    /// Nothing is wrong any more, but no request has shown that. So one has to be sent.
+    pub needs_proof: bool,
     /// Since when writes have been too slow to keep a term, though none need have failed.
     pub at_risk_since: Option<Moment>,
     /// For each object, our claims in a row that lost to an edit of the rest of it.

@@ -2,19 +2,24 @@
 
 use std::time::Duration;
 
+use super::view::View;
 use crate::election::now::Now;
 use crate::election::safety::{Kernel, Object, lasts};
+use crate::record::Record;
 use crate::time::Moment;
 
 /// The server closes an idle connection after 90 s, and a takeover should not wait for a new one.
 const KEEP_WARM: Duration = Duration::from_secs(60);
 
-/// The first claim of a tenure goes to the primary object first. A renewal follows each interval, and
-/// at once if there is something new to attach.
+/// The first claim of a tenure goes to the primary object first. A renewal follows each interval, at
+/// once if there is something new to attach, and soon if someone waits for it to write the next remark.
 pub fn is_claim_due(now: &Now, kernel: &Kernel, index: usize) -> bool {
     let (Some(tenure), objects) = (kernel.tenure(), kernel.objects()) else { return false };
     match tenure.own(&objects[index]) {
         Some(_) if objects[index].claim().is_some_and(|claim| claim.rest != kernel.attached) => true,
+        Some(own) if objects[index].record().is_some_and(Record::is_waiting_for_claim) => {
+            now.reached_or_wake(own.sent + kernel.config().timing.patience())
+        }
         Some(own) => now.reached_or_wake(own.sent + kernel.config().timing.renew_interval()),
         None => objects[..index].iter().all(|earlier| tenure.own(earlier).is_some()),
     }
@@ -26,19 +31,24 @@ pub fn must_write_by(now: &Now, kernel: &Kernel, leaves_at: Option<Moment>) -> O
     kernel.objects().iter().filter_map(lapses).chain(leaves_at).filter(|&moment| moment > now.at).min()
 }
 
-/// How long an object may go unread with a live watch, and without one. `last_request` is given if
-/// we may want to take it over.
+/// How long an object may go unread with a live watch, and without one.
 pub fn silence_allowed(
     now: &Now,
     kernel: &Kernel,
     index: usize,
-    last_request: Option<Moment>,
+    view: &View,
+    campaigning: bool,
 ) -> (Duration, Duration) {
     let (object, timing) = (&kernel.objects()[index], kernel.config().timing);
-    if object.own().is_some() && kernel.term_ends().is_some() {
-        return (Duration::MAX, Duration::MAX); // Renewals tell us all that a read would.
+    if let Some(own) = object.own().filter(|_| kernel.term_ends().is_some()) {
+        // Renewals tell us all that a read would. But a slow one may come back as a conflict, with too little
+        // time left for a read and then a write. So at half the deadline we read without waiting for it.
+        let half_time = own.sent + timing.renew_deadline() / 2;
+        let is_slow = view.is_writing() && view.heard < half_time && view.writes.failure().is_none();
+        let silence = if is_slow && now.reached_or_wake(half_time) { Duration::ZERO } else { Duration::MAX };
+        return (silence, silence);
     }
-    if last_request.is_some_and(|sent| now.reached_or_wake(sent + KEEP_WARM)) {
+    if campaigning && now.reached_or_wake(view.asked + KEEP_WARM) {
         return (Duration::ZERO, Duration::ZERO);
     }
     let (retry, idle) = (timing.retry_period(), timing.lease_duration().saturating_mul(2));

@@ -9,7 +9,7 @@ use crate::election::net::Outbox;
 use crate::record::{Invitation, Remark};
 use crate::time::Moment;
 
-/// A live caller changes its invitation more often than this.
+/// A live caller changes its invitation more often than this, since a holder that sees one renews within 2 s.
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 /// For each object of the lock.

@@ -1,5 +1,6 @@
 //! The caller's side of a transfer: it invites a candidate to ask for the lock, and sees what comes of it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::interface::{Chore, Notice, Policy, Scene};
@@ -8,10 +9,10 @@ use crate::Error;
 use crate::election::net::Outbox;
 use crate::election::now::Now;
 use crate::election::safety::{Object, Owner};
-use crate::record::{Claim, Invitation, Remark};
+use crate::record::{Claim, Invitation, Remark, WITHDRAWN};
 use crate::time::Moment;
 
-/// Each change makes a renewal that is under way conflict, so they are kept well apart.
+/// The invitation changes at most this often, and only after a write of the holder's.
 const CHANGE_EVERY: Duration = Duration::from_secs(1);
 /// A 403 is reported only when it has lasted 3 s, and we want to give it as the cause.
 const SHORTEST_WAIT: Duration = Duration::from_secs(5);
@@ -26,12 +27,12 @@ pub struct Transfer {
     saw_write: bool,
     /// Until then a candidate may yet answer.
     answer_by: Option<Moment>,
-    /// For each object, the mark of our invitation there.
-    standing: [Option<String>; 2],
+    /// For each object, our invitation there.
+    standing: [Option<Arc<Invitation>>; 2],
     /// When to write each again. Two callers that overwrite each other keep to this pace too.
     next_change: [Moment; 2],
     withdrawing_until: Option<Moment>,
-    serial: u64,
+    has_invited: bool,
     verdict: Option<Result<(), Error>>,
 }
 
@@ -48,7 +49,7 @@ impl Transfer {
             standing,
             next_change: Default::default(),
             withdrawing_until: None,
-            serial: 0,
+            has_invited: false,
             verdict: None,
         }
     }
@@ -103,11 +104,12 @@ impl Transfer {
                 return Ok(true);
             }
             // An answer can still come until the invitation is gone.
-            let limit = *self.withdrawing_until.get_or_insert(now.at + SHORTEST_WAIT);
-            match self.standing.iter().any(Option::is_some) {
-                true if now.reached_or_wake(limit) => {
-                    Err("nobody has answered yet, and the invitation could not be withdrawn".to_owned())
-                }
+            let limit = *self.withdrawing_until.get_or_insert(now.at + patience);
+            match self.standing.iter().flatten().any(|invitation| invitation.tenure != WITHDRAWN) {
+                true if now.reached_or_wake(limit) => Err(format!(
+                    "nobody has answered yet, and the invitation could not be withdrawn: that takes a renewal by \
+                         {holder:?}, and then a write of ours"
+                )),
                 true => Ok(false),
                 false => Err(self.silence(holder)),
             }
@@ -116,7 +118,7 @@ impl Transfer {
 
     fn silence(&self, holder: &str) -> String {
         let cause = match &self.to {
-            _ if self.serial == 0 => "the invitation could not be written".to_owned(),
+            _ if !self.has_invited => "the invitation could not be written".to_owned(),
             Some(to) => {
                 format!("{to:?} did not answer: it is not running under that name, or is paused or outranked")
             }
@@ -130,15 +132,12 @@ impl Policy for Transfer {
     fn act(&mut self, scene: &Scene<'_>, _: &mut Outbox) -> Vec<(usize, Remark)> {
         let (now, id) = (scene.now, scene.kernel.id());
         for (index, object) in scene.kernel.objects().iter().enumerate() {
-            let mark = object
-                .record()
-                .and_then(|record| record.invitation.as_ref())
-                .map(|invitation| &invitation.mark);
-            let mark = mark.filter(|mark| mark.starts_with(&id));
-            if mark != self.standing[index].as_ref() {
-                self.standing[index] = mark.cloned();
+            let invitation = object.record().and_then(|record| record.invitation.as_ref());
+            let ours = invitation.filter(|invitation| invitation.mark.starts_with(&id));
+            if ours != self.standing[index].as_ref() {
+                self.standing[index] = ours.cloned();
                 self.next_change[index] = now.at + CHANGE_EVERY;
-                self.serial += 1;
+                self.has_invited = true;
             }
         }
         let invites = self.verdict.is_none()
@@ -148,20 +147,19 @@ impl Policy for Transfer {
             });
 
         let remark = |(index, object): (usize, &Object)| {
-            let standing = self.standing[index].as_ref();
+            let claim = &object.record().filter(|record| !record.has_new_invitation())?.claim;
+            let invite = |tenure: &str| {
+                let (tenure, mark) = (tenure.to_owned(), format!("{id}-{}", claim.serial()?));
+                Some(Invitation { tenure, identity: self.to.clone(), mark })
+            };
             if self.verdict.is_some() || self.withdrawing_until.is_some() {
-                return standing.map(|_| (index, Remark::Invite(None)));
+                // A withdrawal leaves a trace for the next caller, which the holder's next claim removes. An
+                // invitation that the holder should have removed, and has not, is simply deleted.
+                let is_live = Some(&self.standing[index].as_ref()?.tenure) == claim.tenure.as_ref();
+                return Some((index, Remark::Invite(invite(WITHDRAWN).filter(|_| is_live))));
             }
-            let is_due = invites && now.reached_or_wake(self.next_change[index]);
-            let tenure = object.claim()?.tenure.clone().filter(|_| is_due && object.is_held(now))?;
-            Some((
-                index,
-                Remark::Invite(Some(Invitation {
-                    tenure,
-                    identity: self.to.clone(),
-                    mark: format!("{id}-{}", self.serial),
-                })),
-            ))
+            let is_due = invites && now.reached_or_wake(self.next_change[index]) && object.is_held(now);
+            Some((index, Remark::Invite(Some(invite(claim.tenure.as_ref().filter(|_| is_due)?)?))))
         };
         scene.kernel.objects().iter().enumerate().filter_map(remark).collect()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::interface::{Chore, Policy, Scene};
 use crate::election::net::Outbox;
 use crate::election::safety::{Kernel, Object, Owner, Stage};
-use crate::record::{Ask, Record, Remark};
+use crate::record::{Ask, Record, Remark, WITHDRAWN};
 
 pub struct Yielding;
 
@@ -15,7 +15,13 @@ impl Policy for Yielding {
     }
 
     fn act(&mut self, scene: &Scene<'_>, _: &mut Outbox) -> Vec<(usize, Remark)> {
-        to_withdraw(scene).map(|index| (index, Remark::Ask(None))).collect()
+        let withdrawal = |index: usize| {
+            // Beside a holder's claim it leaves a trace, so that the next request waits for a renewal.
+            let held = scene.kernel.objects()[index].record().filter(|record| !record.claim.is_free());
+            let trace = |ask: &Arc<Ask>| Ask { tenure: WITHDRAWN.to_owned(), ..Ask::clone(ask) };
+            (index, Remark::Ask(held.and_then(Record::live_ask).map(trace)))
+        };
+        to_withdraw(scene).map(withdrawal).collect()
     }
 
     fn chore(&self, scene: &Scene<'_>) -> Chore {
@@ -63,7 +69,8 @@ pub fn ask(scene: &Scene<'_>, index: usize) -> Option<(usize, Remark)> {
     let is_asked = |object: &Object| object.is_held(scene.now) && request_for(kernel, object).is_some();
     let may_ask = matches!(kernel.stage(), Stage::Following)
         && scene.campaigning
-        && !kernel.objects().iter().any(is_asked);
+        && !kernel.objects().iter().any(is_asked)
+        && !object.record().is_some_and(Record::has_withdrawn_ask);
     let tenure = object.claim()?.tenure.clone().filter(|_| may_ask)?;
     Some((
         index,

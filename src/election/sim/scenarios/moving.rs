@@ -175,3 +175,47 @@ fn a_try_sees_life_in_a_renewal_but_not_in_a_first_read_or_a_drain() {
     story.run(secs(8));
     assert_eq!(signs(&story, 2), 0);
 }
+
+#[test]
+fn g10_no_invitations_cost_the_term_of_a_holder_whose_round_trip_is_under_a_quarter_of_its_deadline() {
+    let timings = [
+        Timing::default(),
+        Timing::from_ttl(secs(8)).unwrap(),
+        Timing::new(secs(90), secs(30), secs(10)).unwrap(),
+    ];
+    for (timing, may_watch) in timings.into_iter().flat_map(|timing| [(timing, true), (timing, false)]) {
+        for percent in [36, 60, 85, 98] {
+            let mut story = Story::of([Spec { timing, may_watch, ..plain() }]);
+            story.nodes[0].lag = timing.renew_deadline() / 8 * percent / 100;
+            // Callers come and go, and several are at it at once.
+            for _ in 0..40 {
+                story.transfer(Some("nobody"));
+                let gap = story.up_to(secs(6));
+                story.run(gap);
+            }
+            assert_eq!(story.reasons(), [], "{timing:?}, {may_watch}, {percent}%");
+        }
+    }
+}
+
+#[test]
+fn g10_an_asker_that_keeps_changing_its_mind_does_not_cut_a_slow_holders_drain_short() {
+    let mut story = Story::of([Spec { drain: secs(18), ..plain() }]);
+    story.nodes[0].lag = ms(900);
+    story.join(Spec { priority: Some(1), ..plain() });
+    for act in [Act::Pause, Act::Resume].repeat(17) {
+        story.command(1, act);
+        story.run(ms(500));
+        assert_eq!(story.leaders(), [0]);
+    }
+}
+
+#[test]
+fn g10_a_holder_that_seldom_renews_holds_up_neither_a_withdrawal_nor_the_next_transfer() {
+    let slow = Spec { timing: Timing::new(secs(3600), secs(1800), secs(900)).unwrap(), ..plain() };
+    let mut story = Story::of([slow.clone(), slow]);
+    let caller = story.transfer(Some("typo"));
+    assert!(story.complaint(caller).contains("did not answer"));
+    story.transfer(Some("n1"));
+    story.expect_term(1, 0..2100);
+}
