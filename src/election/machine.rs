@@ -100,6 +100,7 @@ impl Machine {
     }
 
     pub fn handle_reply(&mut self, now: &Now, id: Id, reply: &Reply) {
+        self.reporter.has_succeeded |= reply.result.is_ok();
         let mut views = self.views.iter_mut().enumerate();
         match views.find_map(|(index, view)| {
             Some((index, view.handle_reply(now.at, id, &reply.result, &mut self.out)?))
@@ -193,7 +194,12 @@ impl Machine {
     }
 
     fn progress(&self) -> impl PartialEq + use<> {
-        (self.out.queue.len(), discriminant(&self.kernel.stage()), discriminant(&self.life))
+        (
+            self.out.queue.len(),
+            discriminant(&self.kernel.stage()),
+            discriminant(&self.life),
+            self.reporter.needs_proof,
+        )
     }
 
     fn observe(&mut self, now: &Now, index: usize) {

@@ -42,13 +42,19 @@ impl Reporter {
         let failing = lanes().any(|lane| lane.failure().is_some());
         let fault = lanes().filter_map(|lane| lane.fault(&out.timing)).max_by_key(|error| error.is_lasting());
 
-        match (fault.cloned().or(risk), self.fault) {
+        let problem = fault.cloned().or(risk);
+        self.has_succeeded &= problem.is_none();
+        let seems_over =
+            self.fault.is_some() && problem.is_none() && !failing && self.at_risk_since.is_none();
+        self.needs_proof = seems_over && !self.has_succeeded;
+
+        match (problem, self.fault) {
             // A new cause is news only if it comes with a new remedy.
             (Some(error), told) if told.is_none_or(|told| error.is_lasting() && told != error.kind()) => {
                 self.fault = Some(error.kind());
                 out.push(Output::Degraded(error));
             }
-            (None, Some(_)) if !failing && self.at_risk_since.is_none() => {
+            _ if seems_over && self.has_succeeded => {
                 self.fault = None;
                 out.push(Output::Recovered);
             }
