@@ -142,12 +142,23 @@ fn equal_versions_that_start_in_one_second_settle() {
     until("a second to begin", || micros() % 1_000_000 < 100_000);
     let mut all = ["a", "b", "c"].map(|name| ns.candidate(name, "--coordinated 1.0.0"));
     let terms = |all: &[Process]| all.iter().map(|candidate| candidate.count("leading")).sum::<usize>();
-    // The server looks again at each renewal, so a tie would show many times over.
-    until("a leader that lasts", || {
-        let before = terms(&all);
-        sleep(secs(12));
-        terms(&all) == before && all.iter().any(|one| one.count("leading") > one.count("stopped"))
+    // The server may act on a tie minutes later, so we look at what it would go by.
+    until("a holder that is older than both rivals", || {
+        let holder = ns.leases().get("lock").map(|lease| lease["spec"]["holderIdentity"].clone());
+        let stored = ns.api("coordination.k8s.io/v1beta1", "leasecandidates").list().unwrap();
+        let mut ranks: Vec<_> = stored
+            .iter()
+            .map(|one| &one["metadata"])
+            .map(|one| (one["creationTimestamp"].as_str(), &one["name"]))
+            .collect();
+        ranks.sort_by_key(|(created, _)| *created);
+        ranks.len() == 3 && ranks[0].0 < ranks[1].0 && holder.is_ok_and(|holder| holder == *ranks[0].1)
     });
+    until("a term", || all.iter().any(|one| one.count("leading") > one.count("stopped")));
+    sleep(secs(2));
+    let before = terms(&all);
+    sleep(secs(10));
+    assert_eq!(terms(&all), before);
     assert!(assert_one_leader_at_a_time(&all).len() <= 4);
     all.iter_mut().for_each(Process::stop);
 }

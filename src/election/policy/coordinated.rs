@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::interface::{Chore, Notice, Policy, Scene};
+use super::turns::RANK_APART;
 use crate::Error;
 use crate::election::io::{Id, Op, Reply, Target};
 use crate::election::net::{Outbox, View};
@@ -23,13 +24,21 @@ pub struct Candidacy {
     renewed: Option<Moment>,
     /// We have tried to register, so the object may be ours to remove.
     stood: bool,
+    /// When to delete our candidate and create it again, so that it cannot tie with the new holder's.
+    requeue_at: Option<Moment>,
     /// The latest that the server's clock can have shown at a moment of ours.
     server_clock: Option<(i64, Moment)>,
 }
 
 impl Candidacy {
     pub fn new() -> Self {
-        Self { view: View::new(Target::Candidate), renewed: None, stood: false, server_clock: None }
+        Self {
+            view: View::new(Target::Candidate),
+            renewed: None,
+            stood: false,
+            requeue_at: None,
+            server_clock: None,
+        }
     }
 
     /// `Date` is cut to whole seconds and stamped after we sent the request, so one second more,
@@ -53,6 +62,11 @@ impl Candidacy {
         };
         let Some(landed) = self.view.handle_reply(now.at, id, &result, out) else { return Ok(()) };
         self.note_server_time(reply, landed.sent);
+        if result.as_ref().is_err_and(Error::is_forbidden)
+            && self.requeue_at.take_if(|at| *at <= landed.sent).is_some()
+        {
+            self.view.writes.forgive(); // The Role may lack `delete`, which must not keep us from answering pings.
+        }
         if landed.wrote {
             self.renewed = matches!(result, Ok(Some(_))).then_some(landed.sent);
         }
@@ -72,6 +86,19 @@ impl Candidacy {
         lease.claim().is_some_and(|claim| claim.holder == scene.kernel.config().identity)
             && !owes_release
             && lease.is_open(scene.now)
+    }
+
+    /// We cannot read the holder's candidate, so we make ours the younger one whether or not the two tie.
+    fn must_requeue(&mut self, scene: &Scene<'_>, lease: &Object) -> bool {
+        let (Some(at), Some(record)) = (self.requeue_at, lease.record()) else { return false };
+        let is_us = |name: &str| name == scene.kernel.config().identity;
+        let is_due = scene.now.reached_or_wake(at);
+        if is_us(&record.claim.holder) || (is_due && self.view.stored.is_none() && !self.view.is_writing()) {
+            self.requeue_at = None;
+        }
+        // Not while the server is about to appoint someone, who may be us.
+        let is_settled = lease.is_held(scene.now) && !record.preferred.as_deref().is_some_and(is_us);
+        self.requeue_at.is_some() && is_due && is_settled && self.stood
     }
 
     /// The time of the server's ping, if we have not renewed since.
@@ -99,16 +126,23 @@ impl Policy for Candidacy {
     fn act(&mut self, scene: &Scene<'_>, out: &mut Outbox) -> Vec<(usize, Remark)> {
         let (now, lease, exists) = (scene.now, &scene.kernel.objects()[0], self.view.stored.is_some());
         // The Lease is read first, so that an appointment can be told from an old record.
-        let stands = scene.campaigning && lease.owner() != Owner::Unknown;
+        let is_read = lease.owner() != Owner::Unknown;
+        // The server leaves an expired Lease with a favourite that answers its pings. If we answered while we
+        // wait out a record in our own name, a crash loop of ours would keep the Lease idle for good.
+        let is_predecessors = matches!(lease.owner(), Owner::Theirs { .. })
+            && lease.is_held(now)
+            && lease.claim().is_some_and(|claim| claim.holder == scene.kernel.config().identity);
+        let stands = scene.campaigning && is_read && !is_predecessors;
+        let requeues = self.must_requeue(scene, lease);
         let ping = self.unanswered_ping();
         let due =
             !exists || ping.is_some() || self.renewed.is_none_or(|at| now.reached_or_wake(at + RENEW_EVERY));
-        if stands && due && self.view.can_write(now, out) {
+        if stands && due && !requeues && self.view.can_write(now, out) {
             let wall = self.wall_clock(now).unwrap_or(now.wall);
             let renewed = format_time(ping.map_or(wall, |ping| wall.max(ping.saturating_add(1))));
             self.stood = true;
             self.view.send(now, Op::Stand { previous: self.view.stored.clone(), renewed }, out);
-        } else if !stands && self.stood && exists && self.view.can_write(now, out) {
+        } else if (requeues || !stands && self.stood) && exists && self.view.can_write(now, out) {
             self.view.send(now, Op::Withdraw, out);
         } else if !stands && !exists {
             self.view.writes.forgive();
@@ -127,6 +161,9 @@ impl Policy for Candidacy {
         match *notice {
             Notice::Answered(reply, sent) => self.note_server_time(reply, sent),
             Notice::Reply(id, reply) => self.handle_reply(now, id, reply, out)?,
+            Notice::Changed { old, new: Some(new), .. } if old.is_none_or(|old| old.holder != new.holder) => {
+                self.requeue_at = (!new.is_free()).then_some(now.at + RANK_APART);
+            }
             _ => {}
         }
         Ok(())

@@ -9,8 +9,8 @@ use crate::election::now::Now;
 use crate::time::Moment;
 
 /// The server ranks equal versions by the second in which their candidates were created, and those of
-/// one second at random. So whoever yields withdraws for this long, and comes back ranking last.
-const STAND_BACK: Duration = Duration::from_secs(1);
+/// one second at random. So a candidate that is created this long after another ranks below it.
+pub const RANK_APART: Duration = Duration::from_secs(1);
 
 pub struct Turns {
     timing: Timing,
@@ -125,7 +125,8 @@ impl Turns {
 
     fn pause_after(&self, reason: StopReason) -> Option<Duration> {
         match reason {
-            StopReason::Yielded if self.mode == Mode::Coordinated => Some(STAND_BACK),
+            // We withdraw for that long, and come back ranking last.
+            StopReason::Yielded if self.mode == Mode::Coordinated => Some(RANK_APART),
             _ => reason.is_voluntary().then_some(Duration::ZERO),
         }
     }

@@ -98,3 +98,29 @@ fn a_holder_that_yields_releases_however_slow_the_server_is() {
         story.expect_term(1, 0..25_000);
     }
 }
+
+#[test]
+fn no_tie_with_the_holder_outlasts_the_first_seconds() {
+    let mut story = Story::of([]);
+    for index in 0..3 {
+        story.add(Spec { identity: format!("n{index}"), version: Some(1), ..candidate() });
+    }
+    // The real server can go for minutes without another look, so this one elects only once.
+    story.run(ms(100));
+    let (holder, renewed) = ("n1".to_owned(), format_time(story.server_time()));
+    story.store(LEASE, Some(&Claim { holder, renewed, seconds: Some(5), ..Claim::default() }), false);
+    story.run(secs(3));
+    let created = [0, 1, 2].map(|node| story.server.created[&(CANDIDATES + node)].as_secs());
+    assert!(created[1] < created[0].min(created[2]) && story.leaders() == [1], "{created:?}");
+    assert_eq!(story.server.objects.range(CANDIDATES..).count(), 3);
+}
+
+#[test]
+fn a_favourite_in_a_crash_loop_does_not_keep_the_lease() {
+    let mut story = elected(2);
+    for _ in 0..7 {
+        story.boot(0);
+        story.run(secs(3));
+    }
+    assert!(story.terms.iter().any(|term| term.1 == 1));
+}
