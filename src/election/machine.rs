@@ -440,9 +440,8 @@ impl Machine {
             self.write(now, index);
             let view = &self.views[index];
             let leaving = !matches!(self.life, Life::Running);
-            let (quiet, poll) = if leaving && self.has_unsettled_claim(index) && !view.is_writing() {
-                (Duration::ZERO, Duration::ZERO) // Find out whether there is anything to release.
-            } else if self.reporter.needs_proof {
+            let may_have_to_release = leaving && self.has_unsettled_claim(index) && !view.is_writing();
+            let (quiet, poll) = if may_have_to_release || self.reporter.needs_proof {
                 (Duration::ZERO, Duration::ZERO)
             } else {
                 schedule::silence_allowed(now, &self.kernel, index, view, campaigning)
