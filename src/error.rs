@@ -1,5 +1,6 @@
 //! The crate's one error type.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -8,6 +9,9 @@ pub(crate) const REFUSAL_LASTS: Duration = Duration::from_secs(3);
 
 /// Why something failed. The message names what was tried, the cause and, where there is one,
 /// the remedy. It never holds a secret.
+///
+/// Its [`source`](std::error::Error::source) is the error behind it, if there is one: an [`io::Error`] from the
+/// network or a file, or what your reconciler or handler returned. The message already says what that says.
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -17,7 +21,11 @@ struct Inner {
     message: String,
     retry_after: Option<Duration>,
     status: Option<u16>,
+    source: Option<Arc<Source>>,
 }
+
+/// Wrapped so that [`Error`] is unwind-safe whatever its source is.
+struct Source(AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -34,6 +42,8 @@ pub(crate) enum Kind {
     Conflict,
     /// The server no longer has the version that a list or watch started from.
     Gone,
+    /// A reply is larger than we are willing to read, or a list takes longer to arrive than we wait.
+    TooLarge,
     /// May pass by itself. A write that failed this way may still have been applied.
     Transient,
     ShutDown,
@@ -93,7 +103,7 @@ impl Error {
     }
 
     pub(crate) fn with_retry_after(kind: Kind, message: String, retry_after: Option<Duration>) -> Self {
-        Self(Arc::new(Inner { kind, message, retry_after, status: None }))
+        Self(Arc::new(Inner { kind, message, retry_after, status: None, source: None }))
     }
 
     pub(crate) fn with_status(mut self, status: u16) -> Self {
@@ -101,9 +111,15 @@ impl Error {
         self
     }
 
+    /// `source` must hold no secret. The errors of parsers quote their input, so they are never kept.
+    pub(crate) fn caused_by(mut self, source: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(Arc::new(Source(AssertUnwindSafe(source))));
+        self
+    }
+
     /// Puts what was being tried in front of the message.
     pub(crate) fn context(self, context: impl fmt::Display) -> Self {
-        Self(Arc::new(Inner { message: format!("{context}: {self}"), ..*self.0 }))
+        Self(Arc::new(Inner { message: format!("{context}: {self}"), ..Inner::clone(&self.0) }))
     }
 
     pub(crate) fn kind(&self) -> Kind {
@@ -122,7 +138,7 @@ impl Error {
 
     /// Whether it takes a person to mend this.
     pub(crate) fn is_lasting(&self) -> bool {
-        !matches!(self.kind(), Kind::Transient | Kind::Conflict | Kind::Gone)
+        !matches!(self.kind(), Kind::Transient | Kind::TooLarge | Kind::Conflict | Kind::Gone)
     }
 }
 
@@ -139,7 +155,11 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_ref().map(|source| &**source.0 as _)
+    }
+}
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {

@@ -100,7 +100,17 @@ pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
         let open = Box::new(move |dead: &crate::lifeline::Card| {
             ((&dead.namespace, &dead.name) == (&ours.0, &ours.1)).then(|| objects.clone())
         });
-        let tie = crate::lifeline::Tie { dir, delay, elector: id, namespace, name, kind, timing, open };
+        let tie = crate::lifeline::Tie {
+            dir,
+            delay,
+            elector: id,
+            election: name.clone(),
+            namespace,
+            name,
+            kind,
+            timing,
+            open,
+        };
         let file = tie.attach(shared.subscribe(), move || shared.state().result.clone()?.ok(), threads)?;
         elector.handle.0.state().lifeline = file;
     }

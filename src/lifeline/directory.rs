@@ -16,6 +16,8 @@ const UNFINISHED_FOR: Duration = Duration::from_secs(60);
 pub struct Survey {
     pub alive: Vec<PathBuf>,
     pub dead: Vec<Dead>,
+    /// Why a file that nobody locks proved nothing.
+    pub doubt: Option<&'static str>,
 }
 
 pub struct Dead {
@@ -35,7 +37,11 @@ pub fn survey(dir: &Path) -> io::Result<Survey> {
             match examine(&path) {
                 Ok(Finding::Alive) => survey.alive.push(path),
                 Ok(Finding::Dead(card)) => survey.dead.extend(mourn(&path, card)),
-                Ok(Finding::NoProof) => _ = fs::remove_file(&path),
+                Ok(Finding::Removed) => {}
+                Ok(Finding::NoProof(doubt)) => {
+                    survey.doubt = Some(doubt);
+                    let _ = fs::remove_file(&path);
+                }
                 Err(_) => {} // Another sweep has just moved it, or it is no file that we can read.
             }
         }

@@ -39,7 +39,7 @@ pub struct Origin {
     boot_id: String,
 }
 
-/// Dropping it removes the file, which then proves nothing. To have it outlive us, forget it.
+/// Dropping it removes the file, which then proves nothing. It has to be kept to outlive us.
 pub struct Lifeline {
     pub file: Arc<File>,
     path: PathBuf,
@@ -48,8 +48,10 @@ pub struct Lifeline {
 pub enum Finding {
     Alive,
     Dead(Card),
-    /// Nobody locks it, but it is not the file that an elector locked.
-    NoProof,
+    /// An elector that ends in good order removes its file, and then unlocks it though its process lives.
+    Removed,
+    /// Nobody locks it, but it is not the file that an elector locked, for this reason.
+    NoProof(&'static str),
 }
 
 impl Origin {
@@ -64,8 +66,12 @@ impl Lifeline {
         Self::create(dir, card).map_err(|error| {
             Error::invalid(format_args!(
                 "cannot keep a lifeline in {dir:?}: {error}; give a writable directory on a local file system, with /proc mounted"
-            ))
+            )).caused_by(error.into())
         })
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
     }
 
     /// Under a name that nobody reads, until it is locked and whole.
@@ -89,7 +95,7 @@ impl Lifeline {
 
 impl Drop for Lifeline {
     fn drop(&mut self) {
-        if fs::remove_file(&self.path).is_err() {
+        if fs::remove_file(&self.path).is_err() && !self.is_removed() {
             std::mem::forget(self.file.clone()); // It may have been moved, and must not be found unlocked.
         }
     }
@@ -114,7 +120,17 @@ pub fn examine(path: &Path) -> io::Result<Finding> {
         Err(rustix::io::Errno::WOULDBLOCK) => return Ok(Finding::Alive),
         result => result?,
     }
-    // An elector that ends in good order removes its file, and then unlocks it though its process lives.
-    let (origin, is_linked) = (Origin::of(&file)?, file.metadata()?.nlink() > 0);
-    Ok(read(&file).filter(|card| is_linked && card.origin == origin).map_or(Finding::NoProof, Finding::Dead))
+    let origin = Origin::of(&file)?;
+    Ok(match read(&file) {
+        _ if file.metadata()?.nlink() == 0 => Finding::Removed,
+        Some(card) if card.origin == origin => Finding::Dead(card),
+        Some(card) if card.origin.boot_id != origin.boot_id => Finding::NoProof(
+            "it has another boot id. Either the machine has restarted since, or each container has a kernel of its \
+             own, as under gVisor, where a lifeline cannot work",
+        ),
+        Some(_) => {
+            Finding::NoProof("it is a copy, or its file system numbers files differently for each container")
+        }
+        None => Finding::NoProof("it is cut short, or was edited"),
+    })
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{FlockOperation, flock};
 
@@ -21,6 +21,9 @@ use crate::{Client, Error, LockKind, logging};
 
 /// The server closes a connection after 90 s of idleness.
 const KEEP_WARM: Duration = Duration::from_secs(60);
+/// The kernel does not say that a directory was removed while an elector still has a file there open. Nor does
+/// it say that another directory has taken its place. So the guard looks this often.
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 const LONGEST_STOP: Duration = Duration::from_secs(4);
 
 /// Releases the lock of any elector in a directory the moment that its process dies. It has to run in
@@ -68,6 +71,7 @@ impl Guard {
                 "cannot guard {:?}: {error}; give a writable directory",
                 dir.as_ref()
             ))
+            .caused_by(error.into())
         })?;
         let open = move |card: &Card| {
             let (namespace, name) = (card.namespace.clone(), card.name.clone());
@@ -87,6 +91,7 @@ impl Shared {
         let (mut warmed, mut patience) = (None::<Instant>, LONGEST_STOP);
         loop {
             let is_last = self.stop.has_fired();
+            let _ = inotify::add_watch(&wakers[0], &sweeper.dir, WatchFlags::MOVED_TO);
             let swept = sweeper.sweep();
             if is_last {
                 // A pod's sidecars are stopped just after its containers, whose delay may still run.
@@ -100,12 +105,10 @@ impl Shared {
                 warmed = Some(Instant::now());
                 warm(&sweeper, &swept.alive);
             }
-            let until_cold =
-                warmed.map(|at| KEEP_WARM.saturating_sub(at.elapsed())).filter(|_| !swept.alive.is_empty());
             let timeout =
-                swept.again_in.into_iter().chain(until_cold).min().and_then(|wait| wait.try_into().ok());
+                swept.again_in.and_then(|wait| wait.try_into().ok()).unwrap_or(LOOK_EVERY).min(LOOK_EVERY);
             let _ =
-                poll(&mut wakers.each_ref().map(|waker| PollFd::new(waker, PollFlags::IN)), timeout.as_ref());
+                poll(&mut wakers.each_ref().map(|waker| PollFd::new(waker, PollFlags::IN)), Some(&timeout));
             wakers.iter().for_each(|waker| while rustix::io::read(waker, &mut [0; 4096]).is_ok() {});
         }
     }

@@ -11,6 +11,7 @@
 mod directory;
 mod file;
 mod guard;
+mod retired;
 mod sweeper;
 mod tie;
 

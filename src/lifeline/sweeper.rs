@@ -23,9 +23,10 @@ const ATTEMPTS: usize = 4;
 pub type Opener = Box<dyn Fn(&Card) -> Option<Vec<Arc<dyn Lock>>> + Send>;
 
 pub struct Sweeper {
-    dir: PathBuf,
+    pub dir: PathBuf,
     pub open: Opener,
     failing: bool,
+    has_told_of_doubt: bool,
 }
 
 #[derive(Default)]
@@ -39,7 +40,7 @@ pub struct Swept {
 
 impl Sweeper {
     pub fn new(dir: PathBuf, open: Opener) -> Self {
-        Self { dir, open, failing: false }
+        Self { dir, open, failing: false, has_told_of_doubt: false }
     }
 
     pub fn sweep(&mut self) -> Swept {
@@ -55,11 +56,17 @@ impl Sweeper {
         swept
     }
 
-    fn release_all(&self, swept: &mut Swept) -> Result<(), Error> {
+    fn release_all(&mut self, swept: &mut Swept) -> Result<(), Error> {
         let found =
             survey(&self.dir).map_err(|error| Error::other(format_args!("{:?}: {error}", self.dir)))?;
         let (now, mut locks) = (clock::now(), BTreeMap::<_, Vec<&Card>>::new());
         swept.alive = found.alive;
+        if let Some(doubt) = found.doubt.filter(|_| !std::mem::replace(&mut self.has_told_of_doubt, true)) {
+            logging::warn(format_args!(
+                "a lifeline file in {:?} is no proof of a death, so its lock will be waited out: {doubt}",
+                self.dir
+            ));
+        }
         for dead in &found.dead {
             let wait = if dead.due > now { dead.due - now } else { LOOK_AGAIN };
             swept.again_in = Some(swept.again_in.map_or(wait, |other| other.min(wait)));

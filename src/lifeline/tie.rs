@@ -9,10 +9,11 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 use super::file::{Card, Lifeline};
+use super::retired;
 use super::sweeper::{Opener, Sweeper};
 use crate::threads::{DEFAULT_STACK, Threads};
-use crate::time::deadline_after;
-use crate::{Error, LockKind, Outcome, Timing};
+use crate::time::{clock, deadline_after};
+use crate::{Error, LockKind, Outcome, Timing, logging};
 
 pub struct Tie {
     pub dir: PathBuf,
@@ -20,6 +21,8 @@ pub struct Tie {
     pub elector: String,
     pub namespace: String,
     pub name: String,
+    /// The same, or for a group's member, the name of the group.
+    pub election: String,
     /// None for a lock outside Kubernetes.
     pub kind: Option<LockKind>,
     pub timing: Timing,
@@ -36,6 +39,7 @@ impl Tie {
         threads: &mut Threads,
     ) -> Result<Weak<File>, Error> {
         let millis = |span: Duration| span.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
+        let place = (self.dir.clone(), self.namespace.clone(), self.election);
         let card = Card {
             elector: self.elector,
             namespace: self.namespace,
@@ -48,7 +52,16 @@ impl Tie {
         let lifeline = Lifeline::hold(&self.dir, card)?;
         let (file, mut sweeper) = (Arc::downgrade(&lifeline.file), Sweeper::new(self.dir, self.open));
         let work = move || {
+            let mut is_removed = false;
             'sweeping: loop {
+                retired::drop_expired();
+                if !is_removed && lifeline.is_removed() {
+                    is_removed = true;
+                    logging::warn(format_args!(
+                        "our lifeline file in {:?} was removed: until this process restarts, a crash of it costs a lease",
+                        place.0
+                    ));
+                }
                 // A predecessor's children may outlive it, so those that are alive are looked at again.
                 let next = deadline_after(sweeper.sweep().again_in.unwrap_or(self.timing.patience()));
                 loop {
@@ -60,8 +73,9 @@ impl Tie {
                 }
             }
             if !matches!(outcome(), Some(Outcome::Released | Outcome::NotHeld)) {
-                // Our record may still stand, and our work still run: only the end of the process frees it.
-                std::mem::forget(lifeline);
+                // A last write may land for a deadline, and is waited out for a lease after that.
+                let until = clock::now() + self.timing.renew_deadline() + self.timing.lease_duration();
+                retired::keep(lifeline, place, until);
             }
         };
         threads.spawn("kube-elect-life", DEFAULT_STACK, Box::new(work)).map(|()| file)
@@ -71,5 +85,7 @@ impl Tie {
 /// A descriptor that stays open across `exec`.
 pub fn inherit(file: &Weak<File>) -> Result<Option<OwnedFd>, Error> {
     let copy = file.upgrade().map(|file| rustix::io::dup(&*file)).transpose();
-    copy.map_err(|error| Error::other(format_args!("cannot pass the lifeline on: {error}")))
+    copy.map_err(|error| {
+        Error::other(format_args!("cannot pass the lifeline on: {error}")).caused_by(error.into())
+    })
 }

@@ -228,5 +228,15 @@ fn tie(
     let (namespace, name) =
         (board.namespace.clone(), super::format::lease_name(&board.name, Name::Member(id)));
     let (elector, timing) = (format!("{id:016x}"), board.config.timing);
-    crate::lifeline::Tie { dir, delay, elector, namespace, name, kind, timing, open }
+    crate::lifeline::Tie {
+        dir,
+        delay,
+        elector,
+        election: board.name.clone(),
+        namespace,
+        name,
+        kind,
+        timing,
+        open,
+    }
 }

@@ -84,14 +84,15 @@ fn a_file_that_is_not_the_one_that_was_locked_frees_nothing() {
 
     let edits: [fn(&str) -> String; 2] =
         [|text| text[..text.len() - 1].to_owned(), |text| text.replace(r#""bootId":""#, r#""bootId":"0"#)];
-    for edit in edits {
+    for (edit, cause) in edits.into_iter().zip(["cut short", "gVisor"]) {
         let ns = Cluster::shared().namespace();
         let mut a = ns.candidate("a", &flags());
         a.leads();
         a.kill();
         fs::write(&files(&ns)[0], edit(&fs::read_to_string(&files(&ns)[0]).unwrap())).unwrap();
-        let _restarted = ns.candidate("b", &flags()).follows("a");
+        let restarted = ns.candidate("b", &flags()).follows("a");
         stays_with(&ns, "a");
+        assert_eq!(restarted.count(&format!("! *no proof*{cause}")), 1);
     }
 }
 
@@ -203,4 +204,35 @@ fn files_do_not_pile_up() {
         crashes += 1;
     }
     assert!(files(&ns).len() <= 8, "{} files after {crashes} crashes", files(&ns).len());
+}
+
+#[test]
+fn a_guard_goes_on_in_a_directory_that_was_made_again() {
+    let ns = Cluster::shared().namespace();
+    let _guard = guard(&ns, "");
+    let mut old = ns.candidate("old", &format!("{} --name other", flags()));
+    old.leads();
+    fs::remove_dir_all(ns.dir.join("dir")).unwrap();
+    fs::create_dir(ns.dir.join("dir")).unwrap();
+    old.expect("! *lifeline file*was removed");
+    let mut a = ns.candidate("a", &flags());
+    a.leads();
+    let mut b = ns.candidate("b", GLACIAL).follows("a");
+    a.kill();
+    b.leads();
+}
+
+#[test]
+fn an_elector_that_is_built_again_after_each_loss_leaves_one_file() {
+    let ns = Cluster::shared().namespace();
+    for _ in 0..5 {
+        let elector = ns.elector("a").stop_on_loss(true).lifeline(ns.dir.join("dir")).spawn().unwrap();
+        let term = elector.wait_for_term().unwrap();
+        ns.leases().delete(Namespace::LOCK).unwrap();
+        term.wait();
+        drop(term);
+        assert!(elector.join().unwrap_err().is_lost());
+    }
+    let targets = fs::read_dir("/proc/self/fd").unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+    assert_eq!((files(&ns).len(), targets.filter(|target| target.starts_with(&ns.dir)).count()), (1, 1));
 }

@@ -1,0 +1,28 @@
+//! The lifelines of electors that ended with no release.
+//!
+//! Such an elector's record may still stand, and its work may still run. If the process now exits, its file lets
+//! a guard free the lock. So the file stays locked, until it can no longer save anyone a wait.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use super::file::Lifeline;
+use crate::sync::lock;
+use crate::time::{Moment, clock};
+
+/// The directory, and the namespace and name of the lock or the group.
+pub type Place = (PathBuf, String, String);
+
+static RETIRED: Mutex<Vec<(Place, Moment, Lifeline)>> = Mutex::new(Vec::new());
+
+/// It takes the place of an earlier one for the same lock, so a program that builds its elector again and again
+/// keeps one file.
+pub fn keep(lifeline: Lifeline, place: Place, until: Moment) {
+    let mut retired = lock(&RETIRED);
+    retired.retain(|(other, ..)| *other != place);
+    retired.push((place, until, lifeline));
+}
+
+pub fn drop_expired() {
+    lock(&RETIRED).retain(|(_, until, _)| clock::now() < *until);
+}
