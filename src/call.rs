@@ -26,6 +26,8 @@ pub struct Call {
     interrupt: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     /// An earlier attempt has failed or is still unanswered, so pooled connections are suspect.
     pub(crate) new_connection: bool,
+    /// The server is told the time limit too. An election's writes need none, since each is a compare-and-swap.
+    pub(crate) limits_server: bool,
     /// The last reply's `Date`, in Unix seconds.
     pub(crate) server_time: Mutex<Option<i64>>,
 }
@@ -39,6 +41,7 @@ impl Call {
             cancelled: Signal::new(),
             interrupt: Mutex::new(None),
             new_connection: false,
+            limits_server: false,
             server_time: Mutex::new(None),
         }
     }
@@ -68,6 +71,10 @@ impl Call {
 
     pub(crate) fn tied_to(self, term: Option<Countdown>) -> Self {
         Self { term, ..self }
+    }
+
+    pub(crate) fn limiting_server(self) -> Self {
+        Self { limits_server: true, ..self }
     }
 
     pub(crate) fn on_new_connection(self, new_connection: bool) -> Self {

@@ -284,3 +284,59 @@ fn what_is_no_list_does_not_empty_an_informer() {
         assert_eq!(informer.list().len(), 1);
     }
 }
+
+#[test]
+fn a_flood_of_warnings_fails_no_request_and_is_logged_within_a_bound() {
+    static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    struct Logger;
+    impl log::Log for Logger {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record<'_>) {
+            LINES.lock().unwrap().push(record.args().to_string());
+        }
+        fn flush(&self) {}
+    }
+    log::set_logger(&Logger).unwrap();
+    log::set_max_level(log::LevelFilter::Warn);
+    let mock = Mock::new(|_| {
+        let warnings =
+            (0..1000).map(|n| format!("\r\nWARNING: 299 - \"field \\\"{}\\\" \u{9b}is odd\"", n / 2));
+        reply(&format!("200 OK{}", String::from_iter(warnings)), "{}")
+    });
+    (0..2).for_each(|_| _ = mock.client.api::<Value>("v1", "things").get("a").unwrap());
+    let count = |text: &str| LINES.lock().unwrap().iter().filter(|line| line.contains(text)).count();
+    until("the last line", || count("now logged at debug level") == 1);
+    assert_eq!((count("warns about things"), count(r#"things: field "7"  is odd"#)), (256, 1));
+}
+
+#[test]
+fn an_error_has_the_systems_error_as_its_source() {
+    let kind = |error: kube_elect::Error| {
+        std::error::Error::source(&error)?.downcast_ref::<std::io::Error>().map(std::io::Error::kind)
+    };
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let client = Client::builder().server(format!("http://{closed}")).build().unwrap();
+    assert_eq!(
+        kind(client.api::<Value>("v1", "a").get("b").unwrap_err()),
+        Some(std::io::ErrorKind::ConnectionRefused)
+    );
+
+    // A reply that stops half-way.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client =
+        Client::builder().server(format!("http://{}", listener.local_addr().unwrap())).build().unwrap();
+    let server = thread::spawn(move || {
+        let mut stream = listener.accept().unwrap().0;
+        read(&stream);
+        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n{").map(|()| stream)
+    });
+    let error = client.api::<Value>("v1", "a").timeout(secs(2)).get("b").unwrap_err();
+    assert!(
+        error.to_string().contains("the server has stalled") && !error.to_string().contains("global"),
+        "{error}"
+    );
+    assert_eq!(kind(error), Some(std::io::ErrorKind::TimedOut));
+    drop(server);
+}

@@ -1,26 +1,28 @@
 //! One connection to the server, as a ureq agent of its own, so that it can be broken off or
 //! avoided without touching the others. All use of `ureq::unversioned` is in this file.
 
+use std::collections::VecDeque;
 use std::fmt;
-use std::io::{Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use rustls::{ClientConfig, ClientConnection};
 use ureq::config::Config;
 use ureq::http::uri::Scheme;
 use ureq::http::{Request, Response, Uri};
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{
-    Buffers, ConnectProxyConnector, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout,
-    SocksConnector, TcpConnector, Transport, TransportAdapter,
+    Buffers, ConnectProxyConnector, ConnectionDetails, Connector, LazyBuffers, NextTimeout, SocksConnector,
+    TcpConnector, Transport, TransportAdapter,
 };
 use ureq::{Agent, Body, Proxy, ProxyProtocol, Timeout};
 
 use super::idle::LONGEST_IDLE;
 use super::proxy::bare_host;
+use super::warnings::Warnings;
 use crate::call::{Call, Countdown};
 use crate::sync::lock;
 
@@ -38,16 +40,19 @@ pub struct Endpoint {
 pub struct Connection {
     agent: Agent,
     tls: Option<Arc<ClientConfig>>,
-    authorization: Authorization,
-    term: Term,
+    exchange: Arc<Mutex<Exchange>>,
 }
 
-/// The term of the request under way, if it has one. It can be cut short while we connect.
-type Term = Arc<Mutex<Option<Countdown>>>;
-
-/// The `Authorization` of the next request. ureq dumps all that it sends into its trace log, so
-/// the header is added below it, inside TLS. That also keeps it off any plain connection.
-type Authorization = Arc<Mutex<Option<String>>>;
+/// The parts of the present request and its reply that go past ureq.
+#[derive(Default)]
+struct Exchange {
+    /// ureq dumps all that it sends into its trace log, so this header is added below it, inside TLS. That also
+    /// keeps it off any plain connection.
+    authorization: Option<String>,
+    /// The request's term can be cut short while we connect.
+    term: Option<Countdown>,
+    warnings: Warnings,
+}
 
 impl Endpoint {
     pub fn needs_tls(&self) -> bool {
@@ -78,16 +83,15 @@ impl Connection {
             .output_buffer_size(BUFFER)
             .max_response_header_size(BUFFER)
             .build();
-        let (authorization, term) = (Authorization::default(), Term::default());
+        let exchange = Arc::<Mutex<Exchange>>::default();
         let connector = SocksConnector::default().chain(ConnectProxyConnector::default());
-        let connector = Connector::<()>::chain(connector, TcpConnector::default()).chain(Tls {
+        let connector = Connector::<()>::chain(connector, TcpConnector::default()).chain(WireConnector {
             config: tls.clone(),
             server: endpoint.server.clone(),
             server_name: endpoint.server_name.clone(),
-            authorization: authorization.clone(),
-            term: term.clone(),
+            exchange: exchange.clone(),
         });
-        Self { agent: Agent::with_parts(config, connector, ResolveOnce::default()), tls, authorization, term }
+        Self { agent: Agent::with_parts(config, connector, ResolveOnce::default()), tls, exchange }
     }
 
     pub fn uses(&self, tls: Option<&Arc<ClientConfig>>) -> bool {
@@ -99,24 +103,31 @@ impl Connection {
         Box::new(move || agent.shutdown())
     }
 
-    /// The call's time limit covers the reading of the body too.
+    /// The call's time limit covers the reading of the body too. The reply has [`Warnings`] as an extension.
     pub fn send(
         &self,
         request: Request<&[u8]>,
         authorization: Option<String>,
         call: &Call,
     ) -> Result<Response<Body>, ureq::Error> {
-        *lock(&self.authorization) = authorization;
-        lock(&self.term).clone_from(&call.term);
+        *lock(&self.exchange) = Exchange { authorization, term: call.term.clone(), ..Exchange::default() };
         let timeout = Some(call.time_left().max(Duration::from_millis(1)));
         let response = if request.body().is_empty() {
             self.agent.run(self.agent.configure_request(request.map(drop)).timeout_global(timeout).build())
         } else {
             self.agent.run(self.agent.configure_request(request).timeout_global(timeout).build())
         };
-        *lock(&self.term) = None;
+        let (mut response, exchange) = (response, std::mem::take(&mut *lock(&self.exchange)));
+        response
+            .iter_mut()
+            .for_each(|response| _ = response.extensions_mut().insert(exchange.warnings.clone()));
         response
     }
+}
+
+/// ureq's own word for a time limit is "timeout: global".
+pub fn as_io(error: ureq::Error) -> io::Error {
+    if let ureq::Error::Timeout(_) = error { io::ErrorKind::TimedOut.into() } else { error.into_io() }
 }
 
 /// ureq resolves before every request, on a new thread. A connection needs it only once, and must
@@ -146,23 +157,32 @@ impl Resolver for ResolveOnce {
     }
 }
 
-struct Tls {
+struct WireConnector {
     config: Option<Arc<ClientConfig>>,
     server: Uri,
     server_name: ServerName<'static>,
-    authorization: Authorization,
-    term: Term,
+    exchange: Arc<Mutex<Exchange>>,
 }
 
-impl Tls {
-    fn if_in_time<T>(&self, connected: T) -> Result<Option<T>, ureq::Error> {
-        let is_late = lock(&self.term).as_ref().is_some_and(|left| left().is_zero());
-        if is_late { Err(ureq::Error::Timeout(Timeout::Global)) } else { Ok(Some(connected)) }
-    }
+/// What ureq takes for the socket. It adds TLS and our credentials, and takes the warnings out of each reply.
+struct Wire {
+    stream: BufReader<Stream>,
+    buffers: LazyBuffers,
+    /// None on the connection to a proxy, which only carries the one to the server.
+    exchange: Option<Arc<Mutex<Exchange>>>,
+    /// A request has gone, and nothing of its reply has been read.
+    awaits_head: bool,
+    /// What ureq has yet to be given of the reply's head.
+    head: VecDeque<u8>,
 }
 
-impl<In: Transport> Connector<In> for Tls {
-    type Out = Either<In, TlsTransport>;
+struct Stream {
+    tls: Option<ClientConnection>,
+    socket: TransportAdapter,
+}
+
+impl<In: Transport> Connector<In> for WireConnector {
+    type Out = Wire;
 
     fn connect(
         &self,
@@ -170,77 +190,107 @@ impl<In: Transport> Connector<In> for Tls {
         chained: Option<In>,
     ) -> Result<Option<Self::Out>, ureq::Error> {
         let transport = chained.ok_or(ureq::Error::ConnectionFailed)?;
-        if !details.needs_tls() {
-            return self.if_in_time(Either::A(transport));
+        let mut socket = TransportAdapter::new(transport.boxed(), details.current_time.clone());
+        // ureq comes this way for a proxy too.
+        let is_server = (details.uri.scheme(), details.uri.authority())
+            == (self.server.scheme(), self.server.authority());
+        let mut tls = None;
+        if details.needs_tls() {
+            let name = match is_server {
+                true => self.server_name.clone(),
+                false => ServerName::try_from(bare_host(details.uri))
+                    .map_err(|_| ureq::Error::InvalidProxyUrl)?
+                    .to_owned(),
+            };
+            let config = self.config.clone().ok_or(ureq::Error::TlsRequired)?;
+            socket.set_timeout(details.timeout);
+            tls.insert(ClientConnection::new(config, name).map_err(io::Error::other)?)
+                .complete_io(&mut socket)?;
         }
-        // ureq comes this way for an https:// proxy too.
-        let (name, authorization) = if details.uri.authority() == self.server.authority() {
-            (self.server_name.clone(), self.authorization.clone())
-        } else {
-            let name =
-                ServerName::try_from(bare_host(details.uri)).map_err(|_| ureq::Error::InvalidProxyUrl)?;
-            (name.to_owned(), Authorization::default())
-        };
-        let config = self.config.clone().ok_or(ureq::Error::TlsRequired)?;
-        let mut conn = ClientConnection::new(config, name).map_err(std::io::Error::other)?;
-        let mut sock = TransportAdapter::new(transport.boxed(), details.current_time.clone());
-        sock.set_timeout(details.timeout);
-        conn.complete_io(&mut sock)?;
-        let (stream, buffers) = (StreamOwned { conn, sock }, LazyBuffers::new(BUFFER, BUFFER));
-        self.if_in_time(Either::B(TlsTransport { stream, buffers, authorization }))
+        if lock(&self.exchange).term.as_ref().is_some_and(|left| left().is_zero()) {
+            return Err(ureq::Error::Timeout(Timeout::Global));
+        }
+        Ok(Some(Wire {
+            stream: BufReader::with_capacity(512, Stream { tls, socket }),
+            buffers: LazyBuffers::new(BUFFER, BUFFER),
+            exchange: is_server.then(|| self.exchange.clone()),
+            awaits_head: false,
+            head: VecDeque::new(),
+        }))
     }
 }
 
-struct TlsTransport {
-    stream: StreamOwned<ClientConnection, TransportAdapter>,
-    buffers: LazyBuffers,
-    authorization: Authorization,
-}
-
-impl Transport for TlsTransport {
+impl Transport for Wire {
     fn buffers(&mut self) -> &mut dyn Buffers {
         &mut self.buffers
     }
 
     fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), ureq::Error> {
-        self.stream.sock.set_timeout(timeout);
-        let output = &self.buffers.output()[..amount];
+        let (stream, output) = (self.stream.get_mut(), &self.buffers.output()[..amount]);
+        stream.socket.set_timeout(timeout);
+        self.awaits_head = true;
+        let exchange = self.exchange.as_ref().filter(|_| stream.tls.is_some());
         // The first line that a request sends is its request line.
         let line_end = output.iter().position(|&byte| byte == b'\n');
-        match line_end.and_then(|end| Some((output.split_at(end + 1), lock(&self.authorization).take()?))) {
+        match line_end.and_then(|end| Some((output.split_at(end + 1), lock(exchange?).authorization.take()?)))
+        {
             Some(((line, rest), value)) => {
-                self.stream
-                    .write_all(&[line, b"authorization: ", value.as_bytes(), b"\r\n", rest].concat())?;
+                stream.send(&[line, b"authorization: ", value.as_bytes(), b"\r\n", rest].concat())?
             }
-            None => self.stream.write_all(output)?,
+            None => stream.send(output)?,
         }
-        Ok(self.stream.flush()?)
+        Ok(())
     }
 
     fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, ureq::Error> {
-        self.stream.sock.set_timeout(timeout);
-        let amount = self.stream.read(self.buffers.input_append_buf())?;
+        self.stream.get_mut().socket.set_timeout(timeout);
+        if let Some(exchange) = self.exchange.as_ref().filter(|_| std::mem::take(&mut self.awaits_head)) {
+            let mut warnings = Warnings::default();
+            self.head = warnings.take_from_head(&mut self.stream)?.into();
+            lock(exchange).warnings = warnings;
+        }
+        let input = self.buffers.input_append_buf();
+        let amount = if self.head.is_empty() { self.stream.read(input)? } else { self.head.read(input)? };
         self.buffers.input_appended(amount);
         Ok(amount > 0)
     }
 
+    /// Bytes that nobody asked for would be taken for the next reply.
     fn is_open(&mut self) -> bool {
-        self.stream.sock.get_mut().is_open()
+        self.stream.buffer().is_empty() && self.stream.get_mut().socket.get_mut().is_open()
     }
 
     fn is_tls(&self) -> bool {
-        true
+        self.stream.get_ref().tls.is_some()
     }
 }
 
-impl fmt::Debug for Tls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Tls")
+impl Stream {
+    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else { return self.socket.write_all(bytes) };
+        let mut stream = rustls::Stream::new(tls, &mut self.socket);
+        stream.write_all(bytes)?;
+        stream.flush()
     }
 }
 
-impl fmt::Debug for TlsTransport {
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(tls, &mut self.socket).read(buffer),
+            None => self.socket.read(buffer),
+        }
+    }
+}
+
+impl fmt::Debug for WireConnector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("TlsTransport")
+        f.write_str("WireConnector")
+    }
+}
+
+impl fmt::Debug for Wire {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Wire")
     }
 }

@@ -11,6 +11,7 @@ mod rest;
 mod route;
 mod status;
 mod tls;
+mod warnings;
 mod watch;
 
 pub use self::builder::ClientBuilder;
@@ -18,6 +19,6 @@ pub use self::object_ref::ObjectRef;
 pub use self::recorder::Recorder;
 pub use self::rest::Client;
 #[cfg(feature = "controller")]
-pub(crate) use self::rest::Responder;
+pub(crate) use self::rest::{LARGEST_LIST, LARGEST_OBJECT, Responder};
 pub(crate) use self::route::{Resource, Route, Verb};
 pub(crate) use self::watch::WatchEvent;

@@ -8,7 +8,7 @@ use rustls::ClientConfig;
 use ureq::http::{Request, Response, StatusCode};
 use ureq::{Body, Timeout};
 
-use super::connection::{Connection, Endpoint};
+use super::connection::{Connection, Endpoint, as_io};
 use super::idle::Idle;
 use super::tls;
 use crate::call::Call;
@@ -86,7 +86,7 @@ impl Pool {
         };
         let (status, result) = match call.interruptible(connection.interrupter(), exchange)? {
             Ok((status, result)) => (Some(status), result),
-            Err(error) => (None, Err(self.explain(error, call))),
+            Err(error) => (None, Err(self.explain(&error, call).caused_by(as_io(error).into()))),
         };
         // A sick server can fail each request on an open connection for good, while a new connection
         // would reach a sound one. Only an answer about the request itself shows that it is well.
@@ -137,9 +137,9 @@ impl Pool {
         Ok(current)
     }
 
-    fn explain(&self, error: ureq::Error, call: &Call) -> Error {
+    fn explain(&self, error: &ureq::Error, call: &Call) -> Error {
         let (place, origin) = (&self.endpoint, &self.origin);
-        let cause = match &error {
+        let cause = match error {
             ureq::Error::Io(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(error) => {
                     let cause = tls::explain(error);

@@ -187,8 +187,10 @@ impl Shared {
         let name = format!("{}.{:016x}", note.object.name.chars().take(200).collect::<String>(), random()?);
         let (started, mut refused_at, mut failures) = (Instant::now(), None, 0);
         loop {
-            let call =
-                lock(&self.state).call.insert(Arc::new(Call::new(TIMEOUT).tied_to(term.clone()))).clone();
+            let call = lock(&self.state)
+                .call
+                .insert(Arc::new(Call::new(TIMEOUT).tied_to(term.clone()).limiting_server()))
+                .clone();
             let attempt = || self.send(&call, note, (&name, *count), earlier.as_ref());
             let error = match catch("recording an Event", attempt)? {
                 Ok(sent) => return Ok(sent),

@@ -1,23 +1,28 @@
 //! One request and its reply.
 
 use std::fmt;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use ureq::Body;
 use ureq::http::{self, HeaderMap};
 
+use super::connection::as_io;
 use super::pool::{self, Pool};
 use super::route::{Route, Verb};
 use super::status;
+use super::warnings::Warnings;
 use crate::Error;
 use crate::call::{Call, Countdown};
 use crate::credentials::read_limited;
+use crate::error::Kind;
 use crate::sync::lock;
 
 /// etcd holds objects of up to 1.5 MiB, and JSON can take six times that.
-pub(super) const LARGEST_OBJECT: u64 = 16 << 20;
-const LARGEST_PAGE: u64 = 512 << 20;
+pub const LARGEST_OBJECT: u64 = 16 << 20;
+pub const LARGEST_LIST: u64 = 512 << 20;
+const STALLED: &str = "it did not end within the time limit; the server has stalled, or the connection has died \
+                       without a sign, so check the API server and any proxy before it";
 
 /// A connection to one API server. Clones share their credentials and sockets, so any number of
 /// electors can use one.
@@ -89,7 +94,7 @@ impl Client {
     /// For a request that the program asked for. Those of an elector or an informer belong to no term.
     #[cfg(feature = "controller")]
     pub(crate) fn call(&self, timeout: std::time::Duration) -> Call {
-        Call::new(timeout).tied_to(self.term.clone())
+        Call::new(timeout).tied_to(self.term.clone()).limiting_server()
     }
 
     /// The namespace to use where none is given.
@@ -98,10 +103,25 @@ impl Client {
     }
 
     pub(crate) fn request(&self, call: &Call, route: &Route<'_>, body: &[u8]) -> Result<Vec<u8>, Error> {
-        let (mut bytes, limit) =
-            (Vec::new(), if route.verb == Verb::List { LARGEST_PAGE } else { LARGEST_OBJECT });
+        self.request_up_to(
+            if route.verb == Verb::List { LARGEST_LIST } else { LARGEST_OBJECT },
+            call,
+            route,
+            body,
+        )
+    }
+
+    /// A reply of more than `limit` bytes is an error of the kind `TooLarge`.
+    pub(crate) fn request_up_to(
+        &self,
+        limit: u64,
+        call: &Call,
+        route: &Route<'_>,
+        body: &[u8],
+    ) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
         self.exchange(call, route, body, &mut |reply| {
-            bytes = read_limited(reply, limit).map_err(|error| self.read_error(error))?;
+            bytes = read_limited(reply, limit).map_err(|error| self.read_error(route, error))?;
             Ok(())
         })?;
         Ok(bytes)
@@ -124,9 +144,10 @@ impl Client {
             }
         };
         let mut attempt = |rejected| {
-            let request = self.prepare(route, body)?;
+            let request = self.prepare(call, route, body)?;
             pool.run(call, request, rejected, &mut |response: http::Response<Body>| {
                 let (head, body) = response.into_parts();
+                head.extensions.get::<Warnings>().inspect(|warnings| warnings.log(route.resource));
                 *lock(&call.server_time) = status::date(&head.headers);
                 if head.status.is_success() {
                     return read(&mut body.into_reader());
@@ -143,9 +164,18 @@ impl Client {
         result.map_err(|failure| failure.error.context(route))
     }
 
-    fn prepare<'a>(&self, route: &Route<'_>, body: &'a [u8]) -> Result<http::Request<&'a [u8]>, Error> {
-        let mut request =
-            http::Request::builder().method(route.verb.method()).uri(route.url(&self.inner.server)?);
+    fn prepare<'a>(
+        &self,
+        call: &Call,
+        route: &Route<'_>,
+        body: &'a [u8],
+    ) -> Result<http::Request<&'a [u8]>, Error> {
+        // The server then gives up a request that waits in its queue or for a webhook, and does not apply it late.
+        let millis =
+            call.limits_server.then(|| format!("{}ms", call.time_left().as_millis().clamp(1, 3_600_000)));
+        let query = [route.query, &[("timeout", millis.as_deref().unwrap_or_default())]].concat();
+        let url = Route { query: &query, ..*route }.url(&self.inner.server)?;
+        let mut request = http::Request::builder().method(route.verb.method()).uri(url);
         if !body.is_empty() {
             request = request.header(http::header::CONTENT_TYPE, route.verb.content_type());
         }
@@ -155,8 +185,15 @@ impl Client {
         Ok(request)
     }
 
-    pub(super) fn read_error(&self, error: std::io::Error) -> Error {
-        Error::other(format_args!("cannot read the reply of {}: {error}", self.inner.server))
+    pub(super) fn read_error(&self, route: &Route<'_>, error: std::io::Error) -> Error {
+        let (error, server) = (as_io(error.into()), &self.inner.server);
+        let (kind, cause) = match error.kind() {
+            ErrorKind::FileTooLarge => (Kind::TooLarge, error.to_string()),
+            ErrorKind::TimedOut if route.verb == Verb::List => (Kind::TooLarge, STALLED.to_owned()),
+            ErrorKind::TimedOut => (Kind::Transient, STALLED.to_owned()),
+            _ => (Kind::Transient, error.to_string()),
+        };
+        Error::new(kind, format_args!("cannot read the reply of {server}: {cause}")).caused_by(error.into())
     }
 }
 

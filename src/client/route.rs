@@ -16,6 +16,8 @@ pub struct Resource {
     pub plural: String,
     /// None for all namespaces, or a resource that has none.
     pub namespace: Option<String>,
+    /// The library keeps an object of its own there, such as a lock.
+    pub is_lock: bool,
 }
 
 /// As RBAC knows them.
@@ -47,6 +49,7 @@ impl Resource {
             api_version: api_version.to_owned(),
             plural: plural.to_owned(),
             namespace: Some(namespace.to_owned()),
+            is_lock: false,
         }
     }
 
@@ -97,7 +100,7 @@ impl Verb {
 
 impl Route<'_> {
     pub fn url(&self, server: &str) -> Result<String, Error> {
-        let Resource { api_version, plural, namespace } = self.resource;
+        let Resource { api_version, plural, namespace, .. } = self.resource;
         let mut segments = match api_version.split_once('/') {
             Some((group, version)) => vec!["apis", group, version],
             None => vec!["api", api_version],

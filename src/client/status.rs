@@ -33,6 +33,14 @@ pub fn refusal(route: &Route<'_>, code: StatusCode, headers: &HeaderMap, body: &
                 format!("; grant the verb \"{verb}\" on \"{plural}{sub}\" in API group \"{group}\""),
             )
         }
+        // From the admission plugin OwnerReferencesPermissionEnforcement.
+        403 if said.contains("a resource you can't delete") => {
+            (Kind::Forbidden, format!("; grant the verb \"delete\" on \"{}\"", resource.plural))
+        }
+        // From OpenShift, for a Pod's address.
+        403 if said.contains("endpoint address") && said.contains("is not allowed") => {
+            (Kind::Forbidden, format!("; grant the verb \"create\" on \"{}/restricted\"", resource.plural))
+        }
         403 => (Kind::Forbidden, String::new()),
         404 if status["details"]["kind"] == "namespaces" && resource.plural != "namespaces" => {
             (Kind::NotFound, "; create the namespace, or choose another".to_owned())
@@ -72,10 +80,14 @@ pub fn watch_error(status: &Value) -> Error {
     )
 }
 
-/// One line of bounded length. A body that is no `Status` is left out: it could echo our headers.
+/// A body that is no `Status` is left out: it could echo our headers.
 fn message(status: &Value) -> String {
-    let message = status["message"].as_str().unwrap_or_default();
-    message.chars().take(600).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    one_line(status["message"].as_str().unwrap_or_default())
+}
+
+/// The server's text, cut to a length that suits a log.
+pub fn one_line(text: &str) -> String {
+    text.chars().take(600).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
@@ -87,6 +99,16 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn openshifts_refusal_of_a_pods_address_names_the_grant() {
+        let slices = crate::client::Resource::new("discovery.k8s.io/v1", "endpointslices", "a");
+        let body =
+            br#"{"message":"\"web-leader\" is forbidden: endpoint address 10.128.0.5 is not allowed"}"#;
+        let route = slices.all(crate::client::Verb::Create, &[]);
+        let error = refusal(&route, StatusCode::FORBIDDEN, &HeaderMap::new(), body, "").to_string();
+        assert!(error.ends_with(r#"grant the verb "create" on "endpointslices/restricted""#), "{error}");
+    }
 
     #[test]
     fn retry_after_is_seconds_or_a_date_on_the_servers_clock() {

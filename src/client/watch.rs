@@ -43,7 +43,7 @@ impl Client {
             loop {
                 let mut line = Vec::new();
                 let read = (&mut lines).take(LARGEST_OBJECT).read_until(b'\n', &mut line);
-                match read.map_err(|error| self.read_error(error))? as u64 {
+                match read.map_err(|error| self.read_error(route, error))? as u64 {
                     0 => return Ok(()),
                     LARGEST_OBJECT => {
                         return Err(Error::other("an event is larger than the limit of 16 MiB"));

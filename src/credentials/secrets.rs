@@ -90,7 +90,7 @@ impl Source {
                 File::open(path).and_then(|file| read_limited(file, LARGEST_FILE)).map_err(|error| {
                     let message =
                         format!("cannot read {}: {error}; check the path and the file", path.display());
-                    Error::new(Kind::Credentials, message)
+                    Error::new(Kind::Credentials, message).caused_by(error.into())
                 })
             }
         }

@@ -58,7 +58,7 @@ impl Object {
         });
         Self {
             client: place.client.clone(),
-            resource: Resource::new(api_version, plural, &place.namespace),
+            resource: Resource { is_lock: true, ..Resource::new(api_version, plural, &place.namespace) },
             name: place.name.clone(),
             blank: json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata }),
         }

@@ -33,7 +33,7 @@ pub fn spawn_scoped<'scope>(
 }
 
 fn cannot_start(error: std::io::Error) -> Error {
-    Error::other(format_args!("cannot start a thread: {error}"))
+    Error::other(format_args!("cannot start a thread: {error}")).caused_by(error.into())
 }
 
 /// Runs code that may be the user's, and turns its panic into an error.

@@ -54,13 +54,10 @@ impl Check {
                 // As a kubelet's probe does: no proxy, and any status under 400 is a success.
                 let config =
                     ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(timeout));
-                return config
-                    .build()
-                    .new_agent()
-                    .get(url)
-                    .call()
-                    .map(drop)
-                    .map_err(|error| error.to_string());
+                return config.build().new_agent().get(url).call().map(drop).map_err(|error| match error {
+                    ureq::Error::Timeout(_) => format!("no answer within {timeout:?}"),
+                    error => error.to_string(),
+                });
             }
         };
         let mut command = Command::new(&words[0]);

@@ -30,8 +30,12 @@ impl log::Log for Logger {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        let level = record.level().as_str().to_lowercase();
-        let _ = self.0.try_send(Ok(format!("kube-elect: {level}: {}\n", plain(&record.args().to_string()))));
+        let text = plain(&record.args().to_string());
+        // `status` reads a lock as it would any object, so the library cannot know that this warning is expected.
+        let level = if text.contains("Endpoints is deprecated") { log::Level::Debug } else { record.level() };
+        if level <= log::max_level() {
+            let _ = self.0.try_send(Ok(format!("kube-elect: {}: {text}\n", level.as_str().to_lowercase())));
+        }
     }
 
     fn flush(&self) {

@@ -89,7 +89,7 @@ impl State {
     /// A request about one object.
     fn act(&mut self, route: &Route<'_>, body: Value) -> Result<Value, Error> {
         let name = route.name.or(body["metadata"]["name"].as_str());
-        let Resource { api_version, plural, namespace } = route.resource.clone();
+        let Resource { api_version, plural, namespace, .. } = route.resource.clone();
         let name = name.ok_or_else(|| refusal(Kind::Invalid, 422, "it has no metadata.name"))?.to_owned();
         let place = Place { api_version, plural, namespace, name };
         let Some(old) = self.objects.get(&place).cloned() else {

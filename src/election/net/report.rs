@@ -99,7 +99,7 @@ impl Reporter {
         if let Some((error, _)) =
             views.iter().flat_map(|view| [&view.writes, &view.reads]).find_map(Lane::failure)
         {
-            return Some(Error::other(format_args!("{problem}: {error}")));
+            return Some(Error::other(format_args!("{problem}: {error}")).caused_by(error.clone().into()));
         }
         self.at_risk_since = Some(now.at);
         let cause = if overtaken > 1 {

@@ -131,3 +131,18 @@ fn the_retired_sidecars_command_line_works_as_it_stands() {
     a.kill();
     names(&at_b, "b");
 }
+
+#[test]
+fn a_frozen_server_is_not_said_to_have_recovered() {
+    let ns = Cluster::shared().namespace();
+    let proxy = crate::harness::Proxy::to(ns.cluster.port);
+    let mut serve =
+        Process::spawn("serve", &mut ns.program("a", &format!("serve --http :0 {}", ns.through(&proxy))));
+    serve.expect("! *leading");
+    proxy.black_hole();
+    serve.expect("! *stopped leading (expired)");
+    std::thread::sleep(Namespace::LEASE);
+    assert_eq!(serve.count("! *succeed again"), 0);
+    proxy.heal();
+    serve.expect("! *succeed again");
+}

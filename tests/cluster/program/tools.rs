@@ -19,7 +19,7 @@ fn output(ns: &Namespace<'_>, args: &str) -> String {
 
 fn status_shows_what_transfer_does(lock: &Lock) {
     let flags = format!("--name lock --lock {} -n {}", lock.kind, lock.name);
-    let _a = lock.leader("a", "--advertise http://a");
+    let a = lock.leader("a", "--advertise http://a");
     let mut b = lock.candidate("b", "").follows("a");
     let shown: Value = serde_json::from_str(&output(lock, &format!("status -o json {flags}"))).unwrap();
     assert_eq!(json!([shown["holder"], shown["address"], shown["renewing"]]), json!(["a", "http://a", true]));
@@ -32,6 +32,7 @@ fn status_shows_what_transfer_does(lock: &Lock) {
     assert_eq!((wrong.wait().code(), wrong.count(r#"! *"nobody" did not answer"#)), (Some(1), 1));
     b.kill();
     watch.expect("test-* lock * a * yes");
+    assert_eq!(a.count("! *deprecated") + watch.count("! *deprecated"), 0);
 }
 
 #[test]
