@@ -368,3 +368,48 @@ fn an_old_state_can_be_inserted_again() {
     let [old, _] = [1, 2].map(|version| widget(&server, "a", version));
     assert_eq!(server.insert::<Value>("widgets", &*old).unwrap()["data"]["v"], 1);
 }
+
+#[test]
+fn a_failing_functions_own_writes_keep_its_back_off_and_anothers_change_ends_it() {
+    let (server, elector, [widgets, maps]) = setting(&["a"]);
+    let (sender, calls) = unbounded();
+    let (client, handle, reconciler) =
+        (server.client().clone(), elector.handle(), Reconciler::new(&widgets).owns(&maps));
+    thread::spawn(move || {
+        reconciler.run(&handle, |cx, widget| {
+            let now = format!("{:?}", std::time::Instant::now());
+            cx.api(widget).patch_status("a", &json!({ "status": { "error": now } }))?;
+            // Not through the context, and to a child.
+            let (maps, owners) = (client.api::<Value>("v1", "maps"), [Object::owner_reference(widget)]);
+            maps.create(&json!({ "metadata": { "name": "child", "ownerReferences": owners } }))?;
+            maps.delete("child")?;
+            cx.retry_after(PATIENCE * 2);
+            sender.send(widget["data"]["v"].clone())?;
+            Err(std::fmt::Error.into())
+        })
+    });
+    for version in 0..3 {
+        assert_eq!(calls.recv_timeout(PATIENCE).unwrap(), version);
+        assert_eq!(calls.recv_timeout(A_WHILE).ok(), None);
+        widget(&server, "a", version + 1);
+    }
+    let error = widgets.errors().recv().unwrap();
+    assert!(std::error::Error::source(&error).is_some_and(|source| source.is::<std::fmt::Error>()));
+}
+
+#[test]
+fn a_write_that_changes_nothing_does_not_hide_anothers_change() {
+    let (server, elector, [widgets, _]) = setting(&["a"]);
+    let ((sender, calls), handle) = (unbounded(), elector.handle());
+    let (other, reconciler) = (server.client().api::<Value>("a.b/v1", "widgets"), Reconciler::new(&widgets));
+    thread::spawn(move || {
+        reconciler.run(&handle, |cx, widget| {
+            thread::scope(|scope| _ = scope.spawn(|| other.patch("a", &json!({ "data": { "v": 1 } }))));
+            cx.api(widget).patch_status("a", &json!({}))?;
+            cx.retry_after(PATIENCE * 2);
+            sender.send(widget["data"]["v"].clone())?;
+            Err("no database".into())
+        })
+    });
+    assert_eq!([(); 2].map(|()| calls.recv_timeout(PATIENCE).unwrap()), [0, 1]);
+}

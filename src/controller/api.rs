@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::decode::{Head, undecodable};
-use super::source::{PAGE, Source};
+use super::decode::{Head, decode};
+use super::source::Source;
 use crate::client::{Resource, Route, Verb};
 use crate::{Client, Error, Term};
 
@@ -39,7 +39,7 @@ impl Client {
     pub fn api<T>(&self, api_version: &str, plural: &str) -> Api<T> {
         let (client, resource) = (self.clone(), Resource::new(api_version, plural, self.namespace()));
         let (labels, fields, timeout) = (String::new(), String::new(), Duration::from_secs(60));
-        Api::of(Source { client, resource, labels, fields, timeout })
+        Api::of(Source { client, resource, labels, fields, timeout, finalizers: Default::default() })
     }
 }
 
@@ -68,7 +68,8 @@ impl<T> Api<T> {
         self.with(|source| source.fields = selector.to_owned())
     }
 
-    /// The time limit of each request. Default: 60 s. With zero, nothing is sent.
+    /// The time limit of each request. Default: 60 s. With zero, nothing is sent. The server is told
+    /// the limit too, and gives up the request then.
     #[must_use]
     pub fn timeout(&self, timeout: Duration) -> Self {
         self.with(|source| source.timeout = timeout)
@@ -104,9 +105,11 @@ impl<T: DeserializeOwned> Api<T> {
     /// Reads all objects, in pages.
     pub fn list(&self) -> Result<Vec<T>, Error> {
         let mut objects = Vec::new();
-        self.source.list(PAGE, &mut |route| self.source.request(route, &[]), &mut |kind, json| {
-            Head::of(json)?.decode(kind, json).map(|object| objects.push(object))
-        })?;
+        self.source.list(
+            true,
+            &mut |route, limit| self.source.request_up_to(limit, route, &[]),
+            &mut |kind, json| Head::of(json)?.decode(kind, json).map(|object| objects.push(object)),
+        )?;
         Ok(objects)
     }
 
@@ -134,6 +137,9 @@ impl<T: DeserializeOwned> Api<T> {
     /// Server-side apply: creates the object, or sets the fields that `object` has. It takes them from anyone
     /// else who set them, and removes those that `manager` applied before and now leaves out. `object` needs
     /// `apiVersion` and `kind`. The Role needs `patch` and `create`.
+    ///
+    /// An apply creates a deleted object again, even with an old `metadata.resourceVersion`. To change only the
+    /// object that you have read, set `metadata.uid`: the apply is then a conflict if that object is gone.
     pub fn apply(&self, name: &str, manager: &str, object: &impl Serialize) -> Result<T, Error> {
         self.apply_to(self.source.resource.one(Verb::Apply, name), manager, object)
     }
@@ -149,6 +155,23 @@ impl<T: DeserializeOwned> Api<T> {
         self.source.request(&self.source.resource.one(Verb::Delete, name), options).map(drop)
     }
 
+    /// As [`delete`](Self::delete), but only if the object still has this `uid`, and this `resource_version` if
+    /// one is given. Otherwise it is a [conflict](Error::is_conflict). So a request that arrives late cannot
+    /// delete an object that a successor has created or changed since.
+    ///
+    /// ```no_run
+    /// # use kube_elect::controller::{Context, Object};
+    /// # fn clean_up(cx: &Context<'_>, job: &Object<serde_json::Value>) -> Result<(), kube_elect::Error> {
+    /// cx.api(job).delete_if(job.name(), job.uid(), Some(job.resource_version()))
+    /// # }
+    /// ```
+    pub fn delete_if(&self, name: &str, uid: &str, resource_version: Option<&str>) -> Result<(), Error> {
+        let preconditions = json!({ "uid": uid, "resourceVersion": resource_version });
+        let options =
+            json!({ "propagationPolicy": "Background", "preconditions": preconditions }).to_string();
+        self.source.request(&self.source.resource.one(Verb::Delete, name), options.as_bytes()).map(drop)
+    }
+
     fn apply_to(&self, route: Route<'_>, manager: &str, object: &impl Serialize) -> Result<T, Error> {
         let query = [("fieldManager", manager), ("force", "true")];
         let mut object = serde_json::to_value(object).map_err(not_json)?;
@@ -162,8 +185,7 @@ impl<T: DeserializeOwned> Api<T> {
 
     fn call(&self, route: &Route<'_>, body: &str) -> Result<T, Error> {
         let reply = self.source.request(route, body.as_bytes())?;
-        serde_json::from_slice(&reply)
-            .map_err(|error| undecodable::<T>(&error).context("the request succeeded"))
+        decode(&reply).map_err(|error| error.context("the request succeeded"))
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::key::Key;
+use super::own_writes::{Cause, OwnWrite};
 use super::queue::{Queue, Verdict};
 use crate::Term;
 use crate::sync::{Signal, lock};
@@ -31,11 +32,11 @@ impl Board {
     }
 
     /// Drops the keys that are not ours.
-    pub fn add(&self, keys: impl IntoIterator<Item = Key>) {
+    pub fn add(&self, keys: impl IntoIterator<Item = Key>, cause: Option<Cause>) {
         for key in keys {
             let (shard, mut state) = ((self.shard_of)(&key), lock(&self.state));
             if state.terms.contains_key(&shard) {
-                state.queue.add(key);
+                state.queue.add(key, cause);
                 drop(state);
                 self.changed.notify_one();
             }
@@ -57,7 +58,7 @@ impl Board {
         drop(state);
         // Listed only now, so that an object which came meanwhile is in the list or was added by its change.
         if !gained.is_empty() {
-            self.add(all_keys().into_iter().filter(|key| gained.contains(&(self.shard_of)(key))));
+            self.add(all_keys().into_iter().filter(|key| gained.contains(&(self.shard_of)(key))), None);
         }
     }
 
@@ -72,7 +73,7 @@ impl Board {
                 continue;
             };
             let Some(term) = state.terms.get(&(self.shard_of)(&key)).cloned() else {
-                state.queue.finish(now, key, Verdict::Done);
+                state.queue.finish(now, key, Verdict::Done, Vec::new());
                 continue;
             };
             // We may have been the only one that waited for a timer.
@@ -85,10 +86,10 @@ impl Board {
     }
 
     /// The caller must [`take`](Self::take) again, since nobody else is told.
-    pub fn finish(&self, key: Key, term: &Term, verdict: Verdict) {
+    pub fn finish(&self, key: Key, term: &Term, verdict: Verdict, written: Vec<OwnWrite>) {
         let mut state = lock(&self.state);
         let verdict = if term.is_active() { verdict } else { Verdict::Done };
-        state.queue.finish(Instant::now(), key, verdict);
+        state.queue.finish(Instant::now(), key, verdict, written);
     }
 
     pub fn close(&self) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
@@ -9,7 +10,7 @@ use super::backlog::Backlog;
 use super::key::Key;
 use super::object::Object;
 use crate::sync::{Signal, lock};
-use crate::threads::Pulse;
+use crate::threads::{Pulse, catch};
 use crate::{Error, logging};
 
 /// A consumer that has changes waiting for this many more objects than exist compares its objects
@@ -29,6 +30,8 @@ pub struct Cache<T> {
     pub errors: (Sender<Error>, Receiver<Error>),
     /// Why lists or watches are failing.
     pub trouble: Mutex<Option<Error>>,
+    /// When the server last answered, or sent an event.
+    pub heard: Mutex<Instant>,
     /// Of the thread that fills it.
     pub pulse: Arc<Pulse>,
 }
@@ -44,7 +47,12 @@ pub struct Mailbox<T> {
 }
 
 pub enum News<T> {
-    One(Key, Option<Object<T>>),
+    /// `is_merged` if it is the net effect of several changes.
+    One {
+        key: Key,
+        object: Option<Object<T>>,
+        is_merged: bool,
+    },
     All(Objects<T>),
 }
 
@@ -56,8 +64,13 @@ impl<T> Cache<T> {
             closed: Signal::new(),
             errors: crossbeam_channel::bounded(UNREAD_ERRORS),
             trouble: Mutex::default(),
+            heard: Mutex::new(Instant::now()),
             pulse: Arc::new(Pulse::new("the informer's thread")),
         }
+    }
+
+    pub fn note_heard(&self) {
+        *lock(&self.heard) = Instant::now();
     }
 
     pub fn get(&self, key: &Key) -> Option<Object<T>> {
@@ -102,7 +115,7 @@ impl<T> Cache<T> {
     pub fn next(&self, mailbox: &Mailbox<T>) -> Option<News<T>> {
         let state = lock(&self.state);
         match &mut *lock(&mailbox.news) {
-            Some(news) => news.pop().map(|(key, object)| News::One(key, object)),
+            Some(news) => news.pop().map(|(key, object, is_merged)| News::One { key, object, is_merged }),
             news => {
                 *news = Some(Backlog::new());
                 Some(News::All(state.objects.clone()))
@@ -114,7 +127,8 @@ impl<T> Cache<T> {
     pub fn report(&self, mut error: Error) {
         logging::warn(&error);
         while let Err(TrySendError::Full(unsent)) = self.errors.0.try_send(error) {
-            let _ = self.errors.1.try_recv();
+            // Its source may be the user's, and panic when it is dropped.
+            let _ = catch("dropping an error", || drop(self.errors.1.try_recv()));
             error = unsent;
         }
     }

@@ -13,14 +13,15 @@ use super::cache::Cache;
 use super::oversight::{adopt, wait_for_sync};
 use super::queue::Verdict;
 use super::reconciler::{Next, ReconcileResult, Reconciler};
+use super::source::Source;
 use super::triggers::gather;
-use super::{Context, Object};
+use super::{Context, Object, finalizers, own_writes};
 use crate::host::random;
 #[cfg(feature = "shards")]
 use crate::shards::{self, Event};
 use crate::threads::{DEFAULT_STACK, Pulse, catch, spawn, spawn_scoped};
 use crate::time::deadline_after;
-use crate::{Client, Error, Handle, Recorder, Term};
+use crate::{Error, Handle, Recorder, Term};
 
 const MOST_WORKERS: usize = 1024;
 
@@ -39,7 +40,7 @@ struct Host<'a, E> {
 struct Crew<'a, T> {
     board: Arc<Board>,
     cache: &'a Cache<T>,
-    client: &'a Client,
+    source: &'a Source,
     recorder: Recorder,
     function: Function<'a, T>,
     /// Of the informers, and of the thread that gathers keys.
@@ -105,7 +106,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         let crew = Crew {
             board: Arc::new(Board::new(host.shard_of, random()?)),
             cache: informer.cache(),
-            client,
+            source: informer.source(),
             recorder: recorder.unwrap_or_else(|| Recorder::new(client.clone(), host.name)),
             function,
             longest_stall: pulses.iter().map(host.depend_on).max().unwrap_or_default(),
@@ -181,21 +182,34 @@ impl<T> Crew<'_, T> {
 
     fn work(&self) {
         while let Some((key, term)) = self.board.take() {
-            let cx = Context::tied(&term, self.client, &self.recorder);
+            let cx = Context::tied(&term, &self.source.client, &self.recorder);
             // The object is dropped in here too, and the error shown: both are the user's code.
-            let call = || match self.cache.get(&key).filter(|_| term.is_active()) {
-                Some(object) => (self.function)(&cx, &object).map_err(adopt),
-                None => Ok(Next::Done),
+            let call = || match self.cache.get(&key) {
+                _ if !term.is_active() => Ok(Next::Done),
+                Some(object) if Object::is_fit_for_work(&object) => {
+                    (self.function)(&cx, &object).map_err(adopt)
+                }
+                Some(_) => Ok(Next::Done),
+                None => {
+                    finalizers::find_stranded(self.source, &term, &key)
+                        .into_iter()
+                        .for_each(|error| self.cache.report(error));
+                    Ok(Next::Done)
+                }
             };
-            let result = catch("the function", call).and_then(|result| result);
-            let result = result
-                .map_err(|error| self.cache.report(error.context(format_args!("cannot reconcile {key:?}"))));
-            let verdict = match (cx.retry_delay(), result) {
-                (Some(delay), _) | (None, Ok(Next::After(delay))) => Verdict::AgainAt(deadline_after(delay)),
-                (None, Ok(Next::Done)) => Verdict::Done,
-                (None, Err(())) => Verdict::Failed,
+            let (result, written) =
+                own_writes::record(|| catch("the function", call).and_then(|result| result));
+            let asked_for = cx.retry_delay().map(deadline_after);
+            let verdict = match (result, asked_for) {
+                (Err(error), _) => {
+                    self.cache.report(error.context(format_args!("cannot reconcile {key:?}")));
+                    Verdict::Failed(asked_for)
+                }
+                (Ok(_), Some(at)) => Verdict::AgainAt(at),
+                (Ok(Next::After(delay)), None) => Verdict::AgainAt(deadline_after(delay)),
+                (Ok(Next::Done), None) => Verdict::Done,
             };
-            self.board.finish(key, &term, verdict);
+            self.board.finish(key, &term, verdict, written);
         }
     }
 }

@@ -30,6 +30,7 @@ pub struct Meta {
     namespace: String,
     pub uid: String,
     pub resource_version: String,
+    pub generation: Option<i64>,
     pub deletion_timestamp: Option<IgnoredAny>,
     pub finalizers: Option<Box<[String]>>,
     pub owner_references: Option<Box<[Owner]>>,
@@ -75,24 +76,35 @@ impl Head {
     /// Adds `apiVersion` and `kind` if they are missing, so that lists and watches give the same.
     pub fn decode<T: DeserializeOwned>(&self, listed: &Kind, json: &str) -> Result<T, Error> {
         let result = match json.strip_prefix('{').filter(|_| self.kind.is_none()) {
-            Some(rest) => serde_json::from_str(&format!(
-                r#"{{"apiVersion":{},"kind":{},{rest}"#,
-                json!(*listed.api_version),
-                json!(*listed.name)
-            )),
-            None => serde_json::from_str(json),
+            Some(rest) => {
+                let (api_version, kind) = (json!(*listed.api_version), json!(*listed.name));
+                decode(format!(r#"{{"apiVersion":{api_version},"kind":{kind},{rest}"#).as_bytes())
+            }
+            None => decode(json.as_bytes()),
         };
-        result.map_err(|error| undecodable::<T>(&error).context(self.kind(listed).label(&self.key())))
+        result.map_err(|error| error.context(self.kind(listed).label(&self.key())))
     }
 }
 
-/// serde quotes the value that it did not expect, which may be a Secret's.
-pub fn undecodable<T>(error: &serde_json::Error) -> Error {
+/// The error names the field. It leaves out the value that serde quotes, which may be a Secret's.
+pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
+    let error = match serde_json::from_slice(json) {
+        Ok(value) => return Ok(value),
+        Err(error) => error,
+    };
+    // Keeping track of the path costs time, so that is done only for an object that has failed.
+    let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));
+    let path = tracked.err().map(|error| error.path().to_string()).filter(|path| path != ".");
+    let place = path.map(|path| format!("at {}, ", path.escape_debug())).unwrap_or_default();
     let said = error.to_string();
+    let said = said.rsplit_once(" at line ").map_or(&*said, |(said, _)| said);
     let cause = match said.rsplit_once(", expected ") {
         Some((_, expected)) => format!("expected {expected}"),
-        None if said.starts_with("missing field") || !error.is_data() => said,
-        None => format!("a value was refused at column {}", error.column()),
+        None if said.starts_with("missing field") || !error.is_data() => said.to_owned(),
+        None => "the value was refused".to_owned(),
     };
-    Error::invalid(format_args!("the object does not decode as {}: {cause}", std::any::type_name::<T>()))
+    Err(Error::invalid(format_args!(
+        "the object does not decode as {}: {place}{cause}",
+        std::any::type_name::<T>()
+    )))
 }

@@ -36,6 +36,10 @@ pub struct Feed<T> {
     mailbox: Arc<Mailbox<T>>,
     known: Objects<T>,
     ready: VecDeque<Change<T>>,
+    /// Whether it also tells of objects that are not [fit for work](Object::is_fit_for_work).
+    pub gives_stale: bool,
+    /// The latest change from `poll` may stand for several, or for none.
+    pub is_merged: bool,
     resync: Duration,
     resync_at: Instant,
 }
@@ -43,14 +47,25 @@ pub struct Feed<T> {
 impl<T> Feed<T> {
     pub fn new(cache: Arc<Cache<T>>, resync: Duration) -> Self {
         let (mailbox, resync_at) = (cache.mailbox(), deadline_after(resync));
-        Self { cache, mailbox, known: Objects::new(), ready: VecDeque::new(), resync, resync_at }
+        Self {
+            cache,
+            mailbox,
+            known: Objects::new(),
+            ready: VecDeque::new(),
+            gives_stale: false,
+            is_merged: false,
+            resync,
+            resync_at,
+        }
     }
 
     /// The next change, if there is one already.
     pub fn poll(&mut self) -> Option<Change<T>> {
         while self.ready.is_empty() {
-            match self.cache.next(&self.mailbox) {
-                Some(News::One(key, object)) => self.note(key, object),
+            let news = self.cache.next(&self.mailbox);
+            self.is_merged = !matches!(news, Some(News::One { is_merged: false, .. }));
+            match news {
+                Some(News::One { key, object, .. }) => self.note(key, object),
                 Some(News::All(objects)) => {
                     let gone: Vec<_> =
                         self.known.keys().filter(|&key| !objects.contains_key(key)).cloned().collect();
@@ -61,7 +76,14 @@ impl<T> Feed<T> {
                     self.resync_at = deadline_after(self.resync);
                     let again =
                         |object: &Object<T>| Change::Updated { old: object.clone(), new: object.clone() };
-                    self.ready.extend(self.known.values().map(again));
+                    let is_current = |key| self.cache.get(key).is_some_and(|object| self.gives(&object));
+                    let current: Vec<_> = self
+                        .known
+                        .iter()
+                        .filter(|(key, _)| is_current(key))
+                        .map(|(_, object)| again(object))
+                        .collect();
+                    self.ready.extend(current);
                     break;
                 }
                 None => break,
@@ -97,7 +119,17 @@ impl<T> Feed<T> {
         }
     }
 
+    fn gives(&self, object: &Object<T>) -> bool {
+        self.gives_stale || Object::is_fit_for_work(object)
+    }
+
     fn note(&mut self, key: Key, new: Option<Object<T>>) {
+        let new = match new {
+            Some(new) if !self.gives(&new) => {
+                self.known.get(&key).filter(|old| old.uid() == new.uid()).cloned()
+            }
+            new => new,
+        };
         let old = match &new {
             Some(new) => self.known.insert(key, new.clone()),
             None => self.known.remove(&key),

@@ -2,16 +2,18 @@
 
 use serde_json::json;
 
-use super::Object;
 use super::decode::Head;
 use super::source::Source;
-use crate::Error;
+use super::{Api, Key, Object};
 use crate::client::Verb;
 use crate::error::Kind;
+use crate::sync::lock;
+use crate::{Error, Term};
 
 const ATTEMPTS: usize = 5;
 
 pub fn set<T>(source: &Source, object: &Object<T>, finalizer: &str, is_wanted: bool) -> Result<(), Error> {
+    lock(&source.finalizers).insert(finalizer.to_owned());
     let route = |verb| source.resource.one(verb, object.name());
     let (mut finalizers, mut version) =
         (Object::finalizers(object).to_vec(), object.resource_version().to_owned());
@@ -35,4 +37,21 @@ pub fn set<T>(source: &Source, object: &Object<T>, finalizer: &str, is_wanted: b
         version = present.resource_version;
     }
     Ok(())
+}
+
+/// For a key that is not in the cache. An object that stops matching the informer's selectors looks deleted, but it
+/// keeps our finalizer, and nothing would ever remove that.
+pub fn find_stranded(source: &Source, term: &Term, key: &Key) -> Option<Error> {
+    let ours = lock(&source.finalizers).clone();
+    if ours.is_empty() || !source.has_selector() {
+        return None;
+    }
+    let mut api = Api::<Head>::of(source.clone()).tied_to(term);
+    api.source.resource.namespace = key.namespace().map(str::to_owned);
+    let finalizer =
+        api.get(key.name()).ok()?.metadata.finalizers?.into_iter().find(|name| ours.contains(name))?;
+    Some(Error::invalid(format_args!(
+        "{key:?} has our finalizer {finalizer:?} but is not in the cache, so it cannot be deleted: make it match the \
+         informer's selectors again, or clean up after it and remove the finalizer by hand"
+    )))
 }

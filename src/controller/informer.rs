@@ -21,6 +21,8 @@ use crate::{Error, logging};
 
 /// A cancelled request ends at once, unless it is still connecting.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// A sound server ends each watch sooner, and answers the next.
+const LONGEST_SILENCE: Duration = Duration::from_secs(55);
 const LONGEST_STALL: Duration = Duration::from_secs(15);
 
 /// Keeps a cache of one resource up to date, on a thread of its own, whether or not we lead. Clones
@@ -119,18 +121,26 @@ impl<T> Informer<T> {
     /// a status page or an alert, not for a liveness probe.
     ///
     /// # Errors
-    /// Why the cache is not filled yet, or is stale.
+    /// Why the cache is not filled yet, or may be stale. A server that has gone silent is noticed within a minute.
     pub fn health(&self) -> Result<(), Error> {
         let cache = &self.owner.cache;
         cache.pulse.check(Instant::now(), LONGEST_STALL)?;
         match lock(&cache.trouble).clone() {
+            Some(error) if cache.synced.has_fired() => Err(error.context("the cache may be stale")),
             Some(error) => Err(error),
-            None if cache.synced.has_fired() => Ok(()),
-            None => Err(Error::other("the list is still under way")),
+            None if !cache.synced.has_fired() => Err(Error::other("the list is still under way")),
+            None => match lock(&cache.heard).elapsed() {
+                silence if silence > LONGEST_SILENCE => Err(Error::other(format_args!(
+                    "the cache may be stale: the API server has been silent for {} s",
+                    silence.as_secs()
+                ))),
+                _ => Ok(()),
+            },
         }
     }
 
-    /// One object from the cache. The namespace is `None` only for a resource that has none.
+    /// One object from the cache. The namespace is `None` only for a resource that has none. An object that no
+    /// longer decodes is [stale](Object::is_stale), here and in [`list`](Self::list).
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Object<T>> {
         self.owner.cache.get(&Key::new(namespace, name))
     }

@@ -59,6 +59,7 @@ mod memory;
 mod object;
 mod outage;
 mod oversight;
+mod own_writes;
 mod queue;
 mod reconciler;
 mod reflector;

@@ -29,7 +29,14 @@ struct Inner<T> {
     owners: Box<[Owner]>,
     /// Wrapped so that an object is as unwind-safe as its `T`.
     source: AssertUnwindSafe<Arc<Source>>,
-    value: T,
+    generation: Option<i64>,
+    content: Content<T>,
+}
+
+enum Content<T> {
+    Present(T),
+    /// The object no longer decodes. This is the last state of it that did.
+    Stale(Object<T>),
 }
 
 impl<T> Object<T> {
@@ -85,7 +92,34 @@ impl<T> Object<T> {
         &object.0.finalizers
     }
 
+    /// Whether it has been changed so that it no longer decodes as your type. It then dereferences to the last
+    /// state that did, any metadata in your type included. The functions here, such as
+    /// [`is_being_deleted`](Self::is_being_deleted), still give the present state.
+    ///
+    /// A reconciler, a handler or a subscriber is given a stale object only when it is being deleted.
+    pub fn is_stale(object: &Self) -> bool {
+        matches!(object.0.content, Content::Stale(_))
+    }
+
+    /// Work on a stale object would act on a state that is no longer true. Only a finalizer has to run regardless.
+    pub(super) fn is_fit_for_work(object: &Self) -> bool {
+        !Self::is_stale(object) || Self::is_being_deleted(object)
+    }
+
+    pub(super) fn generation(object: &Self) -> Option<i64> {
+        object.0.generation
+    }
+
     pub(super) fn new(head: &Head, kind: Kind, source: Arc<Source>, value: T) -> Self {
+        Self::with(head, kind, source, Content::Present(value))
+    }
+
+    pub(super) fn stale(head: &Head, known: &Self) -> Self {
+        let last_good = if let Content::Stale(last_good) = &known.0.content { last_good } else { known };
+        Self::with(head, known.0.kind.clone(), known.0.source.clone(), Content::Stale(last_good.clone()))
+    }
+
+    fn with(head: &Head, kind: Kind, source: Arc<Source>, content: Content<T>) -> Self {
         let meta = &head.metadata;
         Self(Arc::new(Inner {
             key: head.key(),
@@ -96,7 +130,8 @@ impl<T> Object<T> {
             finalizers: meta.finalizers.clone().unwrap_or_default(),
             owners: meta.owner_references.clone().unwrap_or_default(),
             source: AssertUnwindSafe(source),
-            value,
+            generation: meta.generation,
+            content,
         }))
     }
 
@@ -117,7 +152,10 @@ impl<T> Deref for Object<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.0.value
+        match &self.0.content {
+            Content::Present(value) => value,
+            Content::Stale(last_good) => last_good,
+        }
     }
 }
 

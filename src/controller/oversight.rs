@@ -17,7 +17,7 @@ pub fn wait_for_sync<E>(synced: &Signal, events: &Receiver<E>) {
     }
 }
 
-/// One of our own errors keeps its kind.
+/// One of our own errors keeps its kind. Any other becomes the source.
 pub fn adopt(error: UsersError) -> Error {
-    error.downcast().map_or_else(Error::other, |ours| *ours)
+    error.downcast().map_or_else(|theirs| Error::other(&theirs).caused_by(theirs), |ours| *ours)
 }

@@ -4,10 +4,16 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::key::Key;
+use super::own_writes::{Cause, OwnWrite};
 use super::timers::Timers;
 use crate::time::Backoff;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(300) };
+
+/// How long a failed run's writes may take to come back through an informer.
+const LONGEST_ECHO: Duration = Duration::from_secs(60);
+/// With more changes than this during one run, we do not ask whose they were.
+const MOST_CAUSES: usize = 4096;
 
 pub struct Queue {
     /// A key with nothing to come has no entry.
@@ -22,6 +28,16 @@ struct Entry {
     stage: Stage,
     /// In a row.
     failures: u32,
+    /// Boxed, since most keys have none.
+    writes: Option<Box<Writes>>,
+}
+
+#[derive(Default)]
+struct Writes {
+    /// Those of the runs that have failed lately.
+    ours: Vec<OwnWrite>,
+    /// Those that were seen during the present run. Only its end shows which of them it made itself.
+    seen: Vec<Cause>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -40,7 +56,8 @@ enum Stage {
 pub enum Verdict {
     Done,
     AgainAt(Instant),
-    Failed,
+    /// The function may have asked for a time, in place of the back-off.
+    Failed(Option<Instant>),
 }
 
 impl Queue {
@@ -49,15 +66,25 @@ impl Queue {
         Self { entries: HashMap::new(), ready: VecDeque::new(), timers: Timers::new(), rng }
     }
 
-    pub fn add(&mut self, key: Key) {
+    /// With no `cause`, the change is taken for someone else's.
+    pub fn add(&mut self, key: Key, cause: Option<Cause>) {
         let entry = self.entries.entry(key.clone()).or_default();
         match entry.stage {
+            Stage::Waiting
+                if entry.writes.as_ref().zip(cause).is_some_and(|(writes, cause)| writes.include(&cause)) => {
+            }
             Stage::Waiting => {
                 entry.stage = Stage::Ready;
                 self.timers.cancel(&key);
                 self.ready.push_back(key);
             }
-            Stage::Running => entry.stage = Stage::Outdated,
+            Stage::Running => {
+                let seen = &mut entry.writes.get_or_insert_default().seen;
+                match cause.filter(|_| seen.len() < MOST_CAUSES) {
+                    Some(cause) => seen.push(cause),
+                    None => entry.stage = Stage::Outdated,
+                }
+            }
             Stage::Ready | Stage::Outdated => {}
         }
     }
@@ -65,30 +92,35 @@ impl Queue {
     /// The key is not given again before its [`finish`](Self::finish).
     pub fn pop(&mut self, now: Instant) -> Option<Key> {
         while let Some((key, ())) = self.timers.pop_due(now) {
-            self.add(key);
+            self.add(key, None);
         }
         let key = self.ready.pop_front()?;
         self.entries.get_mut(&key)?.stage = Stage::Running;
         Some(key)
     }
 
-    pub fn finish(&mut self, now: Instant, key: Key, verdict: Verdict) {
-        let Some(Entry { stage, failures }) = self.entries.remove(&key) else { return };
-        let (again_at, failures) = match verdict {
-            Verdict::Done => (None, 0),
-            Verdict::AgainAt(at) => (Some(at), 0),
-            Verdict::Failed => {
+    /// `written` is what the run has written. If it failed, those writes do not cut its wait short.
+    pub fn finish(&mut self, now: Instant, key: Key, verdict: Verdict, written: Vec<OwnWrite>) {
+        let Some(Entry { stage, failures, writes }) = self.entries.remove(&key) else { return };
+        let Writes { mut ours, seen } = writes.map(|writes| *writes).unwrap_or_default();
+        ours.retain(|write| now < write.sent + LONGEST_ECHO);
+        ours.extend(written);
+        let (again_at, failures, ours) = match verdict {
+            Verdict::Done => (None, 0, Vec::new()),
+            Verdict::AgainAt(at) => (Some(at), 0, Vec::new()),
+            Verdict::Failed(Some(at)) => (Some(at), 0, ours),
+            Verdict::Failed(None) => {
                 let failures = failures.saturating_add(1);
-                (Some(now + BACKOFF.jittered(failures, &mut self.rng)), failures)
+                (Some(now + BACKOFF.jittered(failures, &mut self.rng)), failures, ours)
             }
         };
         if let Some(at) = again_at {
-            self.entries.insert(key.clone(), Entry { stage: Stage::Waiting, failures });
+            let writes = (!ours.is_empty()).then(|| Box::new(Writes { ours, seen: Vec::new() }));
+            self.entries.insert(key.clone(), Entry { stage: Stage::Waiting, failures, writes });
             self.timers.set(key.clone(), at, ());
         }
-        if stage == Stage::Outdated {
-            self.add(key);
-        }
+        let causes = seen.into_iter().map(Some).chain((stage == Stage::Outdated).then_some(None));
+        causes.for_each(|cause| self.add(key.clone(), cause));
     }
 
     pub fn has_ready(&self) -> bool {
@@ -104,7 +136,7 @@ impl Queue {
         self.entries.retain(|key, entry| match entry.stage {
             _ if keep(key) => true,
             Stage::Running | Stage::Outdated => {
-                *entry = Entry { stage: Stage::Running, failures: 0 };
+                *entry = Entry { stage: Stage::Running, ..Entry::default() };
                 true
             }
             Stage::Waiting | Stage::Ready => {
@@ -113,6 +145,12 @@ impl Queue {
             }
         });
         self.ready.retain(|key| self.entries.contains_key(key));
+    }
+}
+
+impl Writes {
+    fn include(&self, cause: &Cause) -> bool {
+        self.ours.iter().any(|write| cause.is(write))
     }
 }
 
@@ -129,11 +167,11 @@ mod tests {
     #[test]
     fn a_busy_key_is_queued_once_and_goes_to_the_back() {
         let (mut queue, now) = (Queue::new(0), Instant::now());
-        ["busy", "a", "busy", "b", "busy"].into_iter().for_each(|name| queue.add(key(name)));
+        ["busy", "a", "busy", "b", "busy"].into_iter().for_each(|name| queue.add(key(name), None));
         let next = |_| {
             let taken = queue.pop(now).unwrap();
-            queue.add(key("busy"));
-            queue.finish(now, taken.clone(), Verdict::Done);
+            queue.add(key("busy"), None);
+            queue.finish(now, taken.clone(), Verdict::Done, Vec::new());
             taken.to_string()
         };
         assert_eq!((0..5).map(next).collect::<Vec<_>>(), ["busy", "a", "b", "busy", "busy"]);
@@ -142,19 +180,19 @@ mod tests {
     #[test]
     fn each_failure_doubles_the_wait_up_to_five_minutes_and_a_success_resets_it() {
         let (mut queue, mut now) = (Queue::new(0), Instant::now());
-        queue.add(key("a"));
+        queue.add(key("a"), None);
         let mut wait_after = |verdict: fn(Instant) -> Verdict| {
             let taken = queue.pop(now).unwrap();
-            queue.finish(now, taken, verdict(now));
+            queue.finish(now, taken, verdict(now), Vec::new());
             let due = queue.next_time().unwrap();
             assert_eq!(queue.pop(due - Duration::from_nanos(1)), None);
             (due - std::mem::replace(&mut now, due)).as_millis()
         };
         for least in (0..20).map(|failures| (50 << failures).min(300_000)) {
-            assert!((least..=least * 6 / 5).contains(&wait_after(|_| Verdict::Failed)));
+            assert!((least..=least * 6 / 5).contains(&wait_after(|_| Verdict::Failed(None))));
         }
         assert_eq!(wait_after(|now| Verdict::AgainAt(now + Duration::from_secs(7))), 7000);
-        assert!(wait_after(|_| Verdict::Failed) <= 60);
+        assert!(wait_after(|_| Verdict::Failed(None)) <= 60);
     }
 
     #[test]
@@ -168,7 +206,7 @@ mod tests {
                 match rng.u8(..10) {
                     0..3 => {
                         owed.insert(some.clone());
-                        queue.add(some);
+                        queue.add(some, None);
                     }
                     3..6 => {
                         let taken = queue.pop(now);
@@ -178,9 +216,10 @@ mod tests {
                         );
                     }
                     6..9 if running.remove(&some) => {
-                        let verdict = [Verdict::Done, Verdict::Failed, Verdict::AgainAt(now)][rng.usize(..3)];
+                        let verdict =
+                            [Verdict::Done, Verdict::Failed(None), Verdict::AgainAt(now)][rng.usize(..3)];
                         owed.extend((!matches!(verdict, Verdict::Done)).then(|| some.clone()));
-                        queue.finish(now, some, verdict);
+                        queue.finish(now, some, verdict, Vec::new());
                     }
                     9 => {
                         owed.remove(&some);
@@ -189,10 +228,10 @@ mod tests {
                     _ => now += Duration::from_millis(40),
                 }
             }
-            running.into_iter().for_each(|key| queue.finish(now, key, Verdict::Done));
+            running.into_iter().for_each(|key| queue.finish(now, key, Verdict::Done, Vec::new()));
             while let Some(key) = queue.pop(now + BACKOFF.longest * 2) {
                 assert!(owed.remove(&key), "seed {seed}");
-                queue.finish(now, key, Verdict::Done);
+                queue.finish(now, key, Verdict::Done, Vec::new());
             }
             assert!(
                 owed.is_empty() && queue.entries.is_empty() && queue.next_time().is_none(),

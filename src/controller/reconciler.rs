@@ -12,7 +12,8 @@ use super::{Informer, Key, Object};
 use crate::Recorder;
 
 /// What a [`Reconciler`]'s function returns. An error is reported, and the object is tried again after 50 ms,
-/// and twice as long after each further failure in a row, up to 5 minutes.
+/// and twice as long after each further failure in a row, up to 5 minutes. A change to the object or to one that
+/// it watches cuts that wait short, unless the function made the change itself.
 pub type ReconcileResult = Result<Next, Box<dyn std::error::Error + Send + Sync>>;
 
 /// When to reconcile an object again, if nothing changes before then.
@@ -29,7 +30,8 @@ pub enum Next {
 /// the [module](super).
 ///
 /// An object is queued once however often it changes, takes its turn in order, and is never worked on twice
-/// at once. The function gets its latest state in the cache, and is not called for one that is gone.
+/// at once. The function gets its latest state in the cache, and is not called for one that is gone. Nor is
+/// it called for one that is [stale](Object::is_stale), unless that is being deleted.
 #[must_use = "it does nothing until it is run"]
 pub struct Reconciler<T> {
     pub(super) informer: Informer<T>,
@@ -70,7 +72,9 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         mut keys_of: impl FnMut(&Object<U>) -> K + Send + 'static,
     ) -> Self {
         let keys_of = move |object: &Object<U>| keys_of(object).into_iter().collect();
-        self.triggers.push(Box::new(Mapped(others.feed(), keys_of)));
+        let mut feed = others.feed();
+        feed.gives_stale = true; // An owner may be able to mend a child that no longer decodes.
+        self.triggers.push(Box::new(Mapped(feed, keys_of)));
         self.informers.push(Arc::new(others.clone()));
         self
     }

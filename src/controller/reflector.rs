@@ -9,7 +9,7 @@ use super::cache::{Cache, Objects};
 use super::decode::{Head, Kind};
 use super::object::Object;
 use super::outage::Outage;
-use super::source::{PAGE, Source};
+use super::source::Source;
 use crate::call::Call;
 use crate::client::{Route, Verb, WatchEvent};
 use crate::sync::lock;
@@ -17,8 +17,9 @@ use crate::threads::catch;
 use crate::time::deadline_after;
 use crate::{Error, error};
 
-/// A dead connection is silent, so this bounds how stale the cache can be without our knowing.
-const WATCH_SECONDS: std::ops::Range<u64> = 60..90;
+/// A dead connection is silent, so this bounds how stale the cache can be without our knowing. With the 5 s
+/// that we wait for the server to end the watch, it is under a minute.
+const WATCH_SECONDS: std::ops::Range<u64> = 40..50;
 /// A watch that lasted this long shows that an outage is over.
 const SOUND_WATCH: Duration = Duration::from_secs(5);
 
@@ -65,7 +66,7 @@ impl<T: DeserializeOwned> Reflector<T> {
         seconds: u64,
     ) -> Result<(), Error> {
         if let Some(Position { version, in_doubt: true, .. }) = position {
-            let servers = self.source.version(&mut |route| self.fetch(route))?;
+            let servers = self.source.version(&mut |route, limit| self.fetch(route, limit))?;
             if servers.parse::<u64>().is_ok_and(|servers| version.parse().is_ok_and(|ours| servers < ours)) {
                 let cause = format!(
                     "the server is back at version {servers} from {version}, as after a restore of etcd"
@@ -81,40 +82,45 @@ impl<T: DeserializeOwned> Reflector<T> {
     }
 
     fn list(&self, outage: &mut Outage<T>) -> Result<Position, Error> {
-        match self.list_by(PAGE, outage) {
+        match self.list_by(true, outage) {
             Err(error) if error.kind() == error::Kind::Gone => {
                 let cause =
                     "the list took longer than the server keeps its pages, so it is read in one piece";
                 self.cache.report(error.context(cause));
-                self.list_by("", outage)
+                self.list_by(false, outage)
             }
             result => result,
         }
     }
 
-    fn list_by(&self, limit: &str, outage: &mut Outage<T>) -> Result<Position, Error> {
-        let mut fetch_page = |route: &Route<'_>| {
+    fn list_by(&self, is_paged: bool, outage: &mut Outage<T>) -> Result<Position, Error> {
+        let mut fetch_page = |route: &Route<'_>, limit| {
             let mut failed = false;
             loop {
-                match self.fetch(route) {
+                match self.fetch(route, limit) {
                     Ok(page) => {
                         if failed {
                             outage.end();
                         }
                         return Ok(page);
                     }
-                    Err(error) if matches!(error.kind(), error::Kind::Gone | error::Kind::Invalid) => {
+                    Err(error)
+                        if matches!(
+                            error.kind(),
+                            error::Kind::Gone | error::Kind::Invalid | error::Kind::TooLarge
+                        ) =>
+                    {
                         return Err(error);
                     }
                     // It may be too large to come in one piece.
-                    Err(error) if limit.is_empty() => return Err(error),
+                    Err(error) if !is_paged => return Err(error),
                     Err(error) if !outage.sit_out(error.clone()) => return Err(error),
                     Err(_) => failed = true,
                 }
             }
         };
         let mut objects = Objects::new();
-        let (version, kind) = self.source.list(limit, &mut fetch_page, &mut |kind, json| {
+        let (version, kind) = self.source.list(is_paged, &mut fetch_page, &mut |kind, json| {
             let object = self.admit(kind, &Head::of(json)?, json);
             objects.extend(object.map(|object| (Object::key(&object).clone(), object)));
             Ok(())
@@ -124,9 +130,10 @@ impl<T: DeserializeOwned> Reflector<T> {
         Ok(Position { version, kind, in_doubt: false })
     }
 
-    fn fetch(&self, route: &Route<'_>) -> Result<Vec<u8>, Error> {
+    fn fetch(&self, route: &Route<'_>, limit: u64) -> Result<Vec<u8>, Error> {
         self.cache.pulse.expect_within(self.source.timeout);
-        self.life.within(self.source.timeout, |call| self.source.client.request(call, route, &[]))
+        let request = |call: &Call| self.source.client.request_up_to(limit, call, route, &[]);
+        self.life.within(self.source.timeout, request).inspect(|_| self.cache.note_heard())
     }
 
     fn watch(&self, position: &mut Position, outage: &mut Outage<T>, seconds: u64) -> Result<(), Error> {
@@ -143,11 +150,13 @@ impl<T: DeserializeOwned> Reflector<T> {
         let (mut opened, mut heard) = (None, false);
         let mut on_open = || {
             opened = Some(Instant::now());
+            self.cache.note_heard();
             *lock(&self.cache.trouble) = None;
         };
         let mut on_event = |event: WatchEvent<'_>| {
             position.version = self.apply(&position.kind, event)?;
             heard = true;
+            self.cache.note_heard();
             self.cache.pulse.expect_at(Some(due));
             Ok(())
         };
@@ -184,7 +193,8 @@ impl<T: DeserializeOwned> Reflector<T> {
         Ok(head.metadata.resource_version)
     }
 
-    /// An object that no longer decodes keeps its last good state: it has not been deleted.
+    /// An object that no longer decodes has not been deleted. It keeps its last good state, marked as stale, under
+    /// its present metadata.
     fn admit(&self, kind: &Kind, head: &Head, json: &str) -> Option<Object<T>> {
         self.cache.pulse.expect_within(Duration::ZERO); // The user's `Deserialize` may block.
         let known = self.cache.get(&head.key()).filter(|known| known.uid() == head.metadata.uid);
@@ -194,8 +204,14 @@ impl<T: DeserializeOwned> Reflector<T> {
         match catch("decoding an object", || head.decode(kind, json)).and_then(|decoded| decoded) {
             Ok(value) => Some(Object::new(head, head.kind(kind), self.source.clone(), value)),
             Err(error) => {
-                self.cache.report(error);
-                known
+                let finalizers = head.metadata.finalizers.as_deref().unwrap_or_default();
+                self.cache.report(match finalizers {
+                    [] => error,
+                    _ => error.context(format_args!(
+                        "correct this object, or it may be stuck for good with its finalizers {finalizers:?}"
+                    )),
+                });
+                known.map(|known| Object::stale(head, &known))
             }
         }
     }

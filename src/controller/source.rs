@@ -1,17 +1,22 @@
 //! One resource of one server: its requests, and its lists page by page.
 
+use std::collections::BTreeSet;
 use std::fmt;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::decode::Kind;
-use crate::client::{Resource, Route, Verb};
-use crate::{Client, Error};
+use super::own_writes;
+use crate::client::{LARGEST_LIST, LARGEST_OBJECT, Resource, Route, Verb};
+use crate::{Client, Error, error};
 
 /// Half of kubectl's: a page is in memory whole, beside the objects made from it.
-pub const PAGE: &str = "250";
+const PAGE: usize = 250;
+/// A page of more bytes is asked for again with fewer objects.
+const LARGEST_PAGE: u64 = 64 << 20;
 /// Even if the server says `Retry-After: 0`.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
@@ -22,6 +27,8 @@ pub struct Source {
     pub labels: String,
     pub fields: String,
     pub timeout: Duration,
+    /// Those that the program has added to or removed from this resource's objects.
+    pub finalizers: Arc<Mutex<BTreeSet<String>>>,
 }
 
 #[derive(Deserialize)]
@@ -43,27 +50,39 @@ struct PageMeta {
     r#continue: String,
 }
 
-pub type Fetch<'a> = &'a mut dyn FnMut(&Route<'_>) -> Result<Vec<u8>, Error>;
+/// Gets a reply of at most so many bytes.
+pub type Fetch<'a> = &'a mut dyn FnMut(&Route<'_>, u64) -> Result<Vec<u8>, Error>;
 
 impl Source {
-    /// Hands over each object's JSON, and returns the version and kind of the list. With an empty
-    /// `limit` it comes in one piece.
+    /// Hands over each object's JSON, and returns the version and kind of the list. Unless `is_paged`,
+    /// it comes in one piece.
     pub fn list(
         &self,
-        limit: &str,
+        is_paged: bool,
         fetch: Fetch<'_>,
         each: &mut dyn FnMut(&Kind, &str) -> Result<(), Error>,
     ) -> Result<(String, Kind), Error> {
-        let mut next = String::new();
+        let (mut next, mut size) = (String::new(), PAGE);
         loop {
+            let (limit, can_shrink) =
+                (if is_paged { size.to_string() } else { String::new() }, is_paged && size > 1);
             let query = [
                 ("labelSelector", &*self.labels),
                 ("fieldSelector", &self.fields),
-                ("limit", limit),
+                ("limit", &limit),
                 ("continue", &next),
             ];
             let route = self.resource.all(Verb::List, &query);
-            let bytes = fetch(&route)?;
+            let bytes = match fetch(&route, if can_shrink { LARGEST_PAGE } else { LARGEST_LIST }) {
+                Err(error) if error.kind() == error::Kind::TooLarge && can_shrink => {
+                    size = (size / 16).max(1);
+                    continue;
+                }
+                result => result?,
+            };
+            if (bytes.len() as u64) < LARGEST_PAGE / 8 {
+                size = (size * 2).min(PAGE);
+            }
             let page = Page::parse(&bytes, &next).map_err(|error| error.context(&route))?;
             let name = page.kind.strip_suffix("List").unwrap_or(&page.kind);
             let kind = Kind { api_version: page.api_version.into(), name: name.into() };
@@ -79,14 +98,26 @@ impl Source {
     pub fn version(&self, fetch: Fetch<'_>) -> Result<String, Error> {
         // A Role may allow the list only with its field selector.
         let query = [("fieldSelector", &*self.fields), ("limit", "1")];
-        Ok(Page::parse(&fetch(&self.resource.all(Verb::List, &query))?, "")?.metadata.resource_version)
+        Ok(Page::parse(&fetch(&self.resource.all(Verb::List, &query), LARGEST_LIST)?, "")?
+            .metadata
+            .resource_version)
+    }
+
+    pub fn has_selector(&self) -> bool {
+        !(self.labels.is_empty() && self.fields.is_empty())
+    }
+
+    pub fn request(&self, route: &Route<'_>, body: &[u8]) -> Result<Vec<u8>, Error> {
+        self.request_up_to(LARGEST_OBJECT, route, body)
     }
 
     /// Tries again as often as the server asks for that and the time limit allows.
-    pub fn request(&self, route: &Route<'_>, body: &[u8]) -> Result<Vec<u8>, Error> {
+    pub fn request_up_to(&self, limit: u64, route: &Route<'_>, body: &[u8]) -> Result<Vec<u8>, Error> {
         let call = self.client.call(self.timeout);
         loop {
-            let result = self.client.request(&call, route, body);
+            let sent = Instant::now();
+            let result = self.client.request_up_to(limit, &call, route, body);
+            result.iter().for_each(|reply| own_writes::note(route, sent, reply));
             let asked = result.as_ref().err().and_then(Error::retry_after);
             match asked.map(|wait| wait.max(SHORTEST_WAIT)).filter(|&wait| wait < call.time_left()) {
                 Some(wait) => std::thread::sleep(wait),

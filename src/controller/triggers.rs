@@ -8,6 +8,7 @@ use super::board::Board;
 use super::feed::{Change, Feed};
 use super::key::Key;
 use super::object::Object;
+use super::own_writes::Cause;
 use crate::Error;
 use crate::threads::{Pulse, catch};
 
@@ -15,8 +16,8 @@ pub trait Trigger: Send {
     /// Passes over what has happened so far: a term starts with every key anyway.
     fn skip_present(&mut self) {}
 
-    /// The keys of the next change, if there has been one.
-    fn poll(&mut self) -> Option<Vec<Key>>;
+    /// The keys of the next change, if there has been one, and the write behind it if that is known.
+    fn poll(&mut self) -> Option<(Vec<Key>, Option<Cause>)>;
 
     /// Adds what says that there may be one, and returns when there is one regardless.
     fn listen<'a>(&'a self, select: &mut Select<'a>) -> Option<Instant>;
@@ -33,19 +34,21 @@ impl<U: Send + Sync, F: FnMut(&Object<U>) -> Vec<Key> + Send> Trigger for Mapped
         self.0.skip_present();
     }
 
-    fn poll(&mut self) -> Option<Vec<Key>> {
+    fn poll(&mut self) -> Option<(Vec<Key>, Option<Cause>)> {
         let Self(feed, keys_of) = self;
         let _ = feed.bell().0.try_recv();
-        Some(match feed.poll()? {
+        let change = feed.poll()?;
+        let keys = match &change {
             // An object that has changed its owner matters to the old one too.
             Change::Updated { old, new } => {
-                let mut keys = [keys_of(&new), keys_of(&old)].concat();
+                let mut keys = [keys_of(new), keys_of(old)].concat();
                 keys.sort_unstable();
                 keys.dedup();
                 keys
             }
             change => keys_of(change.object()),
-        })
+        };
+        Some((keys, (!feed.is_merged).then(|| cause_of(&change))))
     }
 
     fn listen<'a>(&'a self, select: &mut Select<'a>) -> Option<Instant> {
@@ -55,11 +58,19 @@ impl<U: Send + Sync, F: FnMut(&Object<U>) -> Vec<Key> + Send> Trigger for Mapped
     }
 }
 
+fn cause_of<U>(change: &Change<U>) -> Cause {
+    let object = change.object();
+    let version = (!matches!(change, Change::Deleted(_))).then(|| object.resource_version());
+    let is_new_generation =
+        matches!(change, Change::Updated { old, new } if Object::generation(old) != Object::generation(new));
+    Cause::new(object.uid(), version, is_new_generation)
+}
+
 impl Trigger for Channel {
-    fn poll(&mut self) -> Option<Vec<Key>> {
+    fn poll(&mut self) -> Option<(Vec<Key>, Option<Cause>)> {
         let received = self.0.as_ref()?.try_recv();
         self.0.take_if(|_| received == Err(TryRecvError::Disconnected));
-        received.ok().map(|key| vec![key])
+        received.ok().map(|key| (vec![key], None))
     }
 
     fn listen<'a>(&'a self, select: &mut Select<'a>) -> Option<Instant> {
@@ -76,7 +87,9 @@ pub fn gather(mut triggers: Vec<Box<dyn Trigger>>, board: &Board, pulse: &Pulse,
             pulse.expect_within(Duration::ZERO); // The user's mapping may block.
             let polled = catch("a mapping", || trigger.poll());
             is_idle &= matches!(polled, Ok(None));
-            polled.map_or_else(report, |keys| board.add(keys.into_iter().flatten()));
+            polled.map_or_else(report, |news| {
+                news.into_iter().for_each(|(keys, cause)| board.add(keys, cause))
+            });
         }
         if is_idle {
             pulse.expect_at(None);

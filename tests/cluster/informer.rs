@@ -195,3 +195,51 @@ fn it_resumes_after_a_break_and_lists_again_when_its_version_has_expired() {
     drop(informer);
     until("the sockets to close", || proxy.open_connections() == 0);
 }
+
+#[test]
+fn a_page_that_is_too_large_is_asked_for_in_smaller_pieces() {
+    // These objects would slow down the tests that share a server.
+    let cluster = Cluster::start(Options::default());
+    let ns = cluster.namespace();
+    // Each `<` takes six bytes in the server's JSON.
+    let count = 12;
+    let names = ns.client.api::<serde::de::IgnoredAny>("v1", "configmaps");
+    for n in 0..count {
+        names
+            .create(
+                &json!({ "metadata": { "name": format!("m{n}") }, "data": { "v": "<".repeat(1_000_000) } }),
+            )
+            .unwrap();
+    }
+    let informer = Informer::spawn(names).unwrap();
+    informer.wait_for_sync(PATIENCE * 5).unwrap();
+    assert_eq!((informer.list().len(), informer.errors().len()), (count, 0));
+    assert!(
+        ns.requests_of("cluster")
+            .iter()
+            .any(|request| request.entry["requestURI"].as_str().unwrap().ends_with("limit=1"))
+    );
+}
+
+#[test]
+fn a_silent_server_shows_within_a_minute_in_health_and_in_status() {
+    let ns = Cluster::shared().namespace();
+    let (proxy, mut leader) = (Proxy::to(ns.cluster.port), ns.candidate("a", ""));
+    leader.leads();
+    let informer = Informer::spawn(ns.client_through(&proxy).api::<Value>("v1", "configmaps")).unwrap();
+    informer.wait_for_sync(PATIENCE).unwrap();
+    let mut status =
+        Process::spawn("status", &mut ns.program("", &format!("status --watch {}", ns.through(&proxy))));
+    status.expect("test-* lock * a * yes");
+    std::thread::sleep(secs(1));
+    proxy.black_hole();
+    until("a doubt", || informer.health().is_err_and(|error| error.to_string().contains("may be stale")));
+    assert_eq!(status.count("! *may be stale"), 1);
+    proxy.heal();
+    proxy.cut();
+    until("the recovery", || informer.health().is_ok());
+    status.expect("! *is current");
+    assert_eq!(status.count("test-* no"), 0);
+    leader.kill();
+    status.expect("test-* lock * a * no");
+}

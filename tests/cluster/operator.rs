@@ -7,7 +7,9 @@ use kube_elect::crossbeam_channel::{after, unbounded};
 use kube_elect::{Client, Error};
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Namespace, Options, PATIENCE, Process, eventually, secs, tool, until};
+use crate::harness::{
+    Cluster, Gateway, Namespace, Options, PATIENCE, Process, eventually, ms, secs, tool, until,
+};
 
 const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/operator.yaml");
 
@@ -223,4 +225,149 @@ fn nothing_from_a_context_or_a_tied_api_is_sent_after_a_loss() {
         .filter(|result| result.clone().unwrap_err().to_string().contains("nothing was sent"));
     assert_eq!(refused.count(), 3);
     assert_eq!([&secrets, &ns.api("v1", "events")].map(|api| api.list().unwrap().len()), [1, 1]);
+}
+
+#[test]
+fn an_object_that_no_longer_decodes_is_left_alone_until_its_finalizer_has_to_run() {
+    #[derive(serde::Deserialize)]
+    enum Colour {
+        Red,
+    }
+    #[derive(serde::Deserialize)]
+    struct Typed {
+        #[expect(dead_code, reason = "it only has to decode")]
+        data: std::collections::BTreeMap<String, Colour>,
+    }
+    let ns = Cluster::shared().namespace();
+    let (maps, (sender, calls)) = (ns.api("v1", "configmaps"), unbounded());
+    crate::informer::put(&maps, "a", "Red");
+    let informer = Informer::spawn(ns.client.api::<Typed>("v1", "configmaps")).unwrap().resync(ms(100));
+    let (elector, reconciler) = (ns.elector("a").build().unwrap(), Reconciler::new(&informer));
+    let handle = elector.handle();
+    std::thread::spawn(move || {
+        reconciler.run(&handle, |cx, map| {
+            let is_deleted = Object::is_being_deleted(map);
+            if is_deleted {
+                cx.remove_finalizer(map, "a.b/ours")
+            } else {
+                cx.add_finalizer(map, "a.b/ours")
+            }?;
+            Ok(sender.send((is_deleted, Object::is_stale(map))).map(|()| Next::Done)?)
+        })
+    });
+    assert_eq!(calls.recv_timeout(PATIENCE), Ok((false, false)));
+    crate::informer::put(&maps, "a", "SECRET");
+    let error = informer.errors().recv_timeout(PATIENCE).unwrap().to_string();
+    assert!(
+        error.contains("at data.v, expected `Red`")
+            && error.contains(r#"stuck for good with its finalizers ["a.b/ours"]"#),
+        "{error}"
+    );
+    sleep(secs(1));
+    calls.try_iter().count();
+    let newcomer = informer.subscribe().unwrap();
+    assert!(calls.recv_timeout(secs(1)).is_err() && newcomer.is_empty());
+    assert!(Object::is_stale(&informer.list()[0]));
+
+    maps.delete("a").unwrap();
+    assert_eq!(calls.recv_timeout(PATIENCE), Ok((true, true)));
+    assert!(maps.get("a").unwrap_err().is_not_found());
+}
+
+#[test]
+fn an_object_that_leaves_the_selector_with_our_finalizer_gets_a_warning() {
+    let ns = Cluster::shared().namespace();
+    let maps = ns.api("v1", "configmaps");
+    for name in ["deleted", "left"] {
+        maps.create(&json!({ "metadata": { "name": name, "labels": { "ours": "" } } })).unwrap();
+    }
+    let informer = Informer::spawn(maps.label_selector("ours")).unwrap();
+    let (elector, reconciler) = (ns.elector("a").build().unwrap(), Reconciler::new(&informer));
+    let handle = elector.handle();
+    std::thread::spawn(move || {
+        reconciler.run(&handle, |cx, map| {
+            let is_deleted = Object::is_being_deleted(map);
+            if is_deleted {
+                cx.remove_finalizer(map, "a.b/ours")
+            } else {
+                cx.add_finalizer(map, "a.b/ours")
+            }?;
+            Ok(Next::Done)
+        })
+    });
+    until("the finalizers", || informer.list().iter().flat_map(Object::finalizers).count() == 2);
+    maps.delete("deleted").unwrap();
+    until("the deletion", || informer.list().len() == 1);
+    maps.patch("left", &json!({ "metadata": { "labels": null } })).unwrap();
+    let warning = informer.errors().recv_timeout(PATIENCE).unwrap().to_string();
+    assert!(warning.contains(r#"/left" has our finalizer "a.b/ours""#), "{warning}");
+}
+
+#[test]
+fn the_documented_conditions_fence_a_late_apply_and_a_late_delete() {
+    let (ns, memory) = (Cluster::shared().namespace(), MemoryServer::new().unwrap());
+    for client in [&ns.client, memory.client()] {
+        let maps = client.api::<Value>("v1", "configmaps").timeout(secs(7));
+        let create = || maps.create(&json!({ "metadata": { "name": "a" } })).unwrap()["metadata"].clone();
+        let delete_if = |seen: &Value| {
+            maps.delete_if("a", seen["uid"].as_str().unwrap(), seen["resourceVersion"].as_str())
+        };
+        let first = create();
+        maps.patch("a", &json!({ "data": { "a": "1" } })).unwrap();
+        assert!(delete_if(&first).unwrap_err().is_conflict());
+        delete_if(&json!({ "uid": first["uid"] })).unwrap();
+
+        let metadata = json!({ "uid": first["uid"], "resourceVersion": first["resourceVersion"] });
+        let late = maps.apply(
+            "a",
+            "test",
+            &json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata }),
+        );
+        assert!(late.unwrap_err().is_conflict());
+        let second = create();
+        assert!(delete_if(&json!({ "uid": first["uid"] })).unwrap_err().is_conflict());
+        delete_if(&second).unwrap();
+    }
+    let limit = |request: &crate::harness::Request| {
+        request.entry["requestURI"]
+            .as_str()?
+            .split("timeout=")
+            .nth(1)?
+            .strip_suffix("ms")?
+            .parse::<u32>()
+            .ok()
+    };
+    let requests = ns.requests_of("cluster");
+    assert!(
+        requests.len() >= 7
+            && requests.iter().all(|request| limit(request).is_some_and(|ms| (1..=7000).contains(&ms)))
+    );
+}
+
+#[test]
+fn pruned_fields_are_logged_once_and_150_of_them_fail_no_write() {
+    let cluster = Cluster::start(Options::default());
+    let shop = Shop::open(&cluster, "");
+    let unknown: serde_json::Map<_, _> = (0..150).map(|n| (format!("f{n}"), n.into())).collect();
+    let gateway = Gateway::new(&shop.ns, |_| None);
+    for (name, client) in [("tls", &shop.ns.client), ("plain", &gateway.client)] {
+        let widget = json!({ "apiVersion": "example.com/v1", "kind": "Widget", "metadata": { "name": name }, "spec": unknown });
+        client.api::<Value>("example.com/v1", "widgets").create(&widget).unwrap();
+    }
+
+    let schema = std::fs::read_to_string(MANIFEST).unwrap().replace("observedGeneration", "other");
+    shop.ns.kubectl(&format!("apply -f {}", shop.ns.write("schema.yaml", schema)));
+    until("the new schema", || {
+        let stored = shop.widgets.patch_status("tls", &json!({ "status": { "other": 1 } }));
+        stored.is_ok_and(|widget| widget["status"]["other"] == 1)
+    });
+    let mut operator = shop.operator("a");
+    until("both widgets", || {
+        ["tls", "plain"].iter().all(|name| operator.count(&format!("reconciled {name}")) > 0)
+    });
+    operator.stop();
+    assert_eq!(
+        operator.lines("! "),
+        [r#"! WARN the API server warns about widgets: unknown field "status.observedGeneration""#]
+    );
 }

@@ -94,15 +94,19 @@ impl State {
         let place = Place { api_version, plural, namespace, name };
         let Some(old) = self.objects.get(&place).cloned() else {
             return match route.verb {
+                Verb::Apply if !route.status && body["metadata"]["uid"].is_string() => {
+                    Err(refusal(Kind::Conflict, 409, "no object has that uid"))
+                }
                 Verb::Create | Verb::Apply if !route.status => self.write(place, &Value::Null, body),
                 _ => Err(refusal(Kind::NotFound, 404, "not found")),
             };
         };
-        let version = &body["metadata"]["resourceVersion"];
+        let expected = &body[if route.verb == Verb::Delete { "preconditions" } else { "metadata" }];
+        let differs = |field: &str| !expected[field].is_null() && expected[field] != old["metadata"][field];
         let mut new = old.clone();
         match route.verb {
             Verb::Create => return Err(refusal(Kind::Conflict, 409, "it already exists")),
-            _ if !version.is_null() && *version != old["metadata"]["resourceVersion"] => {
+            _ if differs("resourceVersion") || (route.verb == Verb::Delete && differs("uid")) => {
                 return Err(refusal(Kind::Conflict, 409, "the object has been modified"));
             }
             Verb::Update => new = body,

@@ -1,0 +1,89 @@
+//! Tells a function's own writes from the changes of others.
+//!
+//! A function that fails often records the error in a status. That write is a change, and if it cancelled the
+//! back-off, the function would be called again at once, without end.
+
+use std::cell::RefCell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Instant;
+
+use serde::Deserialize;
+
+use super::decode::Meta;
+use crate::client::{Route, Verb};
+
+thread_local! {
+    /// None unless this thread is in a call of a reconciler's function. It goes by thread, so that it does not
+    /// matter which client the function writes through.
+    static WRITES: RefCell<Option<Vec<OwnWrite>>> = const { RefCell::new(None) };
+}
+
+/// A hash of an object's uid and version. The version is empty for its deletion.
+#[derive(Clone, Copy, PartialEq)]
+struct State(u64);
+
+#[derive(Clone, Copy)]
+pub struct OwnWrite {
+    result: State,
+    is_of_status: bool,
+    pub sent: Instant,
+}
+
+/// The one write that a change came from.
+#[derive(Clone, Copy)]
+pub struct Cause {
+    result: State,
+    is_new_generation: bool,
+    seen: Instant,
+}
+
+/// An object, or the `Status` that answers a deletion.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reply {
+    metadata: Meta,
+    details: Meta,
+}
+
+/// Gives the writes that `work` made on this thread too. It must not panic.
+pub fn record<T>(work: impl FnOnce() -> T) -> (T, Vec<OwnWrite>) {
+    WRITES.set(Some(Vec::new()));
+    (work(), WRITES.take().unwrap_or_default())
+}
+
+/// A request has succeeded.
+pub fn note(route: &Route<'_>, sent: Instant, reply: &[u8]) {
+    let note = |writes: &mut Vec<OwnWrite>| {
+        let Reply { metadata, details } = serde_json::from_slice(reply).unwrap_or_default();
+        let uid = if metadata.uid.is_empty() { details.uid } else { metadata.uid };
+        let deletion = (route.verb == Verb::Delete).then_some("");
+        for version in deletion.into_iter().chain([&*metadata.resource_version]) {
+            writes.push(OwnWrite { result: State::of(&uid, version), is_of_status: route.status, sent });
+        }
+    };
+    if !matches!(route.verb, Verb::Get | Verb::List) {
+        // It fails only for a request from the destructor of another thread-local value.
+        let _ = WRITES.try_with(|writes| writes.borrow_mut().as_mut().map(note));
+    }
+}
+
+impl State {
+    fn of(uid: &str, version: &str) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one((uid, version)))
+    }
+}
+
+impl Cause {
+    /// The version is None for a deletion.
+    pub fn new(uid: &str, version: Option<&str>, is_new_generation: bool) -> Self {
+        Self { result: State::of(uid, version.unwrap_or_default()), is_new_generation, seen: Instant::now() }
+    }
+
+    /// A write that changes nothing is answered with the version that someone else wrote last. It is not taken for
+    /// the cause of a change that we saw before it was sent, or of a new spec if it wrote only the status.
+    pub fn is(&self, write: &OwnWrite) -> bool {
+        self.result == write.result
+            && write.sent <= self.seen
+            && !(write.is_of_status && self.is_new_generation)
+    }
+}
