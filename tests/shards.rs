@@ -127,3 +127,38 @@ fn wrong_settings_are_named() {
     );
     assert!(b.health().is_err() && b.join().is_err());
 }
+
+#[test]
+fn with_no_drain_limit_a_pause_frees_the_shards_that_nobody_holds() {
+    let memory = MemoryGroup::new();
+    let members =
+        ["a", "b"].map(|name| member(&memory, name, 4).drain_limit(Duration::ZERO).build().unwrap());
+    members[1].pause();
+    members.iter().for_each(|member| member.start());
+    for (leaving, coming) in [(0, 1), (1, 0), (0, 1)] {
+        let owns_all = |member: &Group| {
+            (0..3000)
+                .any(|_| member.metrics().shards == Some(4) || (std::thread::sleep(A_WHILE / 20), false).1)
+        };
+        assert!(owns_all(&members[leaving]));
+        members[leaving].pause();
+        members[coming].resume();
+    }
+}
+
+#[test]
+fn a_lock_and_a_group_of_one_name_have_series_of_their_own() {
+    let group = member(&MemoryGroup::new(), "a", 2).spawn().unwrap();
+    let lock =
+        kube_elect::Elector::builder("tenants").lock(kube_elect::lock::MemoryLock::new()).build().unwrap();
+    let _terms = take(&group, 2);
+    let text = Metrics::prometheus(&[lock.metrics(), group.metrics()]);
+    for line in [
+        r#"leader_election_master_status{name="tenants"} 0"#,
+        r#"leader_election_master_status{name="tenants",kind="group"} 1"#,
+        r#"kube_elect_terms_total{name="tenants",lock_namespace="default"} 0"#,
+        r#"kube_elect_terms_total{name="tenants",lock_namespace="default",kind="group"} 2"#,
+    ] {
+        assert!(text.lines().any(|other| other == line), "{text}");
+    }
+}

@@ -30,6 +30,8 @@ pub struct State {
     /// The shards whose term `wait_for_shard` has yet to hand out.
     pub unclaimed: BTreeSet<usize>,
     pub others: Vec<Owner>,
+    /// The shards that were gained (None) or lost since the last line of the log.
+    unlogged: Vec<(Option<StopReason>, usize)>,
     subscribers: Vec<Subscriber>,
     sweeper: Sweeper,
     pub counts: Counts,
@@ -77,6 +79,7 @@ impl Board {
         state.subscribers.retain_mut(|subscriber| subscriber.tell_gain(shard, &term));
         state.status.terms.insert(shard, term);
         state.unclaimed.insert(shard);
+        state.unlogged.push((None, shard));
         state.counts.terms += 1;
         self.changed.notify_all();
     }
@@ -87,13 +90,36 @@ impl Board {
         state.status.terms.remove(&shard).inspect(|term| term.end(reason));
         state.unclaimed.remove(&shard);
         state.subscribers.retain_mut(|subscriber| subscriber.tell_loss(shard, reason));
+        state.unlogged.push((Some(reason), shard));
         state.counts.count_stop(reason);
+    }
+
+    /// One line, as in `gained shards 0-3, 9; we now own 5`.
+    pub fn log_changes(&self, state: &mut State) {
+        let mut changes = std::mem::take(&mut state.unlogged);
+        changes.sort_by_key(|&(reason, shard)| (reason.is_none(), reason.map(|reason| reason as u8), shard));
+        let describe = |alike: &[(Option<StopReason>, usize)]| {
+            let runs = alike.chunk_by(|a, b| a.1 + 1 == b.1).map(|run| match run {
+                [first, .., last] => format!("{}-{}", first.1, last.1),
+                _ => run[0].1.to_string(),
+            });
+            let (plural, shards) = (if alike.len() > 1 { "s" } else { "" }, Vec::from_iter(runs).join(", "));
+            match alike[0].0 {
+                Some(reason) => format!("lost shard{plural} {shards} ({reason}); "),
+                None => format!("gained shard{plural} {shards}; "),
+            }
+        };
+        let text: String = changes.chunk_by(|a, b| a.0 == b.0).map(describe).collect();
+        if !text.is_empty() {
+            self.log(log::Level::Info, format_args!("{text}we now own {}", state.status.terms.len()));
+        }
     }
 
     pub fn finish(&self, result: Result<Outcome, Error>) {
         let mut state = self.state();
         state.result = Some(result);
         state.others.clear();
+        self.log_changes(&mut state);
         state.publish();
         state.subscribers.clear();
         self.changed.notify_all();

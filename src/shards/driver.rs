@@ -49,11 +49,13 @@ impl Driver {
         let now = || Now::new(clock::now(), clock::wall());
         loop {
             let sleep = loop {
+                // A term with no handles out has drained before the rules look at it again.
+                if let Some(result) = self.pass_on(&now()) {
+                    return result;
+                }
                 let next = self.member.advance(&now());
                 if !self.member.has_output() {
                     break self.publish(next - clock::now());
-                } else if let Some(result) = self.pass_on(&now()) {
-                    return result;
                 }
             };
             for sleep in std::iter::once(sleep).chain([Duration::ZERO; BATCH]) {
@@ -142,6 +144,7 @@ impl Driver {
         let mut state = board.state();
         state.others = others;
         state.publish();
+        board.log_changes(&mut state);
         // A sleep does not count suspend, and nothing tells us when a slow subscriber has read.
         let sleep = sleep.min(board.config.timing.retry_period());
         self.pulse.expect_within(sleep);
