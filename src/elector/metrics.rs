@@ -113,7 +113,8 @@ impl Metrics {
         self.stops[reason as usize]
     }
 
-    /// The figures of all of a process's electors, in Prometheus' text format.
+    /// The figures of all of a process's electors and groups, in Prometheus' text format. A group that has the
+    /// name of one of the locks gets the further label `kind="group"`.
     ///
     /// ```
     /// # use kube_elect::{Elector, Metrics, lock::MemoryLock};
@@ -132,9 +133,16 @@ impl Metrics {
             // A series that comes twice would spoil the whole scrape, so the higher value stands.
             let mut series = BTreeMap::new();
             for elector in electors {
+                let is_namesake = |other: &Self| other.shards.is_none() && other.name == elector.name;
+                let kind = if elector.shards.is_some() && electors.iter().any(is_namesake) {
+                    ",kind=\"group\""
+                } else {
+                    ""
+                };
                 for (labels, value) in samples(elector) {
-                    let highest =
-                        series.entry(format!("name=\"{}\"{labels}", escape(&elector.name))).or_insert(value);
+                    let highest = series
+                        .entry(format!("name=\"{}\"{labels}{kind}", escape(&elector.name)))
+                        .or_insert(value);
                     *highest = value.max(*highest);
                 }
             }

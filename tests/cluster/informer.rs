@@ -8,7 +8,7 @@ use kube_elect::crossbeam_channel::Receiver;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Namespace, Options, PATIENCE, Proxy, ms, secs, until};
+use crate::harness::{Cluster, Namespace, Options, PATIENCE, Process, Proxy, ms, secs, until};
 
 pub fn put(maps: &Api<Value>, name: &str, value: &str) {
     let map = json!({ "metadata": { "name": name }, "data": { "v": value } });

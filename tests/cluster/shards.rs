@@ -258,3 +258,60 @@ fn a_crash_loop_keeps_no_shard_from_the_others_and_a_finalizer_keeps_no_other_le
     until("all other Leases of the dead to go", || leases(&ns).len() == 4);
     assert_one_owner_at_a_time(&members, COUNT);
 }
+
+#[test]
+fn each_change_of_a_share_is_one_line_of_the_log() {
+    let ns = Cluster::shared().namespace();
+    let mut command = ns.example("shards", "a", "--shards 6 --tick 20ms");
+    let mut members = vec![Process::spawn("a", command.env("RUST_LOG", "info"))];
+    settle(&mut members, [6]);
+    members.push(member(&ns, "b", ""));
+    settle(&mut members, [3, 3]);
+    members[0].stop();
+    let lines = members[0].lines("! ");
+    assert!(
+        lines.iter().map(|line| line.split_once("/lock: ").unwrap().1).eq([
+            "gained shards 0-5; we now own 6",
+            "lost shards 3-5 (yielded); we now own 3",
+            "lost shards 0-2 (shutdown); we now own 0"
+        ]),
+        "{lines:?}"
+    );
+}
+
+#[test]
+fn a_lock_and_a_group_of_one_name_are_both_shown_and_the_clean_up_spares_the_lock() {
+    let ns = Cluster::shared().namespace();
+    let mut leader = ns.candidate("leader", "");
+    leader.leads();
+    let mut members = [member(&ns, "a", "")];
+    settle(&mut members, [6]);
+    members[0].expect(r#"! *"leader" leads a lock that has this group's name"#);
+
+    let status = |flags: &str| -> Value {
+        let mut status = Process::spawn("status", &mut ns.program("", &format!("status -o json {flags}")));
+        let shown = serde_json::from_str(&status.expect("{").text).unwrap();
+        assert!(status.wait().success());
+        shown
+    };
+    let shown = status("");
+    assert_eq!(
+        json!([shown["holder"], shown["renewing"], shown["members"][0]["holder"]]),
+        json!(["leader", true, "a"])
+    );
+    let shown = status(&ns.flag(json!({}), json!({ "token": ns.account("reader", &["get"]) })));
+    assert_eq!(json!([shown["holder"], shown["members"]]), json!(["leader", null]));
+    members[0].stop();
+    assert_eq!(members[0].count("! "), 1);
+
+    let blocks = crate::manual::blocks(include_str!("../../docs/shards.md"), "sh");
+    blocks[0].replace("tenants", "lock").split("kubectl").skip(1).for_each(|args| _ = ns.kubectl(args));
+    assert_eq!((leases(&ns).len(), ns.leases().list().unwrap().len()), (0, 1));
+    sleep(secs(1));
+    assert_eq!(leader.count("stopped"), 0);
+
+    leader.stop();
+    let mut members = [member(&ns, "b", GLACIAL)];
+    settle(&mut members, [6]);
+    assert_eq!((&status("")["members"][0]["holder"], members[0].count("! ")), (&json!("b"), 0));
+}

@@ -12,6 +12,7 @@ mod status;
 mod supervisor;
 mod terminal;
 mod tools;
+mod view;
 
 use std::process::ExitCode;
 

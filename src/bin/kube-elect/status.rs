@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use kube_elect::LockKind;
-use kube_elect::controller::{Api, Informer};
+use kube_elect::controller::Api;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
@@ -14,6 +14,7 @@ use time::format_description::well_known::Rfc3339;
 use crate::Result;
 use crate::flags::{self, Format};
 use crate::terminal::plain;
+use crate::view::View;
 
 /// A record that looks old may only come from a slow clock, so it is read again after this long.
 const SECOND_LOOK: Duration = Duration::from_millis(2500);
@@ -58,38 +59,52 @@ pub fn status(flags: &flags::Status) -> Result<u8> {
     let read = |api: &Api<Value>, name: Option<&str>| {
         name.map_or_else(|| api.list(), |name| Ok(vec![api.get(name)?]))
     };
-    let (name, mut renewals) = (flags.name.as_deref(), Renewals::default());
-    let objects = read(&api, name)?;
-    // The name of a group stands for all its members.
-    let group = name.filter(|_| objects.iter().any(is_table));
-    let api = group.map_or(api.clone(), |group| api.label_selector(&format!("{GROUP}={group}")));
-    let name = name.filter(|_| group.is_none());
-    let mut rows = renewals.rows(&if group.is_some() { api.list()? } else { objects });
+    let (mut name, mut renewals) = (flags.name.as_deref(), Renewals::default());
+    let mut objects = read(&api, name)?;
+    // The name of a group stands for all its members, and for a lock of that name if there is one.
+    let mut api = api;
+    if let Some(group) = name.filter(|_| objects.iter().any(is_table)) {
+        let members = api.label_selector(&format!("{GROUP}={group}"));
+        match members.list() {
+            Ok(all) => (api, objects, name) = (members, all, None),
+            Err(error) if error.is_forbidden() && objects.iter().any(is_lock) => {
+                log::warn!("a group has this name too, but its members cannot be shown: {error}");
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    let mut rows = renewals.rows(&objects);
     if rows.iter().any(|row| row.holder.is_some() && !row.renewing) {
         std::thread::sleep(SECOND_LOOK);
         rows = renewals.rows(&read(&api, name)?);
     }
-    let printed = match (flags.output, name) {
+    let printed = match (flags.output, flags.name.as_deref()) {
         _ if flags.watch => {
             let api = name.iter().fold(api, |api, name| api.field_selector(&format!("metadata.name={name}")));
             return follow(flags, api, renewals, rows);
         }
         (Format::Table, _) => print_table(&rows, &mut [0; 8], true),
-        (Format::Json, Some(name)) => {
+        (Format::Json, None) => print_json(&rows),
+        (Format::Json, Some(name)) if !objects.iter().any(is_table) => {
             print_json(rows.first().ok_or_else(|| format!("{name:?} holds no record of an election"))?)
         }
-        (Format::Json, None) if group.is_some() => {
-            print_json(&json!({ "name": group, "holder": null, "address": null, "members": rows }))
+        (Format::Json, Some(group)) => {
+            let (lock, members): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.name == group);
+            let mut json = lock
+                .first()
+                .map_or(json!({ "name": group, "holder": null, "address": null }), |lock| json!(lock));
+            if name.is_none() {
+                json["members"] = json!(members);
+            }
+            print_json(&json)
         }
-        (Format::Json, None) => print_json(&rows),
     };
     done(printed)
 }
 
 fn follow(flags: &flags::Status, api: Api<Value>, mut renewals: Renewals, mut shown: Vec<Row>) -> Result<u8> {
-    let informer = Informer::spawn(api)?;
-    informer.wait_for_sync(Duration::from_secs(15))?;
-    let (changes, mut widths, mut news, mut is_first) = (informer.subscribe()?, [0; 8], shown.clone(), true);
+    let mut view = View::open(api)?;
+    let (mut widths, mut news, mut is_first) = ([0; 8], shown.clone(), true);
     loop {
         let printed = match flags.output {
             Format::Table => print_table(&news, &mut widths, std::mem::take(&mut is_first)),
@@ -98,12 +113,19 @@ fn follow(flags: &flags::Status, api: Api<Value>, mut renewals: Renewals, mut sh
         if printed.is_err() {
             return done(printed);
         }
-        // A holder that dies makes no change, so time alone is a reason to look.
-        let _ = changes.recv_timeout(Duration::from_secs(1));
-        std::thread::sleep(Duration::from_micros(50) * shown.len() as u32);
-        changes.try_iter().for_each(drop);
-        let rows = renewals.rows(informer.list().iter().map(|object| &**object));
         let mut before: BTreeMap<_, _> = shown.iter().map(|row| ((&row.namespace, &row.name), row)).collect();
+        let rows = loop {
+            let objects = view.next()?;
+            let rows = renewals.rows(objects.iter().map(|object| &**object));
+            // A watch that has died looks just like a holder that has.
+            let has_stopped = |row: &&Row| {
+                let was_renewing = before.get(&(&row.namespace, &row.name)).is_some_and(|old| old.renewing);
+                was_renewing && row.holder.is_some() && !row.renewing
+            };
+            if rows.iter().find(has_stopped).is_none_or(|row| view.confirm(&row.namespace, &row.name)) {
+                break rows;
+            }
+        };
         news = rows
             .iter()
             .filter(|&row| before.remove(&(&row.namespace, &row.name)) != Some(row))
@@ -135,7 +157,7 @@ impl Renewals {
         let earlier = std::mem::take(self);
         objects
             .into_iter()
-            .filter(|object| !is_table(object))
+            .filter(|object| !is_table(object) || is_lock(object))
             .filter_map(|object| self.row(&earlier, object))
             .collect()
     }
@@ -183,10 +205,13 @@ impl Renewals {
     }
 }
 
-/// Unless an election uses that Lease too.
 fn is_table(lease: &Value) -> bool {
     lease["metadata"]["labels"][GROUP] == lease["metadata"]["name"]
-        && lease["spec"]["holderIdentity"].is_null()
+}
+
+/// Whether an election has ever used this Lease.
+fn is_lock(lease: &Value) -> bool {
+    !lease["spec"]["holderIdentity"].is_null()
 }
 
 fn seconds_since(time: &str) -> Option<i64> {

@@ -52,6 +52,7 @@ pub struct Member {
     told_fault: Option<Error>,
     /// A request has succeeded since we last found something wrong.
     has_succeeded: bool,
+    has_told_of_lock: bool,
     /// Since when the snapshot has been incomplete, and whether we have said so.
     incomplete: Option<(Moment, bool)>,
 }
@@ -101,6 +102,7 @@ impl Member {
             machines_fault: None,
             told_fault: None,
             has_succeeded: false,
+            has_told_of_lock: false,
             incomplete: None,
             config,
         }
@@ -138,7 +140,9 @@ impl Member {
             Input::Update(id, update) if self.feed.accepts(now.at, id) => {
                 (self.heard, self.has_succeeded) = (now.at, true);
                 let before = self.own_lease().map(Stored::version);
+                let old_table = self.snapshot.table_lease().cloned();
                 self.snapshot.observe(now.at, update);
+                self.look_for_a_lock(old_table);
                 // Changes only: each list lacks a Lease that has lost its label, which the machine has to mend.
                 if self.own_lease().map(Stored::version) != before {
                     self.show_machine(now);
@@ -189,6 +193,23 @@ impl Member {
 
     fn own_lease(&self) -> Option<&Stored> {
         self.snapshot.ours()?.object.stored()
+    }
+
+    /// A lock of the group's name uses the table's Lease. Its holder is at work if we see it renew.
+    fn look_for_a_lock(&mut self, old_table: Option<Stored>) {
+        let (Some(old), Some(new)) = (old_table, self.snapshot.table_lease()) else { return };
+        let (old, new) = (&old.record.claim, &new.record.claim);
+        let is_renewed = !new.is_free() && old.renewed != new.renewed;
+        if is_renewed
+            && matches!(self.life, Life::Joined)
+            && !std::mem::replace(&mut self.has_told_of_lock, true)
+        {
+            self.out.push(Directive::Warning(format!(
+                "{:?} leads a lock that has this group's name. A lock and a group do not keep each other out, so if \
+                 both do the same work, it runs twice: stop one of them",
+                new.holder
+            )));
+        }
     }
 
     fn tell_machine(&mut self, now: &Now, command: Command) {

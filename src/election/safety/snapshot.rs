@@ -67,6 +67,10 @@ impl Snapshot {
         self.members.get(&self.us)
     }
 
+    pub fn table_lease(&self) -> Option<&Stored> {
+        self.table.0.as_ref()
+    }
+
     pub fn others(&self) -> impl Iterator<Item = (u64, &Peer)> {
         self.members.iter().map(|(&id, peer)| (id, peer)).filter(|&(id, _)| id != self.us)
     }
