@@ -11,8 +11,11 @@ rules:
   # RBAC cannot limit `create` to a name.
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
   - { apiGroups: [""], resources: [services], resourceNames: [web], verbs: [get] }
-  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [web-leader], verbs: [get, update, watch] }
-  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create] }
+  # Some clusters ask for `delete` from whoever changes an object's owner.
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [web-leader], verbs: [get, update, watch, delete] }
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, list] }
+  # OpenShift allows a Pod's address in a slice only with this.
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -37,10 +40,13 @@ spec:
     metadata: { labels: { app: web } }
     spec:
       serviceAccountName: web
-      securityContext: { runAsNonRoot: true, runAsUser: 65532 }
+      securityContext: { runAsNonRoot: true, runAsUser: 65532, seccompProfile: { type: RuntimeDefault } }
       containers:
         - name: web
           image: your-app:1 # With `COPY --from=kube-elect:0.1 /kube-elect /`.
           command: [/kube-elect, run, --name, web, --service, web, --, /app, web]
-          env: [{ name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }]
-          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
+          env:
+            - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
+            - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+            - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

@@ -23,8 +23,10 @@ pub(crate) use self::link::Link;
 pub use self::memory::MemoryLock;
 #[cfg(feature = "routing")]
 pub(crate) use self::object::Object;
+#[cfg(any(feature = "routing", feature = "shards"))]
+pub(crate) use self::object::parse;
 #[cfg(feature = "shards")]
-pub(crate) use self::object::{ObjectLock, annotation, parse, set_annotation};
+pub(crate) use self::object::{ObjectLock, annotation, set_annotation};
 pub(crate) use self::object::{Place, Template};
 #[cfg(any(test, feature = "shards"))]
 pub(crate) use self::{lease::Lease, object::Format};

@@ -11,7 +11,9 @@
 //! ```
 
 mod router;
+mod service;
 mod slice;
+mod target;
 mod worker;
 
 pub use self::router::Router;

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use super::slice::Slice;
+use super::target::Target;
 use super::worker::{Shared, Worker};
 use crate::sync::{Signal, lock};
 use crate::threads::{SMALL_STACK, Threads};
@@ -21,8 +22,9 @@ pub struct Router {
 }
 
 impl Router {
-    /// `service` is in the lock's namespace and has no selector. With no `ip`, `POD_IP` gives it. The Role
-    /// needs `get` on the Service, and `get`, `create`, `update` and `watch` on `endpointslices`.
+    /// `service` is in the lock's namespace and has no selector. With no `ip`, `POD_IP` gives it. `POD_NAME`
+    /// and `NODE_NAME` go into the endpoint too, if they are set. The Role needs `get` on the Service, and `get`,
+    /// `create`, `update` and `watch` on `endpointslices`. With `list` too, we notice other slices of the Service.
     ///
     /// # Errors
     /// If the name or the address is not valid. Trouble on the server is logged, shows in
@@ -34,12 +36,7 @@ impl Router {
         ip: Option<IpAddr>,
     ) -> Result<Self, Error> {
         names::check_namespace("the Service's name", service)?;
-        let ip = ip.or_else(|| host::env("POD_IP")?.trim().parse().ok()).ok_or_else(|| {
-            Error::invalid(
-                "POD_IP holds no IP address: set it from the field status.podIP, or give the address",
-            )
-        })?;
-        let slice = Slice::new(client, elector.namespace(), service, ip);
+        let slice = Slice::new(client, elector.namespace(), service, Target::find(ip, elector.namespace())?);
         let shared = Arc::new(Shared {
             elector: elector.clone(),
             id: format!("{:016x}", host::random()?),
@@ -55,7 +52,7 @@ impl Router {
     /// For a status page or an alert. A restart would not help, so it is no liveness probe.
     ///
     /// # Errors
-    /// Why routing has been failing for some seconds, with the remedy.
+    /// Why routing has been failing for some seconds, or why some traffic does not reach the leader, with the remedy.
     pub fn health(&self) -> Result<(), Error> {
         lock(&self.shared.trouble).clone().map_or(Ok(()), Err)
     }

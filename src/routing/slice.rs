@@ -1,25 +1,33 @@
 //! The leader's EndpointSlice: what it should hold, and the writes that make it so.
 
-use std::net::IpAddr;
-
 use serde_json::{Value, json};
 
+use super::service::{SERVICE_NAME, Service};
+use super::target::Target;
 use crate::client::Verb;
-use crate::lock::{Call, Object, Place, Stored, Template};
+use crate::lock::{Call, Object, Place, Stored, Template, parse};
 use crate::{Client, Error};
 
 /// Names the term that wrote the slice. Each term changes it, even at the same address, so that a write
 /// which an earlier one prepared fails.
 const MARK: &str = "kube-elect/term";
+/// The keys of the labels that we have set.
+const LABELS: &str = "kube-elect/labels";
 
 pub struct Slice {
     pub object: Object,
     service: Object,
-    ip: IpAddr,
+    target: Target,
+}
+
+pub struct Published {
+    pub wrote: bool,
+    /// Why some of the Service's traffic is lost all the same.
+    pub shortfall: Option<Error>,
 }
 
 impl Slice {
-    pub fn new(client: &Client, namespace: &str, service: &str, ip: IpAddr) -> Self {
+    pub fn new(client: &Client, namespace: &str, service: &str, target: Target) -> Self {
         let place = |name| Place {
             client: client.clone(),
             namespace: namespace.to_owned(),
@@ -32,23 +40,32 @@ impl Slice {
                 ["discovery.k8s.io/v1", "endpointslices", "EndpointSlice"],
             ),
             service: Object::new(&place(service.to_owned()), ["v1", "services", "Service"]),
-            ip,
+            target,
         }
     }
 
-    /// Points it at us, and says whether that took a write. The term is checked after the read: a successor's write then comes after that
-    /// read too, and makes ours conflict, however long we are frozen in between.
-    pub fn publish(&self, call: &Call, mark: &str, is_leading: &dyn Fn() -> bool) -> Result<bool, Error> {
+    /// Points it at us. The term is checked after the read: a successor's write then comes after that read too, and
+    /// makes ours conflict, however long we are frozen in between.
+    pub fn publish(
+        &self,
+        call: &Call,
+        mark: &str,
+        is_leading: &dyn Fn() -> bool,
+    ) -> Result<Published, Error> {
         let service = self.service.read(call)?;
-        let wanted = self.fields(json_of(service.as_ref()), mark).map_err(|problem| {
-            Error::invalid(format_args!("the Service {:?} {problem}", self.service.name))
-        })?;
+        let service = Service(&self.service.name, json_of(service.as_ref()));
+        let wanted = self.fields(&service, mark).map_err(|problem| self.blame(problem))?;
+        let shortfall = service.shortfall(&self.target).map(|problem| self.blame(problem));
         let stored = self.object.read(call)?;
-        let (old, edit) = (json_of(stored.as_ref()), |slice: &mut Value| merge(slice, &wanted));
+        let old = json_of(stored.as_ref());
+        let edit = |slice: &mut Value| {
+            remove_our_labels(slice);
+            merge(slice, &wanted);
+        };
         let mut new = old.clone();
         edit(&mut new);
         if new == *old || !is_leading() {
-            return Ok(false);
+            return Ok(Published { wrote: false, shortfall });
         }
         if stored.is_some() && old["addressType"] != new["addressType"] {
             // That field cannot be changed, so the slice has to be made afresh.
@@ -61,7 +78,7 @@ impl Slice {
             )?;
             return Err(Error::conflict());
         }
-        self.object.write(call, stored.as_ref(), &edit).map(|_| true)
+        self.object.write(call, stored.as_ref(), &edit).map(|_| Published { wrote: true, shortfall })
     }
 
     /// Empties it if its mark ends with our `id`. It is never deleted: a frozen leader could then create it.
@@ -76,41 +93,44 @@ impl Slice {
         self.object.write(call, stored.as_ref(), &|slice| slice["endpoints"] = json!([])).map(drop)
     }
 
-    /// Or what is wrong with the Service.
-    fn fields(&self, service: &Value, mark: &str) -> Result<Value, String> {
-        let (spec, family) = (&service["spec"], if self.ip.is_ipv4() { "IPv4" } else { "IPv6" });
-        if service.is_null() {
-            return Err("does not exist: create it, with no selector".to_owned());
-        } else if spec["selector"].as_object().is_some_and(|selector| !selector.is_empty()) {
-            return Err("has a selector, which sends traffic to followers too: remove it".to_owned());
-        } else if !spec["ipFamilies"].as_array().is_some_and(|families| families.contains(&family.into())) {
-            return Err(format!(
-                "does not take {family}: add that to its ipFamilies, or route to another address"
-            ));
-        }
-        let port = |port: &Value| {
-            let Some(number) = port["targetPort"].as_u64() else {
-                return Err(format!(
-                    "has the targetPort {}, which only a selector can resolve: give a number",
-                    port["targetPort"]
-                ));
-            };
-            let mut ours = json!({ "name": port["name"].as_str().unwrap_or_default(), "protocol": port["protocol"], "port": number });
-            port.get("appProtocol").inspect(|&protocol| ours["appProtocol"] = protocol.clone());
-            Ok(ours)
-        };
-        let ports = spec["ports"]
-            .as_array()
-            .map(|ports| ports.iter().map(port).collect::<Result<Vec<_>, _>>())
-            .transpose()?;
-        let owner = json!({ "apiVersion": "v1", "kind": "Service", "name": self.service.name, "uid": service["metadata"]["uid"] });
-        let labels = json!({ "kubernetes.io/service-name": self.service.name, "endpointslice.kubernetes.io/managed-by": "kube-elect" });
+    /// The complaint about another slice of the Service that has endpoints, if there is one.
+    pub fn find_rival(&self, call: &Call) -> Result<Option<Error>, Error> {
+        let Object { client, resource, name, .. } = &self.object;
+        let selector = format!("{SERVICE_NAME}={}", self.service.name);
+        let list =
+            parse(&client.request(call, &resource.all(Verb::List, &[("labelSelector", &selector)]), &[])?);
+        let is_rival =
+            |slice: &&Value| slice["metadata"]["name"] != **name && !slice["endpoints"][0].is_null();
+        Ok(list["items"].as_array().into_iter().flatten().find(is_rival).map(|rival| {
+            let (rival, remedy) =
+                (&rival["metadata"]["name"], Service(&self.service.name, &Value::Null).clean_up());
+            self.blame(format!("also sends traffic to the EndpointSlice {rival}: {remedy}"))
+        }))
+    }
+
+    fn blame(&self, problem: String) -> Error {
+        Error::invalid(format_args!("the Service {:?} {problem}", self.service.name))
+    }
+
+    fn fields(&self, service: &Service<'_>, mark: &str) -> Result<Value, String> {
+        let (ports, labels) = (service.ports(&self.target)?, service.labels());
+        let annotations =
+            json!({ MARK: mark, LABELS: Vec::from_iter(labels.keys().map(String::as_str)).join(",") });
+        let owner = json!({ "apiVersion": "v1", "kind": "Service", "name": service.0, "uid": service.1["metadata"]["uid"] });
         Ok(json!({
-            "metadata": { "labels": labels, "annotations": { MARK: mark }, "ownerReferences": [owner] },
-            "addressType": family,
-            "endpoints": [{ "addresses": [self.ip], "conditions": { "ready": true } }],
+            "metadata": { "labels": labels, "annotations": annotations, "ownerReferences": [owner] },
+            "addressType": self.target.family(),
+            "endpoints": [self.target.endpoint()],
             "ports": ports,
         }))
+    }
+}
+
+/// So that a label which was removed from the Service goes from the slice too.
+fn remove_our_labels(slice: &mut Value) {
+    let ours = slice["metadata"]["annotations"][LABELS].as_str().unwrap_or_default().to_owned();
+    if let Some(labels) = slice["metadata"]["labels"].as_object_mut() {
+        ours.split(',').for_each(|key| _ = labels.remove(key));
     }
 }
 

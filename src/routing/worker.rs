@@ -35,6 +35,11 @@ pub struct Worker {
     watch: Option<Watch>,
     /// Why the last watch broke, until one works.
     watch_error: Option<Error>,
+    /// Why some traffic misses us though our slice is right: for the Service's settings, or for another slice.
+    shortfall: Option<Error>,
+    rival: Option<Error>,
+    /// When to look for another slice. None for the rest of the term, once we may not.
+    look_at: Option<Instant>,
     /// Writes in quick succession. Whoever keeps undoing them must not make us spin.
     rewrites: u32,
     wrote_at: Instant,
@@ -54,6 +59,9 @@ impl Worker {
             published: None,
             watch: None,
             watch_error: None,
+            shortfall: None,
+            rival: None,
+            look_at: None,
             rewrites: 0,
             wrote_at: Instant::now(),
             failures: 0,
@@ -77,14 +85,19 @@ impl Worker {
     fn step(&mut self, term: Option<Token>) -> Duration {
         if term.is_none() {
             self.watch = None;
-            self.watch_error = None;
+            (self.watch_error, self.shortfall, self.rival) = (None, None, None);
         }
         let result = catch("routing", || self.write(term)).and_then(|result| result);
         let failed = result.is_err();
-        self.report(result.err().or(self.watch_error.clone()));
+        self.report(
+            result.err().or(self.rival.clone()).or(self.watch_error.clone()).or(self.shortfall.clone()),
+        );
         self.failures = if failed { self.failures.saturating_add(1) } else { 0 };
         match term {
             _ if failed => BACKOFF.after(self.failures),
+            Some(_) if self.failing_since.is_some_and(|since| since.elapsed() < REFUSAL_LASTS) => {
+                REFUSAL_LASTS
+            }
             Some(_) => CHECK_EVERY,
             None => Duration::MAX,
         }
@@ -96,17 +109,22 @@ impl Worker {
             self.watch = Some(Watch::open(shared.clone(), self.watch_error.is_some())?);
         }
         if let Some(token) = term {
-            if self.published.replace(token) != term || self.wrote_at.elapsed() > CHECK_EVERY {
+            let is_new_term = self.published.replace(token) != term;
+            if is_new_term || self.wrote_at.elapsed() > CHECK_EVERY {
                 self.rewrites = 0;
             }
-            if shared
-                .slice
-                .publish(&call, &format!("{token} {}", shared.id), &|| shared.elector.token() == term)?
-            {
+            if is_new_term {
+                self.look_at = Some(Instant::now());
+            }
+            let mark = format!("{token} {}", shared.id);
+            let published = shared.slice.publish(&call, &mark, &|| shared.elector.token() == term)?;
+            self.shortfall = published.shortfall;
+            if published.wrote {
                 self.wrote_at = Instant::now();
                 self.rewrites = self.rewrites.saturating_add(1);
                 shared.dropped.wait(BACKOFF.after(self.rewrites) - BACKOFF.first);
             }
+            self.look_for_rival();
             return Ok(());
         }
         if self.published.is_some() {
@@ -114,6 +132,16 @@ impl Worker {
         }
         self.published = None;
         Ok(())
+    }
+
+    /// The Role need not allow this, so a failure is no fault of routing.
+    fn look_for_rival(&mut self) {
+        if self.look_at.take_if(|at| *at <= Instant::now()).is_some() {
+            let found = self.shared.slice.find_rival(&Call::new(TIMEOUT));
+            self.look_at =
+                (!found.as_ref().is_err_and(Error::is_forbidden)).then(|| Instant::now() + CHECK_EVERY / 4);
+            self.rival = found.unwrap_or(self.rival.take());
+        }
     }
 
     /// None if the watch has ended.

@@ -8,7 +8,7 @@ use kube_elect::routing::Router;
 use kube_elect::{Client, Elector};
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Gateway, Namespace, Options, eventually, secs, until};
+use crate::harness::{Cluster, Gateway, Namespace, Options, Process, eventually, secs, tool, until};
 
 const SLICE: &str = "web-leader";
 
@@ -104,8 +104,12 @@ fn ipv6_and_a_change_of_family() {
     let ns = cluster.namespace();
     create_service(&ns, json!({ "ipFamilyPolicy": "RequireDualStack" }));
     for (ip, family) in [("2001:db8::1", "IPv6"), ("192.0.2.1", "IPv4")] {
-        let _leader = replica(&ns, &ns.client, ip);
+        let (_elector, router) = replica(&ns, &ns.client, ip);
         assert_eq!(routed_to(&ns, json!([ip]))["addressType"], family);
+        let remedy = format!("SingleStack with {family}");
+        until("word of the other family", || {
+            router.health().is_err_and(|error| error.to_string().contains(&remedy))
+        });
     }
 }
 
@@ -145,4 +149,94 @@ fn two_that_both_believe_they_lead_do_not_spin() {
     });
     sleep(secs(5));
     assert!((4..60).contains(&ns.requests_of("").iter().filter(|request| request.verb == "update").count()));
+}
+
+#[test]
+fn the_documented_commands_clear_what_a_selector_has_left_behind() {
+    let flags = &["--enable-admission-plugins", "OwnerReferencesPermissionEnforcement"];
+    let cluster = Cluster::start(Options { flags, ..Options::default() });
+    let ns = cluster.namespace();
+    let args = "--kubeconfig kubeconfig --secure-port=0 --leader-elect=false \
+                --controllers=endpoint,endpointslice,endpointslicemirroring";
+    let _manager = Process::spawn(
+        "manager",
+        ns.command(tool(&["kube-controller-manager"])).args(args.split_whitespace()),
+    );
+    ns.api("v1", "nodes").all_namespaces().create(&json!({ "metadata": { "name": "node" } })).unwrap();
+    let spec = json!({ "nodeName": "node", "containers": [{ "name": "c", "image": "i" }] });
+    ns.api("v1", "pods")
+        .create(&json!({ "metadata": { "name": "follower", "labels": { "app": "web" } }, "spec": spec }))
+        .unwrap();
+    let status = json!({ "podIP": "192.0.2.7", "podIPs": [{ "ip": "192.0.2.7" }], "conditions": [{ "type": "Ready", "status": "True" }] });
+    ns.api("v1", "pods").patch_status("follower", &json!({ "status": status })).unwrap();
+    create_service(&ns, json!({ "selector": { "app": "web" } }));
+    let serving =
+        || slices(&ns).list().unwrap().iter().filter(|slice| slice["endpoints"][0].is_object()).count();
+    until("the controller's slice and Endpoints", || {
+        serving() == 1 && ns.api("v1", "endpoints").get("web").is_ok()
+    });
+
+    let page = include_str!("../../docs/moving.md");
+    let commands = crate::manual::blocks(page, "sh")[0].replace("billing", "web").replace('\'', "");
+    let mut commands = commands.split("kubectl").skip(1);
+    ns.kubectl(commands.next().unwrap());
+    // With the manifest's own Role.
+    let manifest =
+        include_str!("../../deploy/routed.yaml").split("---").take(3).collect::<Vec<_>>().join("---");
+    ns.kubectl(&format!("apply -f {}", ns.write("role.yaml", manifest)));
+    let kubeconfig = ns.kubeconfig(json!({}), json!({ "token": ns.kubectl("create token web") }));
+    let (_elector, router) =
+        replica(&ns, &Client::builder().kubeconfig(kubeconfig).build().unwrap(), "192.0.2.1");
+    let says =
+        |text: &str| until(text, || router.health().is_err_and(|error| error.to_string().contains(text)));
+    says("also sends traffic to the EndpointSlice");
+    until("the mirrored slice too", || serving() == 3);
+
+    commands.for_each(|args| _ = ns.kubectl(args));
+    until("only our slice", || serving() == 1 && router.health().is_ok());
+    sleep(secs(2));
+    assert_eq!(serving(), 1);
+    routed_to(&ns, json!(["192.0.2.1"]));
+
+    // A new Service is a new owner of the slice.
+    let role = std::fs::read_to_string(ns.dir.join("role.yaml")).unwrap().replace(", delete]", "]");
+    ns.kubectl(&format!("apply -f {}", ns.write("less.yaml", role)));
+    ns.api("v1", "services").delete("web").unwrap();
+    create_service(&ns, json!({}));
+    says(r#"grant the verb "delete" on "endpointslices""#);
+    ns.kubectl("apply -f role.yaml");
+    until("the recovery", || router.health().is_ok());
+}
+
+#[test]
+fn the_endpoint_names_its_pod_and_node_and_the_slice_has_the_services_labels() {
+    let ns = Cluster::shared().namespace();
+    create_service(&ns, json!({ "internalTrafficPolicy": "Local", "clusterIP": "None" }));
+    ns.kubectl("label service web team=a tier=b");
+    let serve = |node: &str| {
+        let mut command = ns.program("a", "serve --service web --http :0");
+        Process::spawn(
+            "a",
+            command.envs([("POD_IP", "192.0.2.1"), ("POD_NAME", "web-0"), ("NODE_NAME", node)]),
+        )
+    };
+    let mut nameless = serve("$(NODE)");
+    nameless.expect("! *NODE_NAME*is not valid");
+    nameless.expect("! *internalTrafficPolicy: Local*set NODE_NAME");
+    routed_to(&ns, json!(["192.0.2.1"]));
+    nameless.stop();
+
+    ns.kubectl("label service web tier-");
+    let _named = serve("node-1");
+    let slice = routed_to(&ns, json!(["192.0.2.1"]));
+    let pod = json!({ "kind": "Pod", "namespace": ns.name, "name": "web-0" });
+    assert_eq!(
+        (&slice["endpoints"][0]["nodeName"], &slice["endpoints"][0]["targetRef"]),
+        (&json!("node-1"), &pod)
+    );
+    let labels = &slice["metadata"]["labels"];
+    assert_eq!(
+        json!([labels["team"], labels["tier"], labels["service.kubernetes.io/headless"]]),
+        json!(["a", null, ""])
+    );
 }
