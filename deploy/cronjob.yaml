@@ -31,9 +31,9 @@ spec:
         spec:
           serviceAccountName: backup
           restartPolicy: Never
-          securityContext: { runAsNonRoot: true, runAsUser: 65532 }
+          securityContext: { runAsNonRoot: true, runAsUser: 65532, seccompProfile: { type: RuntimeDefault } }
           containers:
             - name: backup
               image: your-app:1 # With `COPY --from=kube-elect:0.1 /kube-elect /`.
               command: [/kube-elect, run, --name, backup, --no-wait, --, /app, backup]
-              securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
+              securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

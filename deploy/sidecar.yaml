@@ -27,17 +27,18 @@ spec:
     metadata: { labels: { app: reports } }
     spec:
       serviceAccountName: reports
-      securityContext: { runAsNonRoot: true, runAsUser: 65532 }
+      securityContext: { runAsNonRoot: true, runAsUser: 65532, seccompProfile: { type: RuntimeDefault } }
       initContainers:
         - name: elector
           image: kube-elect:0.1
           # On every address only so that the kubelet can reach the probe.
-          args: [serve, --name, reports, --http, "0.0.0.0:4040"]
+          # The sidecar starts before the app and outlives its crashes, so it leads only while the app answers.
+          args: [serve, --name, reports, --http, "0.0.0.0:4040", --check, "http://127.0.0.1:8080/healthz"]
           restartPolicy: Always # A native sidecar, from Kubernetes 1.29.
           livenessProbe: { httpGet: { path: /healthz, port: 4040 }, timeoutSeconds: 5 }
-          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
+          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
       containers:
         - name: reports
           image: your-app:1
-          command: [/app, reports]
-          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
+          command: [/app, reports] # It answers /healthz on port 8080, whether or not it leads.
+          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

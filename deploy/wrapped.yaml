@@ -27,7 +27,7 @@ spec:
     metadata: { labels: { app: billing } }
     spec:
       serviceAccountName: billing
-      securityContext: { runAsNonRoot: true, runAsUser: 65532 }
+      securityContext: { runAsNonRoot: true, runAsUser: 65532, seccompProfile: { type: RuntimeDefault } }
       volumes: [{ name: lifeline, emptyDir: {} }]
       initContainers:
         - name: guard
@@ -35,7 +35,7 @@ spec:
           args: [guard, --lifeline, /lifeline]
           restartPolicy: Always # A native sidecar, from Kubernetes 1.29.
           volumeMounts: [{ name: lifeline, mountPath: /lifeline }]
-          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
+          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
       containers:
         - name: billing
           image: your-app:1 # With `COPY --from=kube-elect:0.1 /kube-elect /`.
@@ -44,4 +44,4 @@ spec:
           volumeMounts: [{ name: lifeline, mountPath: /lifeline }]
           livenessProbe: { httpGet: { path: /healthz, port: 4040 }, timeoutSeconds: 5 }
           resources: { limits: { memory: 128Mi } }
-          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
+          securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

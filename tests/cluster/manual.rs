@@ -1,9 +1,10 @@
 //! What the manual tells people to paste, taken from its pages.
 
+use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Namespace, Process, tool, until};
 
@@ -90,4 +91,50 @@ fn the_flow_schema_puts_a_leases_requests_into_the_level_for_elections() {
         ns.name
     );
     until("a request at that level", || ns.kubectl("get --raw /metrics").contains(&series));
+    // A group uses the most verbs.
+    let role: Value = serde_yaml::from_str(blocks(include_str!("../../docs/shards.md"), "yaml")[0]).unwrap();
+    let schemas = ns.api("flowcontrol.apiserver.k8s.io/v1", "flowschemas").all_namespaces();
+    let rule = &schemas.get(&format!("{}-billing", ns.name)).unwrap()["spec"]["rules"][0]["resourceRules"][0];
+    assert_eq!(rule["verbs"], role["rules"][0]["verbs"]);
+}
+
+#[test]
+fn each_manifests_pod_is_admitted_under_pod_security_restricted() {
+    let ns = Cluster::shared().namespace();
+    ns.kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", ns.name));
+    let pods = ns.api("v1", "pods");
+    let create = |spec: &Value| pods.create(&json!({ "metadata": { "generateName": "p" }, "spec": spec }));
+    until("the label to count", || {
+        create(&json!({ "containers": [{ "name": "c", "image": "i" }] })).is_err()
+    });
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let paths = std::fs::read_dir(root.join("deploy")).unwrap().map(|entry| entry.unwrap().path());
+    for path in paths.filter(|path| path.extension().is_some()).chain([root.join("examples/service.yaml")]) {
+        ns.kubectl(&format!("apply -f {}", path.display()));
+    }
+    let deployments = ns.api("apps/v1", "deployments").list().unwrap();
+    let jobs = ns.api("batch/v1", "cronjobs").list().unwrap();
+    let workloads = deployments.iter().chain(jobs.iter().map(|job| &job["spec"]["jobTemplate"]));
+    assert_eq!(workloads.map(|workload| create(&workload["spec"]["template"]["spec"]).unwrap()).count(), 5);
+}
+
+#[test]
+fn the_sidecar_leads_only_while_its_app_answers() {
+    let ns = Cluster::shared().namespace();
+    let workload: Value =
+        serde_yaml::from_str(include_str!("../../deploy/sidecar.yaml").split("---").last().unwrap()).unwrap();
+    let args = workload["spec"]["template"]["spec"]["initContainers"][0]["args"].as_array().unwrap();
+    // The app's port is open, and nothing answers there yet.
+    let app = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let args = Vec::from_iter(args.iter().filter_map(Value::as_str)).join(" ").replace("0.0.0.0:4040", ":0");
+    let args = args.replace("127.0.0.1:8080", &app.local_addr().unwrap().to_string());
+    let mut sidecar = Process::spawn("sidecar", &mut ns.program("a", &format!("{args} --check-timeout 1s")));
+    sidecar.expect("! *the check failed (no answer within 1s)");
+    assert!(ns.leases().get("reports").is_err());
+    until("a term", || {
+        let mut stream = app.accept().unwrap().0;
+        let _ = stream.read(&mut [0; 1024]);
+        let _ = stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n");
+        ns.leases().get("reports").is_ok()
+    });
 }

@@ -73,6 +73,7 @@ fn apply(ns: &Namespace<'_>, manifest: &str, name: &str) {
         format!("--name, {name}, --lease-duration, {LEASE}, --renew-deadline, 300s, --retry-period, 5s");
     let text = text
         .replace(&format!("--name, {name}"), &timing)
+        .replace("--check,", "--check-timeout, 60s, --check,")
         .replace("port: http }", "port: http }\n            timeoutSeconds: 60");
     ns.kubectl(&format!(
         "apply -f {}",
