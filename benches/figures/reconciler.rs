@@ -1,6 +1,7 @@
 //! A reconciler's queue, its delay, and what more replicas gain.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::{self, sleep};
 use std::time::Instant;
 

@@ -11,8 +11,9 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use super::connection::Endpoint;
 use super::pool::Pool;
 use super::{Client, proxy};
+use crate::Error;
 use crate::credentials::{Access, Search, Secrets, Source, Token};
-use crate::{Error, host, logging};
+use crate::sys::{host, logging};
 
 /// Builds a [`Client`], either by steering discovery or from plain values.
 ///

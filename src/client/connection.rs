@@ -23,8 +23,8 @@ use ureq::{Agent, Body, Proxy, ProxyProtocol, Timeout};
 use super::idle::LONGEST_IDLE;
 use super::proxy::bare_host;
 use super::warnings::Warnings;
-use crate::call::{Call, Countdown};
-use crate::sync::lock;
+use crate::sys::call::{Call, Countdown};
+use crate::sys::sync::lock;
 
 /// A connection has four. Each must hold a request's URL or a reply's headers.
 const BUFFER: usize = 8 * 1024;

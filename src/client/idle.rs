@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::sync::lock;
+use crate::sys::sync::lock;
 
 /// The server closes a connection after 90 s of idleness.
 pub const LONGEST_IDLE: Duration = Duration::from_secs(80);

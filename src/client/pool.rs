@@ -11,11 +11,12 @@ use ureq::{Body, Timeout};
 use super::connection::{Connection, Endpoint, as_io};
 use super::idle::Idle;
 use super::tls;
-use crate::call::Call;
+use crate::Error;
 use crate::credentials::{Access, Material, Secrets};
 use crate::error::Kind;
-use crate::sync::lock;
-use crate::{Error, logging};
+use crate::sys::call::Call;
+use crate::sys::logging;
+use crate::sys::sync::lock;
 
 /// Files are also read again for each new connection, and after a 401.
 const REREAD_EVERY: Duration = Duration::from_secs(60);

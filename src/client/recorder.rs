@@ -8,13 +8,15 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{Client, ObjectRef, Resource, Verb};
-use crate::call::{Call, Countdown};
+use crate::Error;
 use crate::error::REFUSAL_LASTS;
-use crate::host::random;
-use crate::sync::{Signal, lock};
-use crate::threads::{Queue, SMALL_STACK, catch, spawn};
-use crate::time::{Backoff, clock, format_time};
-use crate::{Error, host, logging};
+use crate::format::time::format_time;
+use crate::sys::call::{Call, Countdown};
+use crate::sys::host::random;
+use crate::sys::sync::{Signal, lock};
+use crate::sys::threads::{Queue, SMALL_STACK, catch, spawn};
+use crate::sys::{clock, host, logging};
+use crate::time::Backoff;
 
 const LONGEST_QUEUE: usize = 256;
 const REMEMBERED_EVENTS: usize = 256;

@@ -13,10 +13,10 @@ use super::route::{Route, Verb};
 use super::status;
 use super::warnings::Warnings;
 use crate::Error;
-use crate::call::{Call, Countdown};
 use crate::credentials::read_limited;
 use crate::error::Kind;
-use crate::sync::lock;
+use crate::sys::call::{Call, Countdown};
+use crate::sys::sync::lock;
 
 /// etcd holds objects of up to 1.5 MiB, and JSON can take six times that.
 pub const LARGEST_OBJECT: u64 = 16 << 20;

@@ -9,7 +9,7 @@ use ureq::http::{HeaderMap, StatusCode};
 use super::Route;
 use crate::Error;
 use crate::error::Kind;
-use crate::time::parse_http_date;
+use crate::format::time::parse_http_date;
 
 pub fn date(headers: &HeaderMap) -> Option<i64> {
     parse_http_date(headers.get(DATE)?.to_str().ok()?)

@@ -7,8 +7,8 @@ use log::Level;
 
 use super::route::Resource;
 use super::status::one_line;
-use crate::logging;
-use crate::sync::lock;
+use crate::sys::logging;
+use crate::sys::sync::lock;
 
 /// So many different warnings are logged at warn level in one process. Further ones go at debug.
 const MOST_LOGGED: usize = 256;

@@ -9,7 +9,7 @@ use super::rest::{Client, LARGEST_OBJECT};
 use super::route::Route;
 use super::status::watch_error;
 use crate::Error;
-use crate::call::Call;
+use crate::sys::call::Call;
 
 /// Each holds its object's JSON.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use super::key::Key;
 use super::own_writes::{Cause, OwnWrite};
 use super::queue::{Queue, Verdict};
 use crate::Term;
-use crate::sync::{Signal, lock};
+use crate::sys::sync::{Signal, lock};
 
 pub type ShardOf = Box<dyn Fn(&Key) -> usize + Send + Sync>;
 

@@ -9,9 +9,10 @@ use crossbeam_channel::{Receiver, Sender, TrySendError};
 use super::backlog::Backlog;
 use super::key::Key;
 use super::object::Object;
-use crate::sync::{Signal, lock};
-use crate::threads::{Pulse, catch};
-use crate::{Error, logging};
+use crate::Error;
+use crate::sys::logging;
+use crate::sys::sync::{Signal, lock};
+use crate::sys::threads::{Pulse, catch};
 
 /// A consumer that has changes waiting for this many more objects than exist compares its objects
 /// with the cache instead, so that those which come and go do not pile up.

@@ -16,11 +16,11 @@ use super::reconciler::{Next, ReconcileResult, Reconciler};
 use super::source::Source;
 use super::triggers::gather;
 use super::{Context, Object, finalizers, own_writes};
-use crate::host::random;
 #[cfg(feature = "shards")]
 use crate::shards::{self, Event};
-use crate::threads::{DEFAULT_STACK, Pulse, catch, spawn, spawn_scoped};
-use crate::time::deadline_after;
+use crate::sys::clock::deadline_after;
+use crate::sys::host::random;
+use crate::sys::threads::{DEFAULT_STACK, Pulse, catch, spawn, spawn_scoped};
 use crate::{Error, Handle, Recorder, Term};
 
 const MOST_WORKERS: usize = 1024;

@@ -12,7 +12,7 @@ use crossbeam_channel::{Receiver, select};
 use super::cache::{Cache, Mailbox, News, Objects};
 use super::key::Key;
 use super::object::Object;
-use crate::time::deadline_after;
+use crate::sys::clock::deadline_after;
 
 /// What happened to an object, from [`Informer::subscribe`](super::Informer::subscribe).
 #[non_exhaustive]

@@ -7,7 +7,7 @@ use super::source::Source;
 use super::{Api, Key, Object};
 use crate::client::Verb;
 use crate::error::Kind;
-use crate::sync::lock;
+use crate::sys::sync::lock;
 use crate::{Error, Term};
 
 const ATTEMPTS: usize = 5;

@@ -12,12 +12,13 @@ use super::feed::Feed;
 use super::reflector::Reflector;
 use super::source::Source;
 use super::{Api, Change, Key, Object, subscriptions};
-use crate::call::Call;
+use crate::Error;
 use crate::client::Verb;
-use crate::host::random;
-use crate::sync::{Signal, lock};
-use crate::threads::{DEFAULT_STACK, Pulse, Threads};
-use crate::{Error, logging};
+use crate::sys::call::Call;
+use crate::sys::host::random;
+use crate::sys::logging;
+use crate::sys::sync::{Signal, lock};
+use crate::sys::threads::{DEFAULT_STACK, Pulse, Threads};
 
 /// A cancelled request ends at once, unless it is still connecting.
 const PATIENCE: Duration = Duration::from_millis(500);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::cache::Cache;
 use crate::Error;
 use crate::error::{Kind, REFUSAL_LASTS};
-use crate::sync::lock;
+use crate::sys::sync::lock;
 use crate::time::Backoff;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };

@@ -3,7 +3,7 @@
 use crossbeam_channel::{Receiver, select};
 
 use crate::Error;
-use crate::sync::Signal;
+use crate::sys::sync::Signal;
 
 pub type UsersError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -10,11 +10,11 @@ use super::decode::{Head, Kind};
 use super::object::Object;
 use super::outage::Outage;
 use super::source::Source;
-use crate::call::Call;
 use crate::client::{Route, Verb, WatchEvent};
-use crate::sync::lock;
-use crate::threads::catch;
-use crate::time::deadline_after;
+use crate::sys::call::Call;
+use crate::sys::clock::deadline_after;
+use crate::sys::sync::lock;
+use crate::sys::threads::catch;
 use crate::{Error, error};
 
 /// A dead connection is silent, so this bounds how stale the cache can be without our knowing. With the 5 s

@@ -8,8 +8,8 @@ use crossbeam_channel::Receiver;
 use super::oversight::{UsersError, adopt, wait_for_sync};
 use super::retries::Retries;
 use super::{Change, Context, Handler, HandlerResult, Informer};
-use crate::threads::catch;
-use crate::time::deadline_after;
+use crate::sys::clock::deadline_after;
+use crate::sys::threads::catch;
 use crate::{Error, Handle, Recorder, Term};
 
 /// Hands an informer's objects to a [`Handler`] while an elector leads. See the [module](super#handlers).

@@ -5,9 +5,9 @@ use std::time::Instant;
 use crossbeam_channel::{Receiver, Select, Sender, TrySendError};
 
 use super::feed::{Change, Feed};
-use crate::sweep::{Arrival, Sweeper};
-use crate::sync::Signal;
-use crate::threads::catch;
+use crate::sys::sweep::{Arrival, Sweeper};
+use crate::sys::sync::Signal;
+use crate::sys::threads::catch;
 
 /// What is in a channel cannot be merged any more, so a busy object delays others by this many turns.
 pub const CAPACITY: usize = 8;

@@ -10,7 +10,7 @@ use super::key::Key;
 use super::object::Object;
 use super::own_writes::Cause;
 use crate::Error;
-use crate::threads::{Pulse, catch};
+use crate::sys::threads::{Pulse, catch};
 
 pub trait Trigger: Send {
     /// Passes over what has happened so far: a term starts with every key anyway.

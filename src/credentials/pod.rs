@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Access, Secrets, Source, Token};
-use crate::host::env;
+use crate::sys::host::env;
 
 const MOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use super::material::{Material, Pems, bearer, read_limited};
 use crate::Error;
-use crate::call::Call;
 use crate::error::Kind;
+use crate::sys::call::Call;
 
 const LARGEST_FILE: u64 = 16 << 20;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::ending::{Outcome, StopReason};
 use super::safety::{Begin, Extension, Write};
 use crate::Error;
-use crate::record::Stored;
+use crate::format::record::Stored;
 
 /// A command, and the number of the term that it is about. It is dropped if another has begun since.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use super::config::Config;
 use super::safety::{Kernel, Owner};
-use crate::record::Claim;
+use crate::format::record::Claim;
 use crate::time::Moment;
 
 /// The holder of a lock, from [`Handle::current_leader`](crate::Handle::current_leader), or the owner of a shard.

@@ -19,7 +19,7 @@ use super::policy::{self, Chore, Notice, Policy, Scene, Turns, request_for};
 use super::safety::{Kernel, Object, Owner, Review, Stage};
 use crate::Error;
 use crate::error::Kind;
-use crate::record::Stored;
+use crate::format::record::Stored;
 use crate::time::Moment;
 
 /// The longest that a shutdown waits for the server to take the release.

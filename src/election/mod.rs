@@ -17,8 +17,7 @@ mod net;
 mod now;
 mod policy;
 mod safety;
-#[cfg(test)]
-mod sim;
+mod timing;
 
 pub(crate) use self::config::{Config, DRAIN_LIMIT, Mode};
 pub use self::ending::{Outcome, StopReason};
@@ -33,4 +32,5 @@ pub(crate) use self::policy::{Policy, Priority, Transfer};
 #[cfg(feature = "lifeline")]
 pub(crate) use self::safety::Death;
 #[cfg(test)]
-pub(crate) use self::safety::{Begin, Extension};
+pub(crate) use self::safety::{Begin, Extension, Write};
+pub use self::timing::Timing;

@@ -10,10 +10,11 @@ use super::settings::{Settings, Store};
 use super::shared::Shared;
 use super::{Elector, Handle};
 use crate::election::{Config, Machine, Mode};
-use crate::host::random;
+use crate::format::names;
 use crate::lock::{MemoryLock, Place};
-use crate::threads::{DEFAULT_STACK, Pulse, SMALL_STACK, Threads};
-use crate::{Client, Error, Timing, names};
+use crate::sys::host::random;
+use crate::sys::threads::{DEFAULT_STACK, Pulse, SMALL_STACK, Threads};
+use crate::{Client, Error, Timing};
 
 pub fn elector(mut settings: Settings) -> Result<Elector, Error> {
     let identity = std::mem::take(&mut settings.identity).resolve()?;

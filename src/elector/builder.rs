@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::callbacks::Callbacks;
-use super::journal;
 use super::settings::{Settings, Store};
-use super::{Elector, Identity, LeaderElectionConfig, Term, assemble};
+use super::{Elector, Identity, LeaderElectionConfig, Term, assemble, journal};
 use crate::election::{DRAIN_LIMIT, Priority, Transfer};
 use crate::lock::{Lock, Template};
 use crate::{Client, Error, Leader, LockKind, ObjectRef, Outcome, StopReason, Timing};
@@ -307,7 +306,7 @@ impl Builder {
                 "a transfer needs a lock in Kubernetes: make the holder step down instead",
             ));
         }
-        to.iter().try_for_each(|to| crate::names::check_text("the identity to transfer to", to))?;
+        to.iter().try_for_each(|to| crate::format::names::check_text("the identity to transfer to", to))?;
         self.0.policy = Some(Box::new(Transfer::new(to.map(str::to_owned), timeout)));
         self.0.priority = None;
         let mut elector = self.observer(true).build()?;

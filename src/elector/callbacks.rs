@@ -2,8 +2,9 @@
 
 use super::term::Holder;
 use super::{Event, Handle, Term};
-use crate::threads::{DEFAULT_STACK, Threads, catch};
-use crate::{Error, StopReason, logging};
+use crate::sys::logging;
+use crate::sys::threads::{DEFAULT_STACK, Threads, catch};
+use crate::{Error, StopReason};
 
 type OnTerm = Box<dyn FnMut(Term) + Send>;
 type OnReason = Box<dyn FnMut(StopReason) + Send>;

@@ -10,10 +10,11 @@ use crossbeam_channel::Sender;
 use super::inbox::Message;
 use crate::election::{Id, News, Op, Reply, Target};
 use crate::lock::{Call, Change, Lock, Record, Stored};
-use crate::sync::{self};
-use crate::threads::{DEFAULT_STACK, Pulse, Threads, catch};
-use crate::time::deadline_after;
-use crate::{Error, Timing, logging};
+use crate::sys::clock::deadline_after;
+use crate::sys::logging;
+use crate::sys::sync::{self};
+use crate::sys::threads::{DEFAULT_STACK, Pulse, Threads, catch};
+use crate::{Error, Timing};
 
 /// Only a custom lock that ignores its time limits gets near this.
 const MOST_THREADS: usize = 32;

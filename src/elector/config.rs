@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::{Error, LockKind, Timing, go, names};
+use crate::format::{go, names};
+use crate::{Error, LockKind, Timing};
 
 /// The standard `leaderElection:` block, to embed in your own YAML or JSON config and pass to
 /// [`Builder::config`](super::Builder::config).

@@ -12,8 +12,8 @@ use super::journal::Journal;
 use super::shared::Shared;
 use crate::election::{Ledger, Machine, Now, Output};
 use crate::error::Kind;
-use crate::threads::{Pulse, catch};
-use crate::time::clock;
+use crate::sys::clock;
+use crate::sys::threads::{Pulse, catch};
 use crate::{Error, Outcome};
 
 pub struct Driver {

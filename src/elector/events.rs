@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use crossbeam_channel::{Receiver, Sender};
 
 use super::token::Token;
-use crate::sweep::Arrival;
-use crate::sync::Signal;
+use crate::sys::sweep::Arrival;
+use crate::sys::sync::Signal;
 use crate::{Error, Leader, StopReason};
 
 /// A subscriber with this many unread events is told no more until it reads.

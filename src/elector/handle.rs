@@ -11,7 +11,8 @@ use super::shared::{Shared, State};
 use super::term::Holder;
 use super::{Event, Metrics, Term, Token, health};
 use crate::election::Ledger;
-use crate::time::{clock, deadline_after};
+use crate::sys::clock;
+use crate::sys::clock::deadline_after;
 use crate::{Error, Leader};
 
 /// An [`Elector`](super::Elector)'s queries and requests, for any thread. It does not keep the
@@ -307,7 +308,7 @@ impl Handle {
 
     /// Makes [`health`](Self::health) fail when that thread is late by more than the time returned.
     #[cfg(feature = "controller")]
-    pub(crate) fn depend_on(&self, pulse: &Arc<crate::threads::Pulse>) -> Duration {
+    pub(crate) fn depend_on(&self, pulse: &Arc<crate::sys::threads::Pulse>) -> Duration {
         self.0.depend_on(pulse);
         health::slack(&self.0.config)
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::shared::State;
 use crate::election::{Config, Ledger};
 use crate::error::Kind;
-use crate::threads::Pulse;
+use crate::sys::threads::Pulse;
 use crate::time::Moment;
 use crate::{Error, Outcome};
 

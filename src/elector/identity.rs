@@ -1,7 +1,9 @@
 //! Who we are in the lock's record.
 
-use crate::host::random;
-use crate::{Error, host, names};
+use crate::Error;
+use crate::format::names;
+use crate::sys::host;
+use crate::sys::host::random;
 
 /// Who an elector is in the lock's record. Any text converts into one.
 ///

@@ -6,7 +6,7 @@ use log::Level;
 use super::Event;
 use super::shared::Shared;
 use crate::election::Machine;
-use crate::logging::{self, Standby};
+use crate::sys::logging::{self, Standby};
 use crate::{Client, ObjectRef, Recorder};
 
 /// Records that a term began or ended.

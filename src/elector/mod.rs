@@ -29,7 +29,7 @@ mod primitives {
     pub use std::sync::atomic::AtomicU64;
     pub use std::sync::{Mutex, MutexGuard};
 
-    pub use crate::time::clock::now;
+    pub use crate::sys::clock::now;
 }
 
 /// What a group of shards is driven with, as an elector is.

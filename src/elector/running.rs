@@ -5,8 +5,9 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use super::Handle;
-use crate::threads::Threads;
-use crate::{Error, Outcome, logging};
+use crate::sys::logging;
+use crate::sys::threads::Threads;
+use crate::{Error, Outcome};
 
 /// A candidate in one election, running on a thread of its own. It has all the methods of its
 /// [`Handle`].

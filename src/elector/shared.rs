@@ -13,11 +13,13 @@ use super::term::{Holder, Issuer, Term};
 use super::token::Token;
 use crate::election::{Config, Effect, Ledger, Mode};
 use crate::error::Kind;
-use crate::sweep::Sweeper;
-use crate::sync::Signal;
-use crate::threads::{Pulse, Threads};
-use crate::time::{Moment, deadline_after};
-use crate::{Error, Leader, Outcome, logging};
+use crate::sys::clock::deadline_after;
+use crate::sys::logging;
+use crate::sys::sweep::Sweeper;
+use crate::sys::sync::Signal;
+use crate::sys::threads::{Pulse, Threads};
+use crate::time::Moment;
+use crate::{Error, Leader, Outcome};
 
 pub struct Shared {
     pub name: String,

@@ -117,7 +117,7 @@ impl Term {
 
     /// Gives [`valid_for`](Self::valid_for) without holding the term.
     #[cfg(feature = "controller")]
-    pub(crate) fn countdown(&self) -> crate::call::Countdown {
+    pub(crate) fn countdown(&self) -> crate::sys::call::Countdown {
         let (issuer, number) = (self.0.issuer.clone(), self.0.info.number);
         Arc::new(move || issuer.valid_for(number))
     }

@@ -10,8 +10,9 @@ use super::shared::Shared;
 use super::{Event, Handle, Token, health};
 use crate::election::{Begin, Command, Config, Extension, Output};
 use crate::error::Kind;
-use crate::threads::Pulse;
-use crate::time::{Moment, clock};
+use crate::sys::clock;
+use crate::sys::threads::Pulse;
+use crate::time::Moment;
 use crate::{Error, Outcome, StopReason, Timing};
 
 const HOUR: Duration = Duration::from_secs(3600);

@@ -1,12 +1,12 @@
 //! Finds the dead among a directory's files, and removes the files that are of no more use.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use super::file::{Card, Finding, LIVE, UNFINISHED, examine};
-use crate::time::{Moment, clock};
+use crate::sys::clock;
+use crate::time::Moment;
 
 const DEAD: &str = "dead";
 /// An unfinished file is not locked at first, so only its age shows that its writer is gone.

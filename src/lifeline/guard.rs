@@ -15,9 +15,10 @@ use rustix::fs::{FlockOperation, flock};
 use super::file::{self, Card};
 use super::sweeper::Sweeper;
 use crate::lock::{Call, Place, Template};
-use crate::sync::{Signal, lock};
-use crate::threads::{SMALL_STACK, Threads, catch, spawn};
-use crate::{Client, Error, LockKind, logging};
+use crate::sys::logging;
+use crate::sys::sync::{Signal, lock};
+use crate::sys::threads::{SMALL_STACK, Threads, catch, spawn};
+use crate::{Client, Error, LockKind};
 
 /// The server closes a connection after 90 s of idleness.
 const KEEP_WARM: Duration = Duration::from_secs(60);

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use super::file::Lifeline;
-use crate::sync::lock;
-use crate::time::{Moment, clock};
+use crate::sys::clock;
+use crate::sys::sync::lock;
+use crate::time::Moment;
 
 /// The directory, and the namespace and name of the lock or the group.
 pub type Place = (PathBuf, String, String);

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::directory::survey;
 use super::file::Card;
+use crate::Error;
 use crate::election::Death;
 use crate::lock::{Call, Lock};
-use crate::threads::catch;
-use crate::time::clock;
-use crate::{Error, logging};
+use crate::sys::threads::catch;
+use crate::sys::{clock, logging};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// How often the lock of one that died lately is read for a write that landed late.

@@ -11,9 +11,10 @@ use crossbeam_channel::Receiver;
 use super::file::{Card, Lifeline};
 use super::retired;
 use super::sweeper::{Opener, Sweeper};
-use crate::threads::{DEFAULT_STACK, Threads};
-use crate::time::{clock, deadline_after};
-use crate::{Error, LockKind, Outcome, Timing, logging};
+use crate::sys::clock::deadline_after;
+use crate::sys::threads::{DEFAULT_STACK, Threads};
+use crate::sys::{clock, logging};
+use crate::{Error, LockKind, Outcome, Timing};
 
 pub struct Tie {
     pub dir: PathBuf,

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Record;
 use super::object::{Format, annotation, parse, set_annotation};
-use crate::record::{Ask, Claim, Invitation};
+use crate::format::record::{Ask, Claim, Invitation};
 
 const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 const YIELD: &str = "kube-elect/yield";

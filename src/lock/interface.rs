@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::Error;
-use crate::call::Call;
 use crate::error::Kind;
-use crate::record::{Record, Stored};
+use crate::format::record::{Record, Stored};
+use crate::sys::call::Call;
 
 /// A store for one [`Record`], with compare-and-swap.
 ///

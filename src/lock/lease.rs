@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::Record;
 use super::annotation::{with_remarks, write_remarks};
 use super::object::{Format, annotation, parse, set_annotation};
-use crate::record::Claim;
+use crate::format::record::Claim;
 
 const CLAIM: &str = "kube-elect/claim";
 const ISTIO_KEY: &str = "leader.istio.io/holder-key";

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use crossbeam_channel::{Sender, select};
 
 use crate::Error;
-use crate::call::Call;
-use crate::sync::lock;
+use crate::sys::call::Call;
+use crate::sys::sync::lock;
 
 #[derive(Clone, Debug, Default)]
 pub struct Link<T> {

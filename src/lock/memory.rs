@@ -3,7 +3,7 @@
 use super::link::Link;
 use super::{Call, Change, Lock, Record, Stored};
 use crate::Error;
-use crate::sync::lock;
+use crate::sys::sync::lock;
 
 /// A lock for testing your own code without a cluster.
 ///

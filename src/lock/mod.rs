@@ -30,5 +30,5 @@ pub(crate) use self::object::{ObjectLock, annotation, set_annotation};
 pub(crate) use self::object::{Place, Template};
 #[cfg(any(test, feature = "shards"))]
 pub(crate) use self::{lease::Lease, object::Format};
-pub use crate::call::Call;
-pub use crate::record::{Record, Stored};
+pub use crate::format::record::{Record, Stored};
+pub use crate::sys::call::Call;

@@ -7,9 +7,11 @@ use std::sync::{Arc, Mutex};
 use super::slice::Slice;
 use super::target::Target;
 use super::worker::{Shared, Worker};
-use crate::sync::{Signal, lock};
-use crate::threads::{SMALL_STACK, Threads};
-use crate::{Client, Error, Handle, host, names};
+use crate::format::names;
+use crate::sys::host;
+use crate::sys::sync::{Signal, lock};
+use crate::sys::threads::{SMALL_STACK, Threads};
+use crate::{Client, Error, Handle};
 
 /// While an elector leads, keeps the EndpointSlice `SERVICE-leader` pointing at this process. Dropping
 /// it withdraws our address, and waits up to 5 s for that.

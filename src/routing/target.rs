@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use crate::{Error, host, logging, names};
+use crate::Error;
+use crate::format::names;
+use crate::sys::{host, logging};
 
 pub struct Target {
     ip: IpAddr,

@@ -8,10 +8,11 @@ use crossbeam_channel::{Receiver, Sender, never, select};
 use super::slice::Slice;
 use crate::error::REFUSAL_LASTS;
 use crate::lock::Call;
-use crate::sync::{Signal, lock};
-use crate::threads::{SMALL_STACK, catch, spawn};
+use crate::sys::logging;
+use crate::sys::sync::{Signal, lock};
+use crate::sys::threads::{SMALL_STACK, catch, spawn};
 use crate::time::Backoff;
-use crate::{Error, Event, Handle, Token, logging};
+use crate::{Error, Event, Handle, Token};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// For changes to the Service, and those that a dead watch hides.

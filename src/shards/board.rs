@@ -9,10 +9,11 @@ use super::events::{Event, Status, Subscriber};
 use crate::election::group::Owner;
 use crate::election::{Command, Config, Order};
 use crate::elector::parts::{Counts, Message, TermInfo};
-use crate::sweep::Sweeper;
-use crate::sync::lock;
-use crate::threads::Pulse;
-use crate::{Error, Outcome, StopReason, logging};
+use crate::sys::logging;
+use crate::sys::sweep::Sweeper;
+use crate::sys::sync::lock;
+use crate::sys::threads::Pulse;
+use crate::{Error, Outcome, StopReason};
 
 pub struct Board {
     pub name: String,

@@ -13,10 +13,11 @@ use super::store::Store;
 use crate::election::Config;
 use crate::election::group::Member;
 use crate::elector::parts::{Calls, Inbox, Targets};
-use crate::host::random;
-use crate::share::Name;
-use crate::threads::{Pulse, SMALL_STACK, Threads};
-use crate::{Client, Error, Identity, Timing, names};
+use crate::format::names;
+use crate::format::share::Name;
+use crate::sys::host::random;
+use crate::sys::threads::{Pulse, SMALL_STACK, Threads};
+use crate::{Client, Error, Identity, Timing};
 
 const MOST_SHARDS: usize = 4096;
 

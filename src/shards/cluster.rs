@@ -11,8 +11,8 @@ use super::format::{GroupLease, LABEL, is_labelled, lease_name, parse_name};
 use super::store::Store;
 use crate::client::{Resource, Verb, WatchEvent};
 use crate::election::group::Update;
+use crate::format::share::Name;
 use crate::lock::{Call, Lock, ObjectLock, Place, Record, Stored, Template, parse};
-use crate::share::Name;
 use crate::{Client, Error};
 
 const API_VERSION: &str = "coordination.k8s.io/v1";

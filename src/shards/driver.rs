@@ -13,9 +13,9 @@ use crate::election::{Id, Ledger, Now};
 use crate::elector::parts::{Calls, Inbox, Message, Wake};
 use crate::error::Kind;
 use crate::lock::Call;
-use crate::logging::{self, Standby};
-use crate::threads::{Pulse, catch};
-use crate::time::clock;
+use crate::sys::clock;
+use crate::sys::logging::{self, Standby};
+use crate::sys::threads::{Pulse, catch};
 use crate::{Error, Outcome};
 
 /// The rules cost time in proportion to the shards, so a burst of messages is taken in before they run.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::elector::parts::TermInfo;
-use crate::sweep::Arrival;
+use crate::sys::sweep::Arrival;
 use crate::{Error, StopReason, Token};
 
 /// A subscriber with this many unread events is told of no more gains until it reads. It has room for
@@ -103,7 +103,7 @@ impl Subscriber {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sweep::Sweeper;
+    use crate::sys::sweep::Sweeper;
 
     #[test]
     fn a_slow_reader_misses_whole_terms_and_is_then_told_the_present() {

@@ -3,9 +3,9 @@
 use serde_json::Value;
 use twox_hash::XxHash64;
 
+use crate::format::record::Claim;
+use crate::format::share::{self, Name};
 use crate::lock::{Format, Lease, Record, annotation, set_annotation};
-use crate::record::Claim;
-use crate::share::{self, Name};
 
 pub const LABEL: &str = "kube-elect/group";
 const TABLE: &str = "kube-elect/table";
@@ -91,8 +91,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::format::share::{Share, Table, Wish};
     use crate::lock::parse;
-    use crate::share::{Share, Table, Wish};
 
     fn fixture() -> (GroupLease, Value) {
         let format = GroupLease { group: "tenants".to_owned(), name: Name::Member(0xff) };

@@ -13,9 +13,10 @@ use super::slot::Slot;
 use crate::election::{Command, Ledger};
 use crate::elector::parts::{Message, check_threads, check_work, slack};
 use crate::error::Kind;
-use crate::sync::lock;
-use crate::threads::Pulse;
-use crate::time::{clock, deadline_after};
+use crate::sys::clock;
+use crate::sys::clock::deadline_after;
+use crate::sys::sync::lock;
+use crate::sys::threads::Pulse;
 use crate::{Error, Leader, Metrics, Term, Token};
 
 /// A [`Group`](super::Group)'s queries and requests, for any thread. It does not keep us in the group. Only

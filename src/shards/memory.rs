@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::store::Store;
 use crate::Error;
 use crate::election::group::Update;
+use crate::format::share::Name;
 use crate::lock::{Call, Link, Lock, Record, Stored};
-use crate::share::Name;
 
 /// Stands in for the cluster in your own tests.
 ///

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::Error;
 use crate::election::group::Update;
+use crate::format::share::Name;
 use crate::lock::{Call, Lock, Stored};
-use crate::share::Name;
 
 pub trait Store: Send + Sync {
     /// To read and write, but not to watch.

@@ -1,7 +1,8 @@
 //! Groups of real processes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::sleep;
 
 use kube_elect::shards::Group;

@@ -1,6 +1,7 @@
 //! Informers and controllers under trouble: they recover, or say why they are stale.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, sleep};
 

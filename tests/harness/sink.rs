@@ -2,7 +2,8 @@
 
 use std::io::{PipeWriter, Read, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

@@ -8,11 +8,12 @@ use crossbeam_channel::{Receiver, Sender, select};
 use serde_json::{Value, json};
 
 use crate::Error;
-use crate::call::Call;
 use crate::client::{Resource, Responder, Route, Verb};
 use crate::error::Kind;
-use crate::sync::lock;
-use crate::time::{clock, format_time};
+use crate::format::time::format_time;
+use crate::sys::call::Call;
+use crate::sys::clock;
+use crate::sys::sync::lock;
 
 pub struct Store(Mutex<State>);
 

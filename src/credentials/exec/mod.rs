@@ -12,9 +12,9 @@ use crossbeam_channel::{Receiver, Sender, select};
 pub use self::run::Invocation;
 use super::Material;
 use crate::Error;
-use crate::call::Call;
-use crate::sync::{Signal, lock};
-use crate::threads::{SMALL_STACK, spawn};
+use crate::sys::call::Call;
+use crate::sys::sync::{Signal, lock};
+use crate::sys::threads::{SMALL_STACK, spawn};
 
 /// Between runs that nobody is waiting for.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);

@@ -9,9 +9,10 @@ use crate::Error;
 use crate::credentials::material::bearer;
 use crate::credentials::{Material, read_limited, yaml};
 use crate::error::Kind;
-use crate::sync::Signal;
-use crate::threads::{SMALL_STACK, spawn};
-use crate::time::{deadline_after, parse_time};
+use crate::format::time::parse_time;
+use crate::sys::clock::deadline_after;
+use crate::sys::sync::Signal;
+use crate::sys::threads::{SMALL_STACK, spawn};
 
 const LARGEST_OUTPUT: u64 = 1 << 20;
 /// `0001-01-01T00:00:00Z`, which a Go plugin prints for a time that it has not set.

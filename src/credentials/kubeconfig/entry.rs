@@ -56,7 +56,7 @@ impl<'a> Entry<'a> {
 
     pub fn flag(&self, field: &str) -> Result<bool, Error> {
         let value = self.raw(field);
-        let flag = crate::go::boolean(value).or(value.is_null().then_some(false));
+        let flag = crate::format::go::boolean(value).or(value.is_null().then_some(false));
         flag.ok_or_else(|| self.error(format_args!("{field} must be true or false, without quotes")))
     }
 

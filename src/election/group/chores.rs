@@ -9,9 +9,10 @@ use crate::election::io::Id;
 use crate::election::net::Lane;
 use crate::election::now::Now;
 use crate::election::safety::{Owner, Peer, Snapshot};
-use crate::record::Stored;
-use crate::share::Name;
-use crate::time::{Backoff, Moment, parse_time};
+use crate::format::record::Stored;
+use crate::format::share::Name;
+use crate::format::time::parse_time;
+use crate::time::{Backoff, Moment};
 
 #[derive(Default)]
 pub struct Chores {

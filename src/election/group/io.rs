@@ -8,8 +8,8 @@ use crate::election::ending::Outcome;
 use crate::election::io::{Id, Op, Order, Output};
 use crate::election::net::Outbox;
 use crate::election::safety::{Update, Write};
-use crate::record::Stored;
-use crate::share::Name;
+use crate::format::record::Stored;
+use crate::format::share::Name;
 use crate::time::Moment;
 
 /// Beside the orders and replies that a [`Machine`](crate::election::Machine) takes.

@@ -16,8 +16,8 @@ use crate::election::leader::Leader;
 use crate::election::machine::Machine;
 use crate::election::now::Now;
 use crate::election::safety::{Hold, Peer, Snapshot, lasts};
-use crate::record::Stored;
-use crate::share::{Share, Wish};
+use crate::format::record::Stored;
+use crate::format::share::{Share, Wish};
 use crate::time::Moment;
 
 pub struct Member {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::share::Wish;
+use crate::format::share::Wish;
 
 pub struct Seat<'a> {
     pub id: u64,

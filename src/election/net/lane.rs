@@ -6,7 +6,7 @@ use super::outbox::Outbox;
 use crate::election::io::Id;
 use crate::election::now::Now;
 use crate::error::REFUSAL_LASTS;
-use crate::record::Record;
+use crate::format::record::Record;
 use crate::time::Moment;
 use crate::{Error, Timing};
 

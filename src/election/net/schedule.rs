@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::view::View;
 use crate::election::now::Now;
 use crate::election::safety::{Kernel, Object, lasts};
-use crate::record::Record;
+use crate::format::record::Record;
 use crate::time::Moment;
 
 /// The server closes an idle connection after 90 s, and a takeover should not wait for a new one.

@@ -9,7 +9,7 @@ use super::watch::Watch;
 use crate::Error;
 use crate::election::io::{Id, News, Op, Output, Target};
 use crate::election::now::Now;
-use crate::record::{Record, Stored};
+use crate::format::record::{Record, Stored};
 use crate::time::Moment;
 
 pub struct View {

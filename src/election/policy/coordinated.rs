@@ -10,8 +10,9 @@ use crate::election::net::{Outbox, View};
 use crate::election::now::Now;
 use crate::election::safety::{Object, Owner, Stage};
 use crate::error::Kind;
-use crate::record::Remark;
-use crate::time::{Moment, format_time, parse_time};
+use crate::format::record::Remark;
+use crate::format::time::{format_time, parse_time};
+use crate::time::Moment;
 
 /// The server collects candidates that have not been renewed for half an hour.
 const RENEW_EVERY: Duration = Duration::from_secs(300);

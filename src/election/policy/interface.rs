@@ -5,7 +5,7 @@ use crate::election::io::{Id, Reply};
 use crate::election::net::{Outbox, View};
 use crate::election::now::Now;
 use crate::election::safety::{Kernel, Object};
-use crate::record::{Claim, Remark};
+use crate::format::record::{Claim, Remark};
 use crate::time::Moment;
 
 pub struct Scene<'a> {

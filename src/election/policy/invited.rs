@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::interface::{Policy, Scene};
 use super::yielding;
 use crate::election::net::Outbox;
-use crate::record::{Invitation, Remark};
+use crate::format::record::{Invitation, Remark};
 use crate::time::Moment;
 
 /// A live caller changes its invitation more often than this, since a holder that sees one renews within 2 s.

@@ -9,7 +9,7 @@ use crate::election::io::Output;
 use crate::election::net::Outbox;
 use crate::election::now::Now;
 use crate::election::safety::Owner;
-use crate::record::Remark;
+use crate::format::record::Remark;
 use crate::time::Moment;
 
 const REMEMBERED_KEYS: usize = 8;

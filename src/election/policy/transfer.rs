@@ -9,7 +9,7 @@ use crate::Error;
 use crate::election::net::Outbox;
 use crate::election::now::Now;
 use crate::election::safety::{Object, Owner};
-use crate::record::{Claim, Invitation, Remark, WITHDRAWN};
+use crate::format::record::{Claim, Invitation, Remark, WITHDRAWN};
 use crate::time::Moment;
 
 /// The invitation changes at most this often, and only after a write of the holder's.

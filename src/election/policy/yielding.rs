@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::interface::{Chore, Policy, Scene};
 use crate::election::net::Outbox;
 use crate::election::safety::{Kernel, Object, Owner, Stage};
-use crate::record::{Ask, Record, Remark, WITHDRAWN};
+use crate::format::record::{Ask, Record, Remark, WITHDRAWN};
 
 pub struct Yielding;
 

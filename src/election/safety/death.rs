@@ -1,7 +1,7 @@
 //! Guarantee 11: a release on behalf of an elector whose process is gone.
 
 use super::permit::Write;
-use crate::record::{Claim, Stored};
+use crate::format::record::{Claim, Stored};
 
 /// The operating system's word that an elector has ended, with all that shared its lifeline. The kernel
 /// takes it on trust.

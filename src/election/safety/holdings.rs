@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::permit::{Begin, Extension};
 use super::snapshot::Snapshot;
 use crate::election::now::Now;
-use crate::share::{Share, Wish};
+use crate::format::share::{Share, Wish};
 use crate::time::Moment;
 
 /// Like the kernel's, its methods may be called at any time. It takes on trust [`Holdings::work_stopped`],

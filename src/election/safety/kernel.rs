@@ -10,7 +10,7 @@ use super::tenure::Tenure;
 use crate::election::config::Config;
 use crate::election::ending::StopReason;
 use crate::election::now::Now;
-use crate::record::{Ask, Claim, Record, Remark, Stored};
+use crate::format::record::{Ask, Claim, Record, Remark, Stored};
 use crate::time::Moment;
 
 /// One elector's part in keeping to one leader. Its methods may be called in any order and at any

@@ -18,7 +18,7 @@ use super::permit::Write;
 use crate::Timing;
 use crate::election::config::{Config, Mode};
 use crate::election::now::Now;
-use crate::record::{Claim, Remark, Stored};
+use crate::format::record::{Claim, Remark, Stored};
 use crate::time::Moment;
 
 const NO_OVERLAP: &str = "guarantee 1: no overlap";
@@ -187,7 +187,7 @@ impl State {
         if object == 1 && history.last().is_none_or(|last| last.record.claim != claim) {
             self.age = 0;
         }
-        let record = crate::record::Record { claim, ..Default::default() };
+        let record = crate::format::record::Record { claim, ..Default::default() };
         history.push(Stored::new(record, history.len() as u64 + 1));
     }
 

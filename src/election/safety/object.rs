@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::election::config::{Config, Mode};
 use crate::election::now::Now;
-use crate::record::{Claim, Record, Stored};
+use crate::format::record::{Claim, Record, Stored};
 use crate::time::Moment;
 
 /// A claim that is forgotten and then turns up is taken for a stranger's, and waited out.

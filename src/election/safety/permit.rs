@@ -1,7 +1,7 @@
 //! What the kernel allows. Nothing outside it can make one of these, so nothing else can write to the
 //! lock, or begin or extend a term.
 
-use crate::record::{Record, Stored};
+use crate::format::record::{Record, Stored};
 use crate::time::Moment;
 
 /// One compare-and-swap: a claim, a release, or a remark beside an unchanged claim.

@@ -19,8 +19,8 @@ use super::snapshot::{Snapshot, Update};
 use crate::Timing;
 use crate::election::config::Config;
 use crate::election::now::Now;
-use crate::record::Stored;
-use crate::share::{Name, Wish};
+use crate::format::record::Stored;
+use crate::format::share::{Name, Wish};
 use crate::time::Moment;
 
 const NO_OVERLAP: &str = "guarantee 12: no overlap";
@@ -323,8 +323,8 @@ impl Model for Bound {
 /// As in `model`, only what can bear on the future counts.
 impl Hash for State {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        fn name(record: &crate::record::Record) -> impl Hash {
-            (&record.claim.mark, record.claim.waiting, crate::share::text(&record.claim))
+        fn name(record: &crate::format::record::Record) -> impl Hash {
+            (&record.claim.mark, record.claim.waiting, crate::format::share::text(&record.claim))
         }
         for (version, group) in (self.first..).zip(self.history.iter()).skip(1) {
             let written = group.iter().find(|(_, stored)| stored.version == version);

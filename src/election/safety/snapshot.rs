@@ -7,8 +7,8 @@ use super::object::{Object, lasts};
 use super::permit::Write;
 use crate::election::config::Config;
 use crate::election::now::Now;
-use crate::record::{Claim, Stored};
-use crate::share::{self, Name, Share, Table};
+use crate::format::record::{Claim, Stored};
+use crate::format::share::{self, Name, Share, Table};
 use crate::time::Moment;
 
 /// It takes on trust that each change is the very next one after the list or change before it, as on

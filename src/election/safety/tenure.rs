@@ -2,8 +2,9 @@
 
 use super::object::{Object, Own};
 use crate::election::config::{Config, Mode};
-use crate::record::Claim;
-use crate::time::{Moment, format_time, parse_time};
+use crate::format::record::Claim;
+use crate::format::time::{format_time, parse_time};
+use crate::time::Moment;
 
 const SECOND: i64 = 1_000_000;
 

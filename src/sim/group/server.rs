@@ -8,15 +8,14 @@ use serde_json::{Value, json};
 use super::world::{Happening, Message, World};
 use crate::Error;
 use crate::election::group::{Input, Update};
-use crate::election::safety::Write;
-use crate::election::sim::world::Pid;
-use crate::election::sim::{ms, secs};
-use crate::election::{Death, Id, Reply};
+use crate::election::{Death, Id, Reply, Write};
 use crate::error::Kind;
+use crate::format::record::Stored;
+use crate::format::share::{self, Name, Share};
 use crate::lock::{Format, Lease};
-use crate::record::Stored;
 use crate::shards::GroupLease;
-use crate::share::{self, Name, Share};
+use crate::sim::world::Pid;
+use crate::sim::{ms, secs};
 
 #[derive(Default)]
 pub struct Server {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use crate::time::format_time;
+use crate::format::time::format_time;
 
 /// What a [`Lock`](crate::lock::Lock) stores: who holds it, and for how long.
 ///

@@ -4,7 +4,7 @@ use super::node::Spec;
 use super::server::{CANDIDATES, CONFIG_MAP, LEASE, Network};
 use super::world::{Act, Happening, Input, Pid, World};
 use super::{ms, secs, seeds};
-use crate::record::Claim;
+use crate::format::record::Claim;
 use crate::{Error, Timing};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -289,7 +289,7 @@ fn fault(world: &mut World, tamper: bool) {
             let claim = Claim {
                 holder: if choice == 20 { "intruder" } else { "" }.to_owned(),
                 seconds: Some(45),
-                renewed: crate::time::format_time(world.server_time()),
+                renewed: crate::format::time::format_time(world.server_time()),
                 ..Claim::default()
             };
             world.store(object, Some(&claim), true);

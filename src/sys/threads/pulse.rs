@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use crate::Error;
 use crate::error::Kind;
-use crate::sync::lock;
-use crate::time::deadline_after;
+use crate::sys::clock::deadline_after;
+use crate::sys::sync::lock;
 
 /// When a thread should next show that it is alive. It goes by `Instant`, as sleeps and time limits
 /// do, so a suspend is no stall.

@@ -9,8 +9,7 @@ use super::neighbours::GoElector;
 use super::node::{Node, Spec};
 use super::server::{Network, Request, Server};
 use super::vacancy::Vacancies;
-use crate::election::safety::Write;
-use crate::election::{Death, Id, News, Reply, StopReason};
+use crate::election::{Death, Id, News, Reply, StopReason, Write};
 
 /// Unix microseconds at which every world begins.
 pub const EPOCH: i64 = 1_800_000_000_000_000;

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use crate::Error;
-use crate::sync::{Signal, lock};
-use crate::threads::{DEFAULT_STACK, spawn};
-use crate::time::deadline_after;
+use crate::sys::clock::deadline_after;
+use crate::sys::sync::{Signal, lock};
+use crate::sys::threads::{DEFAULT_STACK, spawn};
 
 /// How much time a term has left.
 pub(crate) type Countdown = Arc<dyn Fn() -> Duration + Send + Sync + RefUnwindSafe>;

@@ -6,9 +6,9 @@ use super::node::{Act, Spec};
 use super::server::Request;
 use super::world::{Happening, Message, World};
 use crate::election::Command;
-use crate::election::sim::server::Network;
-use crate::election::sim::{ms, secs, seeds};
-use crate::share::Name;
+use crate::format::share::Name;
+use crate::sim::server::Network;
+use crate::sim::{ms, secs, seeds};
 use crate::{Error, Timing};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,10 +7,10 @@ use std::time::Duration;
 use super::server::Request;
 use super::world::{Happening, Message, World};
 use crate::election::group::{Chore, Directive, Input, Member};
-use crate::election::sim::ms;
-use crate::election::sim::world::{EPOCH, Pid};
 use crate::election::{Command, Config, DRAIN_LIMIT, Effect, Id, Ledger, Now, Op, Outcome, Reply};
-use crate::share::Name;
+use crate::format::share::Name;
+use crate::sim::ms;
+use crate::sim::world::{EPOCH, Pid};
 use crate::time::Moment;
 use crate::{Error, Timing};
 

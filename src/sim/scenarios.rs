@@ -8,8 +8,8 @@ use super::world::{Act, Happening, World};
 use super::{ms, secs};
 use crate::election::{Outcome, StopReason};
 use crate::error::Kind;
-use crate::record::Claim;
-use crate::time::{format_time, parse_time};
+use crate::format::record::Claim;
+use crate::format::time::{format_time, parse_time};
 use crate::{Error, Timing};
 
 /// Fails the test, with the trace, if a check of the world did.

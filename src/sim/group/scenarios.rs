@@ -6,9 +6,9 @@ use super::chaos::{LEASE_EDITS, TABLE_EDITS};
 use super::node::{Act, Spec};
 use super::server::Request;
 use super::world::World;
-use crate::election::sim::{ms, secs};
 use crate::election::{Command, Outcome, StopReason};
-use crate::share::Name;
+use crate::format::share::Name;
+use crate::sim::{ms, secs};
 use crate::{Error, Timing};
 
 const LEASE: Duration = secs(15);

@@ -11,7 +11,7 @@ use super::world::{Happening, Pid, World};
 use super::{secs, vacancy};
 use crate::Timing;
 use crate::election::StopReason;
-use crate::record::Claim;
+use crate::format::record::Claim;
 use crate::time::Moment;
 
 /// With `BREACH=N`, only a breach of guarantee N counts. That is how a broken rule is hunted.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use super::moment::Moment;
+use crate::time::Moment;
 
 /// std's `Instant` stands still during a suspend on Linux and macOS, which would stretch a term.
 #[cfg(unix)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use crate::record::{Claim, Record};
+use crate::format::record::{Claim, Record};
 
 /// The field of a claim that holds the text of a [`Share`], or of a [`Table`].
 pub const TEXT: &str = "kubeElectGroup";

@@ -8,11 +8,11 @@ use super::node::{Act, Node, Spec, Work};
 use super::server::{Request, Server};
 use crate::Timing;
 use crate::election::group::Input;
-use crate::election::sim::checks::HUNTED;
-use crate::election::sim::server::Network;
-use crate::election::sim::vacancy::{self, Vacancies};
-use crate::election::sim::world::Pid;
 use crate::election::{Id, Reply, StopReason};
+use crate::sim::checks::HUNTED;
+use crate::sim::server::Network;
+use crate::sim::vacancy::{self, Vacancies};
+use crate::sim::world::Pid;
 
 pub enum Happening {
     To(Pid, Message),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::sync::lock;
+use crate::sys::sync::lock;
 
 pub struct Queue<T> {
     state: Mutex<State<T>>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use log::Level;
 
-use crate::threads::{DEFAULT_STACK, Queue, catch, spawn};
+use crate::sys::threads::{DEFAULT_STACK, Queue, catch, spawn};
 
 /// Warnings get twice the room, so that lesser lines cannot crowd them out.
 const LONGEST_QUEUE: usize = 1024;

@@ -6,10 +6,9 @@ use super::checks::Reign;
 use super::server::{CANDIDATES, LEASE, format};
 use super::world::{Happening, World};
 use super::{ms, secs};
-use crate::election::Death;
-use crate::election::safety::Write;
-use crate::record::{Claim, Stored};
-use crate::time::{format_time, parse_time};
+use crate::election::{Death, Write};
+use crate::format::record::{Claim, Stored};
+use crate::format::time::{format_time, parse_time};
 
 /// Follows client-go's rules: polls, sees times in whole seconds, and works on for a retry period
 /// and a renew deadline after its last write.

@@ -4,7 +4,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use super::world::Input;
 use crate::election::{News, Op, Output, Reply};
-use crate::record::{Record, Stored};
+use crate::format::record::{Record, Stored};
 
 pub struct Short<T>(pub T);
 

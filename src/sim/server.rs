@@ -12,8 +12,8 @@ use super::world::{EPOCH, Happening, Input, Pid, World};
 use crate::Error;
 use crate::election::{Id, News, Op, Reply};
 use crate::error::Kind;
+use crate::format::record::{Claim, Record, Stored};
 use crate::lock::{Annotated, Format, Lease};
-use crate::record::{Claim, Record, Stored};
 use crate::time::Moment;
 
 pub const CONFIG_MAP: usize = 0;

@@ -1,0 +1,9 @@
+//! What we ask of the operating system: clocks, threads, signals between threads, and the way to the logger.
+
+pub mod call;
+pub mod clock;
+pub mod host;
+pub mod logging;
+pub mod sweep;
+pub mod sync;
+pub mod threads;
