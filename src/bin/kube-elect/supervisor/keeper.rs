@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process, kill_proc
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 
 use super::children::{adopt_orphans, descendants, kill_adopted};
-use super::orders::{IS_KEEPER, Order, uptime};
+use super::instructions::{IS_KEEPER, Instruction, uptime};
 
 /// A sleep does not count a suspend, so the clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
@@ -39,11 +39,15 @@ pub fn become_keeper_if_asked() {
 
 fn keep(command: &[OsString]) -> io::Result<i32> {
     adopt_orphans()?;
-    let (orders, exits) = listen()?;
-    let (Ok(Order::KillAt(mut kill_at)), Ok(Order::Start { token })) = (orders.recv(), orders.recv()) else {
+    let (instructions, exits) = listen()?;
+    let (Ok(Instruction::KillAt(mut kill_at)), Ok(Instruction::Start { token })) =
+        (instructions.recv(), instructions.recv())
+    else {
         return Ok(0);
     };
-    let (Some((program, args)), true) = (command.split_first(), uptime() < kill_at) else { return Ok(0) };
+    let (Some((program, args)), true) = (command.split_first(), !kill_at.has_passed(uptime())) else {
+        return Ok(0);
+    };
     let mut command = Command::new(program);
     command.args(args).env_remove(IS_KEEPER).env("KUBE_ELECT_TOKEN", token.to_string());
     let id = Pid::from_child(&command.stdin(Stdio::null()).process_group(0).spawn()?);
@@ -60,12 +64,12 @@ fn keep(command: &[OsString]) -> io::Result<i32> {
         }
     };
     // When told to stop, the descendants get their time too.
-    while reap(&mut status) && (status.is_none() || stopping) && uptime() < kill_at {
+    while reap(&mut status) && (status.is_none() || stopping) && !kill_at.has_passed(uptime()) {
         select! {
-            recv(orders) -> order => match order {
-                Ok(Order::KillAt(at)) if uptime() < kill_at => kill_at = at,
-                Ok(Order::Signal(number)) if status.is_none() => _ = Signal::from_named_raw(number).map(|signal| kill_process(id, signal)),
-                Ok(Order::Stop) => {
+            recv(instructions) -> instruction => match instruction {
+                Ok(Instruction::KillAt(at)) => kill_at.move_to(uptime(), at),
+                Ok(Instruction::Signal(number)) if status.is_none() => _ = Signal::from_named_raw(number).map(|signal| kill_process(id, signal)),
+                Ok(Instruction::Stop) => {
                     stopping = true;
                     let _ = kill_process_group(id, Signal::TERM);
                     let strays = descendants().into_iter().filter(|&other| getpgid(Some(other)).is_ok_and(|group| group != id));
@@ -75,7 +79,7 @@ fn keep(command: &[OsString]) -> io::Result<i32> {
                 Err(_) => break,
             },
             recv(exits) -> _ => {}
-            default(kill_at.saturating_sub(uptime()).min(LONGEST_SLEEP)) => {}
+            default(kill_at.left(uptime()).min(LONGEST_SLEEP)) => {}
         }
     }
     if status.is_none() {
@@ -85,18 +89,18 @@ fn keep(command: &[OsString]) -> io::Result<i32> {
     Ok(status.unwrap_or(1))
 }
 
-/// The orders, and a message for each signal. Those that would end us are caught and mean nothing.
-fn listen() -> io::Result<(Receiver<Order>, Receiver<i32>)> {
+/// The instructions, and a message for each signal. Those that would end us are caught and mean nothing.
+fn listen() -> io::Result<(Receiver<Instruction>, Receiver<i32>)> {
     let mut signals =
         signal_hook::iterator::Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2])?;
-    let ((order, orders), (exit, exits)) = (unbounded(), unbounded());
+    let ((instruction, instructions), (exit, exits)) = (unbounded(), unbounded());
     thread::Builder::new().spawn(move || signals.forever().try_for_each(|signal| exit.send(signal)))?;
     let read = move || {
         io::stdin()
             .lines()
             .map_while(|line| serde_json::from_str(&line.ok()?).ok())
-            .try_for_each(|one| order.send(one))
+            .try_for_each(|one| instruction.send(one))
     };
     thread::Builder::new().spawn(read)?;
-    Ok((orders, exits))
+    Ok((instructions, exits))
 }

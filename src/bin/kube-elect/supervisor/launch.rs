@@ -12,7 +12,8 @@ use kube_elect::crossbeam_channel::{Receiver, bounded, never, select};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::children::kill_adopted;
-use super::orders::{IS_KEEPER, Order, uptime};
+use super::deadline::Deadline;
+use super::instructions::{IS_KEEPER, Instruction, uptime};
 
 /// How often the keeper is told of renewals. Near the term's end it is more often.
 const UPDATE_EVERY: Duration = Duration::from_millis(250);
@@ -32,37 +33,37 @@ impl Keeper {
 
     /// Returns when nothing of the command is left: with its status if it ended by itself, in an active term.
     pub fn run(mut self, term: &Term, grace: Duration, signals: &Receiver<i32>) -> io::Result<Option<u8>> {
-        let (orders, id, (exit, exited)) = (self.0.stdin.take(), Pid::from_child(&self.0), bounded(1));
+        let (instructions, id, (exit, exited)) = (self.0.stdin.take(), Pid::from_child(&self.0), bounded(1));
         // All that can fail comes before the command starts.
         std::thread::Builder::new().spawn(move || exit.send(self.0.wait()))?;
-        let mut orders = orders.ok_or(io::ErrorKind::BrokenPipe)?;
-        rustix::io::ioctl_fionbio(&orders, true)?;
-        let mut tell = |order: &Order| {
-            _ = orders.write_all((serde_json::to_string(order).unwrap_or_default() + "\n").as_bytes())
+        let mut instructions = instructions.ok_or(io::ErrorKind::BrokenPipe)?;
+        rustix::io::ioctl_fionbio(&instructions, true)?;
+        let mut tell = |instruction: &Instruction| {
+            _ = instructions
+                .write_all((serde_json::to_string(instruction).unwrap_or_default() + "\n").as_bytes())
         };
-        // The clock is read first, so this errs early.
-        let kill_at = |limit: Duration| (uptime() + term.valid_for()).min(limit);
-        let mut promised = if term.is_active() { kill_at(Duration::MAX) } else { Duration::ZERO };
-        tell(&Order::KillAt(promised));
-        tell(&Order::Start { token: term.token().get() });
+        let kill_at = |latest| Deadline::of_term(uptime, || term.valid_for(), latest);
+        let mut promised = kill_at(if term.is_active() { Duration::MAX } else { Duration::ZERO });
+        tell(&Instruction::KillAt(promised));
+        tell(&Instruction::Start { token: term.token().get() });
 
         let (mut ended, mut expired, mut limit) =
             (term.ended().clone(), term.expired().clone(), Duration::MAX);
         let status = loop {
             select! {
                 recv(exited) -> status => break status.ok().and_then(Result::ok).and_then(|status| status.code()),
-                recv(signals) -> signal => signal.into_iter().for_each(|signal| tell(&Order::Signal(signal))),
+                recv(signals) -> signal => signal.into_iter().for_each(|signal| tell(&Instruction::Signal(signal))),
                 recv(ended) -> _ => {
                     (ended, limit) = (never(), uptime().saturating_add(grace));
-                    tell(&Order::Stop);
+                    tell(&Instruction::Stop);
                 }
                 recv(expired) -> _ => expired = never(),
-                default(UPDATE_EVERY.min(promised.saturating_sub(uptime()) / 8).max(Duration::from_millis(5))) => {}
+                default(UPDATE_EVERY.min(promised.left(uptime()) / 8).max(Duration::from_millis(5))) => {}
             }
-            if uptime() < promised {
+            if !promised.has_passed(uptime()) {
                 promised = kill_at(limit);
-                tell(&Order::KillAt(promised));
-            } else if uptime() > promised + KEEPERS_TIME && exited.is_empty() {
+                tell(&Instruction::KillAt(promised));
+            } else if promised.has_passed(uptime().saturating_sub(KEEPERS_TIME)) && exited.is_empty() {
                 let _ = kill_process(id, Signal::KILL); // It may be frozen.
             }
         };
@@ -71,7 +72,7 @@ impl Keeper {
         }
         match status {
             // Also if we were frozen for so long that the keeper killed the command, and a renewal then got through.
-            _ if !term.is_active() || uptime() >= promised => Ok(None),
+            _ if !term.is_active() || promised.has_passed(uptime()) => Ok(None),
             Some(code) => Ok(Some(code as u8)),
             None => Err(io::Error::other("the command's keeper was killed")),
         }

@@ -1,17 +1,18 @@
 //! Runs a command for one term, and sees to it that nothing of it outlives the term.
 //!
 //! ```text
-//! supervisor ──orders──▶ keeper ──▶ command ──▶ its descendants
+//! supervisor ──instructions──▶ keeper ──▶ command ──▶ its descendants
 //! ```
 //!
 //! The keeper is a second copy of this program. It is a subreaper, so descendants that lose their parent
-//! become its children. It kills them all when its orders end, which the supervisor's death does too.
+//! become its children. It kills them all when its instructions end, which the supervisor's death does too.
 //! `examples/supervise.rs` uses this module as it stands.
 
 mod children;
+mod deadline;
+mod instructions;
 mod keeper;
 mod launch;
-mod orders;
 
 pub use self::children::reaping_orphans;
 pub use self::keeper::become_keeper_if_asked;
