@@ -14,7 +14,7 @@ use crate::format::time::format_time;
 use crate::sys::call::{Call, Countdown};
 use crate::sys::host::random;
 use crate::sys::sync::{Signal, lock};
-use crate::sys::threads::{Queue, SMALL_STACK, catch, spawn};
+use crate::sys::threads::{PATIENCE, Queue, SMALL_STACK, Threads, catch};
 use crate::sys::{clock, host, logging};
 use crate::time::Backoff;
 
@@ -42,15 +42,15 @@ const FLUSH: Duration = Duration::from_secs(1);
 /// ```
 #[derive(Clone)]
 pub struct Recorder {
-    owner: Arc<Owner>,
+    handle: Arc<FlushOnDrop>,
     /// Its Events are dropped once that has run out.
     term: Option<Countdown>,
 }
 
 /// Only handles hold this, so it is dropped with the last of them.
-struct Owner(Arc<Shared>);
+struct FlushOnDrop(Arc<Sender>, Mutex<Threads>);
 
-struct Shared {
+struct Sender {
     client: Client,
     source: Value,
     waiting: Queue<Waiting>,
@@ -86,14 +86,17 @@ impl Recorder {
     /// Events will name `component` and this host as their source.
     pub fn new(client: Client, component: &str) -> Self {
         let source = json!({ "component": component, "host": host::name() });
-        let owner = Arc::new(Owner(Arc::new(Shared {
-            client,
-            source,
-            state: Mutex::default(),
-            waiting: Queue::new(),
-            closed: Signal::new(),
-        })));
-        Self { owner, term: None }
+        let handle = Arc::new(FlushOnDrop(
+            Arc::new(Sender {
+                client,
+                source,
+                state: Mutex::default(),
+                waiting: Queue::new(),
+                closed: Signal::new(),
+            }),
+            Mutex::new(Threads::new()),
+        ));
+        Self { handle, term: None }
     }
 
     #[cfg(feature = "controller")]
@@ -113,14 +116,14 @@ impl Recorder {
 
     /// Waits until all that was recorded has been sent or has failed. False if the time ran out.
     pub fn flush(&self, timeout: Duration) -> bool {
-        self.owner.0.waiting.flush(timeout)
+        self.handle.0.waiting.flush(timeout)
     }
 
     fn record(&self, object: &ObjectRef, severity: &'static str, reason: &str, message: &str) {
         let message = message.chars().take(LONGEST_MESSAGE).collect();
-        let (note, shared) = (
+        let (note, sender) = (
             Note { object: object.clone(), severity, reason: reason.to_owned(), message },
-            self.owner.0.clone(),
+            self.handle.0.clone(),
         );
         let push = |waiting: &mut VecDeque<Waiting>| {
             let term = self.term.clone();
@@ -131,28 +134,30 @@ impl Recorder {
                 waiting.push_back(Waiting { note, count: 1, term });
             }
         };
-        let start = || spawn("kube-elect-events", SMALL_STACK, Box::new(move || shared.drain())).is_ok();
-        self.owner.0.waiting.edit(push, start);
+        let drain = Box::new(move || sender.drain());
+        let start = || lock(&self.handle.1).spawn("kube-elect-events", SMALL_STACK, drain).is_ok();
+        self.handle.0.waiting.edit(push, start);
     }
 }
 
 impl fmt::Debug for Recorder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Recorder({})", self.owner.0.source)
+        write!(f, "Recorder({})", self.handle.0.source)
     }
 }
 
-impl Drop for Owner {
+impl Drop for FlushOnDrop {
     fn drop(&mut self) {
         if !self.0.waiting.flush(FLUSH) {
             self.0.waiting.edit(VecDeque::clear, || false);
             self.0.closed.fire();
             lock(&self.0.state).call.take().inspect(|call| call.cancel());
         }
+        std::mem::replace(&mut *lock(&self.1), Threads::new()).wait(PATIENCE);
     }
 }
 
-impl Shared {
+impl Sender {
     fn drain(&self) {
         while let Some(waiting) = self.waiting.next() {
             let mut state = lock(&self.state);

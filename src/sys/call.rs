@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::panic::RefUnwindSafe;
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -23,13 +24,20 @@ pub struct Call {
     /// A term can be cut short, so it is asked again each time.
     pub(crate) term: Option<Countdown>,
     cancelled: Signal,
-    interrupt: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    interrupt: Mutex<Interrupt>,
     /// An earlier attempt has failed or is still unanswered, so pooled connections are suspect.
     pub(crate) new_connection: bool,
     /// The server is told the time limit too. An election's writes need none, since each is a compare-and-swap.
     pub(crate) limits_server: bool,
     /// The last reply's `Date`, in Unix seconds.
     pub(crate) server_time: Mutex<Option<i64>>,
+}
+
+enum Interrupt {
+    None,
+    Ready(Box<dyn FnOnce() + Send>),
+    /// The thread that is breaking the request off. The request's own thread waits for it.
+    Running(JoinHandle<()>),
 }
 
 impl Call {
@@ -39,7 +47,7 @@ impl Call {
             deadline: deadline_after(timeout),
             term: None,
             cancelled: Signal::new(),
-            interrupt: Mutex::new(None),
+            interrupt: Mutex::new(Interrupt::None),
             new_connection: false,
             limits_server: false,
             server_time: Mutex::new(None),
@@ -85,9 +93,13 @@ impl Call {
     /// If none can start, the request ends at its time limit.
     pub(crate) fn cancel(&self) {
         self.cancelled.fire();
-        if let Some(interrupt) = self.set_interrupt(None) {
-            let _ = spawn("kube-elect-stop", DEFAULT_STACK, interrupt);
-        }
+        let mut interrupt = lock(&self.interrupt);
+        *interrupt = match std::mem::replace(&mut *interrupt, Interrupt::None) {
+            Interrupt::Ready(work) => {
+                spawn("kube-elect-stop", DEFAULT_STACK, work).map_or(Interrupt::None, Interrupt::Running)
+            }
+            other => other,
+        };
     }
 
     /// Runs `work` with a shorter call, which is cancelled along with this one.
@@ -108,13 +120,14 @@ impl Call {
         interrupt: Box<dyn FnOnce() + Send>,
         blocking: impl FnOnce() -> T,
     ) -> Result<T, Error> {
-        self.set_interrupt(Some(interrupt));
+        *lock(&self.interrupt) = Interrupt::Ready(interrupt);
         let result = (!self.cancelled.has_fired()).then(blocking);
-        self.set_interrupt(None).and(result).ok_or_else(|| Error::other("the request was cancelled"))
-    }
-
-    fn set_interrupt(&self, interrupt: Option<Box<dyn FnOnce() + Send>>) -> Option<Box<dyn FnOnce() + Send>> {
-        std::mem::replace(&mut lock(&self.interrupt), interrupt)
+        let interrupt = std::mem::replace(&mut *lock(&self.interrupt), Interrupt::None);
+        let result = result.filter(|_| matches!(interrupt, Interrupt::Ready(_)));
+        if let Interrupt::Running(thread) = interrupt {
+            let _ = thread.join();
+        }
+        result.ok_or_else(|| Error::other("the request was cancelled"))
     }
 }
 

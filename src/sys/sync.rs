@@ -36,7 +36,8 @@ impl Signal {
     }
 }
 
-/// No user code runs under our locks, and what they guard is valid after every statement.
+/// A poisoned lock is used all the same, since what ours guard is valid after every statement. The only code of the
+/// user's that runs under one is the `Drop` of an object that leaves an informer's cache.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -20,12 +20,12 @@ use crate::sys::threads::{SMALL_STACK, spawn};
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Plugin {
-    shared: Arc<Shared>,
+    refresher: Arc<Refresher>,
     wanted: Sender<()>,
     thread: Option<JoinHandle<()>>,
 }
 
-struct Shared {
+struct Refresher {
     invocation: Invocation,
     state: Mutex<State>,
     stop: Signal,
@@ -53,17 +53,17 @@ impl Plugin {
             error: None,
             next_run: Arc::new(Signal::new()),
         };
-        let shared = Arc::new(Shared { invocation, state: Mutex::new(state), stop });
+        let refresher = Arc::new(Refresher { invocation, state: Mutex::new(state), stop });
         let ((wanted, requests), took, theirs) =
-            (crossbeam_channel::bounded(1), started.elapsed(), shared.clone());
+            (crossbeam_channel::bounded(1), started.elapsed(), refresher.clone());
         let thread =
             spawn("kube-elect-exec", SMALL_STACK, Box::new(move || theirs.refresh(&requests, took)))?;
-        Ok(Self { shared, wanted, thread: Some(thread) })
+        Ok(Self { refresher, wanted, thread: Some(thread) })
     }
 
     pub fn credential(&self, call: &Call, rejected: Option<&Material>) -> Result<Material, Error> {
         let next_run = {
-            let mut state = lock(&self.shared.state);
+            let mut state = lock(&self.refresher.state);
             state.rejected |= rejected.is_some_and(|rejected| {
                 (&rejected.authorization, &rejected.pems.certificate)
                     == (&state.material.authorization, &state.material.pems.certificate)
@@ -76,24 +76,27 @@ impl Plugin {
         };
         select! {
             recv(next_run.receiver()) -> _ => {
-                let state = lock(&self.shared.state);
+                let state = lock(&self.refresher.state);
                 return state.error.clone().map_or_else(|| Ok(state.material.clone()), Err);
             }
             recv(call.cancelled()) -> _ => {}
             default(call.time_left()) => {}
         }
-        Err(Error::other(format_args!("{}: the plugin has not answered yet", self.shared.invocation.origin)))
+        Err(Error::other(format_args!(
+            "{}: the plugin has not answered yet",
+            self.refresher.invocation.origin
+        )))
     }
 }
 
 impl Drop for Plugin {
     fn drop(&mut self) {
-        self.shared.stop.fire();
+        self.refresher.stop.fire();
         self.thread.take().map(JoinHandle::join);
     }
 }
 
-impl Shared {
+impl Refresher {
     fn refresh(&self, wanted: &Receiver<()>, mut last: Duration) {
         let mut slowest = last;
         loop {

@@ -12,7 +12,7 @@ use crate::error::Kind;
 use crate::format::time::parse_time;
 use crate::sys::clock::deadline_after;
 use crate::sys::sync::Signal;
-use crate::sys::threads::{SMALL_STACK, spawn};
+use crate::sys::threads::{PATIENCE, SMALL_STACK, Threads};
 
 const LARGEST_OUTPUT: u64 = 1 << 20;
 /// `0001-01-01T00:00:00Z`, which a Go plugin prints for a time that it has not set.
@@ -67,7 +67,8 @@ impl Invocation {
             }
             _ => format!("cannot be run: {error}"),
         })?;
-        let result = self.collect(&mut child, stop);
+        let mut reader = Threads::new();
+        let result = self.collect(&mut child, &mut reader, stop);
         if child.try_wait().is_ok_and(|status| status.is_none()) {
             // The whole group, because plugins are often scripts around another program.
             #[cfg(unix)]
@@ -78,6 +79,7 @@ impl Invocation {
             let _ = child.kill();
             let _ = child.wait();
         }
+        reader.wait(PATIENCE); // It ends when the plugin's output is closed.
         result
     }
 
@@ -90,14 +92,14 @@ impl Invocation {
         places.find(|place| is_executable(place)).unwrap_or_else(|| self.command.clone())
     }
 
-    fn collect(&self, child: &mut Child, stop: &Signal) -> Result<Vec<u8>, String> {
+    fn collect(&self, child: &mut Child, reader: &mut Threads, stop: &Signal) -> Result<Vec<u8>, String> {
         let deadline = deadline_after(self.timeout);
         let too_slow = || {
             format!("gave no answer within {:?}: run it by hand, or raise the plugin timeout", self.timeout)
         };
         let (stdout, (sender, receiver)) = (child.stdout.take(), crossbeam_channel::bounded(1));
         let read = move || _ = stdout.map(|stdout| sender.send(read_limited(stdout, LARGEST_OUTPUT)));
-        spawn("kube-elect-exec", SMALL_STACK, Box::new(read)).map_err(|error| error.to_string())?;
+        reader.spawn("kube-elect-exec", SMALL_STACK, Box::new(read)).map_err(|error| error.to_string())?;
         let output = crossbeam_channel::select! {
             recv(receiver) -> output => output.map_err(io::Error::other).and_then(|output| output),
             recv(stop.receiver()) -> _ => return Err(too_slow()),

@@ -12,6 +12,10 @@ use crate::Error;
 /// Covers the machine's patience with a release.
 const BRIEFLY: Duration = Duration::from_secs(5);
 
+/// How long to wait for a thread that has been told to end. It ends at once, unless it is still connecting or is in
+/// the user's code.
+pub const PATIENCE: Duration = Duration::from_millis(500);
+
 pub struct Threads {
     handles: Vec<JoinHandle<()>>,
     /// Each thread holds a clone until it is done.

@@ -5,7 +5,7 @@ mod pulse;
 mod queue;
 mod spawn;
 
-pub use self::group::Threads;
+pub use self::group::{PATIENCE, Threads};
 pub use self::pulse::Pulse;
 pub use self::queue::Queue;
 #[cfg(feature = "controller")]

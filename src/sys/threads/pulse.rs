@@ -11,7 +11,7 @@ use crate::sys::sync::lock;
 /// When a thread should next show that it is alive. It goes by `Instant`, as sleeps and time limits
 /// do, so a suspend is no stall.
 pub struct Pulse {
-    thread: &'static str,
+    pub thread: &'static str,
     due: Mutex<Option<Instant>>,
 }
 
