@@ -13,6 +13,7 @@ pub mod lifeline;
 pub mod lock;
 #[cfg(feature = "routing")]
 pub mod routing;
+mod runtime;
 #[cfg(feature = "shards")]
 pub mod shards;
 #[cfg(test)]
@@ -24,12 +25,11 @@ pub use crossbeam_channel;
 
 pub use crate::client::{Client, ClientBuilder, ObjectRef, Recorder};
 pub use crate::election::{Leader, Outcome, StopReason, Timing};
-pub use crate::elector::{
-    Builder, Elector, Event, Handle, Identity, LeaderElectionConfig, Metrics, Term, Token,
-};
+pub use crate::elector::{Builder, Elector, Event, Handle, LeaderElectionConfig};
 pub use crate::error::Error;
 pub use crate::format::go::parse_duration;
 pub use crate::lock::kind::LockKind;
+pub use crate::runtime::{Identity, Metrics, Term, Token};
 
 #[cfg(all(doctest, feature = "controller"))]
 #[doc = include_str!("../docs/controllers.md")]

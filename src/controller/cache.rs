@@ -47,7 +47,7 @@ pub struct Mailbox<T> {
     pub bell: (Sender<()>, Receiver<()>),
 }
 
-pub enum News<T> {
+pub enum Pending<T> {
     /// `is_merged` if it is the net effect of several changes.
     One {
         key: Key,
@@ -113,13 +113,13 @@ impl<T> Cache<T> {
         mailbox
     }
 
-    pub fn next(&self, mailbox: &Mailbox<T>) -> Option<News<T>> {
+    pub fn next(&self, mailbox: &Mailbox<T>) -> Option<Pending<T>> {
         let state = lock(&self.state);
         match &mut *lock(&mailbox.news) {
-            Some(news) => news.pop().map(|(key, object, is_merged)| News::One { key, object, is_merged }),
+            Some(news) => news.pop().map(|(key, object, is_merged)| Pending::One { key, object, is_merged }),
             news => {
                 *news = Some(Backlog::new());
-                Some(News::All(state.objects.clone()))
+                Some(Pending::All(state.objects.clone()))
             }
         }
     }

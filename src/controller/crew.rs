@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
-
 use super::board::{Board, ShardOf};
 use super::cache::Cache;
 use super::oversight::{adopt, wait_for_sync};
@@ -16,26 +14,17 @@ use super::reconciler::{Next, ReconcileResult, Reconciler};
 use super::source::Source;
 use super::triggers::gather;
 use super::{Context, Object, finalizers, own_writes};
+use crate::runtime::Runtime;
 #[cfg(feature = "shards")]
 use crate::shards::{self, Event};
 use crate::sys::clock::deadline_after;
 use crate::sys::host::random;
-use crate::sys::threads::{DEFAULT_STACK, Pulse, catch, spawn, spawn_scoped};
+use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Pulse, Threads, catch, spawn_scoped};
 use crate::{Error, Handle, Recorder, Term};
 
 const MOST_WORKERS: usize = 1024;
 
 type Function<'a, T> = &'a (dyn Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync);
-
-/// The elector or the group, as far as the two are alike.
-struct Host<'a, E> {
-    name: &'a str,
-    /// It closes when that has ended.
-    events: Receiver<E>,
-    shard_of: ShardOf,
-    /// Returns how late the thread may be.
-    depend_on: &'a dyn Fn(&Arc<Pulse>) -> Duration,
-}
 
 struct Crew<'a, T> {
     board: Arc<Board>,
@@ -63,10 +52,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         elector: &Handle,
         reconcile: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync,
     ) -> Result<(), Error> {
-        let depend_on = &|pulse: &_| elector.depend_on(pulse);
-        let host =
-            Host { name: elector.name(), events: elector.subscribe(), shard_of: Box::new(|_| 0), depend_on };
-        self.with_crew(host, &reconcile, |crew| crew.lead(elector))
+        self.with_crew(&elector.runtime, Box::new(|_| 0), &reconcile, |crew| crew.lead(elector))
     }
 
     /// As [`run`](Self::run), but on every member of a group at once: each reconciles the objects whose
@@ -81,15 +67,15 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         group: &shards::Handle,
         reconcile: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync,
     ) -> Result<(), Error> {
-        let (member, depend_on) = (group.clone(), &|pulse: &_| group.depend_on(pulse));
+        let member = group.clone();
         let shard_of = Box::new(move |key: &super::Key| member.shard_of(key.text()));
-        let host = Host { name: group.name(), events: group.subscribe(), shard_of, depend_on };
-        self.with_crew(host, &reconcile, |crew| crew.share(group))
+        self.with_crew(&group.runtime, shard_of, &reconcile, |crew| crew.share(group))
     }
 
-    fn with_crew<E>(
+    fn with_crew(
         self,
-        host: Host<'_, E>,
+        runtime: &Runtime,
+        shard_of: ShardOf,
         function: Function<'_, T>,
         follow_terms: impl FnOnce(&Crew<'_, T>) -> Result<(), Error>,
     ) -> Result<(), Error> {
@@ -104,28 +90,29 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         let pulses: Vec<_> =
             informers.iter().map(|informer| informer.pulse()).chain([&gatherer]).cloned().collect();
         let crew = Crew {
-            board: Arc::new(Board::new(host.shard_of, random()?)),
+            board: Arc::new(Board::new(shard_of, random()?)),
             cache: informer.cache(),
             source: informer.source(),
-            recorder: recorder.unwrap_or_else(|| Recorder::new(client.clone(), host.name)),
+            recorder: recorder.unwrap_or_else(|| Recorder::new(client.clone(), &runtime.name)),
             function,
-            longest_stall: pulses.iter().map(host.depend_on).max().unwrap_or_default(),
+            longest_stall: pulses.iter().map(|pulse| runtime.depend_on(pulse)).max().unwrap_or_default(),
             pulses,
         };
-        informers.iter().for_each(|informer| wait_for_sync(informer.synced(), &host.events));
-        drop(host.events);
+        informers.iter().for_each(|informer| wait_for_sync(informer.synced(), runtime));
         triggers.iter_mut().for_each(|trigger| trigger.skip_present());
-        // Nobody waits for this thread, since a mapping may never return.
         let (board, cache) = (crew.board.clone(), informer.cache().clone());
         let gather = move || gather(triggers, &board, &gatherer, &|error| cache.report(error));
-        spawn("kube-elect-keys", DEFAULT_STACK, Box::new(gather))?;
-        thread::scope(|scope| {
+        let mut keys = Threads::new();
+        keys.spawn("kube-elect-keys", DEFAULT_STACK, Box::new(gather))?;
+        let result = thread::scope(|scope| {
             let result = (0..workers)
                 .try_for_each(|_| spawn_scoped(scope, "kube-elect-work", || crew.work()))
                 .and_then(|()| follow_terms(&crew));
             crew.board.close();
             result
-        })
+        });
+        keys.wait(PATIENCE); // With a limit, since the user's mapping may never return.
+        result
     }
 }
 
@@ -154,7 +141,9 @@ impl<T> Crew<'_, T> {
         group.start();
         loop {
             let first = match events.recv_timeout(self.longest_stall / 4) {
-                Err(error) if error.is_disconnected() => return group.result(),
+                Err(error) if error.is_disconnected() => {
+                    return group.runtime.state().result.clone().transpose().map(drop);
+                }
                 received => received.ok(),
             };
             // Each batch costs a pass over all keys.

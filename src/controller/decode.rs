@@ -33,12 +33,12 @@ pub struct Meta {
     pub generation: Option<i64>,
     pub deletion_timestamp: Option<IgnoredAny>,
     pub finalizers: Option<Box<[String]>>,
-    pub owner_references: Option<Box<[Owner]>>,
+    pub owner_references: Option<Box<[OwnerReference]>>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Owner {
+pub struct OwnerReference {
     api_version: Box<str>,
     kind: Box<str>,
     pub name: Box<str>,
@@ -50,7 +50,7 @@ impl Kind {
     }
 
     /// In any version of its group.
-    pub fn is_that_of(&self, owner: &Owner) -> bool {
+    pub fn is_that_of(&self, owner: &OwnerReference) -> bool {
         let group = |api_version: &str| api_version.split_once('/').map(|(group, _)| group.to_owned());
         *self.name == *owner.kind && group(&self.api_version) == group(&owner.api_version)
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select};
 
-use super::cache::{Cache, Mailbox, News, Objects};
+use super::cache::{Cache, Mailbox, Objects, Pending};
 use super::key::Key;
 use super::object::Object;
 use crate::sys::clock::deadline_after;
@@ -63,10 +63,10 @@ impl<T> Feed<T> {
     pub fn poll(&mut self) -> Option<Change<T>> {
         while self.ready.is_empty() {
             let news = self.cache.next(&self.mailbox);
-            self.is_merged = !matches!(news, Some(News::One { is_merged: false, .. }));
+            self.is_merged = !matches!(news, Some(Pending::One { is_merged: false, .. }));
             match news {
-                Some(News::One { key, object, .. }) => self.note(key, object),
-                Some(News::All(objects)) => {
+                Some(Pending::One { key, object, .. }) => self.note(key, object),
+                Some(Pending::All(objects)) => {
                     let gone: Vec<_> =
                         self.known.keys().filter(|&key| !objects.contains_key(key)).cloned().collect();
                     gone.into_iter().for_each(|key| self.note(key, None));

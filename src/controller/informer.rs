@@ -18,16 +18,17 @@ use crate::sys::call::Call;
 use crate::sys::host::random;
 use crate::sys::logging;
 use crate::sys::sync::{Signal, lock};
-use crate::sys::threads::{DEFAULT_STACK, Pulse, Threads};
+use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Pulse, Threads};
 
-/// A cancelled request ends at once, unless it is still connecting.
-const PATIENCE: Duration = Duration::from_millis(500);
 /// A sound server ends each watch sooner, and answers the next.
 const LONGEST_SILENCE: Duration = Duration::from_secs(55);
 const LONGEST_STALL: Duration = Duration::from_secs(15);
 
 /// Keeps a cache of one resource up to date, on a thread of its own, whether or not we lead. Clones
 /// share the cache, and dropping the last stops it. The Role needs `list` and `watch`.
+///
+/// An object may be dropped while the cache is locked. So if `T` has a `Drop` of your own, that must not block or
+/// use the informer.
 ///
 /// ```no_run
 /// use kube_elect::controller::Informer;
@@ -40,11 +41,11 @@ const LONGEST_STALL: Duration = Duration::from_secs(15);
 /// # Ok::<(), kube_elect::Error>(())
 /// ```
 pub struct Informer<T> {
-    owner: Arc<Owner<T>>,
+    running: Arc<Running<T>>,
     resync: Duration,
 }
 
-struct Owner<T> {
+struct Running<T> {
     source: Source,
     cache: Arc<Cache<T>>,
     life: Arc<Call>,
@@ -66,7 +67,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
         let mut threads = Threads::new();
         threads.spawn("kube-elect-list", DEFAULT_STACK, Box::new(|| reflector.run(rng)))?;
         Ok(Self {
-            owner: Arc::new(Owner {
+            running: Arc::new(Running {
                 source,
                 cache,
                 life,
@@ -84,16 +85,16 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
     /// If the thread that feeds it cannot start.
     pub fn subscribe(&self) -> Result<Receiver<Change<T>>, Error> {
         let (sender, receiver) = crossbeam_channel::bounded(subscriptions::CAPACITY);
-        let mut requests = lock(&self.owner.subscriptions);
+        let mut requests = lock(&self.running.subscriptions);
         let unserved = match &*requests {
             Some(requests) => requests.send((self.feed(), sender)).err().map(|error| error.0),
             None => Some((self.feed(), sender)),
         };
         if let Some(first) = unserved {
-            let ((ours, theirs), cache) = (crossbeam_channel::unbounded(), self.owner.cache.clone());
+            let ((ours, theirs), cache) = (crossbeam_channel::unbounded(), self.running.cache.clone());
             let _ = requests.insert(ours).send(first);
             let work = move || subscriptions::serve(&theirs, &cache.closed);
-            lock(&self.owner.threads).spawn("kube-elect-feed", DEFAULT_STACK, Box::new(work))?;
+            lock(&self.running.threads).spawn("kube-elect-feed", DEFAULT_STACK, Box::new(work))?;
         }
         Ok(receiver)
     }
@@ -112,7 +113,7 @@ impl<T> Informer<T> {
     /// # Errors
     /// If the time runs out. The message gives the last failure.
     pub fn wait_for_sync(&self, timeout: Duration) -> Result<(), Error> {
-        if self.owner.cache.synced.wait(timeout) {
+        if self.running.cache.synced.wait(timeout) {
             return Ok(());
         }
         self.health().map_err(|cause| cause.context(format_args!("not in sync after {timeout:?}")))
@@ -124,7 +125,7 @@ impl<T> Informer<T> {
     /// # Errors
     /// Why the cache is not filled yet, or may be stale. A server that has gone silent is noticed within a minute.
     pub fn health(&self) -> Result<(), Error> {
-        let cache = &self.owner.cache;
+        let cache = &self.running.cache;
         cache.pulse.check(Instant::now(), LONGEST_STALL)?;
         match lock(&cache.trouble).clone() {
             Some(error) if cache.synced.has_fired() => Err(error.context("the cache may be stale")),
@@ -143,12 +144,12 @@ impl<T> Informer<T> {
     /// One object from the cache. The namespace is `None` only for a resource that has none. An object that no
     /// longer decodes is [stale](Object::is_stale), here and in [`list`](Self::list).
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Object<T>> {
-        self.owner.cache.get(&Key::new(namespace, name))
+        self.running.cache.get(&Key::new(namespace, name))
     }
 
     /// All objects in the cache.
     pub fn list(&self) -> Vec<Object<T>> {
-        self.owner.cache.list()
+        self.running.cache.list()
     }
 
     /// What went wrong: objects that did not decode, the start of each spell of failing requests,
@@ -156,19 +157,19 @@ impl<T> Informer<T> {
     /// this informer. The latest 256 are
     /// kept, each for one reader. All are logged as warnings too.
     pub fn errors(&self) -> Receiver<Error> {
-        self.owner.cache.errors.1.clone()
+        self.running.cache.errors.1.clone()
     }
 
     pub(super) fn feed(&self) -> Feed<T> {
-        Feed::new(self.owner.cache.clone(), self.resync)
+        Feed::new(self.running.cache.clone(), self.resync)
     }
 
     pub(super) fn cache(&self) -> &Arc<Cache<T>> {
-        &self.owner.cache
+        &self.running.cache
     }
 
     pub(super) fn source(&self) -> &Source {
-        &self.owner.source
+        &self.running.source
     }
 }
 
@@ -180,29 +181,29 @@ pub(super) trait Followed: Send + Sync {
 
 impl<T: Send + Sync> Followed for Informer<T> {
     fn synced(&self) -> &Signal {
-        &self.owner.cache.synced
+        &self.running.cache.synced
     }
 
     fn pulse(&self) -> &Arc<Pulse> {
-        &self.owner.cache.pulse
+        &self.running.cache.pulse
     }
 }
 
 impl<T> Clone for Informer<T> {
     fn clone(&self) -> Self {
-        Self { owner: self.owner.clone(), resync: self.resync }
+        Self { running: self.running.clone(), resync: self.resync }
     }
 }
 
 impl<T> fmt::Debug for Informer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Informer")
-            .field("synced", &self.owner.cache.synced.has_fired())
+            .field("synced", &self.running.cache.synced.has_fired())
             .finish_non_exhaustive()
     }
 }
 
-impl<T> Drop for Owner<T> {
+impl<T> Drop for Running<T> {
     fn drop(&mut self) {
         self.cache.closed.fire();
         self.life.cancel();

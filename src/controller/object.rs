@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::decode::{Head, Kind, Owner};
+use super::decode::{Head, Kind, OwnerReference};
 use super::key::Key;
 use super::source::Source;
 use crate::ObjectRef;
@@ -26,7 +26,7 @@ struct Inner<T> {
     kind: Kind,
     is_being_deleted: bool,
     finalizers: Box<[String]>,
-    owners: Box<[Owner]>,
+    owners: Box<[OwnerReference]>,
     /// Wrapped so that an object is as unwind-safe as its `T`.
     source: AssertUnwindSafe<Arc<Source>>,
     generation: Option<i64>,
@@ -139,7 +139,7 @@ impl<T> Object<T> {
         &self.0.kind
     }
 
-    pub(super) fn owners(&self) -> &[Owner] {
+    pub(super) fn owners(&self) -> &[OwnerReference] {
         &self.0.owners
     }
 

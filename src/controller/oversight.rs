@@ -1,19 +1,18 @@
 //! What a controller and a reconciler both do around the user's code.
 
-use crossbeam_channel::{Receiver, select};
+use crossbeam_channel::select;
 
 use crate::Error;
+use crate::runtime::Runtime;
 use crate::sys::sync::Signal;
 
 pub type UsersError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Returns early if `events` closes, since the elector or the group has then ended.
-pub fn wait_for_sync<E>(synced: &Signal, events: &Receiver<E>) {
-    loop {
-        select! {
-            recv(synced.receiver()) -> _ => return,
-            recv(events) -> event => if event.is_err() { return },
-        }
+/// Returns early if the elector or the group has ended.
+pub fn wait_for_sync(synced: &Signal, runtime: &Runtime) {
+    select! {
+        recv(synced.receiver()) -> _ => {}
+        recv(runtime.ended.receiver()) -> _ => {}
     }
 }
 

@@ -169,13 +169,10 @@ impl<T: DeserializeOwned> Reflector<T> {
         position.in_doubt = opened.is_none() || (lasted && !heard);
         if lasted {
             outage.end();
-        } else if result.is_ok() && !heard {
-            return Err(Error::other(
-                "it ended at once, with no event: check what lies between us and the server",
-            )
-            .context(&route));
         }
-        result
+        error::end_of_watch(Ok(()), result.is_err() || lasted || heard)
+            .map_err(|error| error.context(&route))
+            .and(result)
     }
 
     /// Returns the version that the event has brought us to.

@@ -25,7 +25,7 @@ impl<T> Controller<T> {
     /// is filled, so a replica that cannot list never takes the lock.
     pub fn new(elector: &Handle, informer: &Informer<T>) -> Self {
         let recorder = Recorder::new(informer.source().client.clone(), elector.name());
-        let longest_stall = elector.depend_on(&informer.cache().pulse);
+        let longest_stall = elector.runtime.depend_on(&informer.cache().pulse);
         Self { elector: elector.clone(), informer: informer.clone(), recorder, longest_stall }
     }
 
@@ -49,7 +49,7 @@ impl<T> Controller<T> {
     /// # Errors
     /// If the elector [stops at a loss](Error::is_lost), fails, or is an observer.
     pub fn run(&self, handler: &mut (impl Handler<T> + ?Sized)) -> Result<(), Error> {
-        wait_for_sync(&self.informer.cache().synced, &self.elector.subscribe());
+        wait_for_sync(&self.informer.cache().synced, &self.elector.runtime);
         self.elector.start();
         let mut failures = 0;
         self.elector.run(|term| {

@@ -35,7 +35,6 @@ pub enum Mode {
 
 impl Config {
     /// One object, and every default.
-    #[cfg(any(test, feature = "shards"))]
     pub fn plain(identity: &str, timing: Timing) -> Self {
         Self {
             identity: identity.to_owned(),

@@ -1,17 +1,61 @@
-//! What goes into the machine, and what comes out.
+//! What goes into an engine, and what comes out. The engine of a lock is a `Machine`, and that of a group a `Member`.
+//!
+//! The work that an engine hands out is divided into slots. A lock has only slot 0, and a group has one for each shard.
 
 use std::time::Duration;
 
 use super::ending::{Outcome, StopReason};
+use super::leader::Overview;
+use super::now::Now;
 use super::safety::{Begin, Extension, Write};
+#[cfg(feature = "shards")]
+use super::safety::{GroupChange, Removal};
 use crate::Error;
-use crate::format::record::Stored;
+use crate::format::record::{Change, Stored};
+#[cfg(feature = "shards")]
+use crate::format::share::Name;
+use crate::time::Moment;
 
-/// A command, and the number of the term that it is about. It is dropped if another has begun since.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Order {
-    pub term: Option<u64>,
-    pub command: Command,
+pub trait Engine: Send {
+    fn handle(&mut self, now: &Now, input: Input);
+
+    /// Applies the rules, and returns when to call it again. Calling it early is harmless.
+    fn advance(&mut self, now: &Now) -> Moment;
+
+    fn has_output(&self) -> bool;
+
+    fn poll(&mut self) -> Option<Output>;
+
+    /// How many inputs it may take in before the rules have to run.
+    fn batch(&self) -> usize;
+
+    /// Who holds what, for the program.
+    fn overview(&self, now: Moment) -> Overview;
+
+    /// The objects that bear our claims, as last seen.
+    fn objects(&self) -> Vec<&Stored>;
+}
+
+#[derive(Debug)]
+pub enum Input {
+    /// `term` is the number of the slot's term that the command is about, if it is about one. The command is
+    /// dropped if another has begun since.
+    Command {
+        slot: usize,
+        term: Option<u64>,
+        command: Command,
+    },
+    Reply(Id, Reply),
+    /// From the watch of one object.
+    Changed(Id, Change),
+    #[cfg(feature = "shards")]
+    GroupChanged(Id, GroupChange),
+    WatchEnded(Id, Result<(), Error>),
+    /// What the user's priority rule says of a key. None if it could not be run.
+    Ranked {
+        key: String,
+        outranked: Option<bool>,
+    },
 }
 
 /// What the program wants.
@@ -36,16 +80,17 @@ pub enum Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Id(pub u64);
 
-/// What a request or a watch is about.
+/// What a read or a watch is about.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
-    /// An object of the lock.
+    /// An object of the lock, or a member's own Lease.
     Lock(usize),
     /// Our LeaseCandidate.
     #[cfg(feature = "coordinated")]
     Candidate,
 }
 
+/// A request to the server.
 #[derive(Debug)]
 pub enum Op {
     Read(Target),
@@ -59,26 +104,24 @@ pub enum Op {
     /// Deletes it.
     #[cfg(feature = "coordinated")]
     Withdraw,
+    /// To the group's table, or to another member's Lease.
+    #[cfg(feature = "shards")]
+    WriteToGroup(Name, Write),
+    #[cfg(feature = "shards")]
+    Remove(Removal),
 }
 
 #[derive(Debug)]
 pub struct Reply {
     pub result: Result<Option<Stored>, Error>,
     /// The reply's `Date`, in Unix seconds.
-    #[cfg_attr(not(feature = "coordinated"), expect(dead_code))]
     pub server_time: Option<i64>,
-}
-
-/// What a watch has to tell.
-#[derive(Debug)]
-pub enum News {
-    Changed(Stored),
-    Deleted { version: u64 },
-    Ended(Result<(), Error>),
 }
 
 #[derive(Debug)]
 pub enum Output {
+    /// For that slot's ledger.
+    Decision(usize, Decision),
     Send {
         id: Id,
         op: Op,
@@ -88,22 +131,44 @@ pub enum Output {
         id: Id,
         target: Target,
     },
+    /// List the group's Leases, and watch them from there.
+    #[cfg(feature = "shards")]
+    WatchGroup(Id),
     /// The request or watch is no longer wanted. A request is answered all the same, once it has ended.
     Cancel(Id),
-    /// Answer with `Machine::handle_ranking`. The rule is the
-    /// user's code, which must not run where time is kept.
+    /// Answer with [`Input::Ranked`]. The rule is the user's code, which must not run where time is kept.
     Rank(String),
+    /// A claim of ours was confirmed. If it was a renewal, it took this long.
+    Renewed(Option<Duration>),
+    /// None once it has passed.
+    Fault(Option<Error>),
+    /// Watches do not work, for this reason.
+    Polling(Error),
+    /// For the log alone.
+    Warning(String),
+    Finished(Result<Outcome, Error>),
+}
+
+/// What an engine has decided about a slot's term.
+#[derive(Debug)]
+pub enum Decision {
     Begin(Begin),
     Extend(Extension),
     /// Tell the work to finish, and send [`Command::Drained`] when it has.
     End(StopReason),
     /// The term has no time left.
     Expire,
-    Degraded(Error),
-    Recovered,
-    /// Watches do not work, for this reason.
-    Polling(Error),
-    /// For the log alone.
-    Warning(String),
-    Finished(Result<Outcome, Error>),
+}
+
+impl From<Command> for Input {
+    /// For the engine as a whole.
+    fn from(command: Command) -> Self {
+        Self::Command { slot: 0, term: None, command }
+    }
+}
+
+impl Reply {
+    pub fn failed(error: Error) -> Self {
+        Self { result: Err(error), server_time: None }
+    }
 }

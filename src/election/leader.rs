@@ -19,6 +19,25 @@ pub struct Leader {
     pub is_us: bool,
 }
 
+/// What an engine knows of who holds what.
+#[derive(Default)]
+pub struct Overview {
+    /// The holder of the lock, and when it expires unless it renews.
+    pub leader: Option<(Leader, Moment)>,
+    /// How often we have seen another holder write its claim.
+    pub signs_of_life: u64,
+    #[cfg(feature = "shards")]
+    pub others: Vec<OtherMember>,
+}
+
+#[cfg(feature = "shards")]
+pub struct OtherMember {
+    pub leader: Leader,
+    /// When it expires unless it renews.
+    pub until: Moment,
+    pub share: std::sync::Arc<crate::format::share::Share>,
+}
+
 impl Leader {
     pub(crate) fn us(config: &Config) -> Self {
         Self { identity: config.identity.clone(), address: config.address.clone(), is_us: true }

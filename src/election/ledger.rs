@@ -1,22 +1,23 @@
-//! The terms as the program sees them, and who holds each.
+//! The terms of one slot as the program sees them, and who holds each.
 //!
-//! The machine begins and extends a term. Either side may end it, and does so here, so the reason, the
+//! The engine begins and extends a term. Either side may end it, and does so here, so the reason, the
 //! deadline and the events agree whoever noticed first. Each use must start with [`Ledger::lapse`].
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::ending::StopReason;
-use super::io::{Command, Order, Output};
+use super::io::{Command, Decision, Input};
 use crate::Timing;
 use crate::time::{Backoff, Moment};
 
 pub struct Ledger {
+    slot: usize,
     /// How long to stay out of the election when our work fails.
     penalty: Backoff,
     /// The latest term is last. Earlier ones stay while they have handles out.
     terms: Vec<Entry>,
-    /// How many terms the machine has begun.
+    /// How many terms the engine has begun.
     begun: u64,
     /// Calls of `run` that are at work. Each can take no new term before it is done.
     runners: usize,
@@ -27,7 +28,9 @@ pub struct Ledger {
     started: bool,
     paused: bool,
     shutting_down: bool,
-    effects: VecDeque<Effect>,
+    transitions: VecDeque<Transition>,
+    /// For the engine.
+    inputs: VecDeque<Input>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,22 +44,18 @@ pub struct Entry {
     handles: usize,
 }
 
-/// What the owner of the ledger has to pass on. Each is about the latest term.
+/// What the program has to be told. Each is about the latest term.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Effect {
-    Began {
-        number: u64,
-        token: u64,
-    },
+pub enum Transition {
+    Began { number: u64, token: u64 },
     Ended(StopReason),
     Expired,
-    /// For the machine.
-    Order(Order),
 }
 
 impl Ledger {
-    pub fn new(timing: Timing) -> Self {
+    pub fn new(slot: usize, timing: Timing) -> Self {
         Self {
+            slot,
             penalty: Backoff { first: timing.retry_period() * 4, longest: timing.retry_period() * 128 },
             terms: Vec::new(),
             begun: 0,
@@ -66,7 +65,8 @@ impl Ledger {
             started: false,
             paused: false,
             shutting_down: false,
-            effects: VecDeque::new(),
+            transitions: VecDeque::new(),
+            inputs: VecDeque::new(),
         }
     }
 
@@ -75,44 +75,51 @@ impl Ledger {
         if let Some(term) = self.latest().filter(|term| term.until.is_some_and(|until| now >= until)) {
             self.end(now, StopReason::Expired);
             self.expire();
-            self.order(Some(term.number), Command::Lapsed);
+            self.tell_engine(Some(term.number), Command::Lapsed);
         }
     }
 
-    /// Takes in what the machine has decided. It must be given any order that comes back before it
+    /// Takes in what the engine has decided. It must be given any input that comes back before it
     /// advances again: a term with no handles out has drained at once.
-    pub fn follow(&mut self, now: Moment, output: &Output) -> Option<Order> {
-        match output {
-            Output::Begin(begin) => self.begin(begin.token(), begin.until()),
-            Output::Extend(extension) => {
+    pub fn follow(&mut self, now: Moment, decision: &Decision) -> Option<Input> {
+        match decision {
+            Decision::Begin(begin) => self.begin(begin.token(), begin.until()),
+            Decision::Extend(extension) => {
                 if let Some(term) = self.terms.last_mut().filter(|term| term.until.is_some()) {
                     term.until = Some(extension.until());
                 }
             }
-            Output::End(reason) => {
+            Decision::End(reason) => {
                 self.end(now, *reason);
                 let is_held = self.latest().is_some_and(|term| term.number == self.begun && term.handles > 0);
-                return (!is_held).then_some(Order { term: Some(self.begun), command: Command::Drained });
+                return (!is_held).then_some(Input::Command {
+                    slot: self.slot,
+                    term: Some(self.begun),
+                    command: Command::Drained,
+                });
             }
-            Output::Expire => {
+            Decision::Expire => {
                 self.expire();
                 if self.runners > 0 {
                     self.wait_for_taker(); // A term won now would find nobody to do its work.
                 }
             }
-            _ => {}
         }
         None
     }
 
-    /// The machine will decide no more. Only one whose thread died leaves a term active.
+    /// The engine will decide no more. Only one whose thread died leaves a term active.
     pub fn close(&mut self, now: Moment) {
         self.end(now, StopReason::Failed);
         self.expire();
     }
 
-    pub fn poll(&mut self) -> Option<Effect> {
-        self.effects.pop_front()
+    pub fn poll_transition(&mut self) -> Option<Transition> {
+        self.transitions.pop_front()
+    }
+
+    pub fn poll_input(&mut self) -> Option<Input> {
+        self.inputs.pop_front()
     }
 
     pub fn latest(&self) -> Option<Entry> {
@@ -128,12 +135,9 @@ impl Ledger {
         self.started
     }
 
+    #[cfg(test)]
     pub fn is_paused(&self) -> bool {
         self.paused
-    }
-
-    pub fn is_shutting_down(&self) -> bool {
-        self.shutting_down
     }
 
     pub fn penalty(&self, earlier_failures: u32) -> Duration {
@@ -161,31 +165,33 @@ impl Ledger {
             if term.ended_at.is_none() {
                 self.step_down(now, Some(number), if panicked { self.penalty(0) } else { Duration::ZERO });
             }
-            self.order(Some(number), Command::Drained);
+            self.tell_engine(Some(number), Command::Drained);
         }
     }
 
     pub fn start(&mut self) {
         self.started = true;
         self.waits_for_taker = false;
-        self.order(None, Command::Start);
+        self.tell_engine(None, Command::Start);
     }
 
-    pub fn pause(&mut self, now: Moment) {
-        self.paused = true;
-        self.end(now, StopReason::SteppedDown);
-        self.order(None, Command::Pause);
+    /// Takes in a pause, a resumption or a shutdown. The engine is told of those apart, once for all slots.
+    pub fn obey(&mut self, now: Moment, command: Command) {
+        match command {
+            Command::Pause => self.paused = true,
+            Command::Resume => self.paused = false,
+            Command::Shutdown => self.shutting_down = true,
+            _ => {}
+        }
+        if self.paused || self.shutting_down {
+            self.end(now, if self.shutting_down { StopReason::Shutdown } else { StopReason::SteppedDown });
+        }
     }
 
-    pub fn resume(&mut self) {
-        self.paused = false;
-        self.order(None, Command::Resume);
-    }
-
-    /// Whoever asked for a term no longer wants it, not even one that the machine is about to announce.
+    /// Whoever asked for a term no longer wants it, not even one that the engine is about to announce.
     pub fn stop_trying(&mut self) {
         self.wait_for_taker();
-        self.order(None, Command::StepDown(Duration::ZERO));
+        self.tell_engine(None, Command::StepDown(Duration::ZERO));
     }
 
     /// Ends term `number`, or whichever is the latest.
@@ -194,14 +200,7 @@ impl Ledger {
         if (number.is_none() || number == latest)
             && (self.end(now, StopReason::SteppedDown) || !pause.is_zero())
         {
-            self.order(latest, Command::StepDown(pause));
-        }
-    }
-
-    pub fn shut_down(&mut self, now: Moment) {
-        if !std::mem::replace(&mut self.shutting_down, true) {
-            self.end(now, StopReason::Shutdown);
-            self.order(None, Command::Shutdown);
+            self.tell_engine(latest, Command::StepDown(pause));
         }
     }
 
@@ -226,18 +225,18 @@ impl Ledger {
     fn begin(&mut self, token: u64, until: Moment) {
         self.begun += 1;
         if self.shutting_down || self.paused {
-            return; // The machine is about to hear of it.
+            return; // The engine is about to hear of it.
         }
         self.terms.retain(|term| term.handles > 0);
         self.terms.push(Entry { number: self.begun, token, until: Some(until), ended_at: None, handles: 0 });
-        self.effects.push_back(Effect::Began { number: self.begun, token });
+        self.transitions.push_back(Transition::Began { number: self.begun, token });
     }
 
     /// False if it had ended before.
     fn end(&mut self, now: Moment, reason: StopReason) -> bool {
         let Some(term) = self.terms.last_mut().filter(|term| term.ended_at.is_none()) else { return false };
         term.ended_at = Some(now);
-        self.effects.push_back(Effect::Ended(reason));
+        self.transitions.push_back(Transition::Ended(reason));
         if !reason.is_voluntary() {
             self.expire();
         }
@@ -246,16 +245,16 @@ impl Ledger {
 
     fn expire(&mut self) {
         if self.terms.last_mut().and_then(|term| term.until.take()).is_some() {
-            self.effects.push_back(Effect::Expired);
+            self.transitions.push_back(Transition::Expired);
         }
     }
 
     fn wait_for_taker(&mut self) {
         self.waits_for_taker = true;
-        self.order(None, Command::Stop);
+        self.tell_engine(None, Command::Stop);
     }
 
-    fn order(&mut self, term: Option<u64>, command: Command) {
-        self.effects.push_back(Effect::Order(Order { term, command }));
+    fn tell_engine(&mut self, term: Option<u64>, command: Command) {
+        self.inputs.push_back(Input::Command { slot: self.slot, term, command });
     }
 }

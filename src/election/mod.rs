@@ -19,18 +19,21 @@ mod policy;
 mod safety;
 mod timing;
 
-pub(crate) use self::config::{Config, DRAIN_LIMIT, Mode};
+#[cfg(test)]
+pub(crate) use self::config::DRAIN_LIMIT;
+pub(crate) use self::config::{Config, Mode};
 pub use self::ending::{Outcome, StopReason};
-#[cfg(any(test, feature = "shards"))]
-pub(crate) use self::io::Command;
-pub(crate) use self::io::{Id, News, Op, Order, Output, Reply, Target};
+pub(crate) use self::io::{Command, Decision, Engine, Id, Input, Op, Output, Reply, Target};
 pub use self::leader::Leader;
-pub(crate) use self::ledger::{Effect, Ledger};
+pub(crate) use self::leader::Overview;
+pub(crate) use self::ledger::{Ledger, Transition};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::now::Now;
 pub(crate) use self::policy::{Policy, Priority, Transfer};
 #[cfg(feature = "lifeline")]
-pub(crate) use self::safety::Death;
+pub(crate) use self::safety::release_for_dead;
 #[cfg(test)]
 pub(crate) use self::safety::{Begin, Extension, Write};
+#[cfg(feature = "shards")]
+pub(crate) use self::safety::{GroupChange, Removal};
 pub use self::timing::Timing;

@@ -8,7 +8,8 @@ use crate::time::Moment;
 /// next deadline cannot get out of step with the rules.
 pub struct Now {
     pub at: Moment,
-    /// Unix microseconds. Written into records, and never used to decide anything.
+    /// Unix microseconds, for the times in records. It never decides who may work. Its only other use is to judge
+    /// when a member's released Lease is old enough to be deleted.
     pub wall: i64,
     next: Cell<Moment>,
 }

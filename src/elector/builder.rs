@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::callbacks::Callbacks;
-use super::settings::{Settings, Store};
-use super::{Elector, Identity, LeaderElectionConfig, Term, assemble, journal};
-use crate::election::{DRAIN_LIMIT, Priority, Transfer};
+use super::settings::{LockSettings, Store};
+use super::{Elector, LeaderElectionConfig, assemble, journal};
+use crate::election::{Priority, Transfer};
 use crate::lock::{Lock, Template};
-use crate::{Client, Error, Leader, LockKind, ObjectRef, Outcome, StopReason, Timing};
+use crate::runtime::Settings;
+use crate::{Client, Error, Identity, Leader, LockKind, ObjectRef, Outcome, StopReason, Term, Timing};
 
 /// Settings for an [`Elector`]. They are checked by [`spawn`](Self::spawn) or [`build`](Self::build).
 #[must_use]
-pub struct Builder(Settings);
+pub struct Builder(LockSettings);
 
 impl Elector {
     /// Settings for the election on the lock called `name`.
@@ -24,29 +25,15 @@ impl Elector {
 
 impl Builder {
     fn new(name: String) -> Self {
-        Self(Settings {
-            name,
-            namespace: None,
-            identity: Identity::default(),
-            address: None,
-            timing: Timing::default(),
-            client: None,
+        Self(LockSettings {
+            common: Settings::new(name),
             store: Store::Cluster(LockKind::Leases, |_, place| vec![place.lease()]),
             template: Template::default(),
-            release_on_shutdown: true,
-            drain_limit: DRAIN_LIMIT,
-            stop_on_loss: false,
-            reclaim: false,
             observer: false,
-            alone: false,
-            priority: None,
+            rule: None,
             policy: None,
             #[cfg(feature = "coordinated")]
             versions: None,
-            #[cfg(feature = "lifeline")]
-            lifeline: None,
-            #[cfg(feature = "lifeline")]
-            lifeline_delay: Duration::ZERO,
             events: None,
             callbacks: Callbacks::default(),
         })
@@ -54,32 +41,32 @@ impl Builder {
 
     /// The lock's namespace. Default: the [client's](Client::namespace).
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.0.namespace = Some(namespace.into());
+        self.0.common.namespace = Some(namespace.into());
         self
     }
 
     /// Who we are in the record. Default: [`Identity::unique`].
     pub fn identity(mut self, identity: impl Into<Identity>) -> Self {
-        self.0.identity = identity.into();
+        self.0.common.identity = identity.into();
         self
     }
 
     /// One line of up to 1,024 bytes, such as our URL, that others [learn](super::Handle::current_leader)
     /// for as long as we hold the lock.
     pub fn advertise(mut self, address: impl Into<String>) -> Self {
-        self.0.address = Some(address.into());
+        self.0.common.config.address = Some(address.into());
         self
     }
 
     /// Default: a lease of 15 s, a renew deadline of 10 s and a retry period of 2 s.
     pub fn timing(mut self, timing: Timing) -> Self {
-        self.0.timing = timing;
+        self.0.common.config.timing = timing;
         self
     }
 
     /// The client to use, which may be shared. Default: [`Client::discover`].
     pub fn client(mut self, client: Client) -> Self {
-        self.0.client = Some(client);
+        self.0.common.client = Some(client);
         self
     }
 
@@ -99,9 +86,10 @@ impl Builder {
     /// Applies what a `leaderElection:` block sets. Any of its durations sets the whole timing. A
     /// [`lock`](Self::lock) of your own stays, but like any lock is not used with `leaderElect: false`.
     pub fn config(mut self, config: &LeaderElectionConfig) -> Self {
-        self.0.name = config.name.clone().unwrap_or(self.0.name);
-        self.0.namespace = config.namespace.clone().or(self.0.namespace);
-        (self.0.alone, self.0.timing) = (config.alone, config.timing.unwrap_or(self.0.timing));
+        self.0.common.name = config.name.clone().unwrap_or(self.0.common.name);
+        self.0.common.namespace = config.namespace.clone().or(self.0.common.namespace);
+        (self.0.common.config.alone, self.0.common.config.timing) =
+            (config.alone, config.timing.unwrap_or(self.0.common.config.timing));
         match (config.kind, &self.0.store) {
             (Some(kind), Store::Cluster(..)) => self.lock_kind(kind),
             _ => self,
@@ -111,21 +99,21 @@ impl Builder {
     /// Whether a shutdown releases the lock, so that a successor leads at once. Default: true. Turn
     /// it off if work goes on that holds no [`Term`].
     pub fn release_on_shutdown(mut self, release: bool) -> Self {
-        self.0.release_on_shutdown = release;
+        self.0.common.config.release_on_shutdown = release;
         self
     }
 
     /// How long an ended term's handles may hold the lock in place. After that it is left to
     /// expire. Default: 20 s. Keep it under the pod's grace period.
     pub fn drain_limit(mut self, limit: Duration) -> Self {
-        self.0.drain_limit = limit;
+        self.0.common.config.drain_limit = limit;
         self
     }
 
     /// Whether to leave the election, as client-go does, when a term ends other than by our own
     /// shutdown or step-down; yielding counts. Default: false, which campaigns again.
     pub fn stop_on_loss(mut self, stop: bool) -> Self {
-        self.0.stop_on_loss = stop;
+        self.0.common.config.stop_on_loss = stop;
         self
     }
 
@@ -133,7 +121,7 @@ impl Builder {
     /// expire. Default: false. It is safe only if no other live process can have this identity.
     /// A record whose writer was still waiting out a displaced holder is waited out all the same.
     pub fn reclaim(mut self, reclaim: bool) -> Self {
-        self.0.reclaim = reclaim;
+        self.0.common.config.reclaim = reclaim;
         self
     }
 
@@ -161,7 +149,8 @@ impl Builder {
     ) -> Self {
         let key = key.into();
         self.0.policy = Some(Box::new(Priority::new(key.clone())));
-        self.0.priority = Some((key, Arc::new(outranks)));
+        self.0.common.config.priority_key = Some(key);
+        self.0.rule = Some(Arc::new(outranks));
         self
     }
 
@@ -187,7 +176,7 @@ impl Builder {
     /// it. Needs the feature `lifeline`.
     #[cfg(feature = "lifeline")]
     pub fn lifeline(mut self, dir: impl Into<std::path::PathBuf>) -> Self {
-        self.0.lifeline = Some(dir.into());
+        self.0.common.lifeline = Some(dir.into());
         self
     }
 
@@ -195,7 +184,7 @@ impl Builder {
     /// after that, so set this if the store checks no token. Default: zero.
     #[cfg(feature = "lifeline")]
     pub fn lifeline_delay(mut self, delay: Duration) -> Self {
-        self.0.lifeline_delay = delay;
+        self.0.common.lifeline_delay = delay;
         self
     }
 
@@ -267,11 +256,11 @@ impl Builder {
     /// # Errors
     /// If a setting is not valid, or there are no credentials. The message names it and the remedy.
     pub fn spawn(self) -> Result<Elector, Error> {
-        let leads_at_once = self.0.alone && !self.0.observer;
+        let leads_at_once = self.0.common.config.alone && !self.0.observer;
         let elector = self.build()?;
         elector.start();
         if leads_at_once {
-            elector.0.wait_for(Duration::MAX, |state| (state.counts.terms > 0).then_some(()))?;
+            elector.runtime.wait_until(Duration::MAX, &mut || elector.runtime.state().counts.terms > 0)?;
         }
         Ok(elector)
     }
@@ -301,18 +290,18 @@ impl Builder {
     /// is coordinated or your own: the leader is then undisturbed. Also if another gets the lock, or the
     /// holder is still draining after `timeout`. The message says which.
     pub fn transfer(mut self, to: Option<&str>, timeout: Duration) -> Result<Leader, Error> {
-        if matches!(self.0.store, Store::Custom(_)) || self.0.alone {
+        if matches!(self.0.store, Store::Custom(_)) || self.0.common.config.alone {
             return Err(Error::invalid(
                 "a transfer needs a lock in Kubernetes: make the holder step down instead",
             ));
         }
         to.iter().try_for_each(|to| crate::format::names::check_text("the identity to transfer to", to))?;
         self.0.policy = Some(Box::new(Transfer::new(to.map(str::to_owned), timeout)));
-        self.0.priority = None;
+        self.0.common.config.priority_key = None;
         let mut elector = self.observer(true).build()?;
         elector.subscribe().iter().for_each(drop); // It closes at the end.
         elector.threads = None; // They only have the watch left to close, which is no part of the transfer.
-        let state = elector.0.state();
+        let state = elector.runtime.state();
         let (result, status) = (state.result.clone().unwrap_or(Ok(Outcome::NotHeld)), state.status.clone());
         drop(state);
         match (result, status.leader, status.fault) {
@@ -327,10 +316,10 @@ impl Builder {
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("name", &self.0.name)
-            .field("namespace", &self.0.namespace)
-            .field("identity", &self.0.identity)
-            .field("timing", &self.0.timing)
+            .field("name", &self.0.common.name)
+            .field("namespace", &self.0.common.namespace)
+            .field("identity", &self.0.common.identity)
+            .field("timing", &self.0.common.config.timing)
             .finish_non_exhaustive()
     }
 }

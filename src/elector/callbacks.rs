@@ -1,10 +1,10 @@
 //! client-go's three callbacks, built on `subscribe` and `run`.
 
-use super::term::Holder;
-use super::{Event, Handle, Term};
+use super::{Event, Handle};
+use crate::runtime::Holder;
 use crate::sys::logging;
 use crate::sys::threads::{DEFAULT_STACK, Threads, catch};
-use crate::{Error, StopReason};
+use crate::{Error, StopReason, Term};
 
 type OnTerm = Box<dyn FnMut(Term) + Send>;
 type OnReason = Box<dyn FnMut(StopReason) + Send>;

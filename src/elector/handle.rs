@@ -1,28 +1,29 @@
 //! Queries, subscriptions and requests, from any thread.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
-use super::inbox::Message;
-use super::shared::{Shared, State};
-use super::term::Holder;
-use super::{Event, Metrics, Term, Token, health};
-use crate::election::Ledger;
-use crate::sys::clock;
-use crate::sys::clock::deadline_after;
-use crate::{Error, Leader};
+use super::Event;
+use crate::election::{Command, Ledger, Mode};
+use crate::runtime::{Holder, Runtime};
+use crate::sys::clock::{self, deadline_after};
+use crate::time::Moment;
+use crate::{Error, Leader, Metrics, Term, Token};
 
 /// An [`Elector`](super::Elector)'s queries and requests, for any thread. It does not keep the
 /// elector running. Only the methods that say so block.
 #[derive(Clone)]
-pub struct Handle(pub(super) Arc<Shared>);
+pub struct Handle {
+    pub(crate) runtime: Arc<Runtime>,
+    never_started: Arc<Once>,
+}
 
 /// Marks a call of `run` as at work, and gives the lock up unless the work went well.
 struct Run<'a> {
-    shared: &'a Shared,
+    handle: &'a Handle,
     term: &'a Term,
     began: Instant,
     went_well: bool,
@@ -31,24 +32,24 @@ struct Run<'a> {
 impl Handle {
     /// Who we are in the lock's record.
     pub fn identity(&self) -> &str {
-        &self.0.config.identity
+        &self.runtime.config.identity
     }
 
     /// The lock's name.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.runtime.name
     }
 
     /// The lock's namespace.
     pub fn namespace(&self) -> &str {
-        &self.0.namespace
+        &self.runtime.namespace
     }
 
     /// Whether we have an active term at this instant. Work should hold a [`Term`] instead: only
     /// that keeps the lock from being released under it.
     #[inline]
     pub fn is_leader(&self) -> bool {
-        self.0.present_standing().is_some_and(|standing| standing.active)
+        self.runtime.slots[0].is_active()
     }
 
     /// The identity of the lock's holder, or `None` if it is free, expired or not read yet. After a
@@ -73,8 +74,8 @@ impl Handle {
     /// # Ok::<(), kube_elect::Error>(())
     /// ```
     pub fn current_leader(&self) -> Option<Leader> {
-        let state = self.0.state();
-        state.status.leader.as_deref().filter(|_| state.now < state.leader_until).cloned()
+        let leader = self.runtime.state().overview.leader.clone();
+        leader.filter(|(_, until)| clock::now() < *until).map(|(leader, _)| leader)
     }
 
     /// A channel of [`Event`]s that starts with the present state and closes when the elector ends.
@@ -96,15 +97,13 @@ impl Handle {
     /// # Ok::<(), kube_elect::Error>(())
     /// ```
     pub fn subscribe(&self) -> Receiver<Event> {
-        self.0.subscribe()
+        self.runtime.subscribe()
     }
 
     /// The term with this token, or `None` if it is over.
     #[must_use = "dropping the last handle of a term steps down"]
     pub fn term(&self, token: Token) -> Option<Term> {
-        let mut state = self.0.state();
-        let is_present = state.status.term.as_ref().is_some_and(|term| term.token == token);
-        if is_present { self.0.take_term(&mut state, Holder::Program) } else { None }
+        self.runtime.term(0, Some(token), Holder::Program)
     }
 
     /// Blocks until we lead. Drop the previous term first, or the next one waits for the drain limit.
@@ -124,14 +123,18 @@ impl Handle {
     /// # Errors
     /// As [`wait_for_term`](Self::wait_for_term).
     pub fn wait_for_term_timeout(&self, timeout: Duration) -> Result<Option<Term>, Error> {
-        let (deadline, take) =
-            (deadline_after(timeout), |state: &mut State| self.0.take_term(state, Holder::Program));
+        let deadline = deadline_after(timeout);
         // Another thread may be just about to start it.
-        if let Some(term) = self.0.wait_for(timeout.min(self.0.config.timing.patience()), take)? {
+        if let Some(term) =
+            self.take_within(timeout.min(self.runtime.config.timing.patience()), Holder::Program)?
+        {
             return Ok(Some(term));
         }
-        self.0.warn_if_never_started();
-        self.0.wait_for(deadline.saturating_duration_since(Instant::now()), take)
+        if !self.with_ledger(|ledger, _| ledger.was_started()) {
+            let text = "waiting for a term, but the elector was never started: call start(), or use spawn() in place of build()";
+            self.never_started.call_once(|| self.runtime.log(log::Level::Warn, format_args!("{text}")));
+        }
+        self.take_within(deadline.saturating_duration_since(Instant::now()), Holder::Program)
     }
 
     /// For a job that must not queue. Blocks until we lead, or gives `None` once another holder has
@@ -152,30 +155,30 @@ impl Handle {
     /// As [`wait_for_term`](Self::wait_for_term), and also if the elector is paused or
     /// [degraded](Event::Degraded), since nothing can be told then.
     pub fn try_term(&self) -> Result<Option<Term>, Error> {
-        let state = self.0.state();
-        let (seen, failed, old_fault) =
-            (state.signs_of_life, state.counts.failed_requests, state.status.fault.clone());
-        drop(state);
+        let look = || {
+            let state = self.runtime.state();
+            (state.overview.signs_of_life, state.counts.failed_requests, state.status.fault.clone())
+        };
+        let ((seen, failed, old_fault), mut outcome) = (look(), Ok(None));
         self.start();
-        let outcome = self.0.wait_for(Duration::MAX, |state| {
-            if let Some(term) = self.0.take_term(state, Holder::Program) {
-                return Some(Ok(Some(term)));
+        self.wait_until(Duration::MAX, &mut || {
+            if let Some(term) = self.runtime.term(0, None, Holder::Program) {
+                outcome = Ok(Some(term));
+                return true;
             }
-            let outcome = match &state.status.fault {
-                _ if state.ledger.is_paused() => {
-                    Err(Error::invalid("the elector is paused: resume it first"))
-                }
-                _ if state.signs_of_life > seen => Ok(None),
+            outcome = match look() {
+                _ if self.is_paused() => Err(Error::invalid("the elector is paused: resume it first")),
+                (signs_of_life, ..) if signs_of_life > seen => Ok(None),
                 // One from an earlier try counts only once a request has failed again.
-                Some(fault) if old_fault.is_none() || state.counts.failed_requests > failed => {
-                    Err(Error::clone(fault))
+                (_, failures, Some(fault)) if old_fault.is_none() || failures > failed => {
+                    Err(Error::clone(&fault))
                 }
-                _ => return None,
+                _ => return false,
             };
-            state.ledger.stop_trying();
-            Some(outcome)
-        });
-        outcome?.unwrap_or(Ok(None))
+            self.with_ledger(|ledger, _| ledger.stop_trying());
+            true
+        })?;
+        outcome
     }
 
     /// Blocks, and calls `work` once for each term until the elector is shut down. If `work`
@@ -207,43 +210,42 @@ impl Handle {
 
     /// Starts to campaign, after [`Builder::build`](super::Builder::build).
     pub fn start(&self) {
-        self.0.state().ledger.start();
+        self.runtime.start();
     }
 
     /// Ends our term, if we have one, and lets another candidate go first. If none does within
     /// three retry periods, we campaign again.
     pub fn step_down(&self) {
-        self.0.with_ledger(|ledger, now| ledger.step_down(now, None, Duration::ZERO));
+        self.with_ledger(|ledger, now| ledger.step_down(now, None, Duration::ZERO));
     }
 
     /// Steps down, and stays out of the election until [`resume`](Self::resume). Nothing else undoes it.
     /// The lock is released when the last [`Term`] is dropped.
     pub fn pause(&self) {
-        self.0.with_ledger(Ledger::pause);
+        self.runtime.command(Command::Pause);
     }
 
     /// Undoes [`pause`](Self::pause).
     pub fn resume(&self) {
-        self.0.state().ledger.resume();
+        self.runtime.command(Command::Resume);
     }
 
     /// Whether it is [paused](Self::pause).
     pub fn is_paused(&self) -> bool {
-        self.0.state().ledger.is_paused()
+        self.runtime.is_paused()
     }
 
     /// Ends our term and leaves the election. The lock is released when the last [`Term`] is
     /// dropped; [`Elector::join`](super::Elector::join) waits for that.
     pub fn shutdown(&self) {
-        self.0.with_ledger(Ledger::shut_down);
+        self.runtime.command(Command::Shutdown);
     }
 
     /// Shuts down when `signal` disconnects or holds a message. The message is left in the channel,
     /// so one signal serves any number of electors. Signal by dropping the sender if anything else
     /// receives from it, or its capacity is zero.
     pub fn shutdown_on<T: Send + 'static>(&self, signal: Receiver<T>) {
-        let inbox = self.0.state().inbox.clone(); // A failed send drops the signal, which may run user code.
-        let _ = inbox.send(Message::StopOn(Box::new(signal)));
+        self.runtime.mailbox.stop_on(signal);
     }
 
     /// A descriptor that every child process inherits which is started while you hold it. The lock is then
@@ -254,8 +256,7 @@ impl Handle {
     /// If the process has no descriptor left.
     #[cfg(feature = "lifeline")]
     pub fn inherit_lifeline(&self) -> Result<Option<std::os::fd::OwnedFd>, Error> {
-        let file = self.0.state().lifeline.clone();
-        crate::lifeline::inherit(&file)
+        self.runtime.inherit_lifeline()
     }
 
     /// For a liveness probe. A follower is healthy, and so is an elector that cannot reach the server.
@@ -265,14 +266,12 @@ impl Handle {
     /// ended with an error, or if work still holds a term that ended longer ago than the drain limit
     /// and one lease (15 s at most).
     pub fn health(&self) -> Result<(), Error> {
-        health::check(&self.0.config, &self.0.state(), clock::now(), Instant::now())
+        self.runtime.health()
     }
 
     /// The present figures.
     pub fn metrics(&self) -> Metrics {
-        let state = self.0.state();
-        let (leading, degraded) = (state.status.term.is_some(), state.status.fault.is_some());
-        Metrics::new(self.namespace(), self.name(), leading, degraded, &state.counts, state.now)
+        self.runtime.metrics()
     }
 
     pub(super) fn run_as<E: From<Error>>(
@@ -285,8 +284,8 @@ impl Handle {
                 Err(error) if error.is_shut_down() => return Ok(()),
                 term => term?,
             };
-            self.0.state().ledger.run_began();
-            let mut run = Run { shared: &self.0, term: &term, began: Instant::now(), went_well: false };
+            self.with_ledger(|ledger, _| ledger.run_began());
+            let mut run = Run { handle: self, term: &term, began: Instant::now(), went_well: false };
             work(&term)?;
             run.went_well = true;
             drop(run);
@@ -298,7 +297,7 @@ impl Handle {
         loop {
             let term = match holder {
                 Holder::Program => self.wait_for_term_timeout(Duration::MAX),
-                Holder::Callback => self.0.wait_for(Duration::MAX, |state| self.0.take_term(state, holder)),
+                Holder::Callback => self.take_within(Duration::MAX, holder),
             };
             if let Some(term) = term? {
                 return Ok(term);
@@ -306,21 +305,38 @@ impl Handle {
         }
     }
 
-    /// Makes [`health`](Self::health) fail when that thread is late by more than the time returned.
-    #[cfg(feature = "controller")]
-    pub(crate) fn depend_on(&self, pulse: &Arc<crate::sys::threads::Pulse>) -> Duration {
-        self.0.depend_on(pulse);
-        health::slack(&self.0.config)
-    }
-
     /// The active term's token, without holding the term.
     #[cfg(feature = "routing")]
     pub(crate) fn token(&self) -> Option<Token> {
-        self.0.state().status.term.as_ref().map(|term| term.token)
+        self.is_leader().then(|| self.runtime.state().status.terms[0]).flatten()
     }
 
     pub(crate) fn penalty(&self, failures: u32) -> Duration {
-        self.0.state().ledger.penalty(failures)
+        self.with_ledger(|ledger, _| ledger.penalty(failures))
+    }
+
+    pub(super) fn new(runtime: Arc<Runtime>) -> Self {
+        Self { runtime, never_started: Arc::new(Once::new()) }
+    }
+
+    fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger, Moment) -> T) -> T {
+        self.runtime.slots[0].with_ledger(change)
+    }
+
+    fn wait_until(&self, timeout: Duration, is_found: &mut dyn FnMut() -> bool) -> Result<bool, Error> {
+        if self.runtime.config.mode == Mode::Observe {
+            return Err(Error::invalid("an observer never leads: subscribe to it, or ask for its leader"));
+        }
+        self.runtime.wait_until(timeout, is_found)
+    }
+
+    fn take_within(&self, timeout: Duration, holder: Holder) -> Result<Option<Term>, Error> {
+        let mut term = None;
+        self.wait_until(timeout, &mut || {
+            term = self.runtime.term(0, None, holder);
+            term.is_some()
+        })?;
+        Ok(term)
     }
 }
 
@@ -338,6 +354,6 @@ impl fmt::Debug for Handle {
 impl Drop for Run<'_> {
     fn drop(&mut self) {
         let (number, took, failed) = (self.term.number(), self.began.elapsed(), !self.went_well);
-        self.shared.with_ledger(|ledger, now| ledger.run_ended(now, number, took, failed));
+        self.handle.with_ledger(|ledger, now| ledger.run_ended(now, number, took, failed));
     }
 }

@@ -3,52 +3,51 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, TryRecvError};
+use crossbeam_channel::TryRecvError;
 
-use super::inbox::Message;
-use super::shared::Shared;
-use super::{Event, Handle, Token, health};
-use crate::election::{Begin, Command, Config, Extension, Output};
+use super::{Event, Handle};
+use crate::election::{Begin, Command, Config, Decision, Extension, Input};
 use crate::error::Kind;
+use crate::runtime::{Inbox, Runtime};
 use crate::sys::clock;
 use crate::sys::threads::Pulse;
 use crate::time::Moment;
-use crate::{Error, Outcome, StopReason, Timing};
+use crate::{Error, Outcome, StopReason, Timing, Token};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// An elector whose thread never runs, as after a pause.
-fn frozen() -> (Handle, Receiver<Message>) {
-    let (sender, inbox) = crossbeam_channel::unbounded();
+fn frozen() -> (Handle, Inbox) {
     let config = Arc::new(Config::plain("me", Timing::default()));
-    (Handle(Arc::new(Shared::new("ns".to_owned(), "n".to_owned(), config, sender))), inbox)
+    let (runtime, inbox) = Runtime::new("ns".to_owned(), "n".to_owned(), config, None);
+    (Handle::new(runtime), inbox)
 }
 
-fn decide(handle: &Handle, output: &Output) {
-    handle.0.with_ledger(|ledger, now| ledger.follow(now, output));
+fn decide(handle: &Handle, decision: &Decision) {
+    handle.runtime.slots[0].with_ledger(|ledger, now| ledger.follow(now, decision));
 }
 
 fn begin(handle: &Handle, token: u64, until: Moment) {
-    decide(handle, &Output::Begin(Begin::forged(token, until)));
+    decide(handle, &Decision::Begin(Begin::forged(token, until)));
 }
 
 fn extend(handle: &Handle, until: Moment) {
-    decide(handle, &Output::Extend(Extension::forged(until)));
+    decide(handle, &Decision::Extend(Extension::forged(until)));
 }
 
-fn commands(inbox: &Receiver<Message>) -> Vec<(Option<u64>, Command)> {
-    let command = |message| match message {
-        Message::Order(order) => Some((order.term, order.command)),
+fn commands(inbox: &Inbox) -> Vec<(Option<u64>, Command)> {
+    let command = |input| match input {
+        Input::Command { term, command, .. } => Some((term, command)),
         _ => None,
     };
-    inbox.try_iter().filter_map(command).collect()
+    std::iter::from_fn(|| inbox.take()).filter_map(command).collect()
 }
 
 #[test]
 fn guarantee_2_a_reader_ends_a_term_that_has_run_out_and_nothing_revives_it() {
     let (handle, inbox) = frozen();
     begin(&handle, 7, clock::now() + HOUR);
-    let (term, events) = (handle.term(Token(7)).unwrap(), handle.subscribe());
+    let (term, events) = (handle.term(Token::from(7)).unwrap(), handle.subscribe());
     assert!(term.is_active() && handle.is_leader() && term.valid_for() > HOUR / 2);
 
     extend(&handle, clock::now()); // As if an hour had passed.
@@ -74,11 +73,11 @@ fn guarantee_2_an_extension_that_comes_too_late_is_no_extension() {
 fn a_handle_of_an_old_term_neither_sees_nor_touches_the_next() {
     let (handle, inbox) = frozen();
     begin(&handle, 7, clock::now() + HOUR);
-    let old = handle.term(Token(7)).unwrap();
-    decide(&handle, &Output::End(StopReason::Replaced));
+    let old = handle.term(Token::from(7)).unwrap();
+    decide(&handle, &Decision::End(StopReason::Replaced));
     begin(&handle, 9, clock::now() + HOUR);
 
-    assert!(!old.is_active() && old.valid_for().is_zero() && handle.term(Token(7)).is_none());
+    assert!(!old.is_active() && old.valid_for().is_zero() && handle.term(Token::from(7)).is_none());
     old.step_down();
     drop(old);
     assert!(handle.is_leader());
@@ -104,11 +103,11 @@ fn guarantee_8_a_slow_reader_misses_whole_terms_but_never_the_present() {
     assert!(slow.len() <= 1026, "{}", slow.len());
 
     let mut told: Vec<_> = slow.try_iter().collect();
-    handle.0.state().publish();
+    handle.runtime.publish(&mut handle.runtime.state(), None);
     told.extend(slow.try_iter());
-    assert!(matches!(told.last(), Some(Event::Started { token: Token(5000) })));
+    assert!(matches!(told.last(), Some(Event::Started { token }) if token.get() == 5000));
     handle.shutdown();
-    handle.0.finish(Ok(Outcome::Released));
+    handle.runtime.close(Ok(Outcome::Released));
     told.extend(slow.iter());
 
     for events in [told, absent.iter().collect()] {
@@ -136,7 +135,7 @@ fn dropped_subscribers_are_forgotten_though_nothing_happens() {
             drop(handle.subscribe());
             heard += kept.try_iter().count();
         }
-        assert!(handle.0.state().subscribers() < 600 && heard < 12, "{heard}");
+        assert!(handle.runtime.state().subscribers.len() < 600 && heard < 12, "{heard}");
         assert_eq!(kept.try_recv().unwrap_err(), TryRecvError::Empty);
     }
 }
@@ -146,19 +145,20 @@ fn health_fails_for_a_stall_a_straggler_and_a_death_only() {
     let (handle, _inbox) = frozen();
     let (start, instant) = (clock::now(), Instant::now());
     let after = |seconds| {
-        let span = Duration::from_secs(seconds);
-        let result = health::check(&handle.0.config, &handle.0.state(), start + span, instant + span);
+        let result = handle
+            .runtime
+            .health_at(start + Duration::from_secs(seconds), instant + Duration::from_secs(seconds));
         result.err().map(|error| error.to_string()).unwrap_or_default()
     };
-    handle.0.state().status.fault = Some(Arc::new(Error::other("the server is down")));
+    handle.runtime.state().status.fault = Some(Arc::new(Error::other("the server is down")));
     let pulse = Arc::new(Pulse::new("the elector's thread"));
-    handle.0.depend_on(&pulse);
+    handle.runtime.depend_on(&pulse);
     pulse.expect_at(Some(instant));
     assert_eq!([after(15), after(16)], ["", "the elector's thread has been stalled for 16 s"]);
 
     pulse.expect_at(None);
     begin(&handle, 7, Moment::NEVER);
-    let term = handle.term(Token(7)).unwrap();
+    let term = handle.term(Token::from(7)).unwrap();
     assert_eq!(after(1000), "");
     term.step_down();
     assert_eq!(after(35), "");
@@ -167,7 +167,7 @@ fn health_fails_for_a_stall_a_straggler_and_a_death_only() {
     assert_eq!(after(60), "");
 
     begin(&handle, 9, Moment::NEVER);
-    let term = handle.term(Token(9)).unwrap();
-    handle.0.finish(Err(Error::new(Kind::Failed, "it died")));
+    let term = handle.term(Token::from(9)).unwrap();
+    handle.runtime.close(Err(Error::new(Kind::Failed, "it died")));
     assert_eq!((after(0).as_str(), term.reason()), ("it died", Some(StopReason::Failed)));
 }

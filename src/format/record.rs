@@ -83,6 +83,16 @@ pub struct Stored {
     pub(crate) object: Option<Arc<Value>>,
 }
 
+/// What a [`Lock::watch`](crate::lock::Lock::watch) reports.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Change {
+    /// The lock holds this.
+    Stored(Stored),
+    /// The lock was deleted, at this version or just after it.
+    Deleted(u64),
+}
+
 const ASK: &str = "kubeElectYield";
 /// The tenure of a remark that has been withdrawn. No holder has it, so every release ignores the remark.
 pub(crate) const WITHDRAWN: &str = "";

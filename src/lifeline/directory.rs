@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use super::file::{Card, Finding, LIVE, UNFINISHED, examine};
 use crate::sys::clock;
+use crate::sys::death::{Death, Finding, LIVE, UNFINISHED, examine};
 use crate::time::Moment;
 
 const DEAD: &str = "dead";
@@ -21,7 +21,7 @@ pub struct Survey {
 }
 
 pub struct Dead {
-    pub card: Card,
+    pub death: Death,
     /// When its record may be released.
     pub due: Moment,
 }
@@ -36,7 +36,7 @@ pub fn survey(dir: &Path) -> io::Result<Survey> {
         } else if matches!(kind, LIVE | DEAD) && is_ours(&path) {
             match examine(&path) {
                 Ok(Finding::Alive) => survey.alive.push(path),
-                Ok(Finding::Dead(card)) => survey.dead.extend(mourn(&path, card)),
+                Ok(Finding::Dead(death)) => survey.dead.extend(note_time_of_death(&path, death)),
                 Ok(Finding::Removed) => {}
                 Ok(Finding::NoProof(doubt)) => {
                     survey.doubt = Some(doubt);
@@ -57,15 +57,15 @@ fn is_ours(path: &Path) -> bool {
 
 /// The time of death goes into the file's name, because no process of a crash loop may live long enough
 /// to remember it. The file stays for a lease after that, since a write of the dead may land late.
-fn mourn(path: &Path, card: Card) -> Option<Dead> {
+fn note_time_of_death(path: &Path, death: Death) -> Option<Dead> {
     let (now, name) = (clock::now(), path.file_name()?.to_str()?);
     let died = name.split('.').nth(1).and_then(|nanos| nanos.parse().ok()).map(Moment).unwrap_or_else(|| {
         let _ = fs::rename(path, path.with_extension(format!("{}.{DEAD}", now.0)));
         now
     });
-    let due = died + Duration::from_millis(card.delay_millis);
-    if now > due + Duration::from_millis(card.lease_millis) {
+    let due = died + Duration::from_millis(death.contents().delay_millis);
+    if now > due + Duration::from_millis(death.contents().lease_millis) {
         let _ = fs::remove_file(path);
     }
-    Some(Dead { card, due })
+    Some(Dead { death, due })
 }

@@ -9,12 +9,11 @@
 //! ```
 
 mod directory;
-mod file;
 mod guard;
+mod keep;
 mod retired;
 mod sweeper;
-mod tie;
 
-pub(crate) use self::file::Card;
 pub use self::guard::Guard;
-pub(crate) use self::tie::{Tie, inherit};
+pub(crate) use self::keep::{Setup, inherit};
+pub(crate) use self::sweeper::Opener;

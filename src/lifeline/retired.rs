@@ -6,8 +6,8 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use super::file::Lifeline;
 use crate::sys::clock;
+use crate::sys::death::Lifeline;
 use crate::sys::sync::lock;
 use crate::time::Moment;
 
@@ -16,8 +16,8 @@ pub type Place = (PathBuf, String, String);
 
 static RETIRED: Mutex<Vec<(Place, Moment, Lifeline)>> = Mutex::new(Vec::new());
 
-/// It takes the place of an earlier one for the same lock, so a program that builds its elector again and again
-/// keeps one file.
+/// Any lifeline that was kept earlier for the same lock is dropped. So a program that builds its elector again and
+/// again keeps one file.
 pub fn keep(lifeline: Lifeline, place: Place, until: Moment) {
     let mut retired = lock(&RETIRED);
     retired.retain(|(other, ..)| *other != place);

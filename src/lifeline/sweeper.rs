@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::directory::survey;
-use super::file::Card;
 use crate::Error;
-use crate::election::Death;
+use crate::election::release_for_dead;
 use crate::lock::{Call, Lock};
+use crate::sys::death::{Contents, Death};
 use crate::sys::threads::catch;
 use crate::sys::{clock, logging};
 
@@ -20,7 +20,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const ATTEMPTS: usize = 4;
 
 /// The objects of the lock that a file names, if it is ours to look after.
-pub type Opener = Box<dyn Fn(&Card) -> Option<Vec<Arc<dyn Lock>>> + Send>;
+pub type Opener = Box<dyn Fn(&Contents) -> Option<Vec<Arc<dyn Lock>>> + Send>;
 
 pub struct Sweeper {
     pub dir: PathBuf,
@@ -59,7 +59,7 @@ impl Sweeper {
     fn release_all(&mut self, swept: &mut Swept) -> Result<(), Error> {
         let found =
             survey(&self.dir).map_err(|error| Error::other(format_args!("{:?}: {error}", self.dir)))?;
-        let (now, mut locks) = (clock::now(), BTreeMap::<_, Vec<&Card>>::new());
+        let (now, mut locks) = (clock::now(), BTreeMap::<_, Vec<&Death>>::new());
         swept.alive = found.alive;
         if let Some(doubt) = found.doubt.filter(|_| !std::mem::replace(&mut self.has_told_of_doubt, true)) {
             logging::warn(format_args!(
@@ -73,31 +73,32 @@ impl Sweeper {
             if dead.due > now {
                 swept.due_in = Some(swept.due_in.map_or(wait, |other| other.min(wait)));
             } else {
-                locks
-                    .entry((&dead.card.namespace, &dead.card.name, &dead.card.lock))
-                    .or_default()
-                    .push(&dead.card);
+                let Contents { namespace, name, lock, .. } = dead.death.contents();
+                locks.entry((namespace, name, lock)).or_default().push(&dead.death);
             }
         }
         // One lock's trouble must not keep the others waiting.
-        let results: Vec<_> =
-            locks.values().filter_map(|cards| Some(release(&(self.open)(cards[0])?, cards))).collect();
+        let results: Vec<_> = locks
+            .values()
+            .filter_map(|deaths| Some(release(&(self.open)(deaths[0].contents())?, deaths)))
+            .collect();
         results.into_iter().collect()
     }
 }
 
-fn release(objects: &[Arc<dyn Lock>], dead: &[&Card]) -> Result<(), Error> {
+fn release(objects: &[Arc<dyn Lock>], dead: &[&Death]) -> Result<(), Error> {
     let attempt = || {
         let call = Call::new(TIMEOUT);
         let stored = objects.iter().map(|object| object.read(&call)).collect::<Result<Vec<_>, _>>()?;
-        for card in dead {
-            for write in (Death { elector: card.elector.clone() }).release(&stored, clock::wall()) {
+        for death in dead {
+            let contents = death.contents();
+            for write in release_for_dead(death, &stored, clock::wall()) {
                 objects[write.object()].write(&call, write.previous(), write.record())?;
                 logging::log(
                     log::Level::Info,
                     format_args!(
                         "{:?}: released for a dead elector",
-                        format!("{}/{}", card.namespace, card.name)
+                        format!("{}/{}", contents.namespace, contents.name)
                     ),
                 );
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::Error;
 use crate::error::Kind;
-use crate::format::record::{Record, Stored};
+use crate::format::record::{Change, Record, Stored};
 use crate::sys::call::Call;
 
 /// A store for one [`Record`], with compare-and-swap.
@@ -87,13 +87,3 @@ macro_rules! forward {
 }
 
 forward!(Box Arc);
-
-/// What a [`Lock::watch`] reports.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Change {
-    /// The lock holds this.
-    Stored(Stored),
-    /// The lock was deleted, at this version or just after it.
-    Deleted(u64),
-}

@@ -6,6 +6,8 @@
 mod annotation;
 #[cfg(feature = "coordinated")]
 mod candidate;
+#[cfg(feature = "shards")]
+mod group;
 mod interface;
 pub(crate) mod kind;
 mod lease;
@@ -17,7 +19,9 @@ mod object;
 pub(crate) use self::annotation::Annotated;
 #[cfg(feature = "coordinated")]
 pub(crate) use self::candidate::{Candidate, Versions};
-pub use self::interface::{Change, Lock};
+#[cfg(feature = "shards")]
+pub(crate) use self::group::GroupStore;
+pub use self::interface::Lock;
 #[cfg(feature = "shards")]
 pub(crate) use self::link::Link;
 pub use self::memory::MemoryLock;
@@ -30,5 +34,5 @@ pub(crate) use self::object::{ObjectLock, annotation, set_annotation};
 pub(crate) use self::object::{Place, Template};
 #[cfg(any(test, feature = "shards"))]
 pub(crate) use self::{lease::Lease, object::Format};
-pub use crate::format::record::{Record, Stored};
+pub use crate::format::record::{Change, Record, Stored};
 pub use crate::sys::call::Call;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::slice::Slice;
 use super::target::Target;
-use super::worker::{Shared, Worker};
+use super::worker::{Route, Worker};
 use crate::format::names;
 use crate::sys::host;
 use crate::sys::sync::{Signal, lock};
@@ -19,7 +19,7 @@ use crate::{Client, Error, Handle};
 /// Routing lags and is no fence: a request can still reach a former leader, which must check its term.
 #[must_use = "dropping a router stops it"]
 pub struct Router {
-    shared: Arc<Shared>,
+    route: Arc<Route>,
     threads: Option<Threads>,
 }
 
@@ -39,16 +39,16 @@ impl Router {
     ) -> Result<Self, Error> {
         names::check_namespace("the Service's name", service)?;
         let slice = Slice::new(client, elector.namespace(), service, Target::find(ip, elector.namespace())?);
-        let shared = Arc::new(Shared {
+        let route = Arc::new(Route {
             elector: elector.clone(),
             id: format!("{:016x}", host::random()?),
             slice,
             dropped: Signal::new(),
             trouble: Mutex::default(),
         });
-        let (theirs, events, mut threads) = (shared.clone(), elector.subscribe(), Threads::new());
+        let (theirs, events, mut threads) = (route.clone(), elector.subscribe(), Threads::new());
         threads.spawn("kube-elect-route", SMALL_STACK, Box::new(move || Worker::run(theirs, &events)))?;
-        Ok(Self { shared, threads: Some(threads) })
+        Ok(Self { route, threads: Some(threads) })
     }
 
     /// For a status page or an alert. A restart would not help, so it is no liveness probe.
@@ -56,19 +56,19 @@ impl Router {
     /// # Errors
     /// Why routing has been failing for some seconds, or why some traffic does not reach the leader, with the remedy.
     pub fn health(&self) -> Result<(), Error> {
-        lock(&self.shared.trouble).clone().map_or(Ok(()), Err)
+        lock(&self.route.trouble).clone().map_or(Ok(()), Err)
     }
 }
 
 impl fmt::Debug for Router {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Router").field(&self.shared.slice.object.name).finish()
+        f.debug_tuple("Router").field(&self.route.slice.object.name).finish()
     }
 }
 
 impl Drop for Router {
     fn drop(&mut self) {
-        self.shared.dropped.fire();
+        self.route.dropped.fire();
         self.threads.take().map(Threads::wait_briefly);
     }
 }

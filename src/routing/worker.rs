@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, never, select};
 
 use super::slice::Slice;
-use crate::error::REFUSAL_LASTS;
+use crate::error::{Alarm, Failures, REFUSAL_LASTS, end_of_watch};
 use crate::lock::Call;
-use crate::sys::logging;
 use crate::sys::sync::{Signal, lock};
-use crate::sys::threads::{SMALL_STACK, catch, spawn};
+use crate::sys::threads::{PATIENCE, SMALL_STACK, Threads, catch};
+use crate::sys::{clock, logging};
 use crate::time::Backoff;
 use crate::{Error, Event, Handle, Token};
 
@@ -20,7 +20,7 @@ const CHECK_EVERY: Duration = Duration::from_secs(10);
 const WATCH_FOR: Duration = Duration::from_secs(300);
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), longest: Duration::from_secs(2) };
 
-pub struct Shared {
+pub struct Route {
     pub elector: Handle,
     /// Random.
     pub id: String,
@@ -30,7 +30,7 @@ pub struct Shared {
 }
 
 pub struct Worker {
-    shared: Arc<Shared>,
+    route: Arc<Route>,
     /// The term whose address may be in the slice.
     published: Option<Token>,
     watch: Option<Watch>,
@@ -44,8 +44,11 @@ pub struct Worker {
     /// Writes in quick succession. Whoever keeps undoing them must not make us spin.
     rewrites: u32,
     wrote_at: Instant,
-    failures: u32,
-    failing_since: Option<Instant>,
+    failures: Failures,
+    /// Since when anything has been wrong.
+    troubled_since: Option<Instant>,
+    alarm: Alarm,
+    watch_threads: Threads,
 }
 
 struct Watch {
@@ -54,9 +57,9 @@ struct Watch {
 }
 
 impl Worker {
-    pub fn run(shared: Arc<Shared>, events: &Receiver<Event>) {
+    pub fn run(route: Arc<Route>, events: &Receiver<Event>) {
         let mut worker = Self {
-            shared: shared.clone(),
+            route: route.clone(),
             published: None,
             watch: None,
             watch_error: None,
@@ -65,21 +68,24 @@ impl Worker {
             look_at: None,
             rewrites: 0,
             wrote_at: Instant::now(),
-            failures: 0,
-            failing_since: None,
+            failures: Failures::default(),
+            troubled_since: None,
+            alarm: Alarm::default(),
+            watch_threads: Threads::new(),
         };
         loop {
-            let pause = worker.step(shared.elector.token());
+            let pause = worker.step(route.elector.token());
             let news = worker.watch.as_ref().map_or_else(never, |watch| watch.news.clone());
             select! {
                 recv(events) -> event => if event.is_err() { break },
-                recv(shared.dropped.receiver()) -> _ => break,
+                recv(route.dropped.receiver()) -> _ => break,
                 recv(news) -> news => worker.hear(news.ok()),
                 default(pause) => {}
             }
         }
         // A conflict is with our own late write or a successor's, and one more look tells which.
         (0..2).for_each(|_| _ = worker.step(None));
+        worker.watch_threads.wait(PATIENCE);
     }
 
     /// Returns how long to wait if nothing happens.
@@ -88,26 +94,24 @@ impl Worker {
             self.watch = None;
             (self.watch_error, self.shortfall, self.rival) = (None, None, None);
         }
-        let result = catch("routing", || self.write(term)).and_then(|result| result);
-        let failed = result.is_err();
-        self.report(
-            result.err().or(self.rival.clone()).or(self.watch_error.clone()).or(self.shortfall.clone()),
-        );
-        self.failures = if failed { self.failures.saturating_add(1) } else { 0 };
+        match catch("routing", || self.write(term)).and_then(|result| result) {
+            Ok(()) => self.failures.clear(),
+            Err(error) => self.failures.note(clock::now(), clock::now(), error),
+        }
+        self.report();
         match term {
-            _ if failed => BACKOFF.after(self.failures),
-            Some(_) if self.failing_since.is_some_and(|since| since.elapsed() < REFUSAL_LASTS) => {
-                REFUSAL_LASTS
-            }
+            _ if self.failures.count() > 0 => BACKOFF.after(self.failures.count()),
+            Some(_) if self.troubled_since.is_some() && self.alarm.fault().is_none() => REFUSAL_LASTS,
             Some(_) => CHECK_EVERY,
             None => Duration::MAX,
         }
     }
 
     fn write(&mut self, term: Option<Token>) -> Result<(), Error> {
-        let (shared, call) = (self.shared.clone(), Call::new(TIMEOUT));
+        let (route, call) = (self.route.clone(), Call::new(TIMEOUT));
         if term.is_some() && self.watch.is_none() {
-            self.watch = Some(Watch::open(shared.clone(), self.watch_error.is_some())?);
+            self.watch =
+                Some(Watch::open(route.clone(), self.watch_error.is_some(), &mut self.watch_threads)?);
         }
         if let Some(token) = term {
             let is_new_term = self.published.replace(token) != term;
@@ -117,19 +121,19 @@ impl Worker {
             if is_new_term {
                 self.look_at = Some(Instant::now());
             }
-            let mark = format!("{token} {}", shared.id);
-            let published = shared.slice.publish(&call, &mark, &|| shared.elector.token() == term)?;
+            let mark = format!("{token} {}", route.id);
+            let published = route.slice.publish(&call, &mark, &|| route.elector.token() == term)?;
             self.shortfall = published.shortfall;
             if published.wrote {
                 self.wrote_at = Instant::now();
                 self.rewrites = self.rewrites.saturating_add(1);
-                shared.dropped.wait(BACKOFF.after(self.rewrites) - BACKOFF.first);
+                route.dropped.wait(BACKOFF.after(self.rewrites) - BACKOFF.first);
             }
             self.look_for_rival();
             return Ok(());
         }
         if self.published.is_some() {
-            shared.slice.withdraw(&call, &shared.id)?;
+            route.slice.withdraw(&call, &route.id)?;
         }
         self.published = None;
         Ok(())
@@ -138,7 +142,7 @@ impl Worker {
     /// The Role need not allow this, so a failure is no fault of routing.
     fn look_for_rival(&mut self) {
         if self.look_at.take_if(|at| *at <= Instant::now()).is_some() {
-            let found = self.shared.slice.find_rival(&Call::new(TIMEOUT));
+            let found = self.route.slice.find_rival(&Call::new(TIMEOUT));
             self.look_at =
                 (!found.as_ref().is_err_and(Error::is_forbidden)).then(|| Instant::now() + CHECK_EVERY / 4);
             self.rival = found.unwrap_or(self.rival.take());
@@ -154,32 +158,35 @@ impl Worker {
     }
 
     /// Once, and only what has lasted: a conflict or a starting server's refusal passes.
-    fn report(&mut self, error: Option<Error>) {
-        let mut trouble = lock(&self.shared.trouble);
-        let Some(error) = error else {
-            self.failing_since = None;
-            return *trouble = None;
+    fn report(&mut self) {
+        let failure = self.failures.latest().map(|(error, _)| error);
+        let standing = self.rival.as_ref().or(self.watch_error.as_ref()).or(self.shortfall.as_ref());
+        let Some(error) =
+            failure.filter(|_| self.failures.lasted() >= REFUSAL_LASTS).or(standing).or(failure)
+        else {
+            (self.troubled_since, self.alarm, *lock(&self.route.trouble)) = Default::default();
+            return;
         };
-        if self.failing_since.get_or_insert_with(Instant::now).elapsed() >= REFUSAL_LASTS {
-            let error = error.context("cannot route to the leader");
-            if trouble.as_ref().is_none_or(|told| told.to_string() != error.to_string() && error.is_lasting())
-            {
+        if self.troubled_since.get_or_insert_with(Instant::now).elapsed() >= REFUSAL_LASTS {
+            // Two missing verbs, or two faults of the Service, are of one kind and have different remedies.
+            let error = error.clone().context("cannot route to the leader");
+            if self.alarm.raise_unless(&error, |told| told.to_string() == error.to_string()) {
                 logging::warn(&error);
             }
-            *trouble = Some(error);
+            *lock(&self.route.trouble) = Some(error);
         }
     }
 }
 
 impl Watch {
-    fn open(shared: Arc<Shared>, after_failure: bool) -> Result<Self, Error> {
+    fn open(route: Arc<Route>, after_failure: bool, threads: &mut Threads) -> Result<Self, Error> {
         let (call, (sender, news)) =
             (Arc::new(Call::new(WATCH_FOR).on_new_connection(true)), crossbeam_channel::bounded(1));
         let theirs = call.clone();
-        spawn(
+        threads.spawn(
             "kube-elect-watch",
             SMALL_STACK,
-            Box::new(move || follow(&shared.slice, &theirs, after_failure, &sender)),
+            Box::new(move || follow(&route.slice, &theirs, after_failure, &sender)),
         )?;
         Ok(Self { call, news })
     }
@@ -198,6 +205,7 @@ fn follow(slice: &Slice, call: &Call, after_failure: bool, news: &Sender<Result<
     let started = Instant::now();
     let result = catch("routing", || slice.object.watch(call, &mut |_| _ = news.try_send(Ok(()))))
         .and_then(|result| result);
-    let too_soon = (started.elapsed() < BACKOFF.longest).then(|| Error::other("the watch ended at once"));
-    result.err().or(too_soon).into_iter().for_each(|error| _ = news.send(Err(error)));
+    if let Err(error) = end_of_watch(result, started.elapsed() >= BACKOFF.longest) {
+        let _ = news.send(Err(error));
+    }
 }

@@ -3,20 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::board::Board;
 use super::cluster::Cluster;
-use super::driver::Driver;
 use super::group::Group;
 use super::handle::Handle;
+use super::journal::journal;
 use super::memory::MemoryGroup;
-use super::store::Store;
-use crate::election::Config;
 use crate::election::group::Member;
-use crate::elector::parts::{Calls, Inbox, Targets};
 use crate::format::names;
 use crate::format::share::Name;
+use crate::lock::GroupStore;
+use crate::runtime::{Driver, Runtime, Settings, Targets};
 use crate::sys::host::random;
-use crate::sys::threads::{Pulse, SMALL_STACK, Threads};
+use crate::sys::threads::SMALL_STACK;
 use crate::{Client, Error, Identity, Timing};
 
 const MOST_SHARDS: usize = 4096;
@@ -25,39 +23,17 @@ const MOST_SHARDS: usize = 4096;
 #[derive(Debug)]
 #[must_use]
 pub struct Builder {
-    name: String,
+    common: Settings,
     count: usize,
     cap: usize,
-    namespace: Option<String>,
-    identity: Identity,
-    /// Its identity is set last.
-    config: Config,
-    client: Option<Client>,
     memory: Option<MemoryGroup>,
-    #[cfg(feature = "lifeline")]
-    lifeline: Option<std::path::PathBuf>,
-    #[cfg(feature = "lifeline")]
-    lifeline_delay: Duration,
 }
 
 impl Group {
     /// Settings for joining the group called `name`, which has from 1 to 4,096 shards. Every member must
     /// give the same `count`.
     pub fn builder(name: impl Into<String>, count: usize) -> Builder {
-        Builder {
-            name: name.into(),
-            count,
-            cap: usize::MAX,
-            namespace: None,
-            identity: Identity::default(),
-            config: Config::plain("", Timing::default()),
-            client: None,
-            memory: None,
-            #[cfg(feature = "lifeline")]
-            lifeline: None,
-            #[cfg(feature = "lifeline")]
-            lifeline_delay: Duration::ZERO,
-        }
+        Builder { common: Settings::new(name.into()), count, cap: usize::MAX, memory: None }
     }
 }
 
@@ -71,38 +47,38 @@ impl Builder {
 
     /// The namespace of the group's Leases. Default: the [client's](Client::namespace).
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.namespace = Some(namespace.into());
+        self.common.namespace = Some(namespace.into());
         self
     }
 
     /// Who we are to others. Default: [`Identity::unique`].
     pub fn identity(mut self, identity: impl Into<Identity>) -> Self {
-        self.identity = identity.into();
+        self.common.identity = identity.into();
         self
     }
 
     /// One line of up to 1,024 bytes, such as our URL, that others [learn](Handle::owner) for each of our shards.
     pub fn advertise(mut self, address: impl Into<String>) -> Self {
-        self.config.address = Some(address.into());
+        self.common.config.address = Some(address.into());
         self
     }
 
     /// Default: a lease of 15 s, a renew deadline of 10 s and a retry period of 2 s.
     pub fn timing(mut self, timing: Timing) -> Self {
-        self.config.timing = timing;
+        self.common.config.timing = timing;
         self
     }
 
     /// How long an ended term's handles may hold its shard in place. After that the shard expires, and moves
     /// one lease later. Default: 20 s.
     pub fn drain_limit(mut self, limit: Duration) -> Self {
-        self.config.drain_limit = limit;
+        self.common.config.drain_limit = limit;
         self
     }
 
     /// The client to use, which may be shared. Default: [`Client::discover`].
     pub fn client(mut self, client: Client) -> Self {
-        self.client = Some(client);
+        self.common.client = Some(client);
         self
     }
 
@@ -116,14 +92,14 @@ impl Builder {
     /// lock. Needs the feature `lifeline`.
     #[cfg(feature = "lifeline")]
     pub fn lifeline(mut self, dir: impl Into<std::path::PathBuf>) -> Self {
-        self.lifeline = Some(dir.into());
+        self.common.lifeline = Some(dir.into());
         self
     }
 
     /// As [an elector's](crate::Builder::lifeline_delay).
     #[cfg(feature = "lifeline")]
     pub fn lifeline_delay(mut self, delay: Duration) -> Self {
-        self.lifeline_delay = delay;
+        self.common.lifeline_delay = delay;
         self
     }
 
@@ -142,46 +118,6 @@ impl Builder {
     /// # Errors
     /// As [`spawn`](Self::spawn).
     pub fn build(mut self) -> Result<Group, Error> {
-        self.check()?;
-        let (namespace, store) = self.open()?;
-        let (config, id) =
-            (Arc::new(Config { identity: self.identity.resolve()?, ..self.config }), random()?);
-        let (sender, messages) = crossbeam_channel::unbounded();
-        let board = Arc::new(Board::new(namespace, self.name, config.clone(), sender.clone()));
-        let handle = Handle::new(board, self.count);
-        let targets = Targets {
-            objects: vec![store.lease(Name::Member(id))],
-            stack: SMALL_STACK,
-            ..Targets::default()
-        };
-        let driver = Driver {
-            handle: handle.clone(),
-            calls: Calls::new(targets, sender, config.timing, id),
-            member: Member::new(config, id, self.count, self.cap),
-            store: store.clone(),
-            inbox: Inbox::new(messages),
-            pulse: Arc::new(Pulse::new("the group's thread")),
-        };
-        handle.depend_on(&driver.pulse);
-        handle.depend_on(&driver.calls.pulse);
-        // Built first, so that dropping it ends whatever has started if a later thread does not.
-        let mut group = Group { handle, threads: None };
-        let threads = group.threads.insert(Threads::new());
-        threads.spawn("kube-elect", SMALL_STACK, Box::new(|| driver.run()))?;
-        // The member writes nothing before it is started.
-        #[cfg(feature = "lifeline")]
-        if let Some(dir) = self.lifeline {
-            let board = group.handle.board().clone();
-            let kind = self.memory.is_none().then_some(crate::LockKind::Leases);
-            let tie = tie(&board, id, store, (dir, self.lifeline_delay), kind);
-            let file = tie.attach(board.subscribe(), move || board.state().result.clone()?.ok(), threads)?;
-            group.board().state().lifeline = file;
-        }
-        Ok(group)
-    }
-
-    /// Comes before discovery, so that a wrong setting is named even where there is no cluster.
-    fn check(&self) -> Result<(), Error> {
         if !(1..=MOST_SHARDS).contains(&self.count) {
             let count = self.count;
             return Err(Error::invalid(format_args!(
@@ -189,55 +125,59 @@ impl Builder {
             )));
         }
         // It is the value of a label too, which has the same rule.
-        names::check_namespace("the group's name", &self.name)?;
-        self.namespace.iter().try_for_each(|namespace| names::check_namespace("the namespace", namespace))?;
-        self.config
-            .address
-            .iter()
-            .try_for_each(|address| names::check_text("the advertised address", address))
-    }
-
-    fn open(&mut self) -> Result<(String, Arc<dyn Store>), Error> {
-        if let Some(memory) = &self.memory {
-            return Ok((
-                self.namespace.take().unwrap_or_else(|| "default".to_owned()),
-                Arc::new(memory.clone()),
-            ));
+        names::check_namespace("the group's name", &self.common.name)?;
+        self.common.resolve()?;
+        let (store, config, id) = (self.open()?, Arc::new(self.common.config.clone()), random()?);
+        let (runtime, inbox) = Runtime::new(
+            self.common.namespace()?,
+            self.common.name.clone(),
+            config.clone(),
+            Some(self.count),
+        );
+        #[cfg(feature = "lifeline")]
+        let lifeline = self.lifeline_setup(id, runtime.clone(), store.clone());
+        let objects = vec![store.lease(Name::Member(id))];
+        let targets = Targets { objects, group: Some(store), stack: SMALL_STACK, ..Targets::default() };
+        let driver = Driver::new(&runtime, inbox, targets, journal(&runtime), id);
+        let threads = driver.spawn(Box::new(Member::new(config, id, self.count, self.cap)))?;
+        #[cfg_attr(not(feature = "lifeline"), expect(unused_mut))]
+        let mut group = Group { handle: Handle { runtime }, threads: Some(threads) };
+        // The member writes nothing before it is started.
+        #[cfg(feature = "lifeline")]
+        if let Some((setup, threads)) = lifeline.zip(group.threads.as_mut()) {
+            group.handle.runtime.keep_lifeline(setup, threads)?;
         }
-        let client = self.client.take().map_or_else(Client::discover, Ok)?;
-        let namespace = self.namespace.take().unwrap_or_else(|| client.namespace().to_owned());
-        names::check_namespace("the namespace", &namespace)?;
-        let (group, list_limit) = (self.name.clone(), self.config.timing.renew_deadline());
-        Ok((namespace.clone(), Arc::new(Cluster { client, namespace, group, list_limit })))
+        Ok(group)
     }
-}
 
-/// To a guard, a member's Lease is an ordinary lock. A restart has a new one, and releases its predecessor's.
-#[cfg(feature = "lifeline")]
-fn tie(
-    board: &Arc<Board>,
-    id: u64,
-    store: Arc<dyn Store>,
-    (dir, delay): (std::path::PathBuf, Duration),
-    kind: Option<crate::LockKind>,
-) -> crate::lifeline::Tie {
-    let ours = board.clone();
-    let open = Box::new(move |dead: &crate::lifeline::Card| {
-        let name = super::format::parse_name(&ours.name, &dead.name).filter(|&name| name != Name::Table)?;
-        (dead.namespace == ours.namespace).then(|| vec![store.lease(name)])
-    });
-    let (namespace, name) =
-        (board.namespace.clone(), super::format::lease_name(&board.name, Name::Member(id)));
-    let (elector, timing) = (format!("{id:016x}"), board.config.timing);
-    crate::lifeline::Tie {
-        dir,
-        delay,
-        elector,
-        election: board.name.clone(),
-        namespace,
-        name,
-        kind,
-        timing,
-        open,
+    fn open(&mut self) -> Result<Arc<dyn GroupStore>, Error> {
+        if let Some(memory) = &self.memory {
+            self.common.client = None; // Its namespace does not count.
+            return Ok(Arc::new(memory.clone()));
+        }
+        let (client, namespace) = (self.common.client()?, self.common.namespace()?);
+        Ok(Arc::new(Cluster {
+            client,
+            namespace,
+            group: self.common.name.clone(),
+            list_limit: self.common.config.timing.renew_deadline(),
+        }))
+    }
+
+    /// To a guard, a member's Lease is an ordinary lock. A restart has a new one, and releases its predecessor's.
+    #[cfg(feature = "lifeline")]
+    fn lifeline_setup(
+        &self,
+        id: u64,
+        ours: Arc<Runtime>,
+        store: Arc<dyn GroupStore>,
+    ) -> Option<crate::lifeline::Setup> {
+        let lease = super::format::lease_name(&ours.name, Name::Member(id));
+        let open: crate::lifeline::Opener = Box::new(move |dead| {
+            let name =
+                super::format::parse_name(&ours.name, &dead.name).filter(|&name| name != Name::Table)?;
+            (dead.namespace == ours.namespace).then(|| vec![store.lease(name)])
+        });
+        self.common.lifeline_setup(id, lease, self.memory.is_none().then_some(crate::LockKind::Leases), open)
     }
 }

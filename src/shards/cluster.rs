@@ -8,11 +8,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::format::{GroupLease, LABEL, is_labelled, lease_name, parse_name};
-use super::store::Store;
 use crate::client::{Resource, Verb, WatchEvent};
-use crate::election::group::Update;
+use crate::election::{GroupChange, Removal};
 use crate::format::share::Name;
-use crate::lock::{Call, Lock, ObjectLock, Place, Record, Stored, Template, parse};
+use crate::lock::{Call, GroupStore, Lock, ObjectLock, Place, Record, Stored, Template, parse};
 use crate::{Client, Error};
 
 const API_VERSION: &str = "coordination.k8s.io/v1";
@@ -26,7 +25,7 @@ pub struct Cluster {
 
 /// The group's list does not show a table that has lost its label, though its name is taken.
 struct TableLease {
-    lease: ObjectLock,
+    lease: Box<dyn Lock>,
     group: String,
 }
 
@@ -83,28 +82,30 @@ impl Cluster {
     }
 }
 
-impl Store for Cluster {
+impl GroupStore for Cluster {
     fn lease(&self, name: Name) -> Arc<dyn Lock> {
         match name {
-            Name::Table => Arc::new(TableLease { lease: self.open(name), group: self.group.clone() }),
+            Name::Table => {
+                Arc::new(TableLease { lease: Box::new(self.open(name)), group: self.group.clone() })
+            }
             Name::Member(_) => Arc::new(self.open(name)),
         }
     }
 
-    fn remove(&self, call: &Call, member: u64, stored: &Stored) -> Result<(), Error> {
+    fn remove(&self, call: &Call, permit: Removal) -> Result<(), Error> {
         let options =
-            json!({ "preconditions": { "resourceVersion": stored.version.to_string() } }).to_string();
-        let (leases, name) = (self.leases(), lease_name(&self.group, Name::Member(member)));
+            json!({ "preconditions": { "resourceVersion": permit.version().to_string() } }).to_string();
+        let (leases, name) = (self.leases(), lease_name(&self.group, Name::Member(permit.member())));
         match self.client.request(call, &leases.one(Verb::Delete, &name), options.as_bytes()) {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
         }
     }
 
-    fn follow(&self, call: &Call, report: &mut dyn FnMut(Update)) -> Result<(), Error> {
+    fn follow(&self, call: &Call, report: &mut dyn FnMut(GroupChange)) -> Result<(), Error> {
         let selector = format!("{LABEL}={}", self.group);
         let (version, objects) = self.list(call, &selector)?;
-        report(Update::Listed { version, objects });
+        report(GroupChange::Listed { version, objects });
         // The server ends the watch a little before our own time limit does.
         let (version, seconds) = (version.to_string(), (call.time_left().as_secs() * 19 / 20).to_string());
         let query =
@@ -112,8 +113,8 @@ impl Store for Cluster {
         self.client.watch(call, &self.leases().all(Verb::Watch, &query), &mut || {}, &mut |event| {
             let (WatchEvent::Stored(json) | WatchEvent::Deleted(json)) = event else { return Ok(()) };
             match (self.accept(parse(json.as_bytes()))?, event) {
-                (Some((name, stored)), WatchEvent::Stored(_)) => report(Update::Changed(name, stored)),
-                (Some((name, stored)), _) => report(Update::Deleted(name, stored.version)),
+                (Some((name, stored)), WatchEvent::Stored(_)) => report(GroupChange::Changed(name, stored)),
+                (Some((name, stored)), _) => report(GroupChange::Deleted(name, stored.version)),
                 (None, _) => {}
             }
             Ok(())
@@ -126,6 +127,9 @@ impl Lock for TableLease {
         self.lease.read(call)
     }
 
+    /// The permit to create the table is also used to replace a hidden one, which no member can read. To them all
+    /// that is the same as a deletion. A table that they can read must stay: it may name a member whose Lease was
+    /// deleted, and we would wipe out the last trace of that member.
     fn write(&self, call: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
         match self.lease.write(call, previous, record) {
             Err(error) if error.is_conflict() && previous.is_none() => {
@@ -137,5 +141,34 @@ impl Lock for TableLease {
             }
             result => result,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A Lease that exists, with these labels.
+    struct Existing(Value);
+
+    impl Lock for Existing {
+        fn read(&self, _: &Call) -> Result<Option<Stored>, Error> {
+            let object = Some(json!({ "metadata": { "labels": self.0 } }).into());
+            Ok(Some(Stored { version: 1, record: Record::default(), object }))
+        }
+
+        fn write(&self, _: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
+            previous.map(|_| Stored::new(record.clone(), 2)).ok_or_else(Error::conflict)
+        }
+    }
+
+    #[test]
+    fn a_permit_to_create_the_table_replaces_only_a_hidden_one() {
+        let is_replaced = |labels: Value| {
+            let table = TableLease { lease: Box::new(Existing(labels)), group: "a".to_owned() };
+            table.write(&Call::new(Duration::MAX), None, &Record::default()).is_ok()
+        };
+        assert!(!is_replaced(json!({ LABEL: "a" })), "guarantee 12: a table was replaced unread");
+        assert!(is_replaced(json!({})));
     }
 }

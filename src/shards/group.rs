@@ -32,7 +32,7 @@ impl Group {
     /// If we were refused for our count of shards, or failed.
     pub fn join(mut self) -> Result<Outcome, Error> {
         self.threads.take().map(|threads| threads.wait(Duration::MAX));
-        self.board().state().result.clone().unwrap_or(Ok(Outcome::NotHeld))
+        self.runtime.state().result.clone().unwrap_or(Ok(Outcome::NotHeld))
     }
 }
 
@@ -56,7 +56,7 @@ impl Drop for Group {
         if self.threads.take().is_some_and(|threads| !threads.wait_briefly()) {
             let text = "the group was dropped while work still holds a shard, and only join() waits for that \
                         work: if the process ends first, the shard is left to expire";
-            self.board().log(log::Level::Warn, format_args!("{text}"));
+            self.runtime.log(log::Level::Warn, format_args!("{text}"));
             logging::flush();
         }
     }

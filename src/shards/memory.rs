@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::store::Store;
 use crate::Error;
-use crate::election::group::Update;
+use crate::election::{GroupChange, Removal};
 use crate::format::share::Name;
-use crate::lock::{Call, Link, Lock, Record, Stored};
+use crate::lock::{Call, GroupStore, Link, Lock, Record, Stored};
 
 /// Stands in for the cluster in your own tests.
 ///
@@ -57,22 +56,22 @@ impl MemoryGroup {
     }
 }
 
-impl Store for MemoryGroup {
+impl GroupStore for MemoryGroup {
     fn lease(&self, name: Name) -> Arc<dyn Lock> {
         Arc::new(Lease(self.0.clone(), name))
     }
 
-    fn remove(&self, _: &Call, member: u64, stored: &Stored) -> Result<(), Error> {
-        let (mut store, name) = (self.0.reach()?, Name::Member(member));
-        if store.content.get(&name).map(Stored::version) != Some(stored.version) {
+    fn remove(&self, _: &Call, permit: Removal) -> Result<(), Error> {
+        let (mut store, name) = (self.0.reach()?, Name::Member(permit.member()));
+        if store.content.get(&name).map(Stored::version) != Some(permit.version()) {
             return Err(Error::conflict());
         }
         store.change(|leases, _| _ = leases.remove(&name));
         Ok(())
     }
 
-    fn follow(&self, call: &Call, report: &mut dyn FnMut(Update)) -> Result<(), Error> {
-        self.0.watch(call, &mut |objects, version| report(Update::Listed { version, objects }))
+    fn follow(&self, call: &Call, report: &mut dyn FnMut(GroupChange)) -> Result<(), Error> {
+        self.0.watch(call, &mut |objects, version| report(GroupChange::Listed { version, objects }))
     }
 }
 

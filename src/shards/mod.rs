@@ -12,17 +12,14 @@
 //! # Ok::<(), kube_elect::Error>(())
 //! ```
 
-mod board;
 mod builder;
 mod cluster;
-mod driver;
 mod events;
 mod format;
 mod group;
 mod handle;
+mod journal;
 mod memory;
-mod slot;
-mod store;
 
 pub use self::builder::Builder;
 pub use self::events::Event;

@@ -2,6 +2,8 @@
 
 pub mod call;
 pub mod clock;
+#[cfg(feature = "lifeline")]
+pub mod death;
 pub mod host;
 pub mod logging;
 pub mod sweep;

@@ -3,12 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use super::io::{Chore, Directive, Directives};
 use crate::Error;
-use crate::election::io::Id;
-use crate::election::net::Lane;
+use crate::election::io::{Id, Op, Output};
+use crate::election::net::{Lane, Outbox};
 use crate::election::now::Now;
-use crate::election::safety::{Owner, Peer, Snapshot};
+use crate::election::safety::{Owner, Peer, Snapshot, Write};
 use crate::format::record::Stored;
 use crate::format::share::Name;
 use crate::format::time::parse_time;
@@ -36,6 +35,11 @@ struct Kind {
 /// A Lease, and the version that is to be replaced.
 type Subject = (Name, Option<u64>);
 
+struct Chore {
+    subject: Subject,
+    op: Op,
+}
+
 struct Flight {
     id: Id,
     kind: usize,
@@ -55,8 +59,8 @@ impl Chores {
         self.kinds.iter().map(|kind| &kind.lane)
     }
 
-    pub fn act(&mut self, now: &Now, snapshot: &Snapshot, duties: &Duties, out: &mut Directives) {
-        let timing = out.net.timing;
+    pub fn act(&mut self, now: &Now, snapshot: &Snapshot, duties: &Duties, out: &mut Outbox) {
+        let timing = out.timing;
         if let Some(&Flight { id, sent, .. }) = self.flight.as_ref() {
             let allowed =
                 Backoff { first: timing.patience(), longest: timing.renew_deadline() }.after(self.slow + 1);
@@ -64,11 +68,11 @@ impl Chores {
                 return;
             }
             self.slow = (self.slow + 1).min(32);
-            out.push(Directive::Cancel(id));
+            out.push(Output::Cancel(id));
             self.handle_reply(now.at, id, Some(&Error::other("a write to the group is not answered")), out);
         }
-        let take = |(id, _)| Some(Chore::Write(Name::Member(id), snapshot.take(now, id)?));
-        let mend = || snapshot.mend_table(now).map(|write| Chore::Write(Name::Table, write));
+        let take = |(id, _)| Some(Chore::write(Name::Member(id), snapshot.take(now, id)?));
+        let mend = || snapshot.mend_table(now).map(|write| Chore::write(Name::Table, write));
         let wanted: [Option<Vec<_>>; 3] = [
             duties.take.then(|| snapshot.others().filter_map(take).collect()),
             duties.table.then(|| mend().into_iter().collect()),
@@ -76,13 +80,12 @@ impl Chores {
         ];
         for (index, (chores, kind)) in wanted.into_iter().zip(&mut self.kinds).enumerate() {
             let chores = chores.unwrap_or_default();
-            kind.tried.retain(|name, _| chores.iter().any(|chore| subject_of(chore).0 == *name));
-            let Some(chore) = chores.into_iter().min_by_key(|chore| kind.tried.get(&subject_of(chore).0))
-            else {
+            kind.tried.retain(|name, _| chores.iter().any(|chore| chore.subject.0 == *name));
+            let Some(chore) = chores.into_iter().min_by_key(|chore| kind.tried.get(&chore.subject.0)) else {
                 kind.lane.forgive();
                 continue;
             };
-            let subject = subject_of(&chore);
+            let Chore { subject, op } = chore;
             let is_done = kind
                 .done
                 .is_some_and(|(done, at)| done == subject && !now.reached_or_wake(at + timing.patience()));
@@ -91,16 +94,16 @@ impl Chores {
                 kind.tried.insert(subject.0, now.at);
                 let id = out.next_id();
                 self.flight = Some(Flight { id, kind: index, subject, sent: now.at });
-                out.push(Directive::Chore { id, chore, new_connection: kind.lane.failure().is_some() });
+                out.push(Output::Send { id, op, new_connection: kind.lane.failure().is_some() });
             }
         }
     }
 
-    pub fn handle_reply(&mut self, now: Moment, id: Id, error: Option<&Error>, out: &mut Directives) {
+    pub fn handle_reply(&mut self, now: Moment, id: Id, error: Option<&Error>, out: &mut Outbox) {
         let Some(flight) = self.flight.take_if(|flight| flight.id == id) else { return };
         let kind = &mut self.kinds[flight.kind];
         match error.filter(|error| !error.is_conflict()) {
-            Some(error) => kind.lane.fail(now, now, error.clone(), &mut out.net),
+            Some(error) => kind.lane.fail(now, now, error.clone(), out),
             None => {
                 kind.lane.succeed(now);
                 kind.done = Some((flight.subject, now));
@@ -110,19 +113,20 @@ impl Chores {
     }
 }
 
-fn subject_of(chore: &Chore) -> Subject {
-    match chore {
-        Chore::Write(name, write) => (*name, write.previous().map(Stored::version)),
-        Chore::Remove(id, stored) => (Name::Member(*id), Some(stored.version)),
+impl Chore {
+    fn write(name: Name, write: Write) -> Self {
+        Self { subject: (name, write.previous().map(Stored::version)), op: Op::WriteToGroup(name, write) }
     }
 }
 
 /// A released Lease stays for a lease, since a member that missed the release would wait the deletion out.
 /// Members that live for less than that go by the time in it, or they would leave a pile behind.
-fn to_remove(now: &Now, snapshot: &Snapshot, out: &Directives) -> Vec<Chore> {
-    let lease = out.net.timing.lease_duration();
+fn to_remove(now: &Now, snapshot: &Snapshot, out: &Outbox) -> Vec<Chore> {
+    let lease = out.timing.lease_duration();
     let removal = |(id, peer): (u64, &Peer)| {
-        let (stored, Owner::Nobody { since }) = (snapshot.spent(id)?, peer.object.owner()) else {
+        let (removal, stored, Owner::Nobody { since }) =
+            (snapshot.remove(id)?, peer.object.stored()?, peer.object.owner())
+        else {
             return None;
         };
         if stored.object.as_ref().is_some_and(|lease| lease["metadata"]["deletionTimestamp"].is_string()) {
@@ -131,7 +135,8 @@ fn to_remove(now: &Now, snapshot: &Snapshot, out: &Directives) -> Vec<Chore> {
         let looks_old = |released: i64| now.wall.saturating_sub(released) > lease.as_micros() as i64;
         let was_found_old =
             peer.renewed.is_none() && parse_time(&stored.record.claim.renewed).is_some_and(looks_old);
-        (was_found_old || now.reached_or_wake(since + lease)).then(|| Chore::Remove(id, stored.clone()))
+        (was_found_old || now.reached_or_wake(since + lease))
+            .then_some(Chore { subject: (Name::Member(id), Some(stored.version)), op: Op::Remove(removal) })
     };
     snapshot.others().filter_map(removal).collect()
 }

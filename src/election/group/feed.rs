@@ -1,11 +1,11 @@
 //! Keeps a list and watch of the group's Leases going. Our own renewals must show up on it, so one that has
 //! gone silent is soon found out. Before we have joined there are none, and any long silence is suspect.
 
-use super::io::{Directive, Directives};
 use crate::Error;
-use crate::election::io::Id;
-use crate::election::net::Lane;
+use crate::election::io::{Id, Output};
+use crate::election::net::{Lane, Outbox};
 use crate::election::now::Now;
+use crate::error::end_of_watch;
 use crate::time::{Backoff, Moment};
 
 #[derive(Default)]
@@ -22,29 +22,31 @@ struct Open {
     heard: Moment,
     /// The list is the first.
     updates: u32,
-    /// The version that it has yet to reach, and since when.
-    owes: Option<(u64, Moment)>,
+    /// A version of our own Lease that it has yet to reach, and since when we have known of that.
+    behind: Option<(u64, Moment)>,
 }
 
 impl Feed {
     /// `seen` is the snapshot's version, and `ours` the latest that we know of our own Lease.
-    pub fn maintain(&mut self, now: &Now, seen: u64, ours: u64, out: &mut Directives) {
-        let timing = out.net.timing;
+    pub fn maintain(&mut self, now: &Now, seen: u64, ours: u64, out: &mut Outbox) {
+        let timing = out.timing;
         let Some(open) = &mut self.open else {
             if self.lane.is_ready(now, 0, &timing) {
                 let id = out.next_id();
-                self.open = Some(Open { id, since: now.at, heard: now.at, updates: 0, owes: None });
-                out.push(Directive::Follow(id));
+                self.open = Some(Open { id, since: now.at, heard: now.at, updates: 0, behind: None });
+                out.push(Output::WatchGroup(id));
             }
             return;
         };
         let (since, problem) = if open.updates == 0 {
             (open.since, "the list of the group's Leases is not answered")
         } else {
-            open.owes =
-                open.owes.filter(|&(owed, _)| owed > seen).or((ours > seen).then_some((ours, now.at)));
+            open.behind = open
+                .behind
+                .filter(|&(awaited, _)| awaited > seen)
+                .or((ours > seen).then_some((ours, now.at)));
             (
-                open.owes.map_or(Moment::NEVER, |(_, since)| since),
+                open.behind.map_or(Moment::NEVER, |(_, since)| since),
                 "the group's watch does not deliver changes",
             )
         };
@@ -53,17 +55,17 @@ impl Feed {
         if now.reached_or_wake(since + allowed) {
             let id = open.id;
             self.slow = (self.slow + 1).min(32);
-            out.push(Directive::Cancel(id));
+            out.push(Output::Cancel(id));
             self.ended(now.at, id, Err(Error::other(problem)), out);
         } else if open.updates > 0 && now.reached_or_wake(open.heard + timing.renew_deadline()) {
             // It is no fault: the group may be empty.
-            out.push(Directive::Cancel(open.id));
+            out.push(Output::Cancel(open.id));
             self.open = None;
             self.maintain(now, seen, ours, out);
         }
     }
 
-    /// Whether the update is from the present list and watch. One from an earlier would tear the snapshot.
+    /// Whether a change is from the present list and watch.
     pub fn accepts(&mut self, now: Moment, id: Id) -> bool {
         let Some(open) = self.open.as_mut().filter(|open| open.id == id) else { return false };
         open.heard = now;
@@ -75,12 +77,11 @@ impl Feed {
         true
     }
 
-    pub fn ended(&mut self, now: Moment, id: Id, result: Result<(), Error>, out: &mut Directives) {
+    pub fn ended(&mut self, now: Moment, id: Id, result: Result<(), Error>, out: &mut Outbox) {
         let Some(open) = self.open.take_if(|open| open.id == id) else { return };
-        match result {
-            Ok(()) if now - open.since >= out.net.timing.renew_deadline() => self.lane.succeed(now),
-            Ok(()) => self.lane.fail(now, now, Error::other("the group's watch ended at once"), &mut out.net),
-            Err(error) => self.lane.fail(now, now, error, &mut out.net),
+        match end_of_watch(result, now - open.since >= out.timing.renew_deadline()) {
+            Ok(()) => self.lane.succeed(now),
+            Err(error) => self.lane.fail(now, now, error, out),
         }
     }
 }

@@ -1,22 +1,23 @@
-//! One member of a group as a state machine, driven as a [`Machine`] is.
+//! The engine of one member of a group.
 
 use std::sync::Arc;
 
 use super::chores::{Chores, Duties};
 use super::feed::Feed;
-use super::io::{Directive, Directives, Input};
 use super::plan::{Seat, plan};
 use super::terms::Terms;
 use super::vacancies::Vacancies;
 use crate::Error;
 use crate::election::config::Config;
 use crate::election::ending::StopReason;
-use crate::election::io::{Command, Id, News, Order, Output, Reply};
-use crate::election::leader::Leader;
+use crate::election::io::{Command, Decision, Engine, Id, Input, Output};
+use crate::election::leader::{Leader, OtherMember, Overview};
 use crate::election::machine::Machine;
+use crate::election::net::Outbox;
 use crate::election::now::Now;
-use crate::election::safety::{Hold, Peer, Snapshot, lasts};
-use crate::format::record::Stored;
+use crate::election::safety::{GroupChange, Hold, Peer, Snapshot, lasts};
+use crate::error::Alarm;
+use crate::format::record::{Change, Stored};
 use crate::format::share::{Share, Wish};
 use crate::time::Moment;
 
@@ -36,7 +37,7 @@ pub struct Member {
     vacancies: Vacancies,
     feed: Feed,
     chores: Chores,
-    out: Directives,
+    out: Outbox,
     life: Life,
     paused: bool,
     /// The membership has ended, and the machine waits for our shards.
@@ -49,9 +50,7 @@ pub struct Member {
     /// After an outage everyone looks expired, so they get a moment to renew before we take anything.
     takes_from: Moment,
     machines_fault: Option<Error>,
-    told_fault: Option<Error>,
-    /// A request has succeeded since we last found something wrong.
-    has_succeeded: bool,
+    alarm: Alarm,
     has_told_of_lock: bool,
     /// Since when the snapshot has been incomplete, and whether we have said so.
     incomplete: Option<(Moment, bool)>,
@@ -68,12 +67,76 @@ enum Life {
     Finished,
 }
 
-/// Another member, as the program is told of it.
-pub struct Owner {
-    pub leader: Leader,
-    /// When it expires unless it renews.
-    pub until: Moment,
-    pub share: Arc<Share>,
+impl Engine for Member {
+    fn handle(&mut self, now: &Now, input: Input) {
+        match input {
+            Input::Command { term: None, command, .. } => self.obey(now, command),
+            Input::Command { slot, term: Some(term), command } => {
+                if self.terms.obey(now, slot, term, command, &mut self.out) {
+                    self.turn = self.snapshot.version().unwrap_or_default();
+                }
+            }
+            Input::Reply(id, reply) => {
+                if reply.result.is_ok() {
+                    self.alarm.note_success();
+                }
+                self.chores.handle_reply(now.at, id, reply.result.as_ref().err(), &mut self.out);
+                self.machine.handle(now, Input::Reply(id, reply));
+            }
+            Input::GroupChanged(id, change) if self.feed.accepts(now.at, id) => self.observe(now, id, change),
+            Input::WatchEnded(id, result) => self.feed.ended(now.at, id, result, &mut self.out),
+            Input::GroupChanged(..) | Input::Changed(..) | Input::Ranked { .. } => {}
+        }
+    }
+
+    fn advance(&mut self, now: &Now) -> Moment {
+        loop {
+            self.follow_machine(now);
+            if let Life::Finished = self.life {
+                return Moment::NEVER;
+            }
+            now.take_next();
+            self.check_count(now);
+            self.move_shards(now);
+            let ours = self.objects().first().map_or(0, |lease| lease.version);
+            self.feed.maintain(now, self.snapshot.version().unwrap_or_default(), ours, &mut self.out);
+            self.chores.act(now, &self.snapshot, &self.duties(now), &mut self.out);
+            self.report(now);
+            let next = now.take_next().min(self.machine.advance(now));
+            if !self.machine.has_output() {
+                return next;
+            }
+        }
+    }
+
+    fn has_output(&self) -> bool {
+        !self.out.queue.is_empty()
+    }
+
+    fn poll(&mut self) -> Option<Output> {
+        self.out.queue.pop_front()
+    }
+
+    /// The rules cost time in proportion to the shards, so a burst of inputs is taken in before they run.
+    fn batch(&self) -> usize {
+        1024
+    }
+
+    fn overview(&self, _: Moment) -> Overview {
+        let other = |(_, peer): (u64, &Peer)| {
+            let (claim, share) = (peer.object.claim()?, share_of(peer, self.count)?.clone());
+            Some(OtherMember {
+                leader: Leader::other(claim, &self.config),
+                until: peer.object.held_until()?,
+                share,
+            })
+        };
+        Overview { others: self.snapshot.others().filter_map(other).collect(), ..Overview::default() }
+    }
+
+    fn objects(&self) -> Vec<&Stored> {
+        self.machine.objects()
+    }
 }
 
 impl Member {
@@ -91,7 +154,7 @@ impl Member {
             vacancies: Vacancies::new(count, config.timing.patience() * 2),
             feed: Feed::default(),
             chores: Chores::default(),
-            out: Directives::new(&config, !id),
+            out: Outbox::new(&config, !id).with_high_ids(),
             life: Life::Built,
             paused: false,
             is_draining: false,
@@ -100,8 +163,7 @@ impl Member {
             settles_at: Moment::NEVER,
             takes_from: Moment::default(),
             machines_fault: None,
-            told_fault: None,
-            has_succeeded: false,
+            alarm: Alarm::default(),
             has_told_of_lock: false,
             incomplete: None,
             config,
@@ -109,7 +171,7 @@ impl Member {
     }
 
     /// For the member as a whole.
-    pub fn handle_command(&mut self, now: &Now, command: Command) {
+    fn obey(&mut self, now: &Now, command: Command) {
         match command {
             Command::Start if matches!(self.life, Life::Built) => self.life = Life::Looking,
             Command::Pause => {
@@ -124,71 +186,17 @@ impl Member {
         }
     }
 
-    pub fn handle_reply(&mut self, now: &Now, id: Id, reply: &Reply) {
-        self.has_succeeded |= reply.result.is_ok();
-        self.chores.handle_reply(now.at, id, reply.result.as_ref().err(), &mut self.out);
-        self.machine.handle_reply(now, id, reply);
-    }
-
-    pub fn handle_input(&mut self, now: &Now, input: Input) {
-        match input {
-            Input::Order(shard, order) => {
-                if self.terms.handle_order(now, shard, order, &mut self.out) {
-                    self.turn = self.snapshot.version().unwrap_or_default();
-                }
-            }
-            Input::Update(id, update) if self.feed.accepts(now.at, id) => {
-                (self.heard, self.has_succeeded) = (now.at, true);
-                let before = self.own_lease().map(Stored::version);
-                let old_table = self.snapshot.table_lease().cloned();
-                self.snapshot.observe(now.at, update);
-                self.look_for_a_lock(old_table);
-                // Changes only: each list lacks a Lease that has lost its label, which the machine has to mend.
-                if self.own_lease().map(Stored::version) != before {
-                    self.show_machine(now);
-                }
-            }
-            Input::Update(..) => {}
-            Input::FeedEnded(id, result) => self.feed.ended(now.at, id, result, &mut self.out),
+    fn observe(&mut self, now: &Now, watch: Id, change: GroupChange) {
+        self.heard = now.at;
+        self.alarm.note_success();
+        let (before, old_table) =
+            (self.own_lease().map(Stored::version), self.snapshot.table_lease().cloned());
+        self.snapshot.observe(now.at, watch.0, change);
+        self.look_for_a_lock(old_table);
+        // Changes only: each list lacks a Lease that has lost its label, which the machine has to mend.
+        if self.own_lease().map(Stored::version) != before {
+            self.show_machine(now);
         }
-    }
-
-    /// Returns when to call it again. If it has output, call it again once that is passed on.
-    pub fn advance(&mut self, now: &Now) -> Moment {
-        loop {
-            self.follow_machine(now);
-            if let Life::Finished = self.life {
-                return Moment::NEVER;
-            }
-            now.take_next();
-            self.check_count(now);
-            self.move_shards(now);
-            let ours = self.machine.objects().map(Stored::version).next().unwrap_or_default();
-            self.feed.maintain(now, self.snapshot.version().unwrap_or_default(), ours, &mut self.out);
-            self.chores.act(now, &self.snapshot, &self.duties(now), &mut self.out);
-            self.report(now);
-            let next = now.take_next().min(self.machine.advance(now));
-            if !self.machine.has_output() {
-                return next;
-            }
-        }
-    }
-
-    pub fn has_output(&self) -> bool {
-        !self.out.queue.is_empty()
-    }
-
-    pub fn poll(&mut self) -> Option<Directive> {
-        self.out.queue.pop_front()
-    }
-
-    pub fn others(&self) -> Vec<Owner> {
-        let owner = |(_, peer): (u64, &Peer)| {
-            let (claim, share) = (peer.object.claim()?, share_of(peer, self.count)?.clone());
-            let leader = Leader::other(claim, &self.config);
-            Some(Owner { leader, until: peer.object.held_until()?, share })
-        };
-        self.snapshot.others().filter_map(owner).collect()
     }
 
     fn own_lease(&self) -> Option<&Stored> {
@@ -204,7 +212,7 @@ impl Member {
             && matches!(self.life, Life::Joined)
             && !std::mem::replace(&mut self.has_told_of_lock, true)
         {
-            self.out.push(Directive::Warning(format!(
+            self.out.push(Output::Warning(format!(
                 "{:?} leads a lock that has this group's name. A lock and a group do not keep each other out, so if \
                  both do the same work, it runs twice: stop one of them",
                 new.holder
@@ -213,13 +221,13 @@ impl Member {
     }
 
     fn tell_machine(&mut self, now: &Now, command: Command) {
-        self.machine.handle_order(now, Order { term: None, command });
+        self.machine.handle(now, command.into());
     }
 
     fn show_machine(&mut self, now: &Now) {
         let (Some(id), Some(version)) = (self.watch, self.snapshot.version()) else { return };
-        let news = self.own_lease().cloned().map_or(News::Deleted { version }, News::Changed);
-        self.machine.handle_news(now, id, news);
+        let change = self.own_lease().cloned().map_or(Change::Deleted(version), Change::Stored);
+        self.machine.handle(now, Input::Changed(id, change));
     }
 
     fn leave(&mut self, now: &Now, error: Option<Error>) {
@@ -232,48 +240,48 @@ impl Member {
     fn follow_machine(&mut self, now: &Now) {
         while let Some(output) = self.machine.poll() {
             match output {
-                Output::Send { id, op, new_connection } => {
-                    self.out.push(Directive::Send { id, op, new_connection })
-                }
+                Output::Decision(_, decision) => self.follow_membership(now, decision),
                 Output::Watch { id, .. } => self.watch = Some(id),
-                Output::Cancel(id) => self.out.push(Directive::Cancel(id)),
-                Output::Begin(begin) => {
-                    self.terms.holdings.join(&begin);
-                    (self.turn, self.is_draining, self.heard) = (begin.token(), false, now.at);
-                    self.settles_at = now.at + self.config.timing.lease_duration();
-                    self.takes_from = self.takes_from.min(now.at + self.config.timing.patience() * 3);
-                    self.out.push(Directive::Renewed { until: begin.until() });
-                }
-                Output::Extend(extension) => {
-                    for (shard, extension) in self.terms.holdings.extend(&extension) {
-                        self.out.push(Directive::Shard(shard, Output::Extend(extension)));
-                    }
-                    self.out.push(Directive::Renewed { until: extension.until() });
-                }
-                Output::End(reason) => {
-                    self.terms.holdings.leave();
-                    self.terms.end_all(now, reason, &mut self.out);
-                    (self.is_draining, self.takes_from) = (true, Moment::NEVER);
-                    if !reason.is_voluntary() {
-                        // If this keeps happening, others must not give up their shards for us each time.
-                        self.settles_at = Moment::NEVER;
-                        let text = format!("our membership has ended, and all our shards with it ({reason})");
-                        self.out.push(Directive::Warning(text));
-                    }
-                }
-                Output::Expire => self.terms.expire_all(&mut self.out),
-                Output::Degraded(error) => self.machines_fault = Some(error),
-                Output::Recovered => self.machines_fault = None,
-                Output::Warning(text) => self.out.push(Directive::Warning(text)),
-                Output::Polling(_) | Output::Rank(_) => {}
+                Output::Fault(fault) => self.machines_fault = fault,
+                Output::Polling(_) => {}
                 Output::Finished(result) => {
                     let refusal = match std::mem::replace(&mut self.life, Life::Finished) {
                         Life::Leaving(error) => error,
                         _ => None,
                     };
-                    self.out.push(Directive::Finished(refusal.map_or(result, Err)));
+                    self.out.push(Output::Finished(refusal.map_or(result, Err)));
+                }
+                other => self.out.push(other),
+            }
+        }
+    }
+
+    /// The machine has decided something about the term of our own Lease.
+    fn follow_membership(&mut self, now: &Now, decision: Decision) {
+        match decision {
+            Decision::Begin(begin) => {
+                self.terms.holdings.join(&begin);
+                (self.turn, self.is_draining, self.heard) = (begin.token(), false, now.at);
+                self.settles_at = now.at + self.config.timing.lease_duration();
+                self.takes_from = self.takes_from.min(now.at + self.config.timing.patience() * 3);
+            }
+            Decision::Extend(extension) => {
+                for (shard, extension) in self.terms.holdings.extend(&extension) {
+                    self.out.push(Output::Decision(shard, Decision::Extend(extension)));
                 }
             }
+            Decision::End(reason) => {
+                self.terms.holdings.leave();
+                self.terms.end_all(now, reason, &mut self.out);
+                (self.is_draining, self.takes_from) = (true, Moment::NEVER);
+                if !reason.is_voluntary() {
+                    // If this keeps happening, others must not give up their shards for us each time.
+                    self.settles_at = Moment::NEVER;
+                    let text = format!("our membership has ended, and all our shards with it ({reason})");
+                    self.out.push(Output::Warning(text));
+                }
+            }
+            Decision::Expire => self.terms.expire_all(&mut self.out),
         }
     }
 
@@ -333,7 +341,7 @@ impl Member {
             let claimed = self.terms.carry_out(now, &plan, &mut self.out);
             let overdue = claimed.into_iter().filter(|&shard| self.vacancies.is_overdue(now, shard)).count();
             if overdue.min(plan.extra) > 0 {
-                self.out.push(Directive::Warning(format!(
+                self.out.push(Output::Warning(format!(
                     "{overdue} shards have had no owner for {:?}, so we take more than our share: look for a new \
                      member that has died, or keeps restarting",
                     self.vacancies.kept_for
@@ -370,19 +378,12 @@ impl Member {
         let lanes = || self.chores.lanes().chain([&self.feed.lane]);
         let fault =
             self.machines_fault.as_ref().or_else(|| lanes().find_map(|lane| lane.fault(&self.config.timing)));
-        self.has_succeeded &= fault.is_none();
-        let is_news = match (fault, &self.told_fault) {
-            // A new cause is news only if it comes with a new remedy.
-            (Some(error), told) => {
-                told.as_ref().is_none_or(|told| error.is_lasting() && told.kind() != error.kind())
-            }
-            (None, told) => {
-                told.is_some() && self.has_succeeded && lanes().all(|lane| lane.failure().is_none())
-            }
+        let is_news = match fault {
+            Some(error) => self.alarm.raise(error),
+            None => lanes().all(|lane| lane.failure().is_none()) && self.alarm.lower(),
         };
         if is_news {
-            self.told_fault = fault.cloned();
-            self.out.push(Directive::Fault(self.told_fault.clone()));
+            self.out.push(Output::Fault(self.alarm.fault().cloned()));
         }
 
         if self.snapshot.version().is_none() || self.snapshot.is_complete(now, self.count) {
@@ -393,7 +394,7 @@ impl Member {
             *was_told = true;
             let text = "no shard can be gained for up to a lease: a member's Lease was deleted or edited, or \
                         has another count of shards";
-            self.out.push(Directive::Warning(text.to_owned()));
+            self.out.push(Output::Warning(text.to_owned()));
         }
     }
 }

@@ -6,12 +6,9 @@
 
 mod chores;
 mod feed;
-mod io;
 mod member;
 mod plan;
 mod terms;
 mod vacancies;
 
-pub use self::io::{Chore, Directive, Input};
-pub use self::member::{Member, Owner};
-pub use super::safety::Update;
+pub use self::member::Member;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::io::{Directive, Directives};
 use super::plan::Plan;
 use crate::election::config::Config;
 use crate::election::drain::Drain;
 use crate::election::ending::StopReason;
-use crate::election::io::{Command, Order, Output};
+use crate::election::io::{Command, Decision, Output};
+use crate::election::net::Outbox;
 use crate::election::now::Now;
 use crate::election::safety::{Hold, Holdings, Snapshot};
 use crate::time::Moment;
@@ -42,11 +42,11 @@ impl Terms {
     }
 
     /// Whether the program has stepped down from the shard.
-    pub fn handle_order(&mut self, now: &Now, shard: usize, order: Order, out: &mut Directives) -> bool {
-        if order.term != Some(self.shards[shard].terms) {
+    pub fn obey(&mut self, now: &Now, shard: usize, term: u64, command: Command, out: &mut Outbox) -> bool {
+        if term != self.shards[shard].terms {
             return false;
         }
-        match order.command {
+        match command {
             Command::StepDown(pause) => {
                 self.shards[shard].out_until = now.at + pause;
                 self.resting.insert(shard, now.at + self.rest);
@@ -56,7 +56,7 @@ impl Terms {
             Command::Lapsed => {
                 // Otherwise the membership has run out too, which is told once for all shards.
                 if self.holdings.membership(now.at).is_some() {
-                    out.push(Directive::Warning(format!("shard {shard} ran out just before a late renewal")));
+                    out.push(Output::Warning(format!("shard {shard} ran out just before a late renewal")));
                 }
                 self.end(now, shard, StopReason::Expired, out);
                 self.expire(shard, out);
@@ -70,23 +70,23 @@ impl Terms {
         false
     }
 
-    pub fn end_all(&mut self, now: &Now, reason: StopReason, out: &mut Directives) {
+    pub fn end_all(&mut self, now: &Now, reason: StopReason, out: &mut Outbox) {
         for shard in self.holdings.shards(|_| true) {
             self.holdings.withdraw(shard);
             self.end(now, shard, reason, out);
         }
     }
 
-    pub fn expire_all(&mut self, out: &mut Directives) {
+    pub fn expire_all(&mut self, out: &mut Outbox) {
         self.holdings.shards(|_| true).into_iter().for_each(|shard| self.expire(shard, out));
     }
 
-    pub fn enforce_drain_limit(&mut self, now: &Now, out: &mut Directives) {
+    pub fn enforce_drain_limit(&mut self, now: &Now, out: &mut Outbox) {
         for shard in self.holdings.shards(|hold| matches!(hold, Hold::Draining | Hold::Lost)) {
             if self.shards[shard].drain.is_overdue(now, self.drain_limit) {
                 self.expire(shard, out);
                 self.holdings.abandon(now.at, shard);
-                out.push(Directive::Warning(format!(
+                out.push(Output::Warning(format!(
                     "work still holds an ended term of shard {shard} after the drain limit of {:?}",
                     self.drain_limit
                 )));
@@ -96,12 +96,12 @@ impl Terms {
     }
 
     /// Begins those that the kernel permits, and withdraws the claims that meet another's.
-    pub fn resolve_claims(&mut self, now: &Now, snapshot: &Snapshot, out: &mut Directives) {
+    pub fn resolve_claims(&mut self, now: &Now, snapshot: &Snapshot, out: &mut Outbox) {
         self.resting.retain(|&shard, until| !now.reached_or_wake(*until) && !snapshot.is_anothers(shard));
         for shard in self.claimed() {
             if let Some(begin) = self.holdings.begin(now, snapshot, shard) {
                 self.shards[shard].terms += 1;
-                out.push(Directive::Shard(shard, Output::Begin(begin)));
+                out.push(Output::Decision(shard, Decision::Begin(begin)));
             } else if snapshot.is_anothers(shard) || !snapshot.is_complete(now, self.shards.len()) {
                 self.holdings.withdraw(shard);
             }
@@ -109,7 +109,7 @@ impl Terms {
     }
 
     /// Returns the shards that it has claimed.
-    pub fn carry_out(&mut self, now: &Now, plan: &Plan, out: &mut Directives) -> Vec<usize> {
+    pub fn carry_out(&mut self, now: &Now, plan: &Plan, out: &mut Outbox) -> Vec<usize> {
         // A claim is given up before a term.
         let kept = [self.holdings.shards(|hold| hold == Hold::Owned), self.claimed()].concat();
         for &shard in kept.iter().skip(plan.keep) {
@@ -128,16 +128,16 @@ impl Terms {
         self.holdings.shards(|hold| matches!(hold, Hold::Claimed { .. }))
     }
 
-    fn end(&mut self, now: &Now, shard: usize, reason: StopReason, out: &mut Directives) {
+    fn end(&mut self, now: &Now, shard: usize, reason: StopReason, out: &mut Outbox) {
         if self.holdings.end(shard) {
             self.shards[shard].drain = Drain::start(now);
-            out.push(Directive::Shard(shard, Output::End(reason)));
+            out.push(Output::Decision(shard, Decision::End(reason)));
         }
     }
 
-    fn expire(&mut self, shard: usize, out: &mut Directives) {
+    fn expire(&mut self, shard: usize, out: &mut Outbox) {
         if self.holdings.lose(shard) {
-            out.push(Directive::Shard(shard, Output::Expire));
+            out.push(Output::Decision(shard, Decision::Expire));
         }
     }
 }

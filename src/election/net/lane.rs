@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::outbox::Outbox;
 use crate::election::io::Id;
 use crate::election::now::Now;
-use crate::error::REFUSAL_LASTS;
+use crate::error::Failures;
 use crate::format::record::Record;
 use crate::time::Moment;
 use crate::{Error, Timing};
@@ -16,7 +16,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 #[derive(Default)]
 pub struct Lane {
     flights: Vec<Flight>,
-    trouble: Option<Trouble>,
+    failures: Failures,
     retry_at: Moment,
     /// When the latest request that succeeded was sent.
     proven: Moment,
@@ -31,15 +31,6 @@ pub struct Flight {
     pub wrote: Option<Record>,
     /// It was broken off to make room, and counts until its socket is closed.
     pub cancelled: bool,
-}
-
-struct Trouble {
-    error: Error,
-    failures: u32,
-    since: Moment,
-    /// Since when each failure has been of this kind.
-    kind_since: Moment,
-    latest: Moment,
 }
 
 impl Lane {
@@ -90,7 +81,7 @@ impl Lane {
     }
 
     pub fn forgive(&mut self) {
-        self.trouble = None;
+        self.failures.clear();
         self.retry_at = Moment::default();
     }
 
@@ -98,42 +89,37 @@ impl Lane {
         if sent < self.proven {
             return; // A later request got through, so this one says nothing about the present.
         }
-        let same_kind = self.trouble.as_ref().filter(|trouble| trouble.error.kind() == error.kind());
-        let kind_since = same_kind.map_or(now, |trouble| trouble.kind_since);
-        let (failures, since) =
-            self.trouble.take().map_or((1, sent), |t| (t.failures.saturating_add(1), t.since));
+        self.failures.note(sent, now, error);
         // The first failure is most often a keep-alive connection that the server had closed.
-        let wait = match failures - 1 {
+        let wait = match self.failures.count() - 1 {
             0 => Duration::ZERO,
             again => out.backoff(again, out.timing.patience() * 2),
         };
-        self.retry_at = now + wait.max(error.retry_after().unwrap_or_default().min(LONGEST_RETRY_AFTER));
-        self.trouble = Some(Trouble { error, failures, since, kind_since, latest: now });
+        self.retry_at = now + wait.max(self.failures.retry_after(LONGEST_RETRY_AFTER));
     }
 
     /// Cuts the wait short so that a request can still get through by `ends`. The wait may have been
     /// asked of a follower, for whom nothing was at stake.
     pub fn hurry(&mut self, ends: Moment, timing: &Timing) {
-        let Some(Trouble { error, latest, .. }) = &self.trouble else { return };
-        let (left, patience) = (ends - *latest, timing.patience());
-        let asked_for = error.retry_after().unwrap_or_default().max(patience / 2);
+        let Some((_, latest)) = self.failure() else { return };
+        let (left, patience) = (ends - latest, timing.patience());
+        let asked_for = self.failures.retry_after(Duration::MAX).max(patience / 2);
         let affordable = left.saturating_sub(timing.renew_interval()).max(left / 2).max(patience / 8);
-        self.retry_at = self.retry_at.min(*latest + asked_for.min(affordable));
+        self.retry_at = self.retry_at.min(latest + asked_for.min(affordable));
     }
 
     /// The last error and its time, until a request succeeds.
     pub fn failure(&self) -> Option<(&Error, Moment)> {
-        self.trouble.as_ref().map(|trouble| (&trouble.error, trouble.latest))
+        self.failures.latest()
     }
 
     /// The last error, if it is worth telling a person.
     pub fn fault(&self, timing: &Timing) -> Option<&Error> {
-        let trouble = self.trouble.as_ref()?;
-        if trouble.error.is_refusal() {
-            return (trouble.latest - trouble.kind_since >= REFUSAL_LASTS).then_some(&trouble.error);
-        }
-        let confirmed = trouble.error.is_lasting() && trouble.failures > 1;
-        let prolonged = trouble.latest - trouble.since >= timing.patience();
-        (confirmed || prolonged).then_some(&trouble.error)
+        let (error, failures) = (self.failure()?.0, &self.failures);
+        let is_confirmed = match error.is_refusal() {
+            true => failures.is_persistent(),
+            false => (error.is_lasting() && failures.count() > 1) || failures.lasted() >= timing.patience(),
+        };
+        is_confirmed.then_some(error)
     }
 }

@@ -1,5 +1,7 @@
-//! The way to the server: requests in flight, back-off, watches, and what to report of them. Nothing
-//! here bears on safety.
+//! The way to the server: requests in flight, back-off, watches, and what to report of them.
+//!
+//! The kernel may be shown a lock's versions in any order, so no mistake here can give two leaders. But guarantee 6
+//! needs `view` to ignore old news, which would look like tampering, and guarantee 9 needs the second attempts.
 
 mod lane;
 mod outbox;
@@ -12,4 +14,4 @@ mod watch;
 pub use self::lane::Lane;
 pub use self::outbox::Outbox;
 pub use self::report::Reporter;
-pub use self::view::{Landed, View};
+pub use self::view::View;

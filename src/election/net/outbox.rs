@@ -36,6 +36,12 @@ impl Outbox {
         self.queue.push_back(output);
     }
 
+    /// For a member, whose ids must never meet those of the machine inside it. Those count up from 1.
+    #[cfg(feature = "shards")]
+    pub fn with_high_ids(self) -> Self {
+        Self { serial: 1 << 63, ..self }
+    }
+
     pub fn next_id(&mut self) -> Id {
         self.serial += 1;
         Id(self.serial)

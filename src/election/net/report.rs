@@ -7,7 +7,7 @@ use crate::Error;
 use crate::election::io::Output;
 use crate::election::now::Now;
 use crate::election::safety::{Kernel, Stage};
-use crate::error::Kind;
+use crate::error::Alarm;
 use crate::time::Moment;
 
 /// So many claims in a row do not lose to other edits by chance.
@@ -15,10 +15,8 @@ const OFTEN_OVERTAKEN: u32 = 10;
 
 #[derive(Default)]
 pub struct Reporter {
-    fault: Option<Kind>,
+    pub alarm: Alarm,
     polling: bool,
-    /// A request has succeeded since we last found something wrong.
-    pub has_succeeded: bool,
     /// Nothing is wrong any more, but no request has shown that. So one has to be sent.
     pub needs_proof: bool,
     /// Since when writes have been too slow to keep a term, though none need have failed.
@@ -33,7 +31,7 @@ impl Reporter {
         &mut self,
         now: &Now,
         kernel: &Kernel,
-        views: &[&View],
+        views: &[View],
         campaigning: bool,
         out: &mut Outbox,
     ) {
@@ -43,23 +41,11 @@ impl Reporter {
         let fault = lanes().filter_map(|lane| lane.fault(&out.timing)).max_by_key(|error| error.is_lasting());
 
         let problem = fault.cloned().or(risk);
-        self.has_succeeded &= problem.is_none();
-        let seems_over =
-            self.fault.is_some() && problem.is_none() && !failing && self.at_risk_since.is_none();
-        self.needs_proof = seems_over && !self.has_succeeded;
-
-        match (problem, self.fault) {
-            // A new cause is news only if it comes with a new remedy.
-            (Some(error), told) if told.is_none_or(|told| error.is_lasting() && told != error.kind()) => {
-                self.fault = Some(error.kind());
-                out.push(Output::Degraded(error));
-            }
-            _ if seems_over && self.has_succeeded => {
-                self.fault = None;
-                out.push(Output::Recovered);
-            }
-            _ => {}
+        let seems_over = problem.is_none() && !failing && self.at_risk_since.is_none();
+        if problem.is_some_and(|error| self.alarm.raise(&error)) || (seems_over && self.alarm.lower()) {
+            out.push(Output::Fault(self.alarm.fault().cloned()));
         }
+        self.needs_proof = seems_over && self.alarm.fault().is_some();
         if let Some(error) =
             views.iter().find_map(|view| view.watch.fault()).filter(|_| !failing && !self.polling)
         {
@@ -73,7 +59,7 @@ impl Reporter {
         &mut self,
         now: &Now,
         kernel: &Kernel,
-        views: &[&View],
+        views: &[View],
         campaigning: bool,
     ) -> Option<Error> {
         let timing = kernel.config().timing;

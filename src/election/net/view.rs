@@ -7,9 +7,9 @@ use super::lane::{Flight, Lane};
 use super::outbox::Outbox;
 use super::watch::Watch;
 use crate::Error;
-use crate::election::io::{Id, News, Op, Output, Target};
+use crate::election::io::{Id, Op, Output, Target};
 use crate::election::now::Now;
-use crate::format::record::{Record, Stored};
+use crate::format::record::{Change, Record, Stored};
 use crate::time::Moment;
 
 pub struct View {
@@ -207,14 +207,10 @@ impl View {
     }
 
     /// Whether it changed the view.
-    pub fn handle_news(&mut self, now: Moment, news: News, out: &mut Outbox) -> bool {
-        let (version, found) = match news {
-            News::Changed(stored) => (stored.version, Some(stored)),
-            News::Deleted { version } => (version, None),
-            News::Ended(result) => {
-                self.watch.ended(now, result, out);
-                return false;
-            }
+    pub fn handle_change(&mut self, now: Moment, change: Change, out: &mut Outbox) -> bool {
+        let (version, found) = match change {
+            Change::Stored(stored) => (stored.version, Some(stored)),
+            Change::Deleted(version) => (version, None),
         };
         self.watch.saw(version);
         // A deletion may be told at the last version that the object had.

@@ -4,17 +4,14 @@ use super::outbox::Outbox;
 use crate::Error;
 use crate::election::io::{Id, Output, Target};
 use crate::election::now::Now;
-use crate::error::{Kind, REFUSAL_LASTS};
+use crate::error::{Failures, Kind, end_of_watch};
 use crate::time::Moment;
 
 #[derive(Default)]
 pub struct Watch {
     open: Option<Open>,
     /// Watches in a row that ended badly or soon.
-    failures: u32,
-    error: Option<Error>,
-    /// When the first and the latest of the refusals in a row came.
-    refused: Option<(Moment, Moment)>,
+    failures: Failures,
     retry_at: Moment,
 }
 
@@ -34,16 +31,17 @@ impl Watch {
 
     /// Whether silence can be taken to mean that nothing has changed, for a while.
     pub fn is_live(&self) -> bool {
-        let live = |open: &Open| open.behind_since.is_none() && (open.events > 0 || self.failures == 0);
+        let live =
+            |open: &Open| open.behind_since.is_none() && (open.events > 0 || self.failures.count() == 0);
         self.open.as_ref().is_some_and(live)
     }
 
     /// Why we have to poll, once that is more than a passing state.
     pub fn fault(&self) -> Option<&Error> {
-        self.error.as_ref().filter(|error| match error.kind() {
+        self.failures.latest().map(|(error, _)| error).filter(|error| match error.kind() {
             Kind::Unsupported => false,
-            _ if error.is_refusal() => self.is_refused_for_good(),
-            _ => self.failures >= 4 && self.open.is_none(),
+            _ if error.is_refusal() => self.failures.is_persistent(),
+            _ => self.failures.count() >= 4 && self.open.is_none(),
         })
     }
 
@@ -84,33 +82,20 @@ impl Watch {
 
     pub fn ended(&mut self, now: Moment, result: Result<(), Error>, out: &mut Outbox) {
         let Some(open) = self.open.take() else { return };
-        let first_refusal = self.refused.map_or(now, |(first, _)| first);
-        self.refused = result.as_ref().is_err_and(Error::is_refusal).then_some((first_refusal, now));
+        let has_lasted = now - open.since >= out.timing.renew_deadline();
         // The first event is only the present state, which proves little.
-        if now - open.since >= out.timing.renew_deadline() && (result.is_ok() || open.events > 1) {
-            (self.failures, self.error) = (0, None);
-            if result.is_ok() {
-                return;
-            }
+        if has_lasted && (result.is_ok() || open.events > 1) {
+            self.failures.clear();
         }
-        let error = result.err().unwrap_or_else(|| Error::other("the watch ended at once"));
+        let Err(error) = end_of_watch(result, has_lasted) else { return };
+        let (failures, longest) = (&mut self.failures, out.timing.patience() * 15);
+        failures.note(now, now, error.clone());
         // The wait that an outage has built up would let a single refusal stand for half a minute.
-        let is_first_refusal = self.refused == Some((now, now));
-        self.failures = if is_first_refusal { 1 } else { self.failures.saturating_add(1) };
-        let longest = out.timing.patience() * 15;
+        let count = if error.is_refusal() { failures.count_alike() } else { failures.count() };
         self.retry_at = match error.kind() {
             Kind::Unsupported => Moment::NEVER,
-            Kind::Forbidden if self.is_refused_for_good() => now + longest,
-            _ => {
-                now + out
-                    .backoff(self.failures, longest)
-                    .max(error.retry_after().unwrap_or_default().min(longest))
-            }
+            Kind::Forbidden if failures.is_persistent() => now + longest,
+            _ => now + out.backoff(count, longest).max(failures.retry_after(longest)),
         };
-        self.error = Some(error);
-    }
-
-    fn is_refused_for_good(&self) -> bool {
-        self.refused.is_some_and(|(first, latest)| latest - first >= REFUSAL_LASTS)
     }
 }

@@ -1,37 +1,71 @@
 //! What a policy is shown, and what it may ask for.
 
+#[cfg(feature = "coordinated")]
+use std::time::Duration;
+
 use crate::Error;
-use crate::election::io::{Id, Reply};
-use crate::election::net::{Outbox, View};
+use crate::election::config::Config;
 use crate::election::now::Now;
-use crate::election::safety::{Kernel, Object};
+use crate::election::safety::{Kernel, Object, Stage};
+#[cfg(feature = "coordinated")]
+use crate::format::record::Stored;
 use crate::format::record::{Claim, Remark};
+#[cfg(feature = "coordinated")]
 use crate::time::Moment;
 
-pub struct Scene<'a> {
+/// All that a policy sees. It can change nothing through this.
+pub struct Situation<'a> {
     pub now: &'a Now,
-    pub kernel: &'a Kernel,
     /// Whether we would take the lock if it were open.
     pub campaigning: bool,
     /// We have just lost the lock to a rival, and leave holders alone for a while.
     pub beaten: bool,
+    #[cfg(feature = "coordinated")]
+    pub candidate: OurCandidate<'a>,
+    kernel: &'a Kernel,
 }
 
-#[cfg_attr(not(feature = "coordinated"), expect(dead_code))]
-pub enum Notice<'a> {
-    /// The claim in an object has changed.
-    Changed { object: usize, old: Option<&'a Claim>, new: Option<&'a Claim> },
-    /// A request for the lock, sent at that time, was answered.
-    Answered(&'a Reply, Moment),
-    /// The reply to a request that the policy may have sent itself.
-    Reply(Id, &'a Reply),
-    /// What the user's rule says of a key. None if it could not be run.
-    Ranked { key: &'a str, outranked: Option<bool> },
+/// Our LeaseCandidate, in coordinated election.
+#[cfg(feature = "coordinated")]
+#[derive(Default)]
+pub struct OurCandidate<'a> {
+    pub stored: Option<&'a Stored>,
+    /// A write may have created it without our knowing.
+    pub may_exist: bool,
+    pub is_being_written: bool,
+    pub can_be_written: bool,
+    pub has_failed_write: bool,
+}
+
+/// All that a policy can have sent. None of it changes a claim.
+pub enum Request {
+    /// Beside the claim in the object with this index.
+    Remark(usize, Remark),
+    /// Ask the user's rule whether we outrank this key.
+    Rank(String),
+    #[cfg(feature = "coordinated")]
+    Candidate(CandidateRequest),
+}
+
+#[cfg(feature = "coordinated")]
+pub enum CandidateRequest {
+    /// Create or renew it, with a time that is later than the server's ping.
+    Stand {
+        ping: Option<i64>,
+    },
+    Withdraw,
+    /// The write that failed is no longer needed, so that failure is no fault.
+    Forgive,
+    /// Read it after `quiet` of silence from a live watch, or after `poll` without one.
+    Refresh {
+        quiet: Duration,
+        poll: Duration,
+    },
 }
 
 /// What a policy has yet to take back from the server.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Chore {
+pub enum CleanUp {
     None,
     /// A shutdown waits for it, for a while.
     BeforeFinishing,
@@ -42,23 +76,22 @@ pub enum Chore {
 #[expect(unused_variables, reason = "the defaults ask for nothing")]
 pub trait Policy: Send {
     /// Whether to claim this object. We claim the lock while each of its objects is wanted.
-    fn wants(&self, scene: &Scene<'_>, index: usize) -> bool {
+    fn wants(&self, situation: &Situation<'_>, index: usize) -> bool {
         false
     }
 
     /// Whether we mean to have the lock from this object's live holder, so that a failed write matters.
-    fn contests(&self, scene: &Scene<'_>, index: usize) -> bool {
+    fn contests(&self, situation: &Situation<'_>, index: usize) -> bool {
         false
     }
 
     /// Whether we should make way for another, going by this object.
-    fn yields(&self, scene: &Scene<'_>, object: &Object) -> bool {
+    fn yields(&self, situation: &Situation<'_>, object: &Object) -> bool {
         false
     }
 
-    /// Sends any requests of its own, and gives the remarks that it wants beside the claims in objects.
-    /// It is asked again until it no longer wants them.
-    fn act(&mut self, scene: &Scene<'_>, out: &mut Outbox) -> Vec<(usize, Remark)> {
+    /// A write that cannot go at present is dropped, so the policy asks again until it no longer wants it.
+    fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
         Vec::new()
     }
 
@@ -67,26 +100,58 @@ pub trait Policy: Send {
         None
     }
 
-    /// An error ends the election.
-    fn notice(&mut self, now: &Now, notice: &Notice<'_>, out: &mut Outbox) -> Result<(), Error> {
-        Ok(())
+    fn clean_up(&self, situation: &Situation<'_>) -> CleanUp {
+        CleanUp::None
     }
 
-    fn chore(&self, scene: &Scene<'_>) -> Chore {
-        Chore::None
+    /// The object with this index has a new claim. `old` is None if it was absent, or not read yet.
+    fn on_claim(&mut self, now: &Now, index: usize, old: Option<&Claim>, new: &Claim) {}
+
+    /// What the user's rule says of a key. None if it could not be run.
+    fn on_ranking(&mut self, situation: &Situation<'_>, key: &str, outranked: Option<bool>) {}
+
+    /// A request about our LeaseCandidate, sent at `sent`, was a write that was applied, or has failed. The result
+    /// says whether the candidate now exists.
+    #[cfg(feature = "coordinated")]
+    fn on_candidate_reply(&mut self, sent: Moment, result: Result<bool, &Error>) {}
+}
+
+impl<'a> Situation<'a> {
+    pub fn new(now: &'a Now, kernel: &'a Kernel, campaigning: bool, beaten: bool) -> Self {
+        Self {
+            now,
+            campaigning,
+            beaten,
+            #[cfg(feature = "coordinated")]
+            candidate: OurCandidate::default(),
+            kernel,
+        }
     }
 
-    /// The time to write into records, if our own wall clock will not do.
-    fn wall_clock(&self, now: &Now) -> Option<i64> {
-        None
+    pub fn config(&self) -> &'a Config {
+        self.kernel.config()
     }
 
-    /// Of an object of its own on the server.
-    fn view(&self) -> Option<&View> {
-        None
+    /// Our random id, as it stands in marks and remarks.
+    pub fn id(&self) -> String {
+        self.kernel.id()
     }
 
-    fn view_mut(&mut self) -> Option<&mut View> {
-        None
+    pub fn objects(&self) -> &'a [Object] {
+        self.kernel.objects()
+    }
+
+    pub fn is_following(&self) -> bool {
+        matches!(self.kernel.stage(), Stage::Following)
+    }
+
+    pub fn is_claiming(&self) -> bool {
+        matches!(self.kernel.stage(), Stage::Claiming(_))
+    }
+
+    /// Whether we have read the server's clock lately. The kernel permits no first claim without that.
+    #[cfg(feature = "coordinated")]
+    pub fn knows_the_time(&self) -> bool {
+        self.kernel.knows_the_time(self.now)
     }
 }

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::interface::{Policy, Scene};
+use super::interface::{Policy, Request, Situation};
 use super::yielding;
-use crate::election::net::Outbox;
-use crate::format::record::{Invitation, Remark};
+use crate::format::record::Invitation;
 use crate::time::Moment;
 
 /// A live caller changes its invitation more often than this, since a holder that sees one renews within 2 s.
@@ -25,9 +24,9 @@ struct Sighting {
 }
 
 impl Policy for Invited {
-    fn act(&mut self, scene: &Scene<'_>, _: &mut Outbox) -> Vec<(usize, Remark)> {
-        let (now, config, mut answer) = (scene.now.at, scene.kernel.config(), None);
-        for (index, (object, seen)) in scene.kernel.objects().iter().zip(&mut self.0).enumerate() {
+    fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
+        let (now, config, mut answer) = (situation.now.at, situation.config(), None);
+        for (index, (object, seen)) in situation.objects().iter().zip(&mut self.0).enumerate() {
             let invitation = object.record().and_then(|record| record.invitation_for(&record.claim));
             if invitation != seen.invitation.as_ref() {
                 // Guarantee 10: one that we did not see come may have been left by a caller that died.
@@ -44,8 +43,8 @@ impl Policy for Invited {
                 .map_or(claim.holder != config.identity, |name| *name == config.identity);
             // A holder with another key may outrank us, and would take the lock straight back.
             let may_keep_it = claim.key.is_none() || claim.key == config.priority_key;
-            if is_for_us && may_keep_it && now < seen.answer_until && object.is_held(scene.now) {
-                answer = answer.or_else(|| yielding::ask(scene, index));
+            if is_for_us && may_keep_it && now < seen.answer_until && object.is_held(situation.now) {
+                answer = answer.or_else(|| yielding::ask(situation, index));
             }
         }
         answer.into_iter().collect()

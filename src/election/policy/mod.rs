@@ -1,6 +1,6 @@
-//! Who should lead. A policy sees the kernel and cannot change it, so a wrong one may leave the lock
-//! idle, but cannot give two leaders. To add one, write its file, and list it in [`of`] or give it
-//! to the machine.
+//! Who should lead. A policy is shown a [`Situation`], which it cannot change, and answers with yes or no, or with a
+//! [`Request`]. So a wrong policy may leave the lock idle, but cannot give two leaders: `tests/sealed.rs` has the
+//! attempts that must not compile. To add a policy, write its file, and list it in [`of`] or give it to the machine.
 
 #[cfg(feature = "coordinated")]
 mod coordinated;
@@ -12,7 +12,9 @@ mod transfer;
 mod turns;
 mod yielding;
 
-pub use self::interface::{Chore, Notice, Policy, Scene};
+#[cfg(feature = "coordinated")]
+pub use self::interface::{CandidateRequest, OurCandidate};
+pub use self::interface::{CleanUp, Policy, Request, Situation};
 pub use self::priority::Priority;
 pub use self::transfer::Transfer;
 pub use self::turns::Turns;
@@ -28,7 +30,7 @@ pub fn of(config: &Config) -> Vec<Box<dyn Policy>> {
     }
     #[cfg(feature = "coordinated")]
     if config.mode == Mode::Coordinated {
-        policies.push(Box::new(coordinated::Candidacy::new()));
+        policies.push(Box::new(coordinated::Candidacy::default()));
     }
     policies
 }

@@ -2,14 +2,11 @@
 
 use std::collections::VecDeque;
 
-use super::interface::{Notice, Policy, Scene};
+use super::interface::{Policy, Request, Situation};
 use super::yielding;
-use crate::Error;
-use crate::election::io::Output;
-use crate::election::net::Outbox;
 use crate::election::now::Now;
 use crate::election::safety::Owner;
-use crate::format::record::Remark;
+use crate::format::record::Claim;
 use crate::time::Moment;
 
 const REMEMBERED_KEYS: usize = 8;
@@ -35,77 +32,69 @@ impl Priority {
         Self { key, verdicts: VecDeque::new(), key_is_inherited: [false; 2] }
     }
 
-    fn holders_key<'a>(&self, scene: &Scene<'a>, index: usize) -> Option<&'a str> {
-        scene.kernel.objects()[index].claim()?.key.as_deref().filter(|_| !self.key_is_inherited[index])
+    fn holders_key<'a>(&self, situation: &Situation<'a>, index: usize) -> Option<&'a str> {
+        situation.objects()[index].claim()?.key.as_deref().filter(|_| !self.key_is_inherited[index])
     }
 
     fn verdict(&self, key: &str) -> Option<Verdict> {
         self.verdicts.iter().find(|(known, _)| known == key).map(|(_, verdict)| *verdict)
     }
 
-    fn have_ranked(&mut self, now: &Now, key: &str, out: &mut Outbox) {
+    fn rank(&mut self, now: &Now, key: &str) -> Option<Request> {
         let is_due = |verdict| matches!(verdict, Verdict::AskAgainAt(at) if now.reached_or_wake(at));
-        if key != self.key && self.verdict(key).is_none_or(is_due) {
+        (key != self.key && self.verdict(key).is_none_or(is_due)).then(|| {
             self.verdicts.retain(|(known, _)| known != key);
             self.verdicts.truncate(REMEMBERED_KEYS - 1);
             self.verdicts.push_front((key.to_owned(), Verdict::Awaited));
-            out.push(Output::Rank(key.to_owned()));
-        }
+            Request::Rank(key.to_owned())
+        })
     }
 }
 
 impl Policy for Priority {
     /// A holder that shows no tenure would not understand a request, so its record is taken. The
     /// kernel then keeps our term from beginning until its lease has run out.
-    fn wants(&self, scene: &Scene<'_>, index: usize) -> bool {
-        self.contests(scene, index)
-            && scene.kernel.objects()[index].claim().is_some_and(|claim| claim.tenure.is_none())
+    fn wants(&self, situation: &Situation<'_>, index: usize) -> bool {
+        self.contests(situation, index)
+            && situation.objects()[index].claim().is_some_and(|claim| claim.tenure.is_none())
     }
 
-    fn contests(&self, scene: &Scene<'_>, index: usize) -> bool {
-        let object = &scene.kernel.objects()[index];
+    fn contests(&self, situation: &Situation<'_>, index: usize) -> bool {
+        let object = &situation.objects()[index];
         let is_lower = |key: &str| key != self.key && self.verdict(key) == Some(Verdict::Outranked(true));
-        object.is_held(scene.now)
+        object.is_held(situation.now)
             && object.claim().is_some_and(|claim| !claim.unreadable)
-            && self.holders_key(scene, index).is_none_or(is_lower)
-            && !scene.beaten
+            && self.holders_key(situation, index).is_none_or(is_lower)
+            && !situation.beaten
     }
 
-    fn act(&mut self, scene: &Scene<'_>, out: &mut Outbox) -> Vec<(usize, Remark)> {
-        let objects = scene.kernel.objects();
-        for index in 0..objects.len() {
-            if let Some(key) = self.holders_key(scene, index) {
-                self.have_ranked(scene.now, key, out);
-            }
-        }
+    fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
+        let objects = situation.objects();
+        let keys: Vec<_> =
+            (0..objects.len()).filter_map(|index| self.holders_key(situation, index)).collect();
+        let mut requests: Vec<_> = keys.into_iter().filter_map(|key| self.rank(situation.now, key)).collect();
         // Asking is of no use while a higher holder has the other object, or may have.
         let within_reach = |index: usize| {
             objects[index].owner() != Owner::Unknown
-                && (!objects[index].is_held(scene.now) || self.contests(scene, index))
+                && (!objects[index].is_held(situation.now) || self.contests(situation, index))
         };
-        if !(0..objects.len()).all(within_reach) {
-            return Vec::new();
+        if (0..objects.len()).all(within_reach) {
+            let mut contested = (0..objects.len()).filter(|&index| self.contests(situation, index));
+            requests.extend(contested.find_map(|index| yielding::ask(situation, index)));
         }
-        let mut contested = (0..objects.len()).filter(|&index| self.contests(scene, index));
-        contested.find_map(|index| yielding::ask(scene, index)).into_iter().collect()
+        requests
     }
 
-    fn notice(&mut self, now: &Now, notice: &Notice<'_>, out: &mut Outbox) -> Result<(), Error> {
-        match *notice {
-            Notice::Changed { object, old, new: Some(new) } => {
-                let was_inherited = self.key_is_inherited[object];
-                self.key_is_inherited[object] = new.key_is_loose
-                    && old
-                        .is_some_and(|old| old.key == new.key && (old.holder != new.holder || was_inherited));
-            }
-            Notice::Ranked { key, outranked } => {
-                if let Some((_, verdict)) = self.verdicts.iter_mut().find(|(known, _)| known == key) {
-                    *verdict = outranked
-                        .map_or(Verdict::AskAgainAt(now.at + out.timing.patience()), Verdict::Outranked);
-                }
-            }
-            _ => {}
+    fn on_claim(&mut self, _: &Now, index: usize, old: Option<&Claim>, new: &Claim) {
+        let was_inherited = self.key_is_inherited[index];
+        self.key_is_inherited[index] = new.key_is_loose
+            && old.is_some_and(|old| old.key == new.key && (old.holder != new.holder || was_inherited));
+    }
+
+    fn on_ranking(&mut self, situation: &Situation<'_>, key: &str, outranked: Option<bool>) {
+        if let Some((_, verdict)) = self.verdicts.iter_mut().find(|(known, _)| known == key) {
+            let again = situation.now.at + situation.config().timing.patience();
+            *verdict = outranked.map_or(Verdict::AskAgainAt(again), Verdict::Outranked);
         }
-        Ok(())
     }
 }

@@ -1,13 +1,13 @@
 //! The default: whoever finds the lock open takes it.
 
-use super::interface::{Policy, Scene};
+use super::interface::{Policy, Situation};
 use super::yielding::is_reserved_for_another;
 
 pub struct Race;
 
 impl Policy for Race {
-    fn wants(&self, scene: &Scene<'_>, index: usize) -> bool {
-        let object = &scene.kernel.objects()[index];
-        object.is_open(scene.now) && !is_reserved_for_another(scene, object)
+    fn wants(&self, situation: &Situation<'_>, index: usize) -> bool {
+        let object = &situation.objects()[index];
+        object.is_open(situation.now) && !is_reserved_for_another(situation, object)
     }
 }

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::interface::{Chore, Notice, Policy, Scene};
+use super::interface::{CleanUp, Policy, Request, Situation};
 use super::yielding::request_for;
 use crate::Error;
-use crate::election::net::Outbox;
 use crate::election::now::Now;
 use crate::election::safety::{Object, Owner};
 use crate::format::record::{Claim, Invitation, Remark, WITHDRAWN};
@@ -55,8 +54,8 @@ impl Transfer {
     }
 
     /// Whether to invite now. An error ends the transfer, as does setting the verdict.
-    fn judge(&mut self, scene: &Scene<'_>) -> Result<bool, String> {
-        let (now, kernel, objects) = (scene.now, scene.kernel, scene.kernel.objects());
+    fn judge(&mut self, situation: &Situation<'_>) -> Result<bool, String> {
+        let (now, objects) = (situation.now, situation.objects());
         let (is_late, timeout) =
             (now.reached_or_wake(*self.began.get_or_insert(now.at) + self.timeout), self.timeout);
         let wait_for =
@@ -79,7 +78,7 @@ impl Transfer {
         let is_wanted = self.to.as_ref().map_or(holder != from, |to| to == holder);
         // A request to yield means that its term is over, or, in a released object, that the taker is not done.
         let is_changing_hands = objects.iter().any(|object| {
-            request_for(kernel, object).is_some()
+            request_for(objects, object).is_some()
                 && (object.is_held(now) || std::ptr::eq(object, &objects[objects.len() - 1]))
         });
         let is_settled = |other: &Claim| other.holder == *holder && !other.waiting;
@@ -94,12 +93,12 @@ impl Transfer {
             wait_for(&format!("{holder:?} holds the lock, but gave no sign of leading"))
         } else if claim.tenure.is_none() {
             Err(format!("the holder {holder:?} cannot be asked to yield, as only kube-elect can"))
-        } else if held().any(|object| request_for(kernel, object).is_some()) {
+        } else if held().any(|object| request_for(objects, object).is_some()) {
             self.answer_by = None;
             wait_for(&format!("{holder:?} was asked to yield and may still do so, but its work did not stop"))
         } else {
             // A candidate that polls needs up to three periods to see it and answer.
-            let patience = kernel.config().timing.retry_period().saturating_mul(3).max(SHORTEST_WAIT);
+            let patience = situation.config().timing.retry_period().saturating_mul(3).max(SHORTEST_WAIT);
             if !is_late && !now.reached_or_wake(*self.answer_by.get_or_insert(now.at + patience)) {
                 return Ok(true);
             }
@@ -129,9 +128,9 @@ impl Transfer {
 }
 
 impl Policy for Transfer {
-    fn act(&mut self, scene: &Scene<'_>, _: &mut Outbox) -> Vec<(usize, Remark)> {
-        let (now, id) = (scene.now, scene.kernel.id());
-        for (index, object) in scene.kernel.objects().iter().enumerate() {
+    fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
+        let (now, id) = (situation.now, situation.id());
+        for (index, object) in situation.objects().iter().enumerate() {
             let invitation = object.record().and_then(|record| record.invitation.as_ref());
             let ours = invitation.filter(|invitation| invitation.mark.starts_with(&id));
             if ours != self.standing[index].as_ref() {
@@ -141,7 +140,7 @@ impl Policy for Transfer {
             }
         }
         let invites = self.verdict.is_none()
-            && self.judge(scene).unwrap_or_else(|cause| {
+            && self.judge(situation).unwrap_or_else(|cause| {
                 self.verdict = Some(Err(Error::other(cause)));
                 false
             });
@@ -156,20 +155,22 @@ impl Policy for Transfer {
                 // A withdrawal leaves a trace for the next caller, which the holder's next claim removes. An
                 // invitation that the holder should have removed, and has not, is simply deleted.
                 let is_live = Some(&self.standing[index].as_ref()?.tenure) == claim.tenure.as_ref();
-                return Some((index, Remark::Invite(invite(WITHDRAWN).filter(|_| is_live))));
+                return Some(Request::Remark(index, Remark::Invite(invite(WITHDRAWN).filter(|_| is_live))));
             }
             let is_due = invites && now.reached_or_wake(self.next_change[index]) && object.is_held(now);
-            Some((index, Remark::Invite(Some(invite(claim.tenure.as_ref().filter(|_| is_due)?)?))))
+            Some(Request::Remark(
+                index,
+                Remark::Invite(Some(invite(claim.tenure.as_ref().filter(|_| is_due)?)?)),
+            ))
         };
-        scene.kernel.objects().iter().enumerate().filter_map(remark).collect()
+        situation.objects().iter().enumerate().filter_map(remark).collect()
     }
 
-    fn notice(&mut self, _: &Now, notice: &Notice<'_>, _: &mut Outbox) -> Result<(), Error> {
-        self.saw_write |= matches!(notice, Notice::Changed { old: Some(_), new: Some(_), .. });
-        Ok(())
+    fn on_claim(&mut self, _: &Now, _: usize, old: Option<&Claim>, _: &Claim) {
+        self.saw_write |= old.is_some();
     }
 
-    fn contests(&self, _: &Scene<'_>, _: usize) -> bool {
+    fn contests(&self, _: &Situation<'_>, _: usize) -> bool {
         true
     }
 
@@ -177,7 +178,7 @@ impl Policy for Transfer {
         self.verdict.clone()
     }
 
-    fn chore(&self, _: &Scene<'_>) -> Chore {
-        if self.standing.iter().any(Option::is_some) { Chore::BeforeFinishing } else { Chore::None }
+    fn clean_up(&self, _: &Situation<'_>) -> CleanUp {
+        if self.standing.iter().any(Option::is_some) { CleanUp::BeforeFinishing } else { CleanUp::None }
     }
 }

@@ -2,32 +2,24 @@
 
 use super::permit::Write;
 use crate::format::record::{Claim, Stored};
+use crate::sys::death::Death;
 
-/// The operating system's word that an elector has ended, with all that shared its lifeline. The kernel
-/// takes it on trust.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Death {
-    /// As it stands in that elector's marks.
-    pub elector: String,
-}
-
-impl Death {
-    /// The releases for one lock, given each of its objects as read. Each names the version that it replaces,
-    /// so it does not matter how old the reading is.
-    pub fn release(&self, objects: &[Option<Stored>], wall: i64) -> Vec<Write> {
-        // Such a record stands in for an earlier holder, who may well be alive.
-        let is_waiting = objects.iter().flatten().any(|stored| stored.record.claim.waiting);
-        let is_its_own = |claim: &Claim| {
-            let writer = claim.mark.as_ref().and_then(|mark| mark.split('-').next());
-            !claim.is_free() && writer == Some(&self.elector)
-        };
-        let release = |(object, stored): (usize, &Option<Stored>)| {
-            let previous = stored.clone().filter(|stored| !is_waiting && is_its_own(&stored.record.claim))?;
-            let held = &previous.record.claim;
-            let ask = objects.iter().flatten().find_map(|any| any.record.ask_for(held)).cloned();
-            let record = held.released(format!("{}-released", held.mark.as_ref()?), ask, wall);
-            Some(Write { object, previous: Some(previous), record })
-        };
-        objects.iter().enumerate().filter_map(release).collect()
-    }
+/// The releases for one lock, given each of its objects as read. Each names the version that it replaces, so it does
+/// not matter how old the reading is.
+pub fn release_for_dead(death: &Death, objects: &[Option<Stored>], wall: i64) -> Vec<Write> {
+    // The dead elector had displaced a holder, who may still be at work. A release would let a third begin beside it.
+    let is_waiting = objects.iter().flatten().any(|stored| stored.record.claim.waiting);
+    // It goes by the mark. By the name, the death of a follower would free the lock of a leader with the same identity.
+    let is_its_own = |claim: &Claim| {
+        let writer = claim.mark.as_ref().and_then(|mark| mark.split('-').next());
+        !claim.is_free() && writer == Some(&death.contents().elector)
+    };
+    let release = |(object, stored): (usize, &Option<Stored>)| {
+        let previous = stored.clone().filter(|stored| !is_waiting && is_its_own(&stored.record.claim))?;
+        let held = &previous.record.claim;
+        let ask = objects.iter().flatten().find_map(|any| any.record.ask_for(held)).cloned();
+        let record = held.released(format!("{}-released", held.mark.as_ref()?), ask, wall);
+        Some(Write { object, previous: Some(previous), record })
+    };
+    objects.iter().enumerate().filter_map(release).collect()
 }

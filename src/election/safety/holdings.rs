@@ -15,7 +15,8 @@ use crate::time::Moment;
 /// Like the kernel's, its methods may be called at any time. It takes on trust [`Holdings::work_stopped`],
 /// that no claim bears an older [share](Holdings::share) than one before it, and that the membership's
 /// work is said to have stopped only when this [is empty](Holdings::is_empty).
-#[derive(Clone, Debug)]
+#[derive(Debug)]
+#[cfg_attr(test, derive(Clone))]
 pub struct Holdings {
     count: usize,
     lease: Duration,
@@ -78,7 +79,8 @@ impl Holdings {
         self.membership.token.filter(|_| !self.membership.has_ended && now < self.membership.until)
     }
 
-    /// A term of our own Lease has begun. Nothing is carried over from an earlier one: it may have been taken.
+    /// A term of our own Lease has begun. Nothing is carried over from an earlier one: in between, our Lease may have
+    /// been taken, and another may have begun its shards.
     pub fn join(&mut self, begin: &Begin) {
         self.leave();
         self.shards(|_| true).into_iter().for_each(|shard| _ = self.lose(shard));
@@ -109,6 +111,9 @@ impl Holdings {
         self.change(shard, |hold| matches!(hold, Hold::Claimed { .. }), None);
     }
 
+    /// The snapshot must show our own claim. Two members that both looked before they wrote would both find the shard
+    /// free.
+    ///
     /// Guarantee 7: the token is the version of our Lease in the snapshot. No earlier owner's can be
     /// higher, or that owner would have seen our claim.
     pub fn begin(&mut self, now: &Now, snapshot: &Snapshot, shard: usize) -> Option<Begin> {
@@ -138,7 +143,8 @@ impl Holdings {
         self.change(shard, |hold| matches!(hold, Hold::Draining | Hold::Lost), None)
     }
 
-    /// Guarantee 5: the work may go on, so the shard expires alone, as a lock would.
+    /// Guarantee 5: the work may go on, so the shard expires alone, as a lock would. If we stopped listing it at
+    /// once, another would begin it within the time that the work was promised.
     pub fn abandon(&mut self, now: Moment, shard: usize) -> bool {
         let abandoned = Hold::Abandoned { until: now + self.lease };
         self.change(shard, |hold| matches!(hold, Hold::Draining | Hold::Lost), Some(abandoned))

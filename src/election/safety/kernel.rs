@@ -6,8 +6,9 @@ use serde_json::{Map, Value};
 
 use super::object::{Object, Owner};
 use super::permit::{Begin, Extension, Write};
+use super::server_clock::ServerClock;
 use super::tenure::Tenure;
-use crate::election::config::Config;
+use crate::election::config::{Config, Mode};
 use crate::election::ending::StopReason;
 use crate::election::now::Now;
 use crate::format::record::{Ask, Claim, Record, Remark, Stored};
@@ -16,7 +17,11 @@ use crate::time::Moment;
 /// One elector's part in keeping to one leader. Its methods may be called in any order and at any
 /// time, and the lock's versions may be observed in any order: each call does only what is safe.
 /// It takes one thing on trust, [`Kernel::work_stopped`].
-#[derive(Clone, Debug)]
+///
+/// Only the model check may copy one. A copy could be told that the work has stopped, and would then permit a
+/// release while the term of the original went on.
+#[derive(Debug)]
+#[cfg_attr(test, derive(Clone))]
 pub struct Kernel {
     config: Arc<Config>,
     /// Random, so it tells this elector from any other, even one with the same identity.
@@ -25,6 +30,7 @@ pub struct Kernel {
     pub(super) serial: u64,
     pub(super) objects: Vec<Object>,
     pub(super) stage: Stage,
+    server_clock: ServerClock,
     /// Further fields for each claim, which mean nothing here.
     pub attached: Map<String, Value>,
 }
@@ -60,6 +66,7 @@ impl Kernel {
             id,
             serial: 0,
             stage: Stage::Following,
+            server_clock: ServerClock::default(),
             attached: Map::new(),
         }
     }
@@ -97,10 +104,28 @@ impl Kernel {
         self.objects[object].observe(now, stored, &self.config);
     }
 
-    /// Starts a tenure. `wall` is the time to write, in Unix microseconds.
-    pub fn campaign(&mut self, now: Moment, wall: i64) {
+    /// A request that was sent at `sent` was answered with this `Date`, in Unix seconds.
+    pub fn hear_date(&mut self, sent: Moment, date: i64, is_success: bool) {
+        if self.config.mode == Mode::Coordinated {
+            self.server_clock.hear(sent, date, is_success);
+        }
+    }
+
+    /// The time to write, in Unix microseconds.
+    pub fn wall(&self, now: &Now) -> i64 {
+        self.server_clock.read(now.at).unwrap_or(now.wall)
+    }
+
+    /// Whether [`wall`](Self::wall) is good enough to take the lock with.
+    pub fn knows_the_time(&self, now: &Now) -> bool {
+        self.config.mode != Mode::Coordinated
+            || self.server_clock.is_newer_than(self.config.timing.lease_duration(), now.at)
+    }
+
+    /// Starts a tenure.
+    pub fn campaign(&mut self, now: &Now) {
         if let Stage::Following = self.stage {
-            self.stage = Stage::Claiming(Tenure::new(self.serial + 1, now, wall));
+            self.stage = Stage::Claiming(Tenure::new(self.serial + 1, now.at, self.wall(now)));
         }
     }
 
@@ -113,8 +138,11 @@ impl Kernel {
 
     /// A claim or a renewal, which must not be sent before `now`. It may be written over a live
     /// holder's record: the rest of that lease then becomes our embargo.
-    pub fn claim(&mut self, now: Moment, wall: i64, index: usize) -> Option<Write> {
-        let id = self.id();
+    pub fn claim(&mut self, now: &Now, index: usize) -> Option<Write> {
+        if self.term_ends().is_none() && !self.knows_the_time(now) {
+            return None;
+        }
+        let (id, wall, now) = (self.id(), self.wall(now), now.at);
         let (Stage::Claiming(tenure) | Stage::Leading(tenure, _) | Stage::Draining(tenure, _)) =
             &mut self.stage
         else {
@@ -143,14 +171,16 @@ impl Kernel {
         self.tenure().and_then(|tenure| tenure.lasts_until(&self.objects, &self.config)) > Some(now.at)
     }
 
-    /// Guarantee 1.
+    /// Guarantee 1. If we did not wait for the embargo, we would begin at once over a client-go leader whose record
+    /// we have displaced, and which works on until its next renewal fails.
     pub fn may_begin(&self, now: &Now) -> bool {
         matches!(self.stage, Stage::Claiming(_))
             && self.has_claimed_all(now)
             && self.objects.iter().all(|object| object.embargo_is_over(now))
     }
 
-    /// Guarantee 7: the token is a version of the last object, the Lease of a multi-lock.
+    /// Guarantee 7: the token is a version of the last object, the Lease of a multi-lock. An elector that
+    /// uses only the Lease has tokens from there too, so ours compare with its.
     pub fn begin(&mut self, now: &Now) -> Option<Begin> {
         let tenure = self.tenure().filter(|_| self.may_begin(now))?;
         let until = tenure.lasts_until(&self.objects, &self.config)?;
@@ -159,7 +189,8 @@ impl Kernel {
         Some(Begin { token, until })
     }
 
-    /// Guarantees 2 and 6: finds that the term has run out or been tampered with, or else extends it.
+    /// Guarantees 2 and 6: finds that the term has run out or been tampered with, or else extends it. A
+    /// term that went on after its record was replaced would work beside whoever has replaced it.
     pub fn review(&mut self, now: &Now) -> Review {
         let (Stage::Leading(tenure, until) | Stage::Draining(tenure, until)) = &mut self.stage else {
             return Review::Unchanged;
@@ -197,13 +228,19 @@ impl Kernel {
         }
     }
 
-    /// Guarantee 5: goes on though the work may still be running, so our records are left to expire.
+    /// Guarantee 5: goes on though the work may still be running, so our records are left to expire. If they stayed
+    /// ours, we would release them next, and a successor would begin beside that work.
     pub fn abandon(&mut self, now: Moment) {
-        self.objects.iter_mut().for_each(|object| object.abandon(now, &self.config));
+        // A private lock has nobody to keep out, and a lease of decades.
+        if !self.config.alone {
+            self.objects.iter_mut().for_each(|object| object.abandon(now, &self.config));
+        }
         self.stage = Stage::Following;
     }
 
     /// Guarantee 5: a release lets the next holder skip the wait, so nobody may be at work under the record.
+    /// That would be our own work during a term, the holder's if the record is not ours, and during an embargo the
+    /// work of the holder whom we displaced.
     pub fn may_release(&self, now: &Now, object: &Object) -> bool {
         matches!(self.stage, Stage::Following)
             && matches!(object.owner, Owner::Ours(_) | Owner::Granted)
@@ -211,11 +248,12 @@ impl Kernel {
     }
 
     /// `ask` is the request to yield that this answers. It stays, and reserves the lock.
-    pub fn release(&mut self, now: &Now, wall: i64, index: usize, ask: Option<Arc<Ask>>) -> Option<Write> {
+    pub fn release(&mut self, now: &Now, index: usize, ask: Option<Arc<Ask>>) -> Option<Write> {
         let object = Some(&self.objects[index]).filter(|object| self.may_release(now, object))?;
         let previous = object.stored.clone()?;
         self.serial += 1;
-        let record = previous.record.claim.released(format!("{}-{}", self.id(), self.serial), ask, wall);
+        let record =
+            previous.record.claim.released(format!("{}-{}", self.id(), self.serial), ask, self.wall(now));
         Some(Write { object: index, previous: Some(previous), record })
     }
 

@@ -10,6 +10,7 @@ mod kernel;
 mod model;
 mod object;
 mod permit;
+mod server_clock;
 #[cfg(all(test, feature = "shards"))]
 mod shard_model;
 #[cfg(feature = "shards")]
@@ -17,12 +18,13 @@ mod snapshot;
 mod tenure;
 
 #[cfg(feature = "lifeline")]
-pub use self::death::Death;
+pub use self::death::release_for_dead;
 pub use self::kernel::{Kernel, Review, Stage};
 pub use self::object::{Object, Owner, lasts};
 pub use self::permit::{Begin, Extension, Write};
 #[cfg(feature = "shards")]
 pub use self::{
     holdings::{Hold, Holdings},
-    snapshot::{Peer, Snapshot, Update},
+    permit::Removal,
+    snapshot::{GroupChange, Peer, Snapshot},
 };

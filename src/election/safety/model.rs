@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
-use super::death::Death;
+use super::death::release_for_dead;
 use super::kernel::{Kernel, Review, Stage};
 use super::object::{Object, Owner, Unconfirmed};
 use super::permit::Write;
@@ -19,6 +19,7 @@ use crate::Timing;
 use crate::election::config::{Config, Mode};
 use crate::election::now::Now;
 use crate::format::record::{Claim, Remark, Stored};
+use crate::sys::death::Death;
 use crate::time::Moment;
 
 const NO_OVERLAP: &str = "guarantee 1: no overlap";
@@ -139,10 +140,11 @@ impl Bound {
                 kernel.observe(now.at, object, stored);
             }
             Call::Claim(object) => {
-                kernel.campaign(now.at, 0);
-                write = Some(kernel.claim(now.at, 0, object)?);
+                kernel.hear_date(now.at, 0, true);
+                kernel.campaign(&now);
+                write = Some(kernel.claim(&now, object)?);
             }
-            Call::Release(object) => write = Some(kernel.release(&now, 0, object, None)?),
+            Call::Release(object) => write = Some(kernel.release(&now, object, None)?),
             Call::Remark(object) => write = Some(kernel.remark(object, Remark::Ask(None))?),
             Call::GiveUp => kernel.give_up(),
             Call::Begin => {
@@ -305,10 +307,10 @@ impl Model for Bound {
             Action::Appoint(index) => state.take_if_open(&index.to_string(), 1)?,
             Action::ReleaseDead { candidate, life } => {
                 let (death, first) =
-                    (Death { elector: self.kernel(candidate, life).id() }, 2 - self.candidates[candidate]);
+                    (Death::assumed(self.kernel(candidate, life).id), 2 - self.candidates[candidate]);
                 let objects: Vec<_> =
                     state.history[first..].iter().map(|history| history.last().cloned()).collect();
-                let write = death.release(&objects, 0).into_iter().next()?;
+                let write = release_for_dead(&death, &objects, 0).into_iter().next()?;
                 state.writes_left -= 1;
                 state.in_flight.push((first + write.object, Arc::new(write)));
             }

@@ -116,7 +116,8 @@ impl Object {
         let before = std::mem::replace(&mut self.stored, stored.clone());
         let old = before.as_ref().map(|before| &*before.record.claim);
         self.owner = match (&stored, old) {
-            // Guarantee 3: an edit to labels or data is no sign of life, and does not restart the wait.
+            // Guarantee 3: an edit to labels or data is no sign of life, and does not restart the wait. Any change
+            // to the claim does, or we would take the lock from a holder that has just renewed.
             (Some(stored), Some(old)) if *stored.record.claim == *old => self.owner,
             (Some(stored), _) => match self.recognise(now, stored, &unconfirmed) {
                 Some(own) => Owner::Ours(own),
@@ -127,7 +128,9 @@ impl Object {
         };
     }
 
-    /// Guarantee 4: a record is ours if it is, mark and all, one that we sent.
+    /// Guarantee 4: a record is ours if it is, mark and all, one that we sent. Going by the name, two Pods with
+    /// one identity would both lead. It counts from its sending: had its reply taken 6 s, counting from then would
+    /// carry our 10 s term past the 15 s that a rival has been counting since the write landed.
     fn recognise(&mut self, now: Moment, stored: &Stored, unconfirmed: &[Unconfirmed]) -> Option<Own> {
         // On a custom lock whose version did not rise, there would be no token to give.
         let landed =
@@ -145,13 +148,14 @@ impl Object {
             return Owner::Nobody { since: now };
         }
         let granted = if self.owner == Owner::Unknown {
-            // The embargo of a predecessor that was still waiting died with it, so we wait in its place.
+            // Our predecessor may have displaced a live holder and then crashed. Its embargo died with it, so if
+            // we reclaimed its record, we would begin beside that holder.
             config.reclaim && !new.waiting
         } else {
             is_appointment(old, new, config)
         };
         if granted && let Some(until) = self.held_until() {
-            // The server went by wall clocks, which may be wrong.
+            // The server went by wall clocks. If one has jumped, the holder that we saw renew is still at work.
             self.impose(until, old.and_then(|old| old.seconds));
         }
         if granted && new.holder == config.identity {
@@ -161,8 +165,8 @@ impl Object {
         }
     }
 
-    /// Guarantee 6: the holder may not know that the object is gone. It may have changed hands unseen,
-    /// too, unless our own term was still running.
+    /// Guarantee 6: a holder that is cut off does not know that the object is gone, and would work on beside us if
+    /// we created it again at once. Even a record of ours may have changed hands unseen, unless our term was running.
     fn wait_out_vanished(&mut self, now: Moment, old: &Claim, config: &Config) -> Owner {
         let was_ours = self.own().is_some_and(|own| now < own.sent + config.timing.renew_deadline());
         if !was_ours {
@@ -171,7 +175,9 @@ impl Object {
         Owner::Nobody { since: now }
     }
 
-    /// Completes a claim so that it stands in for any holder that it displaces, and remembers it.
+    /// Completes a claim so that it stands in for any holder that it displaces, and remembers it. Say that we
+    /// displace a holder with a lease of 60 s and then crash. If our record stated our own 15 s, a third would begin
+    /// after those, while that holder still works.
     pub(super) fn stake(&mut self, now: Moment, serial: u64, mut claim: Claim) -> Arc<Claim> {
         let displaced_until = self.held_until().unwrap_or_default();
         let displaced = Embargo { until: displaced_until, seconds: self.claim().and_then(|old| old.seconds) };
@@ -202,7 +208,8 @@ impl Object {
     }
 }
 
-/// Guarantee 3: how long a claim must stand unchanged before its holder has expired.
+/// Guarantee 3: how long a claim must stand unchanged before its holder has expired. It is the holder's own
+/// duration: one with a lease of 60 s works for 40 s without a renewal, far past our 15 s.
 pub fn lasts(claim: &Claim, config: &Config) -> Duration {
     let stated = claim.seconds.filter(|_| !claim.unreadable);
     stated.map_or(config.timing.lease_duration(), |seconds| Duration::from_secs(seconds.into()))

@@ -1,5 +1,5 @@
 //! What the kernel allows. Nothing outside it can make one of these, so nothing else can write to the
-//! lock, or begin or extend a term.
+//! lock, delete a Lease, or begin or extend a term.
 
 use crate::format::record::{Record, Stored};
 use crate::time::Moment;
@@ -10,6 +10,14 @@ pub struct Write {
     pub(super) object: usize,
     pub(super) previous: Option<Stored>,
     pub(super) record: Record,
+}
+
+/// The deletion of a member's Lease, if it is still at this version.
+#[cfg(feature = "shards")]
+#[derive(Clone, Copy, Debug)]
+pub struct Removal {
+    pub(super) member: u64,
+    pub(super) version: u64,
 }
 
 #[derive(Debug)]
@@ -34,6 +42,17 @@ impl Write {
 
     pub fn record(&self) -> &Record {
         &self.record
+    }
+}
+
+#[cfg(feature = "shards")]
+impl Removal {
+    pub fn member(&self) -> u64 {
+        self.member
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
     }
 }
 

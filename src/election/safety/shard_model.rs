@@ -15,7 +15,7 @@ use super::holdings::{Hold, Holdings};
 use super::kernel::{Kernel, Review};
 use super::model::{DEADLINE, FAST, LEASE, SLOW, fingerprint};
 use super::permit::Write;
-use super::snapshot::{Snapshot, Update};
+use super::snapshot::{GroupChange, Snapshot};
 use crate::Timing;
 use crate::election::config::Config;
 use crate::election::now::Now;
@@ -140,7 +140,7 @@ impl State {
             Call::SeeGroup(at) => {
                 member.shown[1] = at + 1;
                 let (version, objects) = (self.first + at as u64, self.history[at].clone());
-                snapshot.observe(now.at, Update::Listed { version, objects });
+                snapshot.observe(now.at, 0, GroupChange::Listed { version, objects });
             }
             Call::Renew | Call::Claim => {
                 if call == Call::Claim {
@@ -150,8 +150,8 @@ impl State {
                     kernel.work_stopped();
                 }
                 kernel.attached = holdings.share(Wish::default()).to_fields();
-                kernel.campaign(now.at, 0);
-                write = Some((ours, kernel.claim(now.at, 0, 0)?));
+                kernel.campaign(&now);
+                write = Some((ours, kernel.claim(&now, 0)?));
             }
             Call::Take => {
                 write = Some((Name::Member(1 - index as u64), snapshot.take(&now, 1 - index as u64)?))

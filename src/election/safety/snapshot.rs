@@ -1,30 +1,36 @@
 //! A group's Leases as they all stood at one version, and whom that leaves unaccounted for.
+//!
+//! A member begins a shard when its snapshot shows the shard in its own Lease and in no other. That is enough as long
+//! as each member at work has a Lease that says so. The rest of this file is for when one does not, because its Lease
+//! was deleted or edited while it was cut off. Below, A is such a member, and B is the one that holds the snapshot.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::object::{Object, lasts};
-use super::permit::Write;
+use super::permit::{Removal, Write};
 use crate::election::config::Config;
 use crate::election::now::Now;
 use crate::format::record::{Claim, Stored};
 use crate::format::share::{self, Name, Share, Table};
 use crate::time::Moment;
 
-/// It takes on trust that each change is the very next one after the list or change before it, as on
-/// one watch. How old they are does not matter.
+/// What one list and the watch that follows it give, in their order. How old that is does not matter.
 #[derive(Clone, Debug)]
-pub enum Update {
+pub enum GroupChange {
     Listed { version: u64, objects: BTreeMap<Name, Stored> },
     Changed(Name, Stored),
     Deleted(Name, u64),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
+#[cfg_attr(test, derive(Clone))]
 pub struct Snapshot {
     config: Arc<Config>,
     pub(super) us: u64,
     pub(super) version: Option<u64>,
+    /// Names the watch whose list it began with.
+    pub(super) watch: Option<u64>,
     pub(super) members: BTreeMap<u64, Peer>,
     pub(super) table: (Option<Stored>, Table),
     /// The table's entries that no Lease accounts for, and until when their work may go on.
@@ -56,7 +62,7 @@ impl Peer {
 impl Snapshot {
     pub fn new(config: Arc<Config>, us: u64) -> Self {
         let (members, table, missing, embargo) = Default::default();
-        Self { config, us, version: None, members, table, missing, embargo }
+        Self { config, us, version: None, watch: None, members, table, missing, embargo }
     }
 
     pub fn version(&self) -> Option<u64> {
@@ -76,20 +82,26 @@ impl Snapshot {
     }
 
     /// `now` must have been read after the server told us.
-    pub fn observe(&mut self, now: Moment, update: Update) {
-        self.version = Some(match &update {
-            Update::Listed { version, .. } | Update::Deleted(_, version) => *version,
-            Update::Changed(_, stored) => stored.version,
+    pub fn observe(&mut self, now: Moment, watch: u64, change: GroupChange) {
+        // A late change from an earlier watch could put A's Lease back to before A listed a shard, beside a Lease of
+        // B's that lists it. No version of the group ever looked like that.
+        if self.watch != Some(watch) && !matches!(change, GroupChange::Listed { .. }) {
+            return;
+        }
+        self.watch = Some(watch);
+        self.version = Some(match &change {
+            GroupChange::Listed { version, .. } | GroupChange::Deleted(_, version) => *version,
+            GroupChange::Changed(_, stored) => stored.version,
         });
-        match update {
-            Update::Listed { objects, .. } => {
+        match change {
+            GroupChange::Listed { objects, .. } => {
                 let known = self.members.keys().map(|&id| Name::Member(id)).chain([Name::Table]);
                 let gone: Vec<_> = known.filter(|name| !objects.contains_key(name)).collect();
                 gone.into_iter().for_each(|name| self.forget(now, name));
                 objects.into_iter().for_each(|(name, stored)| self.learn(now, name, stored));
             }
-            Update::Changed(name, stored) => self.learn(now, name, stored),
-            Update::Deleted(name, _) => self.forget(now, name),
+            GroupChange::Changed(name, stored) => self.learn(now, name, stored),
+            GroupChange::Deleted(name, _) => self.forget(now, name),
         }
         let entries = self.table.1.0.iter().map(|(&id, &token)| (id, token));
         let until = now + self.config.timing.lease_duration();
@@ -100,6 +112,10 @@ impl Snapshot {
     }
 
     /// Guarantee 12: whether every other member that may be at work has told us on which of `count` shards.
+    ///
+    /// Each condition closes one run. If A's Lease was edited, or has another count, B cannot tell what A holds. If it
+    /// was deleted before B joined, only the table tells B of A. If the table has lost A too, B must remember seeing
+    /// the Lease vanish. In each case B would otherwise find A's shards free, and begin them while A works on.
     pub fn is_complete(&self, now: &Now, count: usize) -> bool {
         let is_known =
             |peer: &Peer| peer.is_released() || peer.share.as_ref().is_some_and(|share| share.count == count);
@@ -109,17 +125,20 @@ impl Snapshot {
             && now.reached_or_wake(self.embargo)
     }
 
-    /// A membership that has run out counts until it is taken: a late renewal could still revive it.
+    /// A membership that looks expired counts until it is taken. B's watch may be the one that lags, or a renewal of
+    /// A's may be on its way, and A's term would go on beside B's.
     pub fn is_anothers(&self, shard: usize) -> bool {
         self.others().any(|(_, peer)| peer.share.as_ref().is_some_and(|share| share.shards.contains(&shard)))
     }
 
-    /// Whether a newcomer would know of this membership of ours, even if our Lease were deleted.
+    /// Whether a newcomer would know of this membership of ours, even if our Lease were deleted. Had A begun a
+    /// shard before that, a deletion would leave no trace of it, and a newcomer would begin the same shard.
     pub fn is_in_table(&self, membership: u64) -> bool {
         self.table.1.0.get(&self.us) == Some(&membership)
     }
 
-    /// Releases a membership that has expired. Its holder's late renewal then fails, or this does.
+    /// Releases a membership that has expired. Its holder's late renewal then fails, or this does. If B took one that
+    /// has not expired, A would keep the time that it has left, while B began A's shards.
     pub fn take(&self, now: &Now, member: u64) -> Option<Write> {
         let peer =
             self.members.get(&member).filter(|peer| !peer.is_released() && !peer.object.is_held(now))?;
@@ -129,7 +148,8 @@ impl Snapshot {
         Some(Write { object: 0, previous: Some(previous), record })
     }
 
-    /// The write that brings the table up to date. An entry goes only when its work has stopped.
+    /// The write that brings the table up to date. An entry goes only when its work has stopped. If B dropped
+    /// A's as soon as A's Lease was deleted, a newcomer would know nothing of A.
     pub fn mend_table(&self, now: &Now) -> Option<Write> {
         let (previous, old) = &self.table;
         let may_work = |&(id, token): &(u64, u64)| match self.missing.get(&(id, token)) {
@@ -146,14 +166,18 @@ impl Snapshot {
         (new != *old).then(|| Write { object: 0, previous: previous.clone(), record: new.to_record() })
     }
 
-    /// A Lease that nobody would miss.
-    pub fn spent(&self, member: u64) -> Option<&Stored> {
+    /// Deletes a Lease that nobody would miss. Deleting one that is not released would end its member's terms, and
+    /// deleting one that the table still names would make everyone wait a lease for it.
+    pub fn remove(&self, member: u64) -> Option<Removal> {
         let is_spent = |peer: &&Peer| peer.is_released() && !self.table.1.0.contains_key(&member);
-        self.members.get(&member).filter(is_spent)?.object.stored()
+        Some(Removal {
+            member,
+            version: self.members.get(&member).filter(is_spent)?.object.stored()?.version,
+        })
     }
 
-    /// A Lease with an earlier membership is no account of it: after a deletion, the request that first
-    /// created the Lease can land a second time.
+    /// A Lease with an earlier membership is no account of this one. After a deletion, the request that first created
+    /// A's Lease can land a second time. That Lease lists no shards, and B would believe it.
     fn accounts_for(&self, (id, token): (u64, u64)) -> bool {
         let is_that_one = |peer: &Peer| peer.share.is_none() || peer.membership() >= Some(token);
         id == self.us || self.members.get(&id).is_some_and(is_that_one)
@@ -175,7 +199,7 @@ impl Snapshot {
         peer.object.observe(now, Some(stored), &self.config);
     }
 
-    /// Guarantee 6: the member may not know that its Lease is gone.
+    /// Guarantee 6: A may not know that its Lease is gone, and work on for all the time that it has left.
     fn forget(&mut self, now: Moment, name: Name) {
         let Name::Member(id) = name else { return self.table = Default::default() };
         let peer = self.members.remove(&id).filter(|peer| id != self.us && !peer.is_released());

@@ -22,12 +22,14 @@ impl Tenure {
         Self { first_serial, acquired: wall, renewed: (wall, now) }
     }
 
-    /// Our write in this object, if it is of this tenure. An earlier tenure's may have a release on its way.
+    /// Our write in this object, if it is of this tenure. An earlier tenure's may have a release on its way,
+    /// which would free the lock in the middle of a term that began on that write.
     pub fn own(&self, object: &Object) -> Option<Own> {
         object.own().filter(|own| own.serial >= self.first_serial)
     }
 
-    /// Guarantee 2: one deadline after the least recent of our writes was sent, if each object bears one.
+    /// Guarantee 2: one deadline after the least recent of our writes was sent, if each object bears one. If
+    /// only the ConfigMap of a multi-lock counted, an elector that uses only the Lease could take that during our term.
     pub(super) fn lasts_until(&self, objects: &[Object], config: &Config) -> Option<Moment> {
         let oldest =
             objects.iter().try_fold(Moment::NEVER, |oldest, object| Some(oldest.min(self.own(object)?.sent)));

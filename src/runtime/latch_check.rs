@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use self::latch::{Books, Latch};
+use self::latch::{HasLedger, Latch};
 use crate::Timing;
-use crate::election::{Begin, Effect, Extension, Ledger, Output, StopReason};
+use crate::election::{Begin, Decision, Extension, Ledger, StopReason, Transition};
 use crate::time::Moment;
 
 #[path = "latch.rs"]
@@ -26,15 +26,15 @@ mod primitives {
     }
 }
 
-struct Recorded(Ledger, Vec<Effect>);
+struct Recorded(Ledger, Vec<Transition>);
 
-impl Books for Recorded {
+impl HasLedger for Recorded {
     fn ledger(&mut self) -> &mut Ledger {
         &mut self.0
     }
 
-    fn announce(&mut self, effect: Effect, _: Moment) {
-        self.1.push(effect);
+    fn announce(&mut self) {
+        self.1.extend(std::iter::from_fn(|| self.0.poll_transition()));
     }
 }
 
@@ -45,15 +45,15 @@ fn explore(test: impl Fn() + Send + Sync + 'static) {
     builder.check(test);
 }
 
-fn follow(latch: &Latch<Recorded>, output: &Output) {
-    let mut books = latch.lock();
-    let now = books.now;
-    books.0.follow(now, output);
+fn follow(latch: &Latch<Recorded>, decision: &Decision) {
+    let mut recorded = latch.lock();
+    let now = recorded.now;
+    recorded.0.follow(now, decision);
 }
 
 fn leading_until(until: u64) -> Arc<Latch<Recorded>> {
-    let latch = Arc::new(Latch::new(Recorded(Ledger::new(Timing::default()), Vec::new())));
-    follow(&latch, &Output::Begin(Begin::forged(7, Moment(until))));
+    let latch = Arc::new(Latch::new(Recorded(Ledger::new(0, Timing::default()), Vec::new())));
+    follow(&latch, &Decision::Begin(Begin::forged(7, Moment(until))));
     latch
 }
 
@@ -65,7 +65,7 @@ fn a_term_that_one_reader_found_expired_is_so_for_all() {
         let latch = leading_until(10);
         let (driver, reader) = (latch.clone(), latch.clone());
         let driver =
-            loom::thread::spawn(move || follow(&driver, &Output::Extend(Extension::forged(Moment(30)))));
+            loom::thread::spawn(move || follow(&driver, &Decision::Extend(Extension::forged(Moment(30)))));
         let reader = loom::thread::spawn(move || reader.standing(Some(1)).is_some());
         *primitives::CLOCK.lock().unwrap() = 20;
         let first = latch.standing(Some(1)).is_some();
@@ -74,7 +74,7 @@ fn a_term_that_one_reader_found_expired_is_so_for_all() {
 
         let last = latch.standing(Some(1)).is_some();
         assert!(!last || (first && other), "guarantee 2: a term revived");
-        assert_eq!(latch.lock().1.contains(&Effect::Ended(StopReason::Expired)), !last);
+        assert_eq!(latch.lock().1.contains(&Transition::Ended(StopReason::Expired)), !last);
         seen.lock().unwrap()[usize::from(last)] += 1;
     });
     assert!(!outcomes.lock().unwrap().contains(&0));
@@ -86,8 +86,8 @@ fn an_old_term_never_reads_its_successors_deadline() {
         let latch = leading_until(10);
         let driver = latch.clone();
         let driver = loom::thread::spawn(move || {
-            follow(&driver, &Output::End(StopReason::Replaced));
-            follow(&driver, &Output::Begin(Begin::forged(9, Moment(30))));
+            follow(&driver, &Decision::End(StopReason::Replaced));
+            follow(&driver, &Decision::Begin(Begin::forged(9, Moment(30))));
         });
         let left = latch.standing(Some(1)).map(|standing| standing.left.as_nanos());
         assert!(left <= Some(10), "guarantee 2: a term revived");

@@ -50,7 +50,7 @@ impl std::str::FromStr for Token {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::*;
 
     #[test]
     fn it_comes_back_from_text_json_and_a_number() {

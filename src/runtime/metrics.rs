@@ -12,11 +12,11 @@ pub struct Counts {
     pub terms: u64,
     stops: [u64; StopReason::ALL.len()],
     pub failed_requests: u64,
-    pub renewed: Option<Moment>,
-    pub latency: Option<Duration>,
+    renewed: Option<Moment>,
+    latency: Option<Duration>,
 }
 
-/// A snapshot of one elector's figures, from [`Handle::metrics`](super::Handle::metrics). In a group's,
+/// A snapshot of one elector's figures, from [`Handle::metrics`](crate::Handle::metrics). In a group's,
 /// the terms are those of all its shards.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -79,6 +79,10 @@ const GROUP_FAMILIES: [Family; 2] = [
 ];
 
 impl Counts {
+    pub fn note_renewal(&mut self, now: Moment, latency: Option<Duration>) {
+        (self.renewed, self.latency) = (Some(now), latency.or(self.latency));
+    }
+
     pub fn count_stop(&mut self, reason: StopReason) {
         self.stops[reason as usize] += 1;
     }

@@ -1,5 +1,6 @@
-//! Ties a lifeline to an elector: it is held before the first write, and let go only after the last.
+//! Keeps an elector's lifeline: it is held before the first write, and let go only after the last.
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -8,15 +9,14 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
-use super::file::{Card, Lifeline};
 use super::retired;
 use super::sweeper::{Opener, Sweeper};
-use crate::sys::clock::deadline_after;
+use crate::sys::death::{Contents, Lifeline};
 use crate::sys::threads::{DEFAULT_STACK, Threads};
 use crate::sys::{clock, logging};
 use crate::{Error, LockKind, Outcome, Timing};
 
-pub struct Tie {
+pub struct Setup {
     pub dir: PathBuf,
     pub delay: Duration,
     pub elector: String,
@@ -31,30 +31,30 @@ pub struct Tie {
     pub open: Opener,
 }
 
-impl Tie {
-    /// `events` closes when the elector has ended, and `outcome` then says how.
-    pub fn attach<E: Send + 'static>(
+impl Setup {
+    /// `ended` disconnects when the elector has ended, and `outcome` then says how.
+    pub fn keep(
         self,
-        events: Receiver<E>,
-        outcome: impl FnOnce() -> Option<Outcome> + Send + 'static,
+        ended: Receiver<Infallible>,
+        outcome: Box<dyn FnOnce() -> Option<Outcome> + Send>,
         threads: &mut Threads,
     ) -> Result<Weak<File>, Error> {
         let millis = |span: Duration| span.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
         let place = (self.dir.clone(), self.namespace.clone(), self.election);
-        let card = Card {
+        let contents = Contents {
             elector: self.elector,
             namespace: self.namespace,
             name: self.name,
             lock: self.kind.map(|kind| kind.to_string()),
             lease_millis: millis(self.timing.lease_duration()),
             delay_millis: millis(self.delay),
-            ..Card::default()
+            ..Contents::default()
         };
-        let lifeline = Lifeline::hold(&self.dir, card)?;
+        let lifeline = Lifeline::hold(&self.dir, contents)?;
         let (file, mut sweeper) = (Arc::downgrade(&lifeline.file), Sweeper::new(self.dir, self.open));
         let work = move || {
             let mut is_removed = false;
-            'sweeping: loop {
+            loop {
                 retired::drop_expired();
                 if !is_removed && lifeline.is_removed() {
                     is_removed = true;
@@ -64,13 +64,9 @@ impl Tie {
                     ));
                 }
                 // A predecessor's children may outlive it, so those that are alive are looked at again.
-                let next = deadline_after(sweeper.sweep().again_in.unwrap_or(self.timing.patience()));
-                loop {
-                    match events.recv_deadline(next) {
-                        Ok(_) => {}
-                        Err(error) if error.is_timeout() => break,
-                        Err(_) => break 'sweeping,
-                    }
+                let wait = sweeper.sweep().again_in.unwrap_or(self.timing.patience());
+                if ended.recv_timeout(wait).is_err_and(|error| error.is_disconnected()) {
+                    break;
                 }
             }
             if !matches!(outcome(), Some(Outcome::Released | Outcome::NotHeld)) {

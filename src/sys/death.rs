@@ -1,4 +1,4 @@
-//! One elector's file, and what it takes to believe that the elector is dead.
+//! The proof that an elector is dead: a file that its process kept locked for life, and that nobody locks any more.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
@@ -18,7 +18,7 @@ const LARGEST: u64 = 4096;
 /// What the file says. `docs/formats.md` specifies it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Card {
+pub struct Contents {
     pub elector: String,
     pub namespace: String,
     pub name: String,
@@ -45,13 +45,31 @@ pub struct Lifeline {
     path: PathBuf,
 }
 
+/// Guarantee 11: the operating system's word that an elector has ended, with all that shared its lifeline. Only
+/// [`examine`] makes one.
+#[derive(Clone, Debug)]
+pub struct Death(Contents);
+
 pub enum Finding {
     Alive,
-    Dead(Card),
+    Dead(Death),
     /// An elector that ends in good order removes its file, and then unlocks it though its process lives.
     Removed,
     /// Nobody locks it, but it is not the file that an elector locked, for this reason.
     NoProof(&'static str),
+}
+
+impl Death {
+    /// Of the dead elector's file.
+    pub fn contents(&self) -> &Contents {
+        &self.0
+    }
+
+    /// For the simulation and the model check, which know who has died.
+    #[cfg(test)]
+    pub fn assumed(elector: u64) -> Self {
+        Self(Contents { elector: format!("{elector:016x}"), ..Contents::default() })
+    }
 }
 
 impl Origin {
@@ -62,8 +80,8 @@ impl Origin {
 }
 
 impl Lifeline {
-    pub fn hold(dir: &Path, card: Card) -> Result<Self, Error> {
-        Self::create(dir, card).map_err(|error| {
+    pub fn hold(dir: &Path, contents: Contents) -> Result<Self, Error> {
+        Self::create(dir, contents).map_err(|error| {
             Error::invalid(format_args!(
                 "cannot keep a lifeline in {dir:?}: {error}; give a writable directory on a local file system, with /proc mounted"
             )).caused_by(error.into())
@@ -75,9 +93,9 @@ impl Lifeline {
     }
 
     /// Under a name that nobody reads, until it is locked and whole.
-    fn create(dir: &Path, card: Card) -> io::Result<Self> {
+    fn create(dir: &Path, contents: Contents) -> io::Result<Self> {
         fs::create_dir_all(dir)?;
-        let path = std::path::absolute(dir)?.join(&card.elector).with_extension(UNFINISHED);
+        let path = std::path::absolute(dir)?.join(&contents.elector).with_extension(UNFINISHED);
         let mut lifeline = Self { file: Arc::new(File::create_new(&path)?), path };
         let mut file = &*lifeline.file;
         flock(file, FlockOperation::NonBlockingLockExclusive)?;
@@ -85,7 +103,7 @@ impl Lifeline {
             return Err(io::Error::other("its file locks keep nobody out"));
         }
         file.set_permissions(Permissions::from_mode(0o644))?; // The guard may be another user.
-        file.write_all(&serde_json::to_vec(&Card { origin: Origin::of(file)?, ..card })?)?;
+        file.write_all(&serde_json::to_vec(&Contents { origin: Origin::of(file)?, ..contents })?)?;
         let live = lifeline.path.with_extension(LIVE);
         fs::rename(&lifeline.path, &live)?;
         lifeline.path = live;
@@ -107,7 +125,7 @@ pub fn open(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
-pub fn read(file: &File) -> Option<Card> {
+pub fn read(file: &File) -> Option<Contents> {
     let mut text = Vec::new();
     file.take(LARGEST).read_to_end(&mut text).ok()?;
     serde_json::from_slice(&text).ok()
@@ -115,16 +133,19 @@ pub fn read(file: &File) -> Option<Card> {
 
 /// Guarantee 11. All is read through the descriptor that got the lock, since the path may change.
 pub fn examine(path: &Path) -> io::Result<Finding> {
-    let file = open(path)?;
-    match flock(&file, FlockOperation::NonBlockingLockShared) {
+    examine_open(&open(path)?)
+}
+
+fn examine_open(file: &File) -> io::Result<Finding> {
+    match flock(file, FlockOperation::NonBlockingLockShared) {
         Err(rustix::io::Errno::WOULDBLOCK) => return Ok(Finding::Alive),
         result => result?,
     }
-    let origin = Origin::of(&file)?;
-    Ok(match read(&file) {
+    let origin = Origin::of(file)?;
+    Ok(match read(file) {
         _ if file.metadata()?.nlink() == 0 => Finding::Removed,
-        Some(card) if card.origin == origin => Finding::Dead(card),
-        Some(card) if card.origin.boot_id != origin.boot_id => Finding::NoProof(
+        Some(contents) if contents.origin == origin => Finding::Dead(Death(contents)),
+        Some(contents) if contents.origin.boot_id != origin.boot_id => Finding::NoProof(
             "it has another boot id. Either the machine has restarted since, or each container has a kernel of its \
              own, as under gVisor, where a lifeline cannot work",
         ),
@@ -133,4 +154,26 @@ pub fn examine(path: &Path) -> io::Result<Finding> {
         }
         None => Finding::NoProof("it is cut short, or was edited"),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_very_file_that_was_locked_proves_a_death() {
+        let (dir, elector) = (tempfile::tempdir().unwrap(), "00000000000000ff".to_owned());
+        let lifeline = Lifeline::hold(dir.path(), Contents { elector, ..Contents::default() }).unwrap();
+        let is_proof = |path: &Path| matches!(examine(path).unwrap(), Finding::Dead(_));
+        assert!(!is_proof(&lifeline.path), "guarantee 11: a file that is still locked");
+        fs::copy(&lifeline.path, dir.path().join("copy")).unwrap();
+        assert!(!is_proof(&dir.path().join("copy")), "guarantee 11: a copy");
+
+        flock(&*lifeline.file, FlockOperation::Unlock).unwrap(); // As its process does when it dies.
+        assert!(is_proof(&lifeline.path));
+        // A guard can open the file just before an elector that ends in good order removes it.
+        let opened = open(&lifeline.path).unwrap();
+        drop(lifeline);
+        assert!(!matches!(examine_open(&opened).unwrap(), Finding::Dead(_)), "guarantee 11: a removed file");
+    }
 }

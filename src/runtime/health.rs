@@ -4,11 +4,10 @@ use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use super::shared::State;
+use crate::Error;
 use crate::election::{Config, Ledger};
 use crate::error::Kind;
-use crate::sys::threads::Pulse;
 use crate::time::Moment;
-use crate::{Error, Outcome};
 
 const LONGEST_SLACK: Duration = Duration::from_secs(15);
 
@@ -17,22 +16,14 @@ pub fn slack(config: &Config) -> Duration {
     config.timing.lease_duration().min(LONGEST_SLACK)
 }
 
-pub fn check(config: &Config, state: &State, now: Moment, instant: Instant) -> Result<(), Error> {
-    check_threads(config, state.result.as_ref(), &state.pulses, instant)?;
-    check_work(config, &state.ledger, now)
-}
-
-pub fn check_threads(
-    config: &Config,
-    result: Option<&Result<Outcome, Error>>,
-    pulses: &[Weak<Pulse>],
-    instant: Instant,
-) -> Result<(), Error> {
-    match result {
+pub fn check_threads(config: &Config, state: &State, instant: Instant) -> Result<(), Error> {
+    match &state.result {
         Some(result) => result.clone().map(drop),
-        None => {
-            pulses.iter().filter_map(Weak::upgrade).try_for_each(|pulse| pulse.check(instant, slack(config)))
-        }
+        None => state
+            .pulses
+            .iter()
+            .filter_map(Weak::upgrade)
+            .try_for_each(|pulse| pulse.check(instant, slack(config))),
     }
 }
 

@@ -2,14 +2,13 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
-use super::events::TermInfo;
-use super::latch::Standing;
+use super::slot::{Holder, Slot};
+use super::term_info::TermInfo;
 use super::token::Token;
 use crate::StopReason;
 
@@ -37,45 +36,27 @@ use crate::StopReason;
 pub struct Term(Arc<Guard>);
 
 struct Guard {
-    issuer: Arc<dyn Issuer>,
+    slot: Arc<Slot>,
     info: Arc<TermInfo>,
     holder: Holder,
 }
 
-/// Whoever keeps the ledger of a term: an elector, or one shard of a group. Terms go by their number there.
-pub trait Issuer: Send + Sync + RefUnwindSafe {
-    fn standing(&self, number: u64) -> Option<Standing>;
-    fn step_down(&self, number: u64, pause: Duration);
-    fn let_go(&self, number: u64, holder: Holder);
-
-    fn valid_for(&self, number: u64) -> Duration {
-        self.standing(number).map_or(Duration::ZERO, |standing| standing.left)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Holder {
-    Program,
-    /// The thread that calls `on_started`, which only a dropped elector would wait for.
-    Callback,
-}
-
 impl Term {
-    /// The issuer's ledger must have counted the handle.
-    pub(crate) fn new(issuer: Arc<dyn Issuer>, info: Arc<TermInfo>, holder: Holder) -> Self {
-        Self(Arc::new(Guard { issuer, info, holder }))
+    /// The slot's ledger must have counted the handle.
+    pub(super) fn new(slot: Arc<Slot>, info: Arc<TermInfo>, holder: Holder) -> Self {
+        Self(Arc::new(Guard { slot, info, holder }))
     }
 
     /// Whether to go on working. It reads the clock, so it is right even straight after a pause or
     /// a suspend. Once false it stays false.
     #[inline]
     pub fn is_active(&self) -> bool {
-        self.0.issuer.standing(self.0.info.number).is_some_and(|standing| standing.active)
+        self.0.slot.standing(Some(self.0.info.number)).is_some_and(|standing| standing.active)
     }
 
     /// For how much longer nobody else can lead. It stays positive while an ended term drains.
     pub fn valid_for(&self) -> Duration {
-        self.0.issuer.valid_for(self.0.info.number)
+        time_left(&self.0.slot, self.0.info.number)
     }
 
     /// The term's fencing token.
@@ -118,17 +99,21 @@ impl Term {
     /// Gives [`valid_for`](Self::valid_for) without holding the term.
     #[cfg(feature = "controller")]
     pub(crate) fn countdown(&self) -> crate::sys::call::Countdown {
-        let (issuer, number) = (self.0.issuer.clone(), self.0.info.number);
-        Arc::new(move || issuer.valid_for(number))
+        let (slot, number) = (self.0.slot.clone(), self.0.info.number);
+        Arc::new(move || time_left(&slot, number))
     }
 
-    pub(super) fn number(&self) -> u64 {
+    pub(crate) fn number(&self) -> u64 {
         self.0.info.number
     }
 
     pub(crate) fn step_down_for(&self, pause: Duration) {
-        self.0.issuer.step_down(self.0.info.number, pause);
+        self.0.slot.with_ledger(|ledger, now| ledger.step_down(now, Some(self.0.info.number), pause));
     }
+}
+
+fn time_left(slot: &Slot, number: u64) -> Duration {
+    slot.standing(Some(number)).map_or(Duration::ZERO, |standing| standing.left)
 }
 
 impl fmt::Debug for Term {
@@ -139,6 +124,6 @@ impl fmt::Debug for Term {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.issuer.let_go(self.info.number, self.holder);
+        self.slot.let_go(self.info.number, self.holder);
     }
 }

@@ -12,20 +12,21 @@ use std::time::Duration;
 
 // By this name, so that `latch_check` can compile this file again with loom's.
 use super::primitives::{AtomicU64, Mutex, MutexGuard, now};
-use crate::election::{Effect, Ledger};
+use crate::election::Ledger;
 use crate::time::Moment;
 
 /// A deadline's lowest bit is set until the term has ended. That costs the deadline a nanosecond.
 const ACTIVE: u64 = 1;
 
 /// A ledger, and those who are told of its changes.
-pub trait Books {
+pub trait HasLedger {
     fn ledger(&mut self) -> &mut Ledger;
-    fn announce(&mut self, effect: Effect, now: Moment);
+    /// Passes on all that the ledger has to tell.
+    fn announce(&mut self);
 }
 
-pub struct Latch<B> {
-    books: Mutex<B>,
+pub struct Latch<T> {
+    inner: Mutex<T>,
     /// Of the latest term. Both are written only under the lock.
     number: AtomicU64,
     /// 0 once the term has expired.
@@ -38,16 +39,16 @@ pub struct Standing {
 }
 
 /// Announces the ledger's changes when it is dropped.
-pub struct Locked<'a, B: Books> {
-    latch: &'a Latch<B>,
-    books: MutexGuard<'a, B>,
+pub struct Locked<'a, T: HasLedger> {
+    latch: &'a Latch<T>,
+    inner: MutexGuard<'a, T>,
     /// Read under the lock.
     pub now: Moment,
 }
 
-impl<B: Books> Latch<B> {
-    pub fn new(books: B) -> Self {
-        Self { books: Mutex::new(books), number: AtomicU64::new(0), deadline: AtomicU64::new(0) }
+impl<T: HasLedger> Latch<T> {
+    pub fn new(inner: T) -> Self {
+        Self { inner: Mutex::new(inner), number: AtomicU64::new(0), deadline: AtomicU64::new(0) }
     }
 
     /// How term `number`, or the latest, stands now. None once it has expired.
@@ -67,45 +68,43 @@ impl<B: Books> Latch<B> {
         }
     }
 
-    pub fn lock(&self) -> Locked<'_, B> {
-        let books = self.books.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut locked = Locked { latch: self, books, now: now() };
-        locked.books.ledger().lapse(locked.now);
+    pub fn lock(&self) -> Locked<'_, T> {
+        let inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locked = Locked { latch: self, inner, now: now() };
+        locked.inner.ledger().lapse(locked.now);
         locked.settle();
         locked
     }
 }
 
-impl<B: Books> Locked<'_, B> {
+impl<T: HasLedger> Locked<'_, T> {
     /// The deadline changes first, so that whoever is woken finds the term as announced.
     pub fn settle(&mut self) {
-        if let Some(term) = self.books.ledger().latest() {
+        if let Some(term) = self.inner.ledger().latest() {
             let deadline =
                 term.until.map_or(0, |until| until.0 & !ACTIVE | u64::from(term.ended_at.is_none()));
             self.latch.number.store(term.number, SeqCst);
             self.latch.deadline.store(deadline, SeqCst);
         }
-        while let Some(effect) = self.books.ledger().poll() {
-            self.books.announce(effect, self.now);
-        }
+        self.inner.announce();
     }
 }
 
-impl<B: Books> Deref for Locked<'_, B> {
-    type Target = B;
+impl<T: HasLedger> Deref for Locked<'_, T> {
+    type Target = T;
 
-    fn deref(&self) -> &B {
-        &self.books
+    fn deref(&self) -> &T {
+        &self.inner
     }
 }
 
-impl<B: Books> DerefMut for Locked<'_, B> {
-    fn deref_mut(&mut self) -> &mut B {
-        &mut self.books
+impl<T: HasLedger> DerefMut for Locked<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.inner
     }
 }
 
-impl<B: Books> Drop for Locked<'_, B> {
+impl<T: HasLedger> Drop for Locked<'_, T> {
     fn drop(&mut self) {
         self.settle();
     }

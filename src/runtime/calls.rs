@@ -2,138 +2,122 @@
 //! or the driver.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Sender;
-
-use super::inbox::Message;
-use crate::election::{Id, News, Op, Reply, Target};
+use super::inbox::Mailbox;
+use crate::election::{Id, Input, Op, Reply, Target};
 use crate::lock::{Call, Change, Lock, Record, Stored};
 use crate::sys::clock::deadline_after;
 use crate::sys::logging;
-use crate::sys::sync::{self};
-use crate::sys::threads::{DEFAULT_STACK, Pulse, Threads, catch};
+use crate::sys::sync::lock;
+use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Pulse, Threads, catch};
 use crate::{Error, Timing};
 
 /// Only a custom lock that ignores its time limits gets near this.
 const MOST_THREADS: usize = 32;
 const SHORTEST_WATCH: Duration = Duration::from_secs(300);
-/// A cancelled request ends at once, unless it is still connecting.
-const PATIENCE: Duration = Duration::from_millis(500);
 
 pub type Rule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
-type Request = Box<dyn FnOnce(&Call) -> Result<Option<Stored>, Error> + Send>;
-type Watch = Box<dyn FnOnce(&Call) -> Result<(), Error> + Send>;
+type Watch = Box<dyn FnOnce(&Targets, &Call, &Mailbox) -> Result<(), Error> + Send>;
 
-/// What the machine's outputs refer to.
+/// What the engine's outputs refer to.
 #[derive(Default)]
 pub struct Targets {
     pub objects: Vec<Arc<dyn Lock>>,
     #[cfg(feature = "coordinated")]
     pub candidate: Option<crate::lock::Candidate>,
+    #[cfg(feature = "shards")]
+    pub group: Option<Arc<dyn crate::lock::GroupStore>>,
     pub rule: Option<Rule>,
     pub stack: Option<usize>,
 }
 
 pub struct Calls {
     targets: Arc<Targets>,
-    inbox: Sender<Message>,
+    mailbox: Mailbox,
     timing: Timing,
     rng: fastrand::Rng,
     calls: Vec<(Id, Weak<Call>)>,
     threads: Threads,
-    /// Late when a request outlives its time limit and no later one has ended, as under a logger or a
-    /// custom lock that blocks or panics.
-    pub pulse: Arc<Pulse>,
+    awaited: Arc<Awaited>,
+}
+
+struct Awaited {
     /// The requests sent since the latest that has ended, and their time limits.
-    awaited: VecDeque<(Id, Instant)>,
+    requests: Mutex<VecDeque<(Id, Instant)>>,
+    pulse: Arc<Pulse>,
 }
 
 impl Calls {
-    pub fn new(targets: Targets, inbox: Sender<Message>, timing: Timing, seed: u64) -> Self {
-        let rng = fastrand::Rng::with_seed(seed);
+    pub fn new(targets: Targets, mailbox: Mailbox, timing: Timing, seed: u64) -> Self {
         let pulse = Arc::new(Pulse::new("each call to the lock"));
         Self {
             targets: Arc::new(targets),
-            inbox,
+            mailbox,
             timing,
-            rng,
+            rng: fastrand::Rng::with_seed(seed),
             calls: Vec::new(),
             threads: Threads::new(),
-            pulse,
-            awaited: VecDeque::new(),
+            awaited: Arc::new(Awaited { requests: Mutex::default(), pulse }),
         }
+    }
+
+    /// Late when a request outlives its time limit and no later one has ended, as under a logger or a custom lock
+    /// that blocks or panics.
+    pub fn pulse(&self) -> &Arc<Pulse> {
+        &self.awaited.pulse
     }
 
     pub fn send(&mut self, id: Id, op: Op, new_connection: bool) {
-        let targets = self.targets.clone();
-        self.request(id, new_connection, Box::new(move |call| targets.perform(call, op)));
-    }
-
-    pub fn request(&mut self, id: Id, new_connection: bool, request: Request) {
-        let (call, inbox) = (self.call(id, self.timing.renew_deadline(), new_connection), self.inbox.clone());
+        let call = self.call(id, self.timing.renew_deadline(), new_connection);
+        let (targets, mailbox, awaited) = (self.targets.clone(), self.mailbox.clone(), self.awaited.clone());
+        awaited.edit(|requests| requests.push_back((id, deadline_after(self.timing.renew_deadline()))));
         let work = move || {
-            let result = catch("the lock", || request(&call));
-            let panicked = result.is_err();
-            let reply = Reply {
-                result: result.and_then(|result| result),
-                server_time: *sync::lock(&call.server_time),
-            };
-            let _ = inbox.send(Message::Reply { id, reply, panicked });
+            let result = catch("the lock", || targets.perform(&call, op));
+            // A call that panicked did not return, so the oldest such stays awaited.
+            awaited.edit(|requests| match requests.iter().position(|(awaited, _)| *awaited == id) {
+                Some(index) if result.is_ok() => _ = requests.drain(..=index),
+                Some(index @ 1..) => _ = requests.remove(index),
+                _ => {}
+            });
+            let (result, server_time) = (result.and_then(|result| result), *lock(&call.server_time));
+            mailbox.send(Input::Reply(id, Reply { result, server_time }));
         };
-        match self.spawn("kube-elect-call", self.targets.stack, Box::new(work)) {
-            Ok(()) => self.awaited.push_back((id, deadline_after(self.timing.renew_deadline()))),
-            Err(error) => {
-                _ = self.inbox.send(Message::Reply {
-                    id,
-                    reply: Reply { result: Err(error), server_time: None },
-                    panicked: false,
-                })
-            }
+        if let Err(error) = self.spawn("kube-elect-call", self.targets.stack, Box::new(work)) {
+            self.awaited.edit(|requests| requests.retain(|(awaited, _)| *awaited != id));
+            self.mailbox.send(Input::Reply(id, Reply::failed(error)));
         }
-        self.update_pulse();
-    }
-
-    /// A call that panicked did not return, so the oldest such stays awaited.
-    pub fn note_reply(&mut self, id: Id, panicked: bool) {
-        match self.awaited.iter().position(|(awaited, _)| *awaited == id) {
-            Some(index) if !panicked => _ = self.awaited.drain(..=index),
-            Some(index @ 1..) => _ = self.awaited.remove(index),
-            _ => {}
-        }
-        self.update_pulse();
-    }
-
-    fn update_pulse(&self) {
-        self.pulse.expect_at(self.awaited.front().map(|(_, due)| *due));
     }
 
     pub fn watch(&mut self, id: Id, target: Target) {
-        let (targets, inbox) = (self.targets.clone(), self.inbox.clone());
-        let watch = move |call: &Call| {
-            targets.watch(call, target, &mut |change| {
-                let news = match change {
-                    Change::Stored(stored) => News::Changed(stored),
-                    Change::Deleted(version) => News::Deleted { version },
-                };
-                let _ = inbox.send(Message::News(id, news));
-            })
-        };
-        self.follow(id, Box::new(watch), |id, result| Message::News(id, News::Ended(result)));
+        let watch: Watch = Box::new(move |targets, call, mailbox| {
+            targets.watch(call, target, &mut |change| mailbox.send(Input::Changed(id, change)))
+        });
+        self.follow(id, watch);
     }
 
-    /// `ended` makes the message that tells of its end.
-    pub fn follow(&mut self, id: Id, watch: Watch, ended: fn(Id, Result<(), Error>) -> Message) {
+    #[cfg(feature = "shards")]
+    pub fn watch_group(&mut self, id: Id) {
+        let watch: Watch = Box::new(move |targets, call, mailbox| {
+            targets.group()?.follow(call, &mut |change| mailbox.send(Input::GroupChanged(id, change)))
+        });
+        self.follow(id, watch);
+    }
+
+    fn follow(&mut self, id: Id, watch: Watch) {
         // Watches of differing length do not all start again at once.
         let length = SHORTEST_WATCH.max(self.timing.renew_deadline() * 2) / 100 * self.rng.u32(100..200);
         // A connection of its own leaves the pooled one for the write that takes the lock.
-        let (call, inbox) = (self.call(id, length, true), self.inbox.clone());
-        let work =
-            move || _ = inbox.send(ended(id, catch("the lock", || watch(&call)).and_then(|result| result)));
+        let (call, targets, mailbox) =
+            (self.call(id, length, true), self.targets.clone(), self.mailbox.clone());
+        let work = move || {
+            let result = catch("the lock", || watch(&targets, &call, &mailbox));
+            mailbox.send(Input::WatchEnded(id, result.and_then(|result| result)));
+        };
         if let Err(error) = self.spawn("kube-elect-watch", self.targets.stack, Box::new(work)) {
-            let _ = self.inbox.send(ended(id, Err(error)));
+            self.mailbox.send(Input::WatchEnded(id, Err(error)));
         }
     }
 
@@ -147,14 +131,14 @@ impl Calls {
 
     /// A rule that panics or never answers outranks nobody.
     pub fn rank(&mut self, key: String) {
-        let (rule, inbox, theirs) = (self.targets.rule.clone(), self.inbox.clone(), key.clone());
+        let (rule, mailbox, theirs) = (self.targets.rule.clone(), self.mailbox.clone(), key.clone());
         let work = move || {
             let ask = |rule: Rule| catch("the priority rule", || rule(&theirs)).map_err(logging::warn);
             let outranked = Some(rule.map(ask) == Some(Ok(true)));
-            let _ = inbox.send(Message::Ranked { key: theirs, outranked });
+            mailbox.send(Input::Ranked { key: theirs, outranked });
         };
         if self.spawn("kube-elect-rank", DEFAULT_STACK, Box::new(work)).is_err() {
-            let _ = self.inbox.send(Message::Ranked { key, outranked: None });
+            self.mailbox.send(Input::Ranked { key, outranked: None });
         }
     }
 
@@ -185,6 +169,14 @@ impl Calls {
     }
 }
 
+impl Awaited {
+    fn edit(&self, edit: impl FnOnce(&mut VecDeque<(Id, Instant)>)) {
+        let mut requests = lock(&self.requests);
+        edit(&mut requests);
+        self.pulse.expect_at(requests.front().map(|(_, due)| *due));
+    }
+}
+
 impl Targets {
     fn perform(&self, call: &Call, op: Op) -> Result<Option<Stored>, Error> {
         match op {
@@ -200,6 +192,12 @@ impl Targets {
             }
             #[cfg(feature = "coordinated")]
             Op::Withdraw => self.candidate()?.withdraw(call).map(|()| None),
+            #[cfg(feature = "shards")]
+            Op::WriteToGroup(name, permit) => {
+                self.group()?.lease(name).write(call, permit.previous(), permit.record()).map(Some)
+            }
+            #[cfg(feature = "shards")]
+            Op::Remove(permit) => self.group()?.remove(call, permit).map(|()| None),
         }
     }
 
@@ -214,6 +212,11 @@ impl Targets {
     #[cfg(feature = "coordinated")]
     fn candidate(&self) -> Result<&crate::lock::Candidate, Error> {
         self.candidate.as_ref().ok_or_else(|| Error::invalid("this elector has no LeaseCandidate"))
+    }
+
+    #[cfg(feature = "shards")]
+    fn group(&self) -> Result<&dyn crate::lock::GroupStore, Error> {
+        self.group.as_deref().ok_or_else(|| Error::invalid("this elector is in no group"))
     }
 }
 

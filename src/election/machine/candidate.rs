@@ -1,0 +1,47 @@
+//! The requests about our LeaseCandidate, in coordinated election. Its view comes after those of the lock.
+
+use super::state::Machine;
+use crate::Error;
+use crate::election::io::{Id, Op, Reply};
+use crate::election::now::Now;
+use crate::election::policy::CandidateRequest;
+use crate::error::Kind;
+use crate::format::time::format_time;
+
+impl Machine {
+    pub(super) fn grant_for_candidate(&mut self, now: &Now, request: CandidateRequest) {
+        let (Some(view), out) = (self.views.get_mut(self.config.objects), &mut self.out) else { return };
+        match request {
+            CandidateRequest::Refresh { quiet, poll } => view.refresh(now, quiet, poll, out),
+            CandidateRequest::Forgive => view.writes.forgive(),
+            _ if !view.can_write(now, out) => {}
+            CandidateRequest::Withdraw => view.send(now, Op::Withdraw, out),
+            CandidateRequest::Stand { ping } => {
+                let renewed =
+                    format_time(self.kernel.wall(now).max(ping.map_or(0, |ping| ping.saturating_add(1))));
+                view.send(now, Op::Stand { previous: view.stored.clone(), renewed }, out);
+            }
+        }
+    }
+
+    pub(super) fn handle_candidates_reply(&mut self, now: &Now, id: Id, reply: &Reply) {
+        let Some(view) = self.views.get_mut(self.config.objects) else { return };
+        let result = match reply.server_time {
+            None if reply.result.is_ok() => Err(Error::invalid(
+                "the reply has no Date header, which coordinated election needs: make the proxy pass it on",
+            )),
+            _ => reply.result.clone(),
+        };
+        let Some(landed) = view.handle_reply(now.at, id, &result, &mut self.out) else { return };
+        reply.server_time.inspect(|&date| self.kernel.hear_date(landed.sent, date, reply.result.is_ok()));
+        match result.as_ref().map(Option::is_some) {
+            Err(error) if error.kind() == Kind::Unsupported && !view.is_known() => {
+                self.leave(now, Some(error.clone()))
+            }
+            Ok(_) if !landed.wrote => {}
+            result => {
+                self.policies.iter_mut().for_each(|policy| policy.on_candidate_reply(landed.sent, result))
+            }
+        }
+    }
+}

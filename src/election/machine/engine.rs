@@ -1,0 +1,210 @@
+//! How a machine takes inputs in, and the order in which it applies its rules.
+
+use std::mem::discriminant;
+
+use super::state::{Life, Machine};
+use crate::Error;
+use crate::election::ending::StopReason;
+use crate::election::io::{Command, Engine, Id, Input, Output, Reply};
+use crate::election::leader::{Leader, Overview};
+use crate::election::now::Now;
+use crate::election::policy::request_for;
+use crate::election::safety::{Kernel, Object, Owner, Stage};
+use crate::format::record::Stored;
+use crate::time::Moment;
+
+impl Engine for Machine {
+    fn handle(&mut self, now: &Now, input: Input) {
+        let watched = |id| self.views.iter().position(|view| view.watch.is(id));
+        match input {
+            Input::Command { term, command, .. } => {
+                self.review_term(now);
+                if term.is_none_or(|term| term == self.terms) {
+                    self.obey(now, command);
+                }
+            }
+            Input::Reply(id, reply) => self.handle_reply(now, id, &reply),
+            Input::Changed(id, change) => {
+                let Some(index) = watched(id) else { return };
+                if self.views[index].handle_change(now.at, change, &mut self.out)
+                    && index < self.config.objects
+                {
+                    self.observe(now, index);
+                }
+            }
+            Input::WatchEnded(id, result) => {
+                let Some(index) = watched(id) else { return };
+                self.views[index].watch.ended(now.at, result, &mut self.out);
+            }
+            Input::Ranked { key, outranked } => self.with_policies(now, |policies, situation| {
+                policies.iter_mut().for_each(|policy| policy.on_ranking(situation, &key, outranked));
+            }),
+            #[cfg(feature = "shards")]
+            Input::GroupChanged(..) => {}
+        }
+        self.review_term(now);
+    }
+
+    /// It goes on until nothing more follows from the rules.
+    fn advance(&mut self, now: &Now) -> Moment {
+        while !matches!(self.life, Life::Finished) {
+            now.take_next();
+            let before = self.progress();
+            self.fail_overdue_requests(now);
+            self.review_term(now);
+            self.move_on(now);
+            if !matches!(self.life, Life::Finished) {
+                self.send_requests(now);
+            }
+            if let Some(verdict) = self.policies.iter().find_map(|policy| policy.verdict()) {
+                self.leave(now, verdict.err());
+            }
+            self.report(now);
+            if before == self.progress() {
+                return now.take_next();
+            }
+        }
+        Moment::NEVER
+    }
+
+    fn has_output(&self) -> bool {
+        !self.out.queue.is_empty()
+    }
+
+    fn poll(&mut self) -> Option<Output> {
+        self.out.queue.pop_front()
+    }
+
+    /// The rules run after each input, so that the program is told of each holder.
+    fn batch(&self) -> usize {
+        1
+    }
+
+    fn overview(&self, now: Moment) -> Overview {
+        let mut overview = Overview::default();
+        (overview.leader, overview.signs_of_life) = (Leader::of(&self.kernel, now), self.signs_of_life);
+        overview
+    }
+
+    fn objects(&self) -> Vec<&Stored> {
+        self.kernel.objects().iter().filter_map(Object::stored).collect()
+    }
+}
+
+impl Machine {
+    fn obey(&mut self, now: &Now, command: Command) {
+        match command {
+            Command::Start => self.turns.started = true,
+            Command::Stop => self.turns.started = false,
+            Command::Pause => {
+                self.turns.paused = true;
+                self.end_term(now, StopReason::SteppedDown);
+            }
+            Command::Resume => self.turns.paused = false,
+            Command::StepDown(pause) => {
+                let has_term = !matches!(self.kernel.stage(), Stage::Following | Stage::Claiming(_));
+                self.turns.step_down(now, pause, has_term);
+                self.end_term(now, StopReason::SteppedDown);
+            }
+            Command::Lapsed => self.lose_term(now, StopReason::Expired),
+            Command::Drained => self.finish_drain(now, Kernel::work_stopped),
+            Command::Shutdown => self.leave(now, None),
+        }
+    }
+
+    fn handle_reply(&mut self, now: &Now, id: Id, reply: &Reply) {
+        if reply.result.is_ok() {
+            self.reporter.alarm.note_success();
+        }
+        for index in 0..self.config.objects {
+            if let Some(landed) = self.views[index].handle_reply(now.at, id, &reply.result, &mut self.out) {
+                reply
+                    .server_time
+                    .inspect(|&date| self.kernel.hear_date(landed.sent, date, reply.result.is_ok()));
+                if landed.changed {
+                    self.observe(now, index);
+                }
+            }
+        }
+        #[cfg(feature = "coordinated")]
+        self.handle_candidates_reply(now, id, reply);
+    }
+
+    fn observe(&mut self, now: &Now, index: usize) {
+        let stored = self.views[index].stored.clone();
+        let object = &self.kernel.objects()[index];
+        let (was_ours, was_claiming) = (object.own().is_some(), object.has_unconfirmed_claim());
+        let [old, new] = [object.stored(), stored.as_ref()].map(|stored| Some(stored?.record.claim.clone()));
+        let was_known = object.owner() != Owner::Unknown;
+        self.kernel.observe(now.at, index, stored);
+        if old == new {
+            self.reporter.overtaken[index] =
+                self.reporter.overtaken[index].saturating_add(was_claiming.into());
+            return;
+        }
+        // A holder that has been asked to yield renews too, but the lock is about to come free.
+        let object = &self.kernel.objects()[index];
+        let holds_on = matches!(object.owner(), Owner::Theirs { .. })
+            && request_for(self.kernel.objects(), object).is_none();
+        self.signs_of_life += u64::from(was_known && holds_on);
+        self.reporter.overtaken[index] = 0;
+        self.released = was_ours && new.as_ref().is_some_and(|new| new.is_free());
+        if let Some(new) = new {
+            self.policies.iter_mut().for_each(|policy| policy.on_claim(now, index, old.as_deref(), &new));
+        }
+    }
+
+    fn progress(&self) -> impl PartialEq + use<> {
+        (
+            self.out.queue.len(),
+            discriminant(&self.kernel.stage()),
+            discriminant(&self.life),
+            self.reporter.needs_proof,
+        )
+    }
+
+    fn move_on(&mut self, now: &Now) {
+        match self.kernel.stage() {
+            Stage::Following if matches!(self.life, Life::Leaving { .. }) => self.try_to_finish(now),
+            Stage::Following => self.try_to_campaign(now),
+            Stage::Claiming(_) => self.try_to_begin(now),
+            Stage::Leading(..) if self.is_asked_to_yield(now) => self.end_term(now, StopReason::Yielded),
+            Stage::Draining(..) | Stage::Lost => self.enforce_drain_limit(now),
+            _ => {}
+        }
+    }
+
+    /// Those that have outlived their own time limit, as one to a custom lock might.
+    fn fail_overdue_requests(&mut self, now: &Now) {
+        while let Some(id) = self.views.iter().find_map(|view| view.overdue(now, &self.out)) {
+            self.out.push(Output::Cancel(id));
+            let silence = self.config.timing.renew_deadline();
+            self.handle_reply(
+                now,
+                id,
+                &Reply::failed(Error::other(format_args!("the lock gave no answer within {silence:?}"))),
+            );
+        }
+    }
+
+    fn report(&mut self, now: &Now) {
+        for index in 0..self.config.objects {
+            let view = &self.views[index];
+            if view.writes.failure().is_some_and(|(_, at)| view.heard > at)
+                && self.is_anothers_by_right(now, index)
+            {
+                self.views[index].writes.forgive(); // We had no need of that write after all.
+            }
+        }
+        self.reporter.report(now, &self.kernel, &self.views, self.is_campaigning(now), &mut self.out);
+    }
+
+    fn is_anothers_by_right(&self, now: &Now, index: usize) -> bool {
+        let object = &self.kernel.objects()[index];
+        object.is_held(now)
+            && object
+                .claim()
+                .is_some_and(|claim| claim.holder != self.config.identity || claim.mark.is_some())
+            && !self.policies.iter().any(|policy| policy.contests(&self.situation(now), index))
+    }
+}

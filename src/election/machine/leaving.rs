@@ -1,0 +1,53 @@
+//! How a machine ends: what it waits for, and what it says became of the lock.
+
+use std::time::Duration;
+
+use super::state::{Life, Machine};
+use crate::Error;
+use crate::election::ending::{Outcome, StopReason};
+use crate::election::io::Output;
+use crate::election::net::View;
+use crate::election::now::Now;
+use crate::election::policy::CleanUp;
+use crate::election::safety::{Object, Owner};
+
+/// The longest that a shutdown waits for the server to take the release.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(4);
+
+impl Machine {
+    pub(super) fn leave(&mut self, now: &Now, error: Option<Error>) {
+        if let Life::Running = self.life {
+            self.life = Life::Leaving { error, give_up_at: None };
+        }
+        self.end_term(now, StopReason::Shutdown);
+    }
+
+    pub(super) fn try_to_finish(&mut self, now: &Now) {
+        let indices = || 0..self.config.objects;
+        let unsettled = indices().any(|index| self.has_unsettled_claim(index));
+        let busy = indices().any(|index| self.wants_to_release(now, index))
+            || (unsettled && self.config.release_on_shutdown)
+            || (self.remarked && self.views.iter().any(View::is_writing))
+            || self.clean_up(now) != CleanUp::None;
+        let Life::Leaving { error, give_up_at } = &mut self.life else { return };
+        let patience = self.config.timing.renew_deadline().min(RELEASE_PATIENCE);
+        if busy && !now.reached_or_wake(*give_up_at.get_or_insert(now.at + patience)) {
+            return;
+        }
+        let is_left = |object: &Object| matches!(object.owner(), Owner::Ours(_) | Owner::Abandoned { .. });
+        let outcome = if unsettled || self.kernel.objects().iter().any(is_left) {
+            Outcome::LeftToExpire
+        } else if self.released {
+            Outcome::Released
+        } else {
+            Outcome::NotHeld
+        };
+        self.out.push(Output::Finished(error.take().map_or(Ok(outcome), Err)));
+        self.life = Life::Finished;
+    }
+
+    /// Whether a claim of ours may have landed, or may yet, without our knowing.
+    pub(super) fn has_unsettled_claim(&self, index: usize) -> bool {
+        self.kernel.objects()[index].has_unconfirmed_claim() && self.views[index].is_unsettled()
+    }
+}

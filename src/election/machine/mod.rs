@@ -1,0 +1,15 @@
+//! The engine of one elector. It shows the kernel what the server says, asks the policies what they want, and sends
+//! what the kernel permits.
+//!
+//! `state` has its parts, `engine` takes inputs in and runs the rules, `terms` begins and ends terms, `requests`
+//! decides what to send, and `leaving` what a shutdown waits for.
+
+#[cfg(feature = "coordinated")]
+mod candidate;
+mod engine;
+mod leaving;
+mod requests;
+mod state;
+mod terms;
+
+pub use self::state::Machine;

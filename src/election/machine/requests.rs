@@ -1,0 +1,77 @@
+//! What a machine sends: the policies' requests, claims and releases, and the reads that keep its views fresh.
+
+use std::time::Duration;
+
+use super::state::{Life, Machine};
+use crate::election::config::Mode;
+use crate::election::io::{Op, Output};
+use crate::election::net::schedule;
+use crate::election::now::Now;
+use crate::election::policy::{CleanUp, Request, request_for};
+use crate::election::safety::Owner;
+
+impl Machine {
+    pub(super) fn send_requests(&mut self, now: &Now) {
+        let give_up_at = if let Life::Leaving { give_up_at, .. } = self.life { give_up_at } else { None };
+        if let Some(ends) = schedule::must_write_by(now, &self.kernel, give_up_at) {
+            let lanes = self.views.iter_mut().flat_map(|view| [&mut view.reads, &mut view.writes]);
+            lanes.for_each(|lane| lane.hurry(ends, &self.config.timing));
+        }
+        let requests: Vec<_> = self.with_policies(now, |policies, situation| {
+            policies.iter_mut().flat_map(|policy| policy.requests(situation)).collect()
+        });
+        requests.into_iter().for_each(|request| self.grant(now, request));
+        for index in 0..self.config.objects {
+            self.write(now, index);
+            let view = &self.views[index];
+            let leaving = !matches!(self.life, Life::Running);
+            let may_have_to_release = leaving && self.has_unsettled_claim(index) && !view.is_writing();
+            let (quiet, poll) = if may_have_to_release || self.reporter.needs_proof {
+                (Duration::ZERO, Duration::ZERO)
+            } else {
+                schedule::silence_allowed(now, &self.kernel, index, view, self.is_campaigning(now))
+            };
+            self.views[index].refresh(now, quiet, poll, &mut self.out);
+        }
+    }
+
+    fn grant(&mut self, now: &Now, request: Request) {
+        match request {
+            Request::Remark(index, remark) => {
+                if let Some(write) =
+                    self.kernel.remark(index, remark).filter(|_| self.views[index].can_write(now, &self.out))
+                {
+                    self.views[index].send(now, Op::Write(write), &mut self.out);
+                    self.remarked = true;
+                }
+            }
+            Request::Rank(key) => self.out.push(Output::Rank(key)),
+            #[cfg(feature = "coordinated")]
+            Request::Candidate(request) => self.grant_for_candidate(now, request),
+        }
+    }
+
+    fn write(&mut self, now: &Now, index: usize) {
+        let claims = schedule::is_claim_due(now, &self.kernel, index);
+        let releases = self.wants_to_release(now, index) && self.clean_up(now) != CleanUp::BeforeReleasing;
+        if !(claims || releases) || !self.views[index].can_write(now, &self.out) {
+            return;
+        }
+        let write = if claims {
+            self.kernel.claim(now, index)
+        } else {
+            let ask = request_for(self.kernel.objects(), &self.kernel.objects()[index]).cloned();
+            self.kernel.release(now, index, ask)
+        };
+        self.remarked = false;
+        write.into_iter().for_each(|write| self.views[index].send(now, Op::Write(write), &mut self.out));
+    }
+
+    pub(super) fn wants_to_release(&self, now: &Now, index: usize) -> bool {
+        let object = &self.kernel.objects()[index];
+        let declines_appointment = self.config.mode == Mode::Coordinated && !self.is_campaigning(now);
+        (matches!(self.life, Life::Running) || self.config.release_on_shutdown)
+            && (object.owner() != Owner::Granted || declines_appointment)
+            && self.kernel.may_release(now, object)
+    }
+}

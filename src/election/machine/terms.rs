@@ -1,0 +1,117 @@
+//! When a machine campaigns, and how its terms begin, end and drain.
+
+use super::state::Machine;
+use crate::Error;
+use crate::election::drain::Drain;
+use crate::election::ending::StopReason;
+use crate::election::io::{Decision, Output};
+use crate::election::now::Now;
+use crate::election::safety::{Kernel, Object, Owner, Review, Stage};
+use crate::error::Kind;
+
+impl Machine {
+    pub(super) fn try_to_campaign(&mut self, now: &Now) {
+        let is_anothers =
+            |object: &Object| matches!(object.owner(), Owner::Theirs { .. }) && object.is_held(now);
+        if self.kernel.objects().iter().any(is_anothers) {
+            self.turns.another_holds();
+            self.released = false;
+        }
+        self.turns.note_useless_hold(now, false);
+        if self.wants_lock(now) {
+            self.kernel.campaign(now);
+        }
+    }
+
+    pub(super) fn try_to_begin(&mut self, now: &Now) {
+        // After an outage, our record from before it is still there. It says nothing about this tenure.
+        let is_claimed = |object: &Object| match self.kernel.tenure() {
+            Some(tenure) if self.config.objects == 1 => tenure.own(object).is_some(),
+            _ => object.own().is_some(),
+        };
+        let is_useless = self.kernel.objects().iter().any(is_claimed) && !self.kernel.has_claimed_all(now);
+        self.turns.note_useless_hold(now, is_useless);
+        if !self.wants_lock(now) {
+            self.kernel.give_up();
+        } else if self.kernel.may_begin(now) && self.is_asked_to_yield(now) {
+            self.kernel.give_up();
+            self.turns.yielded_before_beginning(now);
+        } else if let Some(begin) = self.kernel.begin(now) {
+            self.terms += 1;
+            self.out.push(Output::Renewed(None));
+            self.decide(Decision::Begin(begin));
+        }
+    }
+
+    pub(super) fn review_term(&mut self, now: &Now) {
+        let left = self.kernel.term_ends().map(|until| until - now.at);
+        match self.kernel.review(now) {
+            Review::Unchanged => {}
+            Review::Lost(reason) => self.lose_term(now, reason),
+            Review::Extended(extension) => {
+                // With a wide margin, or a server that is just too slow would be reported at each renewal.
+                if left > Some(self.config.timing.renew_deadline() / 2) {
+                    self.reporter.at_risk_since = None;
+                }
+                let sent = extension.until() - self.config.timing.renew_deadline();
+                self.out.push(Output::Renewed(Some(now.at - sent)));
+                self.decide(Decision::Extend(extension));
+            }
+        }
+    }
+
+    /// A voluntary end.
+    pub(super) fn end_term(&mut self, now: &Now, reason: StopReason) {
+        if let Stage::Leading(..) = self.kernel.stage() {
+            self.kernel.end();
+            self.start_drain(now, reason);
+        }
+    }
+
+    pub(super) fn lose_term(&mut self, now: &Now, reason: StopReason) {
+        let stage = self.kernel.stage();
+        self.kernel.lose();
+        match stage {
+            Stage::Leading(..) => self.start_drain(now, reason),
+            Stage::Draining(..) => {
+                self.out
+                    .push(Output::Warning(format!("the lock was lost while the work drained ({reason})")));
+            }
+            _ => return,
+        }
+        self.decide(Decision::Expire);
+    }
+
+    fn start_drain(&mut self, now: &Now, reason: StopReason) {
+        self.drain = Drain::start(now);
+        self.decide(Decision::End(reason));
+        self.turns.term_ended(now, reason);
+        if self.config.stop_on_loss && !matches!(reason, StopReason::Shutdown | StopReason::SteppedDown) {
+            self.leave(now, Some(Error::new(Kind::Lost, format_args!("the lead was lost ({reason})"))));
+        }
+    }
+
+    pub(super) fn finish_drain(&mut self, now: &Now, tell_kernel: impl FnOnce(&mut Kernel)) {
+        match self.kernel.stage() {
+            Stage::Draining(..) => self.decide(Decision::Expire),
+            Stage::Lost => {}
+            _ => return,
+        }
+        tell_kernel(&mut self.kernel);
+        self.turns.work_stopped(now, self.is_asked_to_yield(now));
+    }
+
+    pub(super) fn enforce_drain_limit(&mut self, now: &Now) {
+        if !self.drain.is_overdue(now, self.config.drain_limit) {
+            return;
+        }
+        let (asked, limit) = (self.is_asked_to_yield(now), self.config.drain_limit);
+        self.out.push(Output::Warning(format!(
+            "work still holds an ended term after the drain limit of {limit:?}"
+        )));
+        self.finish_drain(now, |kernel| kernel.abandon(now.at));
+        if asked {
+            self.turns.abandoned_to_rival(now);
+        }
+    }
+}

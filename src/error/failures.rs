@@ -1,0 +1,71 @@
+//! Failures in a row, of one kind of request or of one watch. Whoever tries again keeps one of these.
+
+use std::time::Duration;
+
+use super::kind::{Error, REFUSAL_LASTS};
+use crate::time::Moment;
+
+#[derive(Default)]
+pub struct Failures(Option<Spell>);
+
+struct Spell {
+    error: Error,
+    latest: Moment,
+    all: Run,
+    /// The latest failures, as far back as they are of one kind.
+    alike: Run,
+}
+
+#[derive(Clone, Copy)]
+struct Run {
+    since: Moment,
+    count: u32,
+}
+
+impl Failures {
+    /// An attempt that began at `began` has failed.
+    pub fn note(&mut self, began: Moment, now: Moment, error: Error) {
+        let longer = |run: Run| Run { count: run.count.saturating_add(1), ..run };
+        let all = self.0.as_ref().map_or(Run { since: began, count: 1 }, |spell| longer(spell.all));
+        let alike = self.0.as_ref().filter(|spell| spell.error.kind() == error.kind());
+        let alike = alike.map_or(Run { since: now, count: 1 }, |spell| longer(spell.alike));
+        self.0 = Some(Spell { error, latest: now, all, alike });
+    }
+
+    pub fn clear(&mut self) {
+        self.0 = None;
+    }
+
+    /// The last error and its time.
+    pub fn latest(&self) -> Option<(&Error, Moment)> {
+        self.0.as_ref().map(|spell| (&spell.error, spell.latest))
+    }
+
+    pub fn count(&self) -> u32 {
+        self.0.as_ref().map_or(0, |spell| spell.all.count)
+    }
+
+    pub fn count_alike(&self) -> u32 {
+        self.0.as_ref().map_or(0, |spell| spell.alike.count)
+    }
+
+    pub fn lasted(&self) -> Duration {
+        self.0.as_ref().map_or(Duration::ZERO, |spell| spell.latest - spell.all.since)
+    }
+
+    /// Whether the same kind of error has lasted for longer than a starting server gives it.
+    pub fn is_persistent(&self) -> bool {
+        self.0.as_ref().is_some_and(|spell| spell.latest - spell.alike.since >= REFUSAL_LASTS)
+    }
+
+    /// How long the server has asked us to stay away, up to `longest`.
+    pub fn retry_after(&self, longest: Duration) -> Duration {
+        self.latest().and_then(|(error, _)| error.retry_after()).unwrap_or_default().min(longest)
+    }
+}
+
+/// A watch that ends with no error, but too soon, has failed all the same: opening it again at once would spin.
+pub fn end_of_watch(result: Result<(), Error>, has_lasted: bool) -> Result<(), Error> {
+    let too_soon = || Error::other("the watch ended at once: check what lies between us and the server");
+    result.and_then(|()| has_lasted.then_some(()).ok_or_else(too_soon))
+}

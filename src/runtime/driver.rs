@@ -1,0 +1,148 @@
+//! The thread that keeps time. It steps the engine and passes on what that decides. While the engine runs, this
+//! thread does no I/O, calls nothing that logs, and neither runs nor drops the user's code.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use log::Level;
+
+use super::calls::{Calls, Targets};
+use super::handle::Runtime;
+use super::inbox::Inbox;
+use super::step::{Host, Step, Stepper};
+use crate::election::{Command, Decision, Engine, Input, Now, Output};
+use crate::error::Kind;
+use crate::sys::clock;
+use crate::sys::logging::{self, Standby};
+use crate::sys::threads::{Pulse, SMALL_STACK, Threads, catch};
+use crate::{Error, Outcome};
+
+/// Logs the changes of terms that it has not logged yet. It only queues the lines.
+pub type Journal = Box<dyn FnMut(&dyn Engine) + Send>;
+
+pub struct Driver {
+    runtime: Arc<Runtime>,
+    inbox: Inbox,
+    calls: Calls,
+    journal: Journal,
+    pulse: Arc<Pulse>,
+    _standby: Standby,
+}
+
+impl Driver {
+    pub fn new(runtime: &Arc<Runtime>, inbox: Inbox, targets: Targets, journal: Journal, seed: u64) -> Self {
+        let calls = Calls::new(targets, runtime.mailbox.clone(), runtime.config.timing, seed);
+        let pulse = Arc::new(Pulse::new(if runtime.is_group {
+            "the group's thread"
+        } else {
+            "the elector's thread"
+        }));
+        runtime.depend_on(&pulse);
+        runtime.depend_on(calls.pulse());
+        Self { runtime: runtime.clone(), inbox, calls, journal, pulse, _standby: Standby::new() }
+    }
+
+    pub fn spawn(self, engine: Box<dyn Engine>) -> Result<Threads, Error> {
+        let mut threads = Threads::new();
+        threads.spawn("kube-elect", SMALL_STACK, Box::new(|| self.run(Stepper::new(engine))))?;
+        Ok(threads)
+    }
+
+    fn run(mut self, mut stepper: Stepper) {
+        let died = |error| Err(Error::new(Kind::Failed, error));
+        let result = catch(self.pulse.thread, || self.drive(&mut stepper)).unwrap_or_else(died);
+        if let Err(error) = &result {
+            // Only a transfer ends with an error of this kind, and its caller is given that.
+            let level = if error.kind() == Kind::Transient { Level::Debug } else { Level::Warn };
+            let end =
+                if self.runtime.is_group { "we have left the group" } else { "the elector has stopped" };
+            self.runtime.log(level, format_args!("{end}: {error}"));
+        }
+        self.runtime.close(result);
+        (self.journal)(&*stepper.engine);
+        self.calls.close();
+        drop(self.journal);
+        logging::flush();
+    }
+
+    fn drive(&mut self, stepper: &mut Stepper) -> Result<Outcome, Error> {
+        loop {
+            let output = match stepper.step(self) {
+                Step::Output(output) => output,
+                Step::Again => continue,
+                Step::Sleep(until) => {
+                    let sleep = self.publish(&*stepper.engine, until - clock::now());
+                    if self.inbox.wait_for_stop(sleep) {
+                        self.runtime.command(Command::Shutdown);
+                    }
+                    continue;
+                }
+            };
+            let runtime = &self.runtime;
+            match output {
+                Output::Decision(..) => {}
+                Output::Send { id, op, new_connection } => self.calls.send(id, op, new_connection),
+                Output::Watch { id, target } => self.calls.watch(id, target),
+                #[cfg(feature = "shards")]
+                Output::WatchGroup(id) => self.calls.watch_group(id),
+                Output::Cancel(id) => self.calls.cancel(id),
+                Output::Rank(key) => self.calls.rank(key),
+                Output::Renewed(latency) => runtime.state().counts.note_renewal(clock::now(), latency),
+                Output::Fault(fault) => {
+                    match &fault {
+                        Some(error) => runtime.log(Level::Warn, format_args!("{error}")),
+                        None => runtime.log(Level::Info, format_args!("requests succeed again")),
+                    }
+                    runtime.state().status.fault = fault.map(Arc::new);
+                }
+                Output::Polling(error) => {
+                    runtime.log(Level::Warn, format_args!("polling, which makes handover slower: {error}"))
+                }
+                Output::Warning(text) => runtime.log(Level::Warn, format_args!("{text}")),
+                Output::Finished(result) => {
+                    self.publish(&*stepper.engine, Duration::ZERO);
+                    return result;
+                }
+            }
+        }
+    }
+
+    /// Brings the subscribers and the log up to date, and returns how long to sleep.
+    fn publish(&mut self, engine: &dyn Engine, mut sleep: Duration) -> Duration {
+        let has_term = self.runtime.slots.iter().any(|slot| slot.standing(None).is_some());
+        let has_slow_reader = self.runtime.show(engine.overview(clock::now()));
+        (self.journal)(engine);
+        // A sleep does not count suspend, and nothing tells us when a slow subscriber has read.
+        if has_term || has_slow_reader {
+            sleep = sleep.min(self.runtime.config.timing.retry_period());
+        }
+        self.pulse.expect_within(sleep);
+        sleep
+    }
+}
+
+impl Host for Driver {
+    fn now(&mut self) -> Now {
+        Now::new(clock::now(), clock::wall())
+    }
+
+    fn take_input(&mut self) -> Option<Input> {
+        let input = self.inbox.take()?;
+        let error = match &input {
+            Input::Reply(_, reply) => reply.result.as_ref().err(),
+            Input::WatchEnded(_, result) => result.as_ref().err(),
+            _ => None,
+        };
+        // A lost race for the lock is no failure, and nor is a lock that has no watch.
+        if let Some(error) = error.filter(|error| !matches!(error.kind(), Kind::Conflict | Kind::Unsupported))
+        {
+            self.runtime.state().counts.failed_requests += 1;
+            self.runtime.log(Level::Debug, format_args!("{error}"));
+        }
+        Some(input)
+    }
+
+    fn follow(&mut self, slot: usize, decision: &Decision) -> Option<Input> {
+        self.runtime.slots[slot].with_ledger(|ledger, now| ledger.follow(now, decision))
+    }
+}

@@ -1,0 +1,44 @@
+//! What runs an engine, for a lock or for a group: the thread that drives it, the threads that make its calls, and the
+//! terms, subscribers and figures that the program sees.
+
+mod calls;
+mod driver;
+mod handle;
+mod health;
+mod identity;
+mod inbox;
+mod latch;
+#[cfg(test)]
+mod latch_check;
+mod metrics;
+mod settings;
+mod shared;
+mod slot;
+mod step;
+mod subscribers;
+mod term;
+mod term_info;
+mod token;
+
+/// What `latch` is built from.
+mod primitives {
+    pub use std::sync::atomic::AtomicU64;
+    pub use std::sync::{Mutex, MutexGuard};
+
+    pub use crate::sys::clock::now;
+}
+
+pub(crate) use self::calls::{Rule, Targets};
+pub(crate) use self::driver::{Driver, Journal};
+pub(crate) use self::handle::Runtime;
+pub use self::identity::Identity;
+#[cfg(test)]
+pub(crate) use self::inbox::Inbox;
+pub use self::metrics::Metrics;
+pub(crate) use self::settings::Settings;
+pub(crate) use self::slot::Holder;
+#[cfg(test)]
+pub(crate) use self::step::{Host, Step, Stepper};
+pub(crate) use self::subscribers::Events;
+pub use self::term::Term;
+pub use self::token::Token;

@@ -1,0 +1,163 @@
+//! What the driver, the slots and the program's threads all share. A slot's lock is taken before this one.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use super::inbox::Mailbox;
+use super::metrics::Counts;
+use super::subscribers::{Status, Subscribers};
+use super::term_info::TermInfo;
+use crate::election::{Config, Overview};
+use crate::error::Kind;
+use crate::sys::clock::deadline_after;
+use crate::sys::logging;
+use crate::sys::sync::{Signal, lock};
+use crate::sys::threads::{Pulse, Threads};
+use crate::time::Moment;
+use crate::{Error, Leader, Outcome, StopReason};
+
+pub struct Shared {
+    pub namespace: String,
+    pub name: String,
+    pub config: Arc<Config>,
+    pub is_group: bool,
+    pub mailbox: Mailbox,
+    /// Fires when the engine has ended.
+    pub ended: Signal,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+pub struct State {
+    pub status: Status,
+    pub overview: Overview,
+    /// The shards whose term `wait_for_shard` has yet to hand out.
+    #[cfg(feature = "shards")]
+    pub untaken: std::collections::BTreeSet<usize>,
+    pub subscribers: Subscribers,
+    /// Counts what may end a wait.
+    changes: u64,
+    pub counts: Counts,
+    /// The threads without which the engine is of no use.
+    pub pulses: Vec<Weak<Pulse>>,
+    pub is_shutting_down: bool,
+    pub result: Option<Result<Outcome, Error>>,
+    #[cfg(feature = "lifeline")]
+    pub lifeline: Weak<std::fs::File>,
+    /// How many handles to terms the program has, apart from those of our own callback threads.
+    pub program_handles: usize,
+    /// The threads of a dropped elector. Whoever drops the last of those handles waits for them.
+    pub orphans: Option<Threads>,
+}
+
+impl Shared {
+    /// `shards` is None for a lock.
+    pub fn new(
+        namespace: String,
+        name: String,
+        config: Arc<Config>,
+        shards: Option<usize>,
+        mailbox: Mailbox,
+    ) -> Self {
+        let state = Mutex::new(State {
+            status: Status::new(shards.unwrap_or(1)),
+            overview: Overview::default(),
+            #[cfg(feature = "shards")]
+            untaken: Default::default(),
+            subscribers: Subscribers::default(),
+            changes: 0,
+            counts: Counts::default(),
+            pulses: Vec::new(),
+            is_shutting_down: false,
+            result: None,
+            #[cfg(feature = "lifeline")]
+            lifeline: Weak::new(),
+            program_handles: 0,
+            orphans: None,
+        });
+        let (is_group, ended, changed) = (shards.is_some(), Signal::new(), Condvar::new());
+        Self { namespace, name, config, is_group, mailbox, ended, state, changed }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub fn log(&self, level: log::Level, text: std::fmt::Arguments<'_>) {
+        logging::log(level, format_args!("{}/{}: {text}", self.namespace, self.name));
+    }
+
+    pub fn begin_term(&self, slot: usize, term: &TermInfo, until: Moment) {
+        let mut state = self.state();
+        state.status.terms[slot] = Some(term.token);
+        state.counts.terms += 1;
+        #[cfg(feature = "shards")]
+        state.untaken.insert(slot);
+        if !self.is_group {
+            // So that subscribers hear of the new leader before they hear of its term.
+            state.overview.leader = Some((Leader::us(&self.config), until));
+        }
+        self.publish(&mut state, Some(slot));
+    }
+
+    pub fn end_term(&self, slot: usize, term: &TermInfo, reason: StopReason) {
+        let mut state = self.state();
+        state.status.terms[slot] = None;
+        state.counts.count_stop(reason);
+        let _ = term.reason.set(reason);
+        term.ended.fire();
+        state.subscribers.tell_end(slot, reason);
+        self.publish(&mut state, None);
+    }
+
+    /// Takes in what the engine knows. Says whether a subscriber is too far behind to be told.
+    pub fn show(&self, overview: Overview) -> bool {
+        let mut state = self.state();
+        state.overview = overview;
+        self.publish(&mut state, None);
+        state.subscribers.has_slow_reader()
+    }
+
+    pub fn finish(&self, result: Result<Outcome, Error>) {
+        let state = &mut *self.state();
+        state.result = Some(result);
+        #[cfg(feature = "shards")]
+        state.overview.others.clear();
+        self.publish(state, None);
+        state.subscribers.close(&state.status);
+        self.ended.fire();
+    }
+
+    /// Brings the subscribers up to date, and wakes whoever waits. `slot` has just begun a term.
+    pub fn publish(&self, state: &mut State, slot: Option<usize>) {
+        let leader = state.overview.leader.as_ref().map(|(leader, _)| leader);
+        if state.status.leader.as_deref() != leader {
+            state.status.leader = leader.cloned().map(Arc::new);
+        }
+        state.subscribers.catch_up(&state.status, slot);
+        state.changes += 1;
+        self.changed.notify_all();
+    }
+
+    /// Waits until `is_found`, which is called with no lock held. False if the time ran out, and an error if no
+    /// term can come.
+    pub fn wait_until(&self, timeout: Duration, is_found: &mut dyn FnMut() -> bool) -> Result<bool, Error> {
+        let (deadline, mut state) = (deadline_after(timeout), self.state());
+        loop {
+            if let Some(Err(error)) = &state.result {
+                return Err(error.clone());
+            } else if state.is_shutting_down {
+                let who = if self.is_group { "member" } else { "elector" };
+                return Err(Error::new(Kind::ShutDown, format_args!("the {who} was shut down")));
+            }
+            let seen = state.changes;
+            drop(state);
+            if is_found() {
+                return Ok(true);
+            }
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(false) };
+            let waited = self.changed.wait_timeout_while(self.state(), left, |state| state.changes == seen);
+            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+}

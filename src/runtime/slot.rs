@@ -1,0 +1,106 @@
+//! The terms of one lock, or of one shard, in this process.
+
+use std::sync::Arc;
+
+use super::latch::{HasLedger, Latch, Standing};
+use super::shared::Shared;
+use super::term_info::TermInfo;
+use super::token::Token;
+use crate::election::{Ledger, Transition};
+use crate::sys::threads::Threads;
+use crate::time::Moment;
+
+pub struct Slot(Latch<Terms>);
+
+struct Terms {
+    index: usize,
+    shared: Arc<Shared>,
+    ledger: Ledger,
+    /// Until it has expired.
+    latest: Option<Arc<TermInfo>>,
+}
+
+/// Who has a handle to a term.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Program,
+    /// The thread that calls `on_started`, which only a dropped elector would wait for.
+    Callback,
+}
+
+impl Slot {
+    pub fn new(index: usize, shared: Arc<Shared>) -> Self {
+        Self(Latch::new(Terms {
+            index,
+            ledger: Ledger::new(index, shared.config.timing),
+            shared,
+            latest: None,
+        }))
+    }
+
+    /// How term `number`, or the latest, stands now. None once it has expired.
+    #[inline]
+    pub fn standing(&self, number: Option<u64>) -> Option<Standing> {
+        self.0.standing(number)
+    }
+
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.standing(None).is_some_and(|standing| standing.active)
+    }
+
+    pub fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger, Moment) -> T) -> T {
+        let mut terms = self.0.lock();
+        let now = terms.now;
+        change(&mut terms.ledger, now)
+    }
+
+    /// Counts a handle to the active term, if there is one, and it has `token` or none is given.
+    pub fn hold(&self, token: Option<Token>, holder: Holder) -> Option<Arc<TermInfo>> {
+        let mut terms = self.0.lock();
+        let active = terms.latest.clone().filter(|term| term.reason.get().is_none());
+        if token.is_some() && token != active.as_ref().map(|term| term.token) {
+            return None;
+        }
+        terms.ledger.take()?;
+        terms.shared.state().program_handles += usize::from(holder == Holder::Program);
+        active
+    }
+
+    pub fn let_go(&self, number: u64, holder: Holder) {
+        let mut terms = self.0.lock();
+        let (now, shared) = (terms.now, terms.shared.clone());
+        terms.ledger.let_go(now, number, std::thread::panicking());
+        drop(terms);
+        let mut state = shared.state();
+        state.program_handles -= usize::from(holder == Holder::Program);
+        let orphans = if state.program_handles == 0 { state.orphans.take() } else { None };
+        drop(state);
+        orphans.map(Threads::wait_briefly);
+    }
+}
+
+impl HasLedger for Terms {
+    fn ledger(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+
+    fn announce(&mut self) {
+        while let Some(transition) = self.ledger.poll_transition() {
+            match (transition, &self.latest) {
+                (Transition::Began { number, token }, _) => {
+                    let term = TermInfo::new(number, Token(if self.shared.config.alone { 0 } else { token }));
+                    let until = self.ledger.latest().and_then(|term| term.until).unwrap_or_default();
+                    self.shared.begin_term(self.index, self.latest.insert(term), until);
+                }
+                (Transition::Ended(reason), Some(term)) => self.shared.end_term(self.index, term, reason),
+                (Transition::Ended(_), None) => {}
+                (Transition::Expired, _) => _ = self.latest.take().inspect(|term| term.expired.fire()),
+            }
+        }
+        // Sent under the lock, so that they arrive in the order of the changes.
+        while let Some(input) = self.ledger.poll_input() {
+            self.shared.mailbox.send(input);
+        }
+    }
+}
