@@ -5,17 +5,19 @@ use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::node::DRAIN_LIMIT;
-use super::server::Network;
+use super::network::Network;
+use super::node::{Node, Reign};
+use super::server::{Key, TABLE};
 use super::world::{Happening, Pid, World};
 use super::{secs, vacancy};
 use crate::Timing;
 use crate::election::StopReason;
 use crate::format::record::Claim;
+use crate::format::share::Name;
 use crate::time::Moment;
 
 /// With `BREACH=N`, only a breach of guarantee N counts. That is how a broken rule is hunted.
-pub static HUNTED: LazyLock<Option<u8>> = LazyLock::new(|| std::env::var("BREACH").ok()?.parse().ok());
+static HUNTED: LazyLock<Option<u8>> = LazyLock::new(|| std::env::var("BREACH").ok()?.parse().ok());
 
 #[derive(Default)]
 pub struct Checks {
@@ -23,29 +25,23 @@ pub struct Checks {
     /// The server is told wrong times, and so takes the Lease from live holders.
     pub server_is_misled: bool,
     /// For each object, when its claim last changed, and by whose write if by one of ours.
-    pub changed: BTreeMap<usize, (Duration, Option<Pid>)>,
+    pub changed: BTreeMap<Key, (Duration, Option<Pid>)>,
     /// The version of each tenure's first write.
     first_writes: BTreeMap<String, u64>,
     /// A candidate has written a request to yield.
     pub asked: bool,
-    last_term: Reign,
+    /// For each slot.
+    last_terms: BTreeMap<usize, Reign>,
     overlapping: bool,
     /// For how long two have led, as guarantee 6 allows.
     pub excused: Duration,
 }
 
 pub struct Tampering {
-    pub object: usize,
+    pub object: Key,
     pub version: u64,
     /// It left no holder's record behind, so a newcomer has nothing to wait for.
     pub erased: bool,
-}
-
-/// Where a term lies in the chain of writes.
-#[derive(Clone, Copy, Default)]
-pub struct Reign {
-    pub first_write: u64,
-    pub token: u64,
 }
 
 impl World {
@@ -58,8 +54,18 @@ impl World {
 
     /// Everyone who believes that nobody else can lead. client-go counts as `usize::MAX`.
     pub fn leaders(&self) -> Vec<usize> {
-        let ours = (0..self.nodes.len()).filter(|&node| self.nodes[node].has_time_left(self.now));
+        let ours = (0..self.nodes.len()).filter(|&node| self.nodes[node].at_work(self.now).count() > 0);
         ours.chain(self.go.iter().filter(|go| go.leads_until > self.now).map(|_| usize::MAX)).collect()
+    }
+
+    /// How many active terms each node has.
+    pub fn shares(&self) -> Vec<usize> {
+        let share = |node: &Node| node.at_work(self.now).filter(|work| work.ended_at.is_none()).count();
+        self.nodes.iter().map(share).collect()
+    }
+
+    fn is_group(&self) -> bool {
+        self.nodes.iter().any(|node| node.spec.is_member())
     }
 
     pub fn pass_time(&mut self, until: Duration) {
@@ -73,49 +79,73 @@ impl World {
     /// Looks again and again, once it has been started.
     pub fn check_vacancy(&mut self) {
         self.after(vacancy::EVERY, Happening::CheckVacancy);
-        let (now, server) = (self.now, &self.server);
+        let (now, server, count) = (self.now, &self.server, self.nodes[0].spec.count);
+        let nodes = || self.nodes.iter().enumerate().filter(|(_, node)| node.spec.transfer.is_none());
         let is_go_cut_off = self.go.as_ref().is_some_and(|go| now < go.cut_until);
+        let is_server_sick = server.refusal.is_some() || server.read_only.is_some();
         if self.network != Network::default()
-            || server.refusal.is_some()
-            || server.read_only.is_some()
+            || is_server_sick
             || is_go_cut_off
+            || nodes().any(|(_, node)| node.spec.count != count)
         {
             self.vacancies.note_storm(now);
         }
-        let candidates = || self.nodes.iter().enumerate().filter(|(_, node)| node.spec.transfer.is_none());
-        for (index, _) in candidates().filter(|(_, node)| node.is_in_trouble(now)) {
-            self.vacancies.note_sick(index, now);
-        }
+        nodes()
+            .filter(|(_, node)| node.is_in_trouble(now))
+            .for_each(|(index, _)| self.vacancies.note_sick(index, now));
         let longest =
-            |of: fn(&Timing) -> Duration| candidates().map(|(_, node)| of(&node.spec.timing)).max().unwrap();
+            |of: fn(&Timing) -> Duration| nodes().map(|(_, node)| of(&node.spec.timing)).max().unwrap();
         let lease =
             longest(Timing::lease_duration).max(secs(self.go.as_ref().map_or(0, |go| go.lease.into())));
-        let slowest = candidates().map(|(_, node)| node.spec.rate).fold(1.0, f64::min);
+        let slowest = nodes().map(|(_, node)| node.spec.rate).fold(1.0, f64::min);
         let limit = (lease + longest(Timing::retry_period) * 3).div_f64(slowest);
-        let is_served = !self.leaders().is_empty()
-            || self.nodes.iter().any(|node| node.work.is_some() && node.spec.drain > DRAIN_LIMIT);
-        if let Err(breach) = self.vacancies.check(now, limit, &[!is_served]) {
+
+        let has_room = nodes()
+            .any(|(index, node)| Some(index) != self.vacancies.patient() && node.work.len() < node.spec.cap);
+        let mut is_waited_for =
+            vec![has_room && self.go.as_ref().is_none_or(|go| go.leads_until <= now); count];
+        for node in &self.nodes {
+            let overrunning = node.work.iter().filter(|_| node.spec.overruns_drain_limit());
+            node.at_work(now)
+                .chain(overrunning)
+                .for_each(|work| is_waited_for[work.slot.min(count - 1)] = false);
+        }
+        if let Err(breach) = self.vacancies.check(now, limit, &is_waited_for) {
             self.check(9, false, format_args!("{breach}"));
         }
     }
 
-    /// An overlap can only start where a term begins or is extended.
-    pub fn check_one_leader(&mut self) {
-        let leaders = self.leaders();
-        let reign = |leader: usize| match self.nodes.get(leader) {
-            Some(node) => node.work.as_ref().unwrap().reign,
-            None => self.go.as_ref().unwrap().reign,
+    /// An overlap can only start where a term begins or is extended. Another count cuts the keys up differently, so
+    /// any shard of that may overlap this one.
+    pub fn check_one_owner(&mut self, slot: usize, count: usize) {
+        let ours = self.nodes.iter().flat_map(|node| {
+            node.at_work(self.now)
+                .filter(move |work| work.slot == slot || node.spec.count != count)
+                .map(|work| (work.reign, node.spec.count))
+        });
+        let go = self.go.iter().filter(|go| go.leads_until > self.now).map(|go| (go.reign, count));
+        let owners: Vec<_> = ours.chain(go).collect();
+        let clashes = |(index, a): (usize, &(Reign, usize))| {
+            owners[..index].iter().any(|b| (a.1 == count || b.1 == count) && !self.is_excused(a.0, b.0))
         };
-        let excused =
-            |a: usize| leaders.iter().all(|&b| a == b || self.was_erased_between(reign(a), reign(b)));
-        let holds = leaders.iter().copied().all(excused);
-        self.checks.overlapping = leaders.len() > 1;
-        self.check(1, holds, format_args!("two leaders: {leaders:?}"));
+        let (holds, is_group) = (!owners.iter().enumerate().any(clashes), self.is_group());
+        self.checks.overlapping = !is_group && owners.len() > 1;
+        self.check(
+            if is_group { 12 } else { 1 },
+            holds,
+            format_args!("slot {slot} has two owners: {owners:x?}"),
+        );
     }
 
-    /// The one overlap that guarantee 6 excuses. The earlier leader must still stop when it hears of
-    /// it, and a later one that saw the holder must still wait: each has its own check.
-    fn was_erased_between(&self, a: Reign, b: Reign) -> bool {
+    /// The one overlap that guarantee 6 excuses: a lock's record was erased between the two terms' writes, or in a
+    /// group both the table and one of the two Leases were tampered with. The earlier owner must still stop when it
+    /// hears of that, and a later one that saw the holder must still wait: each has its own check.
+    fn is_excused(&self, a: Reign, b: Reign) -> bool {
+        let was_touched = |object| self.checks.tamperings.iter().any(|tampering| tampering.object == object);
+        if self.is_group() {
+            return was_touched(TABLE)
+                && [a, b].iter().any(|reign| was_touched(Key::Group(Name::Member(reign.id))));
+        }
         let is_between = |version| {
             (a.first_write..b.token).contains(&version) || (b.first_write..a.token).contains(&version)
         };
@@ -124,61 +154,68 @@ impl World {
 
     /// Whether a hand from outside has been at the record of this node's term.
     pub fn was_tampered_with(&self, node: usize) -> bool {
-        let node = &self.nodes[node];
+        let (node, objects) = (&self.nodes[node], self.nodes[node].objects());
         let touches = |tampering: &Tampering| {
-            node.spec.objects.contains(&tampering.object)
-                && node.work.as_ref().is_none_or(|work| tampering.version > work.reign.first_write)
+            objects.contains(&tampering.object)
+                && node.work.last().is_none_or(|work| tampering.version > work.reign.first_write)
         };
         self.checks.server_is_misled || self.checks.tamperings.iter().any(touches)
     }
 
-    pub fn reign(&self, tenure: &str, token: u64) -> Reign {
-        Reign { first_write: self.checks.first_writes.get(tenure).copied().unwrap_or_default(), token }
-    }
-
-    pub fn check_new_term(&mut self, node: usize, reign: Reign, clock: Moment) {
-        let last = std::mem::replace(&mut self.checks.last_term, reign);
-        let rises = reign.token > last.token || self.was_erased_between(reign, last);
-        self.check(7, rises, format_args!("token {} follows {}", reign.token, last.token));
-        let waited = clock >= self.nodes[node].vanished_until;
-        self.check(6, waited, format_args!("n{node} did not wait out a holder that vanished"));
-        self.vacancies.note_term(0, self.now);
-        self.terms.push((self.now, node, reign.token));
+    pub fn check_new_term(&mut self, index: usize, slot: usize, tenure: &str, token: u64) -> Reign {
+        let (node, first_write) =
+            (&self.nodes[index], self.checks.first_writes.get(tenure).copied().unwrap_or_default());
+        let reign = Reign { id: node.id, first_write, token };
+        let waited =
+            node.process.as_ref().is_some_and(|process| node.clock(self.now) >= process.vanished_until);
+        let has_room = self.shares()[index] < node.spec.cap || !node.spec.is_member();
+        let last = self.checks.last_terms.insert(slot, reign).unwrap_or_default();
+        let rises = token > last.token || self.is_excused(reign, last);
+        self.check(7, rises, format_args!("in slot {slot}, token {token} follows {}", last.token));
+        self.check(6, waited, format_args!("n{index} did not wait out a holder that vanished"));
+        self.check(12, has_room, format_args!("n{index} is over its cap"));
+        self.vacancies.note_term(slot, self.now);
+        self.terms.push((self.now, index, token, slot));
+        reign
     }
 
     /// A term has begun, or has been extended.
-    pub fn check_promise(&mut self, index: usize, until: Moment) {
+    pub fn check_promise(&mut self, index: usize, slot: usize, until: Moment) {
         let node = &self.nodes[index];
-        let sent =
-            node.spec.objects.iter().map(|object| node.claims_sent.get(object).copied()).min().flatten();
-        let earned = sent.is_some_and(|sent| until <= sent + node.spec.timing.renew_deadline());
+        let claims_sent = &node.process.as_ref().unwrap().claims_sent;
+        let sent = node.objects().iter().map(|object| claims_sent.get(object).copied()).min().flatten();
+        let (earned, count) =
+            (sent.is_some_and(|sent| until <= sent + node.spec.timing.renew_deadline()), node.spec.count);
         self.check(2, earned, format_args!("n{index}'s term outlasts the deadline of its last write"));
-        self.check_one_leader();
+        self.check_one_owner(slot, count);
     }
 
-    pub fn check_stop(&mut self, node: usize, reason: StopReason) {
+    pub fn check_stop(&mut self, node: usize, slot: usize, reason: StopReason) {
         let has_cause =
             !matches!(reason, StopReason::Replaced | StopReason::Deleted) || self.was_tampered_with(node);
         self.check(6, has_cause, format_args!("n{node} was {reason} with no tampering"));
-        let is_asked = self.nodes[node].spec.coordinated || self.checks.asked;
+        let is_asked = self.nodes[node].spec.coordinated || self.checks.asked || self.is_group();
         self.check(
             10,
             reason != StopReason::Yielded || is_asked,
             format_args!("n{node} yielded though nobody had asked"),
         );
-        self.stops.push((self.now, node, reason));
+        self.stops.push((self.now, node, reason, slot));
     }
 
     /// A write of one of our electors is about to change the claim in an object.
-    pub fn check_write(&mut self, pid: Pid, object: usize, old: &Claim, new: &Claim) {
+    pub fn check_write(&mut self, pid: Pid, object: Key, old: &Claim, new: &Claim) {
         let (node, name) = (&self.nodes[pid.node], pid.node);
+        if node.spec.is_member() {
+            return;
+        }
         let (since, writer) = self.checks.changed.get(&object).copied().unwrap_or_default();
         let is_own = writer == Some(pid);
         let is_named = old.holder == node.spec.identity;
         let is_granted = is_named && (node.spec.reclaim || node.spec.coordinated);
         if new.is_free() {
             let is_held = node.life == pid.life
-                && node.work.as_ref().is_some_and(|work| Some(&work.tenure) == old.tenure.as_ref());
+                && node.work.last().is_some_and(|work| Some(&work.tenure) == old.tenure.as_ref());
             self.check(
                 5,
                 is_own || is_granted,

@@ -1,14 +1,16 @@
-//! A deterministic simulation in virtual time, around the real machine, ledger and formats.
+//! A deterministic simulation in virtual time, of locks and of groups. It runs the real engines, ledgers and formats,
+//! and the driver's own step.
 //!
-//! `world` is the clock, `server` the store and the network, `node` a process with an elector,
-//! `neighbours` client-go and the server's coordinator, and `checks` the guarantees. `chaos` runs
-//! seeded faults, and `scenarios` one story for each rule. `group` does the same for shards.
+//! `world` is the clock, `network` and `server` what requests meet, `node` and `process` an elector or a member with
+//! its work, `neighbours` those who are not ours, and `checks` and `vacancy` the guarantees. `chaos` runs seeded
+//! faults, and `scenarios` one story for each rule.
 
 mod chaos;
 mod checks;
-mod group;
 mod neighbours;
+mod network;
 mod node;
+mod process;
 mod scenarios;
 mod server;
 mod trace;
@@ -23,11 +25,4 @@ const fn ms(n: u64) -> Duration {
 
 const fn secs(n: u64) -> Duration {
     Duration::from_secs(n)
-}
-
-/// `SEEDS=1000000` runs more; `SEEDS=7..8` runs one.
-fn seeds() -> std::ops::Range<u64> {
-    let wanted = std::env::var("SEEDS").unwrap_or_else(|_| "300".to_owned());
-    let (from, to) = wanted.split_once("..").unwrap_or(("0", &wanted));
-    from.parse().unwrap()..to.parse().unwrap()
 }

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use super::checks::Reign;
-use super::server::{CANDIDATES, LEASE, format};
+use super::node::Reign;
+use super::server::{Key, LEASE};
 use super::world::{Happening, World};
 use super::{ms, secs};
-use crate::election::{Death, Write};
+use crate::election::{Write, release_for_dead};
 use crate::format::record::{Claim, Stored};
+use crate::format::share::Name;
 use crate::format::time::{format_time, parse_time};
+use crate::lock::{Format, Lease};
+use crate::sys::death::Death;
 
 /// Follows client-go's rules: polls, sees times in whole seconds, and works on for a retry period
 /// and a renew deadline after its last write.
@@ -49,7 +52,8 @@ impl World {
         if writes {
             go.leads_until = now + secs(2) + secs(go.lease.into()) * 2 / 3;
             if claim.holder != "go" {
-                go.reign = Reign { first_write: self.server.revision + 1, token: self.server.revision + 1 };
+                go.reign =
+                    Reign { id: 0, first_write: self.server.revision + 1, token: self.server.revision + 1 };
             }
             let claim = Claim {
                 holder: "go".to_owned(),
@@ -60,30 +64,39 @@ impl World {
                 ..Claim::default()
             };
             self.store(LEASE, Some(&claim), false);
-            self.check_one_leader();
+            self.check_one_owner(0, 1);
         }
         self.after(if writes { secs(2) } else { secs(2) + jitter }, Happening::GoStep);
     }
 
-    pub fn guard(&mut self, node: usize, death: Death, rounds: u32) {
-        let objects = self.nodes[node].spec.objects.clone();
-        let read: Vec<_> = objects.iter().map(|object| self.server.objects.get(object).cloned()).collect();
-        for write in death.release(&read, self.server_time()) {
-            let delay = self.delay();
-            self.after(delay, Happening::GuardWrite { object: objects[write.object()], write });
+    pub fn guard(&mut self, objects: Vec<Key>, death: Death, rounds: u32) {
+        let read = |&object: &Key| {
+            let stored = self.server.objects.get(&object)?;
+            Some(Stored { record: as_lock(object).decode(stored.object.as_ref()?), ..stored.clone() })
+        };
+        for write in release_for_dead(&death, &Vec::from_iter(objects.iter().map(read)), self.server_time()) {
+            let delay = self.delay(None);
+            self.after(delay, Happening::GuardWrite(objects[write.object()], write));
         }
         if rounds > 1 {
-            self.after(secs(2), Happening::Guard { node, death, rounds: rounds - 1 });
+            self.after(secs(2), Happening::Guard { objects, death, rounds: rounds - 1 });
         }
     }
 
-    pub fn guard_writes(&mut self, object: usize, write: &Write) {
-        if write.previous().map(Stored::version) != self.server.objects.get(&object).map(Stored::version) {
+    pub fn guard_writes(&mut self, object: Key, write: &Write) {
+        if write.previous().map(Stored::version) != self.server.version(object) {
             return;
         }
         let old = write.previous().map(Stored::record);
-        let is_dead =
-            self.checks.changed[&object].1.is_some_and(|writer| writer.life < self.nodes[writer.node].life);
+        // A member's Lease names its writer, which also covers one that tampering has put back.
+        let is_dead = match object {
+            Key::Group(Name::Member(id)) => {
+                self.nodes.iter().all(|node| node.id != id || node.process.is_none())
+            }
+            _ => self.checks.changed[&object]
+                .1
+                .is_some_and(|writer| writer.life < self.nodes[writer.node].life),
+        };
         self.check(11, is_dead, format_args!("a guard released a record whose writer is alive"));
         self.check(
             11,
@@ -91,7 +104,7 @@ impl World {
             format_args!("a guard released during an embargo"),
         );
         self.checks.changed.insert(object, (self.now, None));
-        self.edit(object, |json| format(object).unwrap().encode(json, old, write.record()));
+        self.edit(object, |json| as_lock(object).encode(json, old, write.record()));
     }
 
     /// The server's election: the oldest version, then the first second of creation, then any.
@@ -102,14 +115,17 @@ impl World {
         let time =
             |stored: &Stored, field: &str| parse_time(stored.object.as_ref()?["spec"][field].as_str()?);
         let renewed = |stored: &Stored| time(stored, "renewTime").unwrap_or_default();
-        let mut candidates: Vec<_> =
-            self.server.objects.range(CANDIDATES..).map(|(&at, s)| (at, s.clone())).collect();
+        let mut candidates: Vec<_> = (0..self.nodes.len())
+            .filter_map(|node| Some((node, self.server.objects.get(&Key::Candidate(node))?.clone())))
+            .collect();
         self.rng.shuffle(&mut candidates);
-        candidates.sort_by_key(|(at, _)| {
-            let node = at - CANDIDATES;
-            (self.nodes[node].spec.version.unwrap_or(node), self.server.created[at].as_secs())
+        candidates.sort_by_key(|&(node, _)| {
+            (
+                self.nodes[node].spec.version.unwrap_or(node),
+                self.server.created[&Key::Candidate(node)].as_secs(),
+            )
         });
-        let name = |world: &Self, at: usize| world.nodes[at - CANDIDATES].spec.identity.clone();
+        let name = |world: &Self, at: usize| world.nodes[at].spec.identity.clone();
         let lease = self.server.objects.get(&LEASE).map(|stored| stored.record.clone()).unwrap_or_default();
         let expired = parse_time(&lease.claim.renewed).unwrap_or_default()
             + i64::from(lease.claim.seconds.unwrap_or(0)) * 1_000_000
@@ -117,7 +133,7 @@ impl World {
         // A rival that had missed the last renewals would then start too soon.
         let misjudged = self.nodes.iter().enumerate().any(|(index, node)| {
             node.spec.identity == lease.claim.holder
-                && node.has_time_left(self.now)
+                && node.at_work(self.now).count() > 0
                 && !self.was_tampered_with(index)
         });
         self.check(
@@ -135,7 +151,7 @@ impl World {
             let unanswered = time(record, "pingTime").filter(|&ping| ping > renewed(record));
             waiting |= unanswered.is_some_and(|ping| ping + WINDOW > now);
             if unanswered.is_none() && renewed(record) + WINDOW <= now {
-                self.edit(*at, |json| json["spec"]["pingTime"] = format_time(now).into());
+                self.edit(Key::Candidate(*at), |json| json["spec"]["pingTime"] = format_time(now).into());
                 waiting = true;
             }
         }
@@ -158,4 +174,9 @@ impl World {
             self.edit(LEASE, |json| json["spec"]["preferredHolder"] = holder.into());
         }
     }
+}
+
+/// A guard knows a member's Lease only as an ordinary lock.
+fn as_lock(object: Key) -> Box<dyn Format> {
+    if let Key::Group(_) = object { Box::new(Lease) } else { object.format() }
 }

@@ -1,32 +1,35 @@
-//! A process: the real machine and ledger, a clock of its own, and work that holds each term.
+//! A machine with a clock of its own, the program that it runs, and the work that holds that program's terms.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::checks::Reign;
-use super::server::{CANDIDATES, LEASE, Request};
-use super::trace::Short;
-use super::world::{Act, EPOCH, Happening, Input, Pid, World};
+use super::server::{Key, LEASE};
 use super::{ms, secs};
+use crate::election::group::Member;
 use crate::election::{
-    Config, Death, Effect, Id, Ledger, Machine, Mode, News, Now, Op, Order, Outcome, Output, Policy,
-    Priority, Reply, Target, Transfer,
+    Config, DRAIN_LIMIT, Engine, Id, Input, Ledger, Machine, Mode, Outcome, Policy, Priority, Transfer,
 };
+use crate::format::share::Name;
+use crate::runtime::Stepper;
 use crate::time::Moment;
 use crate::{Error, Timing};
 
-pub const DRAIN_LIMIT: Duration = secs(20);
-
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Spec {
     pub identity: String,
     pub timing: Timing,
-    pub objects: Vec<usize>,
+    /// Of its lock. A member of a group has none.
+    pub objects: Vec<Key>,
+    /// The group's count of shards, or 1 for a lock.
+    pub count: usize,
+    pub cap: usize,
     /// Seconds on this node's clock for each true second.
     pub rate: f64,
     /// How long the work takes to stop.
     pub drain: Duration,
+    /// If it differs on the odd shards.
+    pub odd_drain: Option<Duration>,
     pub priority: Option<u32>,
     /// Its rule says that it outranks every other key.
     pub arrogant: bool,
@@ -49,55 +52,89 @@ pub struct Spec {
 #[derive(Default)]
 pub struct Node {
     pub spec: Spec,
-    pub machine: Option<Machine>,
-    ledger: Option<Ledger>,
-    /// From the ledger, for the machine.
-    orders: VecDeque<Order>,
-    /// The driver's thread will stand still for this long between its next decision and passing it on.
-    pub next_stall: Option<Duration>,
-    stalled_until: Duration,
     pub life: u32,
-    id: u64,
+    pub id: u64,
+    /// None while it is down.
+    pub process: Option<Process>,
+    pub finished: Option<Result<Outcome, Error>>,
+    pub work: Vec<Work>,
+    /// What its clock has gained by being read.
+    pub skew: Duration,
+    /// The driver's thread will stand still for this long between two of its steps.
+    pub next_stall: Option<Duration>,
+    pub stalled_until: Duration,
     pub paused_until: Duration,
     pub cut_until: Duration,
     /// Added to each way between it and the server.
     pub lag: Duration,
     pub lose_next_request: bool,
     pub lose_next_reply: bool,
+    pub loses_lists: bool,
     pub rule_cannot_run: bool,
     pub wall_offset: i64,
     pub wall_is_stuck: bool,
     /// Seconds by which the `Date` of each success is wrong.
     pub date_offset: i64,
     pub requests: u32,
-    /// `Degraded`, `Recovered` and `Polling`, in order.
+    /// Its faults, recoveries and warnings, in order.
     pub reports: Vec<String>,
-    pub finished: Option<Result<Outcome, Error>>,
-    pub work: Option<Work>,
-    /// The terms that it holds.
-    handles: BTreeSet<u64>,
-    /// A term has been announced, and its end has not.
-    in_term: bool,
-    /// For each object, when the latest of this life's claims to land there was sent.
-    pub claims_sent: BTreeMap<usize, Moment>,
-    /// One lease after it saw another's record vanish.
-    pub vanished_until: Moment,
-    /// Requests that are neither answered nor cancelled.
-    under_way: Vec<Id>,
-    wake_at: Option<Duration>,
-    newest_version: u64,
 }
 
-/// The holder of the latest term's handle.
+#[derive(Default)]
+pub struct Process {
+    /// None while it takes a step.
+    pub stepper: Option<Stepper>,
+    pub ledgers: Vec<Ledger>,
+    /// Each with whether it is a watch's word of tampering.
+    pub inbox: VecDeque<(Input, bool)>,
+    pub wake_at: Option<Duration>,
+    /// The slots whose term has been announced, and whose end has not.
+    pub in_term: BTreeSet<usize>,
+    /// Requests that are neither answered nor cancelled.
+    pub under_way: Vec<Id>,
+    pub watches: Vec<Id>,
+    pub newest_version: u64,
+    /// For each object, when the latest of its claims to land there was sent.
+    pub claims_sent: BTreeMap<Key, Moment>,
+    /// One lease after it saw another's record vanish.
+    pub vanished_until: Moment,
+}
+
+/// The holder of a term's handle. It works for all the time that it was promised, unless its record is tampered with.
 pub struct Work {
+    pub slot: usize,
     pub term: u64,
     pub reign: Reign,
     pub tenure: String,
-    /// What it was promised.
-    until: Moment,
-    /// It has had its first promise.
-    is_under_way: bool,
-    ended_at: Option<Moment>,
+    /// None before its first promise.
+    pub until: Option<Moment>,
+    pub ended_at: Option<Moment>,
+}
+
+/// Whose a term is, and where it lies in the chain of writes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reign {
+    pub id: u64,
+    pub first_write: u64,
+    pub token: u64,
+}
+
+/// What the program's own threads do. They go on while the driver is stalled.
+#[derive(Clone, Copy, Debug)]
+pub enum Act {
+    Start,
+    Shutdown,
+    StepDown,
+    Pause,
+    Resume,
+    /// `try_term` gives no term.
+    GiveUpTrying,
+    /// Asks whether it leads.
+    Look,
+    /// Drops the handle of this slot's term of this number, ended or not.
+    Finish(usize, u64),
+    /// The work panics, or returns an error from `run`.
+    Fail,
 }
 
 impl Default for Spec {
@@ -106,6 +143,9 @@ impl Default for Spec {
             identity: String::new(),
             timing: Timing::default(),
             objects: vec![LEASE],
+            count: 1,
+            cap: 1,
+            odd_drain: None,
             rate: 1.0,
             drain: Duration::ZERO,
             priority: None,
@@ -124,330 +164,96 @@ impl Default for Spec {
     }
 }
 
+impl Spec {
+    pub fn member() -> Self {
+        Self { objects: Vec::new(), count: 12, cap: 12, ..Self::default() }
+    }
+
+    pub fn is_member(&self) -> bool {
+        self.objects.is_empty()
+    }
+
+    pub fn drain_of(&self, slot: usize) -> Duration {
+        self.odd_drain.filter(|_| slot % 2 == 1).unwrap_or(self.drain)
+    }
+
+    pub fn limit_drain(&mut self, limit: Duration) {
+        (self.drain, self.odd_drain) = (self.drain.min(limit), self.odd_drain.map(|drain| drain.min(limit)));
+    }
+
+    pub fn overruns_drain_limit(&self) -> bool {
+        self.drain_of(0).max(self.drain_of(1)) > DRAIN_LIMIT
+    }
+
+    pub fn engine(&self, index: usize, id: u64) -> Box<dyn Engine> {
+        let mode = match self {
+            Self { observer: true, .. } | Self { transfer: Some(_), .. } => Mode::Observe,
+            Self { coordinated: true, .. } => Mode::Coordinated,
+            _ => Mode::Race,
+        };
+        let config = Arc::new(Config {
+            objects: self.objects.len().max(1),
+            release_on_shutdown: self.release,
+            stop_on_loss: self.stop_on_loss,
+            reclaim: self.reclaim,
+            mode,
+            priority_key: self.priority.map(|priority| priority.to_string()),
+            address: Some(format!("address of n{index}")),
+            ..Config::plain(&self.identity, self.timing)
+        });
+        if self.is_member() {
+            return Box::new(Member::new(config, id, self.count, self.cap));
+        }
+        let policy: Option<Box<dyn Policy>> = match (&self.transfer, &config.priority_key) {
+            (Some(to), _) => Some(Box::new(Transfer::new(to.clone(), secs(30)))),
+            (None, key) => key.clone().map(|key| Box::new(Priority::new(key)) as _),
+        };
+        Box::new(Machine::new(config, policy, id))
+    }
+}
+
 impl Node {
     pub fn new(spec: Spec) -> Self {
         Self { spec, ..Self::default() }
     }
 
     pub fn clock(&self, now: Duration) -> Moment {
-        Moment(1 + (now.as_nanos() as f64 * self.spec.rate) as u64)
+        Moment(1 + (now.as_nanos() as f64 * self.spec.rate) as u64) + self.skew
+    }
+
+    /// The true time at which its clock has reached `moment`.
+    pub fn time_of(&self, moment: Moment) -> Duration {
+        Duration::from_nanos((((moment - self.skew).0 as f64 / self.spec.rate) as u64).saturating_add(2))
+    }
+
+    /// Those that bear its claims.
+    pub fn objects(&self) -> Vec<Key> {
+        if self.spec.is_member() {
+            vec![Key::Group(Name::Member(self.id))]
+        } else {
+            self.spec.objects.clone()
+        }
+    }
+
+    pub fn engine(&self) -> &dyn Engine {
+        &*self.process.as_ref().and_then(|process| process.stepper.as_ref()).unwrap().engine
+    }
+
+    /// The work that believes that nobody else has its slot.
+    pub fn at_work(&self, now: Duration) -> impl Iterator<Item = &Work> {
+        self.work.iter().filter(move |work| work.until > Some(self.clock(now)))
+    }
+
+    /// Whether the program would be told that a term has time left. Abandoned work is told that it has none.
+    pub fn has_time_left(&self, now: Duration) -> bool {
+        let mut terms = self.process.iter().flat_map(|process| &process.ledgers).filter_map(Ledger::latest);
+        terms.any(|term| term.until > Some(self.clock(now)))
     }
 
     pub fn is_in_trouble(&self, now: Duration) -> bool {
-        let is_out = self.machine.is_none() || self.ledger.as_ref().is_some_and(Ledger::is_paused);
-        let is_slow = self.next_stall.is_some() || !self.lag.is_zero() || self.spec.drain > DRAIN_LIMIT;
-        is_out || is_slow || now < self.paused_until.max(self.cut_until).max(self.stalled_until)
-    }
-
-    pub fn has_time_left(&self, now: Duration) -> bool {
-        self.work.as_ref().is_some_and(|work| work.until > self.clock(now))
-    }
-}
-
-impl World {
-    pub fn boot(&mut self, index: usize) {
-        self.crash(index);
-        let node = &mut self.nodes[index];
-        let spec = &node.spec;
-        let mode = match spec {
-            Spec { observer: true, .. } | Spec { transfer: Some(_), .. } => Mode::Observe,
-            Spec { coordinated: true, .. } => Mode::Coordinated,
-            _ => Mode::Race,
-        };
-        let config = Config {
-            objects: spec.objects.len(),
-            release_on_shutdown: spec.release,
-            drain_limit: DRAIN_LIMIT,
-            stop_on_loss: spec.stop_on_loss,
-            reclaim: spec.reclaim,
-            mode,
-            priority_key: spec.priority.map(|priority| priority.to_string()),
-            address: Some(format!("address of n{index}")),
-            ..Config::plain(&spec.identity, spec.timing)
-        };
-        node.ledger = Some(Ledger::new(spec.timing));
-        let policy: Option<Box<dyn Policy>> = match (&spec.transfer, &config.priority_key) {
-            (Some(to), _) => Some(Box::new(Transfer::new(to.clone(), secs(30)))),
-            (None, key) => key.clone().map(|key| Box::new(Priority::new(key)) as _),
-        };
-        node.id = self.rng.u64(..);
-        node.machine = Some(Machine::new(Arc::new(config), policy, node.id));
-        node.finished = None;
-        self.command(index, Act::Start);
-    }
-
-    pub fn crash(&mut self, index: usize) {
-        if self.nodes[index].spec.guarded {
-            let death = Death { elector: format!("{:016x}", self.nodes[index].id) };
-            self.after(Duration::ZERO, Happening::Guard { node: index, death, rounds: 8 });
-        }
-        let node = &mut self.nodes[index];
-        (node.machine, node.work, node.wake_at, node.newest_version, node.in_term) = Default::default();
-        (node.under_way, node.orders, node.claims_sent, node.vanished_until, node.stalled_until) =
-            Default::default();
-        node.handles.clear();
-        node.life += 1;
-        self.break_watches(index, true);
-    }
-
-    pub fn command(&mut self, node: usize, act: Act) {
-        self.deliver(Pid { node, life: self.nodes[node].life }, Input::Program(act));
-    }
-
-    pub fn deliver(&mut self, pid: Pid, input: Input) {
-        let node = &mut self.nodes[pid.node];
-        if node.life != pid.life || node.machine.is_none() {
-            return;
-        }
-        let stalled_until = if let Input::Program(_) = input { Duration::ZERO } else { node.stalled_until };
-        let frozen_for = node.paused_until.max(stalled_until).saturating_sub(self.now);
-        if !frozen_for.is_zero() {
-            return self.after(frozen_for, Happening::To(pid, input));
-        }
-        match input {
-            Input::Wake if node.wake_at.is_none_or(|at| at > self.now) => return,
-            Input::Wake => node.wake_at = None,
-            _ => self.log(format_args!("n{}     gets {}", pid.node, Short(&input))),
-        }
-        if let Input::Program(act) = input {
-            self.run_program(pid, act);
-        }
-        if self.now >= self.nodes[pid.node].stalled_until {
-            self.drive(pid, input);
-        }
-    }
-
-    fn run_program(&mut self, pid: Pid, act: Act) {
-        let node = &mut self.nodes[pid.node];
-        let uses_run = node.spec.uses_run;
-        let (term, failed) = match (act, &node.work) {
-            (Act::Start, _) => return self.with_ledger(pid, |ledger, _| ledger.start()),
-            (Act::Pause, _) => return self.with_ledger(pid, Ledger::pause),
-            (Act::Resume, _) => return self.with_ledger(pid, |ledger, _| ledger.resume()),
-            (Act::GiveUpTrying, None) => return self.with_ledger(pid, |ledger, _| ledger.stop_trying()),
-            (Act::Shutdown, _) => return self.with_ledger(pid, Ledger::shut_down),
-            (Act::StepDown, _) => {
-                return self.with_ledger(pid, |ledger, now| ledger.step_down(now, None, Duration::ZERO));
-            }
-            (Act::Look | Act::GiveUpTrying, _) | (Act::Fail, None) => {
-                return self.with_ledger(pid, |_, _| {});
-            }
-            (Act::Fail, Some(work)) => (work.term, true),
-            (Act::Finish { term }, _) => (term, false),
-        };
-        if !node.handles.remove(&term) {
-            return;
-        }
-        node.work.take_if(|work| work.term == term);
-        self.with_ledger(pid, |ledger, now| {
-            if uses_run {
-                ledger.run_ended(now, term, Duration::ZERO, failed);
-            }
-            ledger.let_go(now, term, failed);
-        });
-        if !self.nodes[pid.node].in_term {
-            self.with_ledger(pid, |ledger, _| assert_eq!(ledger.take(), None)); // It waits for the next.
-        }
-    }
-
-    /// As the driver's thread does.
-    fn drive(&mut self, pid: Pid, input: Input) {
-        let node = &self.nodes[pid.node];
-        let wall =
-            EPOCH + node.wall_offset + if node.wall_is_stuck { 0 } else { self.now.as_micros() as i64 };
-        let now = Now::new(node.clock(self.now), wall);
-        self.pass_on(pid, &now); // What a stall has held up.
-        let must_stop = self.feed(pid, &now, input);
-        loop {
-            let node = &mut self.nodes[pid.node];
-            let Some(machine) = &mut node.machine else { return };
-            if let Some(stall) =
-                node.next_stall.take_if(|_| machine.has_output() && !must_stop && self.rng.bool())
-            {
-                node.stalled_until = self.now + stall;
-                node.wake_at = Some(node.stalled_until);
-                return self.after(stall, Happening::To(pid, Input::Wake));
-            }
-            self.pass_on(pid, &now);
-            let node = &mut self.nodes[pid.node];
-            let Some(machine) = &mut node.machine else { return };
-            let next = machine.advance(&now);
-            if machine.has_output() {
-                continue;
-            } else if let Some(order) = node.orders.pop_front() {
-                machine.handle_order(&now, order);
-                continue;
-            }
-            let at = Duration::from_nanos(((next.0 as f64 / node.spec.rate) as u64).saturating_add(2));
-            if next != Moment::NEVER && node.wake_at.is_none_or(|planned| at < planned) {
-                node.wake_at = Some(at);
-                self.after(at.saturating_sub(self.now), Happening::To(pid, Input::Wake));
-            }
-            let goes_on = must_stop && self.nodes[pid.node].has_time_left(self.now);
-            return self.check(6, !goes_on, format_args!("n{} saw tampering and leads on", pid.node));
-        }
-    }
-
-    /// Whether it has thereby heard of tampering.
-    fn feed(&mut self, pid: Pid, now: &Now, input: Input) -> bool {
-        let node = &mut self.nodes[pid.node];
-        let Some(machine) = &mut node.machine else { return false };
-        let known = machine.objects().count();
-        let saw_another = machine.objects().all(|stored| stored.record.claim.holder != node.spec.identity);
-        let mut must_stop = false;
-        match input {
-            Input::Wake | Input::Program(_) => {}
-            Input::Reply(id, reply) => {
-                let version = reply.result.iter().flatten().map(|stored| stored.version).next();
-                node.newest_version = node.newest_version.max(version.unwrap_or_default());
-                node.under_way.retain(|other| *other != id);
-                machine.handle_reply(now, id, &reply);
-            }
-            Input::News { id, news, tampering } => {
-                let version = match &news {
-                    News::Changed(stored) => stored.version,
-                    News::Deleted { version } => *version,
-                    News::Ended(_) => 0,
-                };
-                must_stop = tampering && version > node.newest_version && machine.is_watching(id);
-                node.newest_version = node.newest_version.max(version);
-                machine.handle_news(now, id, news);
-            }
-            Input::Ranked(key) => {
-                let outranked = node.spec.arrogant || node.spec.priority > key.parse().ok();
-                machine.handle_ranking(now, &key, (!node.rule_cannot_run).then_some(outranked));
-            }
-        }
-        if saw_another && machine.objects().count() < known {
-            node.vanished_until = now.at + node.spec.timing.lease_duration();
-        }
-        must_stop
-    }
-
-    fn pass_on(&mut self, pid: Pid, now: &Now) {
-        while let Some(output) = self.nodes[pid.node].machine.as_mut().and_then(Machine::poll) {
-            self.log(format_args!("n{}     {}", pid.node, Short(&output)));
-            if let Some(order) = self.with_ledger(pid, |ledger, now| ledger.follow(now, &output)) {
-                self.nodes[pid.node].machine.as_mut().unwrap().handle_order(now, order);
-            }
-            self.act(pid, now.at, output);
-        }
-    }
-
-    fn with_ledger<T>(&mut self, pid: Pid, change: impl FnOnce(&mut Ledger, Moment) -> T) -> T {
-        let node = &mut self.nodes[pid.node];
-        let (clock, ledger) = (node.clock(self.now), node.ledger.as_mut().unwrap());
-        ledger.lapse(clock);
-        let result = change(ledger, clock);
-        ledger.lapse(clock); // As the next reader would.
-        while let Some(effect) = self.nodes[pid.node].ledger.as_mut().and_then(Ledger::poll) {
-            self.announce(pid, clock, effect);
-        }
-        let node = &mut self.nodes[pid.node];
-        let promised = node.ledger.as_ref().and_then(|ledger| ledger.latest()?.until);
-        if let Some((work, until)) =
-            node.work.as_mut().zip(promised).filter(|(work, until)| *until > work.until)
-        {
-            let revived = std::mem::replace(&mut work.until, until) <= clock && work.is_under_way;
-            work.is_under_way = true;
-            self.check(2, !revived, format_args!("n{} revived a term", pid.node));
-            self.check_promise(pid.node, until);
-        }
-        result
-    }
-
-    fn announce(&mut self, pid: Pid, clock: Moment, effect: Effect) {
-        let (name, tampered) = (pid.node, self.was_tampered_with(pid.node));
-        let node = &mut self.nodes[name];
-        let is_overdue = |work: &Work| work.ended_at.is_some_and(|at| clock >= at + DRAIN_LIMIT);
-        match effect {
-            Effect::Order(order) => node.orders.push_back(order),
-            Effect::Began { number, token } => {
-                let paired = !std::mem::replace(&mut node.in_term, true);
-                let waited = node.work.as_ref().is_none_or(is_overdue);
-                let ledger = node.ledger.as_mut().unwrap();
-                assert!(!ledger.is_paused());
-                // A term can run out between the machine's decision and here.
-                if ledger.latest().is_some_and(|term| term.until.is_some()) && ledger.take().is_some() {
-                    if node.spec.uses_run {
-                        ledger.run_began();
-                    }
-                    node.handles.insert(number);
-                    let last = node.machine.as_ref().unwrap().objects().last();
-                    let tenure =
-                        last.and_then(|stored| stored.record.claim.tenure.clone()).unwrap_or_default();
-                    let reign = self.reign(&tenure, token);
-                    let work = Work {
-                        term: number,
-                        reign,
-                        tenure,
-                        until: Moment(0),
-                        is_under_way: false,
-                        ended_at: None,
-                    };
-                    self.nodes[name].work = Some(work);
-                    self.check_new_term(name, reign, clock);
-                }
-                self.check(8, paired, format_args!("n{name} began a term before the last had ended"));
-                self.check(5, waited, format_args!("n{name} began a term beside its own old work"));
-            }
-            Effect::Ended(reason) => {
-                let paired = std::mem::replace(&mut node.in_term, false);
-                if let Some(work) = node.work.as_mut().filter(|work| work.ended_at.is_none()) {
-                    work.ended_at = Some(clock);
-                    let (finish, drain) = (Act::Finish { term: work.term }, node.spec.drain);
-                    self.after(drain, Happening::To(pid, Input::Program(finish)));
-                }
-                self.check(8, paired, format_args!("n{name} ended a term twice"));
-                self.check_stop(name, reason);
-            }
-            // Work keeps the time that it was promised, unless there is a reason to take it back.
-            Effect::Expired => {
-                if let Some(work) = node.work.as_mut().filter(|work| tampered || is_overdue(work)) {
-                    work.until = Moment(0);
-                }
-            }
-        }
-    }
-
-    fn act(&mut self, pid: Pid, clock: Moment, output: Output) {
-        let node = &mut self.nodes[pid.node];
-        let place = |target| match target {
-            Target::Lock(index) => node.spec.objects[index],
-            Target::Candidate => CANDIDATES + pid.node,
-        };
-        match output {
-            Output::Send { id, op, .. } => {
-                let object = place(match &op {
-                    Op::Read(target) => *target,
-                    Op::Write(write) => Target::Lock(write.object()),
-                    Op::Stand { .. } | Op::Withdraw => Target::Candidate,
-                });
-                node.under_way.push(id);
-                let sockets = node.under_way.len() + 2;
-                self.check(9, sockets <= 8, format_args!("n{} needs {sockets} sockets", pid.node));
-                self.send(Request { pid, id, object, op, sent: clock });
-            }
-            Output::Watch { id, target } => {
-                let object = place(target);
-                self.open_watch(pid, id, object);
-            }
-            Output::Cancel(id) => {
-                node.under_way.retain(|other| *other != id);
-                self.server.watchers.retain(|watcher| (watcher.pid, watcher.id) != (pid, id));
-                let reply = Reply { result: Err(Error::other("cancelled")), server_time: None };
-                self.after(ms(1), Happening::To(pid, Input::Reply(id, reply)));
-            }
-            Output::Rank(key) => self.after(ms(1), Happening::To(pid, Input::Ranked(key))),
-            Output::Degraded(error) => node.reports.push(format!("degraded: {error}")),
-            Output::Recovered => node.reports.push("recovered".to_owned()),
-            Output::Polling(_) => node.reports.push("polling".to_owned()),
-            Output::Finished(result) => {
-                node.finished = Some(result);
-                node.machine = None;
-                self.break_watches(pid.node, true);
-            }
-            Output::Begin(_) | Output::Extend(_) | Output::End(_) | Output::Expire | Output::Warning(_) => {}
-        }
+        let is_out = self.process.as_ref().is_none_or(|process| process.ledgers[0].is_paused());
+        let is_blind = self.spec.is_member() && (!self.spec.may_watch || self.loses_lists);
+        let is_slow = self.next_stall.is_some() || self.lag > ms(0) || self.spec.overruns_drain_limit();
+        is_out || is_blind || is_slow || now < self.paused_until.max(self.cut_until).max(self.stalled_until)
     }
 }

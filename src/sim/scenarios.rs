@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::node::Spec;
-use super::server::{CANDIDATES, CONFIG_MAP, LEASE};
-use super::world::{Act, Happening, World};
+use super::node::{Act, Spec};
+use super::server::{CONFIG_MAP, Key, LEASE};
+use super::world::{Happening, World};
 use super::{ms, secs};
 use crate::election::{Outcome, StopReason};
 use crate::error::Kind;
@@ -71,7 +71,7 @@ impl Story {
         self.stops.iter().map(|stop| stop.2).collect()
     }
 
-    fn claim(&self, object: usize) -> &Claim {
+    fn claim(&self, object: Key) -> &Claim {
         &self.server.objects[&object].record.claim
     }
 
@@ -89,6 +89,7 @@ fn plain() -> Spec {
 }
 
 mod coordinated;
+mod group;
 mod guarantees;
 mod lifeline;
 mod moving;

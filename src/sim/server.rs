@@ -1,4 +1,4 @@
-//! The store, with the real server's rules for writes and watches, and the network in front of it.
+//! The store, with the real server's rules for writes, lists and watches.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,165 +7,163 @@ use serde_json::{Value, json};
 
 use super::checks::Tampering;
 use super::ms;
+use super::network::Request;
 use super::trace::Short;
-use super::world::{EPOCH, Happening, Input, Pid, World};
+use super::world::{EPOCH, Happening, Pid, World};
 use crate::Error;
-use crate::election::{Id, News, Op, Reply};
+use crate::election::{GroupChange, Id, Input, Op, Reply, Write};
 use crate::error::Kind;
-use crate::format::record::{Claim, Record, Stored};
+use crate::format::record::{Change, Claim, Stored};
+use crate::format::share::{Name, Share};
 use crate::lock::{Annotated, Format, Lease};
+use crate::shards::GroupLease;
 use crate::time::Moment;
 
-pub const CONFIG_MAP: usize = 0;
-pub const LEASE: usize = 1;
-/// Node `n`'s LeaseCandidate is object `CANDIDATES + n`.
-pub const CANDIDATES: usize = 2;
+pub const CONFIG_MAP: Key = Key::ConfigMap;
+pub const LEASE: Key = Key::Lease;
+pub const TABLE: Key = Key::Group(Name::Table);
+
+/// Names an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    ConfigMap,
+    Lease,
+    /// This node's LeaseCandidate.
+    Candidate(usize),
+    Group(Name),
+}
 
 #[derive(Default)]
 pub struct Server {
-    pub objects: BTreeMap<usize, Stored>,
-    pub created: BTreeMap<usize, Duration>,
+    pub objects: BTreeMap<Key, Stored>,
+    pub created: BTreeMap<Key, Duration>,
     pub revision: u64,
     pub watchers: Vec<Watcher>,
     /// Every request is refused with this.
     pub refusal: Option<Error>,
     /// Writes to this object are forbidden.
-    pub read_only: Option<usize>,
+    pub read_only: Option<Key>,
     /// Seconds by which the `Date` of an error is wrong, as when a proxy answers.
     pub error_date_offset: i64,
-    /// A cache that lags: the lock as it was before its last change.
-    previous: BTreeMap<usize, Stored>,
+    /// The request that first created each object, to land again after a deletion.
+    creations: BTreeMap<Key, Write>,
+    /// A cache that lags: each object as it was before its last change.
+    previous: BTreeMap<Key, Stored>,
 }
 
 pub struct Watcher {
     pub pid: Pid,
     pub id: Id,
-    object: usize,
+    /// None for all that have the group's label.
+    object: Option<Key>,
     /// Events keep their order.
     busy_until: Duration,
 }
 
-#[derive(PartialEq)]
-pub struct Network {
-    pub latency: Duration,
-    /// In percent, for requests and replies each.
-    pub lost: u32,
-    pub late: u32,
-}
-
-pub struct Request {
-    pub pid: Pid,
-    pub id: Id,
-    pub object: usize,
-    pub op: Op,
-    /// On the sender's clock.
-    pub sent: Moment,
-}
-
-impl Default for Network {
-    fn default() -> Self {
-        Self { latency: ms(2), lost: 0, late: 0 }
+impl Key {
+    pub fn format(self) -> Box<dyn Format> {
+        match self {
+            Self::ConfigMap => Box::new(Annotated::CONFIG_MAP),
+            Self::Lease | Self::Candidate(_) => Box::new(Lease),
+            Self::Group(name) => Box::new(GroupLease { group: "group".to_owned(), name }),
+        }
     }
 }
 
-impl Network {
-    pub fn delay(&self, rng: &mut fastrand::Rng) -> Duration {
-        let longest = if rng.u32(0..100) < self.late { ms(25_000) } else { self.latency / 4 };
-        self.latency + Duration::from_micros(rng.u64(0..=longest.as_micros() as u64))
+impl Server {
+    pub fn version(&self, object: Key) -> Option<u64> {
+        self.objects.get(&object).map(Stored::version)
+    }
+
+    /// The Leases that have the group's label.
+    pub fn group(&self) -> BTreeMap<Name, Stored> {
+        let member = |(key, stored): (&Key, &Stored)| match key {
+            Key::Group(name) if is_labelled(stored) => Some((*name, stored.clone())),
+            _ => None,
+        };
+        self.objects.iter().filter_map(member).collect()
     }
 }
 
 impl World {
-    pub fn delay(&mut self) -> Duration {
-        self.network.delay(&mut self.rng)
-    }
-
-    fn is_dropped(&mut self, node: usize) -> bool {
-        self.now < self.nodes[node].cut_until || self.rng.u32(0..100) < self.network.lost
-    }
-
-    pub fn send(&mut self, request: Request) {
-        let node = &mut self.nodes[request.pid.node];
-        node.requests += 1;
-        if std::mem::take(&mut node.lose_next_request) || self.is_dropped(request.pid.node) {
-            return self.lose(request.pid, request.id);
-        }
-        let delay = self.delay() + self.nodes[request.pid.node].lag;
-        self.after(delay, Happening::Arrive(request));
-    }
-
-    /// On a lossy network a loss sometimes shows as an error; otherwise there is only silence.
-    fn lose(&mut self, pid: Pid, id: Id) {
-        self.log(format_args!("net    loses #{} of n{}", id.0, pid.node));
-        if self.network.lost > 0 && self.rng.bool() {
-            let reply = Reply { result: Err(Error::other("connection reset")), server_time: None };
-            self.after(ms(5), Happening::To(pid, Input::Reply(id, reply)));
-        }
-    }
-
-    pub fn serve(&mut self, Request { pid, id, object, op, sent }: Request) {
-        let current = self.server.objects.get(&object).cloned();
-        let is_current = |previous: Option<&Stored>| {
-            previous.map(Stored::version) == current.as_ref().map(Stored::version)
-        };
+    pub fn serve(&mut self, Request { pid, id, op, sent }: Request) {
+        let Some((object, op)) = op else { return self.list_and_watch(pid, id) };
+        let version = self.server.version(object);
         let result = match (self.server.refusal.clone(), op) {
             (Some(refusal), _) => Err(refusal),
-            (_, Op::Read(_)) => Ok(current),
+            (_, Op::Read(_)) => Ok(self.server.objects.get(&object).cloned()),
             _ if self.server.read_only == Some(object) => Err(Error::new(Kind::Forbidden, "read only")),
             (_, Op::Withdraw) => Ok(self.store_json(object, None, false)),
-            (_, Op::Stand { previous, renewed }) if is_current(previous.as_ref()) => {
+            (_, Op::Stand { previous, renewed }) if previous.as_ref().map(Stored::version) == version => {
                 Ok(self.edit(object, |json| json["spec"]["renewTime"] = renewed.into()))
             }
-            (_, Op::Write(write)) if is_current(write.previous()) => {
-                Ok(self.land(pid, sent, object, current.as_ref().map(Stored::record), write.record()))
+            (_, Op::Write(write)) if write.previous().map(Stored::version) == version => {
+                Ok(self.land(pid, sent, object, &write))
+            }
+            (_, Op::WriteToGroup(_, write)) if write.previous().map(Stored::version) == version => {
+                Ok(self.apply(object, &write))
+            }
+            (_, Op::Remove(removal)) if Some(removal.version()) == version => {
+                Ok(match self.json(object)["metadata"]["finalizers"] {
+                    Value::Null => self.store_json(object, None, false),
+                    _ => self.edit(object, |json| json["metadata"]["deletionTimestamp"] = "now".into()),
+                })
             }
             _ => Err(Error::conflict()),
         };
-        if std::mem::take(&mut self.nodes[pid.node].lose_next_reply) || self.is_dropped(pid.node) {
-            return self.lose(pid, id);
-        }
         let lie =
             if result.is_ok() { self.nodes[pid.node].date_offset } else { self.server.error_date_offset };
-        let reply = Reply { result, server_time: Some(self.server_time() / 1_000_000 + lie) };
-        let delay = self.delay() + self.nodes[pid.node].lag;
-        self.after(delay, Happening::To(pid, Input::Reply(id, reply)));
+        self.reply(pid, id, Reply { result, server_time: Some(self.server_time() / 1_000_000 + lie) });
     }
 
     pub fn server_time(&self) -> i64 {
         EPOCH + self.now.as_micros() as i64
     }
 
-    fn land(
-        &mut self,
-        pid: Pid,
-        sent: Moment,
-        object: usize,
-        old: Option<&Record>,
-        new: &Record,
-    ) -> Option<Stored> {
-        let changes_claim = old.is_none_or(|old| old.claim != new.claim);
+    /// A node's write to an object that bears its claims.
+    fn land(&mut self, pid: Pid, sent: Moment, object: Key, write: &Write) -> Option<Stored> {
+        let (old, new) = (write.previous().map(|old| &*old.record.claim), write.record());
         self.checks.asked |= new.ask.is_some();
-        if changes_claim {
-            self.check_write(pid, object, old.map_or(&Claim::default(), |old| &old.claim), &new.claim);
-        }
-        let stored = self.edit(object, |json| format(object).unwrap().encode(json, old, new));
-        if changes_claim {
+        if old != Some(&new.claim) {
+            self.check_write(pid, object, old.unwrap_or(&Claim::default()), &new.claim);
             self.checks.changed.insert(object, (self.now, Some(pid)));
-            if self.nodes[pid.node].life == pid.life {
-                self.nodes[pid.node].claims_sent.insert(object, sent);
-            }
+            self.process(pid).map(|process| process.claims_sent.insert(object, sent));
         }
-        stored
+        if old.is_none() {
+            self.server.creations.entry(object).or_insert(write.clone());
+        }
+        self.apply(object, write)
     }
 
-    pub fn edit(&mut self, object: usize, edit: impl FnOnce(&mut Value)) -> Option<Stored> {
+    fn apply(&mut self, object: Key, write: &Write) -> Option<Stored> {
+        self.edit(object, |json| {
+            object.format().encode(json, write.previous().map(Stored::record), write.record())
+        })
+    }
+
+    pub fn repeat_creation(&mut self, object: Key) {
+        let creation =
+            self.server.creations.get(&object).cloned().filter(|_| self.server.version(object).is_none());
+        creation.map(|creation| self.apply(object, &creation));
+    }
+
+    pub fn edit(&mut self, object: Key, edit: impl FnOnce(&mut Value)) -> Option<Stored> {
         let mut json = self.json(object);
         edit(&mut json);
         self.store_json(object, Some(json), false)
     }
 
+    /// For one of a group's Leases. None deletes it.
+    pub fn tamper_with(&mut self, object: Key, edit: Option<fn(&mut Value)>) {
+        if self.server.objects.contains_key(&object) {
+            let mut json = self.json(object);
+            self.note_tampering(object, true);
+            self.store_json(object, edit.map(|edit| (edit(&mut json), json).1), false);
+        }
+    }
+
     /// Writes a claim as another client would, which leaves our annotations alone. None deletes the object.
-    pub fn store(&mut self, object: usize, claim: Option<&Claim>, tampering: bool) {
+    pub fn store(&mut self, object: Key, claim: Option<&Claim>, tampering: bool) {
         let json = claim.map(|claim| {
             let (mut json, fields) = (self.json(object), Value::Object(claim.to_fields()));
             if object == CONFIG_MAP {
@@ -184,91 +182,137 @@ impl World {
         });
         self.checks.changed.insert(object, (self.now, None));
         if tampering {
-            self.vacancies.note_storm(self.now);
-            let erased = claim.is_none_or(Claim::is_free);
-            self.checks.tamperings.push(Tampering { object, version: self.server.revision + 1, erased });
+            self.note_tampering(object, claim.is_none_or(Claim::is_free));
         }
         self.store_json(object, json, tampering);
     }
 
-    fn json(&self, object: usize) -> Value {
+    fn json(&self, object: Key) -> Value {
         let stored = self.server.objects.get(&object).and_then(|stored| stored.object.as_deref());
         stored.cloned().unwrap_or_else(|| json!({ "metadata": {} }))
     }
 
-    /// Writes or deletes an object, and tells its watchers.
-    fn store_json(&mut self, object: usize, json: Option<Value>, tampering: bool) -> Option<Stored> {
-        self.server.revision += 1;
-        let version = self.server.revision;
-        let stored = json.map(|json| {
-            let record = format(object).map(|format| format.decode(&json)).unwrap_or_default();
-            Stored { version, record, object: Some(json.into()) }
-        });
-        self.log(format_args!("server object {object} is {}", Short(stored.as_ref())));
-        let claim = |stored: Option<&Stored>| stored.map(|stored| stored.record.claim.clone());
-        if object < CANDIDATES && claim(stored.as_ref()) != claim(self.server.objects.get(&object)) {
-            self.vacancies.note_write(0, self.now);
-        }
-        let previous = match &stored {
-            Some(stored) => self.server.objects.insert(object, stored.clone()),
-            None => self.server.objects.remove(&object),
-        };
-        if previous.is_none() {
-            self.server.created.insert(object, self.now);
-        }
-        self.server.previous.extend(previous.map(|previous| (object, previous)));
-        for index in 0..self.server.watchers.len() {
-            if self.server.watchers[index].object == object {
-                self.tell(index, stored.clone().map_or(News::Deleted { version }, News::Changed), tampering);
-            }
-        }
-        stored
+    fn note_tampering(&mut self, object: Key, erased: bool) {
+        self.vacancies.note_storm(self.now);
+        self.checks.tamperings.push(Tampering { object, version: self.server.revision + 1, erased });
     }
 
-    pub fn open_watch(&mut self, pid: Pid, id: Id, object: usize) {
-        let node = &mut self.nodes[pid.node];
-        node.requests += 1;
-        let forbidden = (!node.spec.may_watch).then(|| Error::new(Kind::Forbidden, "no watch"));
-        if let Some(error) = forbidden.or(self.server.refusal.clone()) {
-            let news = News::Ended(Err(error));
-            return self.after(ms(4), Happening::To(pid, Input::News { id, news, tampering: false }));
+    /// Writes or deletes an object, and tells its watchers.
+    fn store_json(&mut self, object: Key, json: Option<Value>, is_tampering: bool) -> Option<Stored> {
+        self.server.revision += 1;
+        let version = self.server.revision;
+        let new = json.map(|json| Stored {
+            version,
+            record: object.format().decode(&json),
+            object: Some(json.into()),
+        });
+        self.log(format_args!("server {object:x?} is {}", Short(new.as_ref())));
+        let old = match &new {
+            Some(new) => self.server.objects.insert(object, new.clone()),
+            None => self.server.objects.remove(&object),
+        };
+        if old.is_none() {
+            self.server.created.insert(object, self.now);
         }
-        if self.is_dropped(pid.node) {
+        self.note_write(
+            object,
+            [&old, &new].map(|stored| stored.as_ref().map(|stored| &*stored.record.claim)),
+        );
+        for index in 0..self.server.watchers.len() {
+            let Watcher { id, object: watched, .. } = self.server.watchers[index];
+            let input = match (watched, object, new.clone()) {
+                (Some(watched), _, new) if watched == object => {
+                    Input::Changed(id, new.map_or(Change::Deleted(version), Change::Stored))
+                }
+                (None, Key::Group(name), Some(new)) if is_labelled(&new) => {
+                    Input::GroupChanged(id, GroupChange::Changed(name, new))
+                }
+                (None, Key::Group(name), _) if old.as_ref().is_some_and(is_labelled) => {
+                    Input::GroupChanged(id, GroupChange::Deleted(name, version))
+                }
+                _ => continue,
+            };
+            self.tell(index, input, is_tampering);
+        }
+        self.server.previous.extend(old.map(|old| (object, old)));
+        new
+    }
+
+    /// Tells the check of vacancies which slots were claimed, renewed or released.
+    fn note_write(&mut self, object: Key, [old, new]: [Option<&Claim>; 2]) {
+        // Taking an expired Lease is neither its member's renewal nor its release.
+        let is_taken = new.is_none_or(|new| new.mark.as_ref().is_some_and(|mark| mark.contains("took")));
+        match object {
+            Key::ConfigMap | Key::Lease if old != new => self.vacancies.note_write(0, self.now),
+            Key::Group(_) if !is_taken => {
+                let shards =
+                    [old, new].into_iter().flatten().filter_map(Share::of).flat_map(|share| share.shards);
+                shards.for_each(|shard| self.vacancies.note_write(shard, self.now));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn open_watch(&mut self, pid: Pid, id: Id, object: Key) {
+        self.nodes[pid.node].requests += 1;
+        if let Some(error) = self.refusal_to_watch(pid) {
+            return self.answer(ms(4), pid, Input::WatchEnded(id, Err(error)));
+        } else if self.is_dropped(pid.node) {
             return;
         }
-        self.server.watchers.push(Watcher { pid, id, object, busy_until: self.now });
+        self.server.watchers.push(Watcher { pid, id, object: Some(object), busy_until: self.now });
+        let present = self.server.objects.get(&object).cloned();
         let stale =
             self.server.previous.get(&object).cloned().filter(|_| self.rng.u32(0..100) < self.network.late);
-        let present = self.server.objects.get(&object).cloned();
-        let deletion = stale.is_some() && present.is_none();
-        for stored in stale.filter(|_| !deletion).into_iter().chain(present) {
-            self.tell(self.server.watchers.len() - 1, News::Changed(stored), false);
+        for stored in stale.filter(|_| present.is_some()).into_iter().chain(present) {
+            self.tell(self.server.watchers.len() - 1, Input::Changed(id, Change::Stored(stored)), false);
         }
+    }
+
+    fn list_and_watch(&mut self, pid: Pid, id: Id) {
+        let is_wanted = self.process(pid).is_some_and(|process| process.watches.contains(&id));
+        if !is_wanted || self.is_dropped(pid.node) || self.nodes[pid.node].loses_lists {
+            return;
+        }
+        let index = self.server.watchers.len();
+        self.server.watchers.push(Watcher { pid, id, object: None, busy_until: self.now });
+        if self.server.refusal.is_none() {
+            let list = GroupChange::Listed { version: self.server.revision, objects: self.server.group() };
+            self.tell(index, Input::GroupChanged(id, list), false);
+        }
+        if let Some(error) = self.refusal_to_watch(pid) {
+            self.tell(index, Input::WatchEnded(id, Err(error)), false);
+            self.server.watchers.pop();
+        }
+    }
+
+    fn refusal_to_watch(&self, pid: Pid) -> Option<Error> {
+        let forbidden =
+            (!self.nodes[pid.node].spec.may_watch).then(|| Error::new(Kind::Forbidden, "no watch"));
+        forbidden.or(self.server.refusal.clone())
     }
 
     /// Ends a node's watches, with a word or without.
     pub fn break_watches(&mut self, node: usize, silently: bool) {
         for index in 0..self.server.watchers.len() {
-            if self.server.watchers[index].pid.node == node && !silently {
-                self.tell(index, News::Ended(Err(Error::other("watch broken"))), false);
+            let Watcher { pid, id, .. } = self.server.watchers[index];
+            if pid.node == node && !silently {
+                self.tell(index, Input::WatchEnded(id, Err(Error::other("watch broken"))), false);
             }
         }
         self.server.watchers.retain(|watcher| watcher.pid.node != node);
     }
 
-    fn tell(&mut self, watcher: usize, news: News, tampering: bool) {
-        let due = self.now + self.delay() + self.nodes[self.server.watchers[watcher].pid.node].lag;
-        let watcher = &mut self.server.watchers[watcher];
-        watcher.busy_until = watcher.busy_until.max(due).max(self.nodes[watcher.pid.node].cut_until);
-        let (delay, pid, id) = (watcher.busy_until - self.now, watcher.pid, watcher.id);
-        self.after(delay, Happening::To(pid, Input::News { id, news, tampering }));
+    fn tell(&mut self, watcher: usize, input: Input, is_tampering: bool) {
+        let pid = self.server.watchers[watcher].pid;
+        let due = (self.now + self.delay(Some(pid.node))).max(self.nodes[pid.node].cut_until);
+        let busy_until = &mut self.server.watchers[watcher].busy_until;
+        *busy_until = due.max(*busy_until);
+        let delay = *busy_until - self.now;
+        self.after(delay, Happening::Input { pid, input, is_tampering });
     }
 }
 
-pub fn format(object: usize) -> Option<&'static dyn Format> {
-    match object {
-        CONFIG_MAP => Some(&Annotated::CONFIG_MAP),
-        LEASE => Some(&Lease),
-        _ => None,
-    }
+fn is_labelled(stored: &Stored) -> bool {
+    stored.object.as_ref().is_some_and(|json| !json["metadata"]["labels"].is_null())
 }

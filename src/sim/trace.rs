@@ -1,10 +1,10 @@
-//! Short forms of the machine's inputs and outputs, so that a person can follow a trace.
+//! Short forms of an engine's inputs and outputs, so that a person can follow a trace.
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::world::Input;
-use crate::election::{News, Op, Output, Reply};
-use crate::format::record::{Record, Stored};
+use crate::election::{Decision, GroupChange, Input, Op, Output, Reply};
+use crate::format::record::{Change, Record, Stored};
+use crate::format::share;
 
 pub struct Short<T>(pub T);
 
@@ -17,6 +17,7 @@ impl Display for Short<&Record> {
         claim.key.iter().try_for_each(|key| write!(f, ", key {key}"))?;
         self.0.live_ask().iter().try_for_each(|ask| write!(f, ", asked by {}", ask.identity))?;
         self.0.preferred.iter().try_for_each(|other| write!(f, ", prefers {other}"))?;
+        share::text(claim).iter().try_for_each(|text| write!(f, ", {text}"))?;
         f.write_str("]")
     }
 }
@@ -37,8 +38,11 @@ impl Display for Short<&Input> {
                 write!(f, "reply #{}: {}", id.0, Short(found.as_ref()))
             }
             Input::Reply(id, Reply { result: Err(error), .. }) => write!(f, "reply #{}: {error}", id.0),
-            Input::News { news: News::Changed(stored), .. } => write!(f, "news: {}", Short(Some(stored))),
-            Input::News { news, .. } => write!(f, "news: {news:?}"),
+            Input::Changed(_, Change::Stored(stored))
+            | Input::GroupChanged(_, GroupChange::Changed(_, stored)) => {
+                write!(f, "news: {}", Short(Some(stored)))
+            }
+            Input::GroupChanged(_, GroupChange::Listed { version, .. }) => write!(f, "a list at v{version}"),
             other => write!(f, "{other:?}"),
         }
     }
@@ -52,7 +56,7 @@ impl Display for Short<&Output> {
                 write!(f, "sends #{}: write {record} over v{version} of its object {}", id.0, write.object())
             }
             Output::Send { id, op, .. } => write!(f, "sends #{}: {op:?}", id.0),
-            Output::Begin(begin) => {
+            Output::Decision(_, Decision::Begin(begin)) => {
                 write!(
                     f,
                     "LEADS with token {}, until {:.3} on its clock",
@@ -60,10 +64,10 @@ impl Display for Short<&Output> {
                     begin.until().0 as f64 / 1e9
                 )
             }
-            Output::Extend(extension) => {
+            Output::Decision(_, Decision::Extend(extension)) => {
                 write!(f, "leads until {:.3} on its clock", extension.until().0 as f64 / 1e9)
             }
-            Output::End(reason) => write!(f, "STOPS: {reason}"),
+            Output::Decision(_, Decision::End(reason)) => write!(f, "STOPS: {reason}"),
             other => write!(f, "{other:?}"),
         }
     }

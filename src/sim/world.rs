@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use super::checks::Checks;
 use super::neighbours::GoElector;
-use super::node::{Node, Spec};
-use super::server::{Network, Request, Server};
+use super::network::{Network, Request};
+use super::node::{Act, Node, Spec};
+use super::server::{Key, Server};
 use super::vacancy::Vacancies;
-use crate::election::{Death, Id, News, Reply, StopReason, Write};
+use crate::election::{Input, StopReason, Write};
+use crate::sys::death::Death;
 
 /// Unix microseconds at which every world begins.
 pub const EPOCH: i64 = 1_800_000_000_000_000;
@@ -22,51 +24,26 @@ pub struct Pid {
 }
 
 pub enum Happening {
-    To(Pid, Input),
+    /// `is_tampering` if it is a watch's word of that.
+    Input {
+        pid: Pid,
+        input: Input,
+        is_tampering: bool,
+    },
+    Act(Pid, Act),
+    Wake(Pid),
     Arrive(Request),
     Boot(usize),
     GoStep,
     Coordinate,
     CheckVacancy,
-    /// A guard reads the lock of a node that has died, and will do so that many times.
+    /// A guard reads the objects of a node that has died, and will do so that many times.
     Guard {
-        node: usize,
+        objects: Vec<Key>,
         death: Death,
         rounds: u32,
     },
-    GuardWrite {
-        object: usize,
-        write: Write,
-    },
-}
-
-#[derive(Debug)]
-pub enum Input {
-    Wake,
-    Reply(Id, Reply),
-    News { id: Id, news: News, tampering: bool },
-    Ranked(String),
-    Program(Act),
-}
-
-/// What the program's own threads do. They go on while the driver is stalled.
-#[derive(Clone, Copy, Debug)]
-pub enum Act {
-    Start,
-    Shutdown,
-    StepDown,
-    Pause,
-    Resume,
-    /// `try_term` gives no term.
-    GiveUpTrying,
-    /// Asks whether it leads.
-    Look,
-    /// Drops the handle of a term, ended or not.
-    Finish {
-        term: u64,
-    },
-    /// The work panics, or returns an error from `run`.
-    Fail,
+    GuardWrite(Key, Write),
 }
 
 pub struct World {
@@ -76,9 +53,10 @@ pub struct World {
     pub network: Network,
     pub nodes: Vec<Node>,
     pub go: Option<GoElector>,
-    /// Each term that began: when, whose, and its token.
-    pub terms: Vec<(Duration, usize, u64)>,
-    pub stops: Vec<(Duration, usize, StopReason)>,
+    /// Each term that began: when, whose, its token and its slot.
+    pub terms: Vec<(Duration, usize, u64, usize)>,
+    /// Each that ended: when, whose, why and its slot.
+    pub stops: Vec<(Duration, usize, StopReason, usize)>,
     pub checks: Checks,
     pub vacancies: Vacancies,
     pub violation: Option<String>,
@@ -121,6 +99,10 @@ impl World {
         self.queue.insert((self.now + delay, self.serial), happening);
     }
 
+    pub fn pid(&self, node: usize) -> Pid {
+        Pid { node, life: self.nodes[node].life }
+    }
+
     pub fn run(&mut self, span: Duration) {
         let end = self.now + span;
         let mut steps = 0;
@@ -130,21 +112,19 @@ impl World {
             let ((time, _), happening) = next.remove_entry();
             self.pass_time(time);
             match happening {
-                Happening::To(pid, input) => self.deliver(pid, input),
+                Happening::Input { pid, input, is_tampering } => self.deliver(pid, input, is_tampering),
+                Happening::Act(pid, act) => self.run_program(pid, act),
+                Happening::Wake(pid) => self.wake(pid),
                 Happening::Arrive(request) => self.serve(request),
                 Happening::Boot(node) => self.boot(node),
                 Happening::GoStep => self.go_step(),
                 Happening::CheckVacancy => self.check_vacancy(),
                 Happening::Coordinate => self.coordinate(),
-                Happening::Guard { node, death, rounds } => self.guard(node, death, rounds),
-                Happening::GuardWrite { object, write } => self.guard_writes(object, &write),
+                Happening::Guard { objects, death, rounds } => self.guard(objects, death, rounds),
+                Happening::GuardWrite(object, write) => self.guard_writes(object, &write),
             }
             steps += 1;
-            self.check(
-                9,
-                steps < 2000 + 200 * span.as_secs(),
-                format_args!("the electors are in a busy loop"),
-            );
+            self.check(9, steps < 5000 + 200 * span.as_secs(), format_args!("the nodes are in a busy loop"));
         }
         self.pass_time(end);
     }

@@ -19,7 +19,7 @@ fn a_slow_wall_clock_neither_loses_the_election_nor_the_lease() {
     assert_eq!(story.reasons(), []);
     story.command(0, Act::Shutdown);
     story.expect_term(1, 0..1100);
-    assert!(!story.server.objects.contains_key(&CANDIDATES));
+    assert!(!story.server.objects.contains_key(&Key::Candidate(0)));
 }
 
 #[test]
@@ -110,9 +110,9 @@ fn no_tie_with_the_holder_outlasts_the_first_seconds() {
     let (holder, renewed) = ("n1".to_owned(), format_time(story.server_time()));
     story.store(LEASE, Some(&Claim { holder, renewed, seconds: Some(5), ..Claim::default() }), false);
     story.run(secs(3));
-    let created = [0, 1, 2].map(|node| story.server.created[&(CANDIDATES + node)].as_secs());
+    let created = [0, 1, 2].map(|node| story.server.created[&Key::Candidate(node)].as_secs());
     assert!(created[1] < created[0].min(created[2]) && story.leaders() == [1], "{created:?}");
-    assert_eq!(story.server.objects.range(CANDIDATES..).count(), 3);
+    assert_eq!(story.server.objects.range(Key::Candidate(0)..).count(), 3);
 }
 
 #[test]

@@ -128,7 +128,7 @@ fn only_resume_undoes_a_pause() {
 fn an_address_goes_with_its_claim_and_is_never_our_own() {
     let mut story = Story::of([plain(), plain()]);
     let seen_by = |story: &Story, node: usize| {
-        let (leader, _) = story.nodes[node].machine.as_ref()?.leader(story.nodes[node].clock(story.now))?;
+        let (leader, _) = story.nodes[node].engine().overview(story.nodes[node].clock(story.now)).leader?;
         Some((leader.identity, leader.address.unwrap_or_default(), leader.is_us))
     };
     assert_eq!(seen_by(&story, 0), Some(("n0".into(), "address of n0".into(), true)));
@@ -167,7 +167,8 @@ fn g10_an_answer_at_the_last_moment_is_not_reported_as_none() {
 #[test]
 fn a_try_sees_life_in_a_renewal_but_not_in_a_first_read_or_a_drain() {
     let mut story = Story::of([Spec { drain: secs(9), ..plain() }, plain()]);
-    let signs = |story: &Story, node: usize| story.nodes[node].machine.as_ref().unwrap().signs_of_life();
+    let signs =
+        |story: &Story, node: usize| story.nodes[node].engine().overview(Default::default()).signs_of_life;
     assert_eq!(signs(&story, 1), 0);
     story.run(ms(1500));
     assert_eq!(signs(&story, 1), 1);

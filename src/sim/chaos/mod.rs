@@ -1,0 +1,7 @@
+//! Seeded runs: a random cast, some minutes of faults, and then calm. `faults` has those that any node can meet.
+
+mod faults;
+mod group;
+mod lock;
+
+pub use self::group::{LEASE_EDITS, TABLE_EDITS};
