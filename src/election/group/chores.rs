@@ -25,8 +25,8 @@ pub struct Chores {
 #[derive(Default)]
 struct Kind {
     lane: Lane,
-    /// The latest that was answered, and when. The snapshot will show what came of it.
-    done: Option<(Subject, Moment)>,
+    /// Those that were answered lately, and when. The snapshot will show what came of them.
+    done: BTreeMap<Subject, Moment>,
     /// When each Lease that still needs this chore was last tried. They take turns, so one that cannot be
     /// changed holds up no other.
     tried: BTreeMap<Name, Moment>,
@@ -81,16 +81,17 @@ impl Chores {
         for (index, (chores, kind)) in wanted.into_iter().zip(&mut self.kinds).enumerate() {
             let chores = chores.unwrap_or_default();
             kind.tried.retain(|name, _| chores.iter().any(|chore| chore.subject.0 == *name));
-            let Some(chore) = chores.into_iter().min_by_key(|chore| kind.tried.get(&chore.subject.0)) else {
+            kind.done.retain(|_, at| !now.reached_or_wake(*at + timing.patience()));
+            if chores.is_empty() {
                 kind.lane.forgive();
+            }
+            let open = chores.into_iter().filter(|chore| !kind.done.contains_key(&chore.subject));
+            let Some(Chore { subject, op }) = open.min_by_key(|chore| kind.tried.get(&chore.subject.0))
+            else {
                 continue;
             };
-            let Chore { subject, op } = chore;
-            let is_done = kind
-                .done
-                .is_some_and(|(done, at)| done == subject && !now.reached_or_wake(at + timing.patience()));
             let is_first_try = !kind.tried.contains_key(&subject.0);
-            if self.flight.is_none() && !is_done && (is_first_try || kind.lane.is_ready(now, 0, &timing)) {
+            if self.flight.is_none() && (is_first_try || kind.lane.is_ready(now, 0, &timing)) {
                 kind.tried.insert(subject.0, now.at);
                 let id = out.next_id();
                 self.flight = Some(Flight { id, kind: index, subject, sent: now.at });
@@ -106,7 +107,7 @@ impl Chores {
             Some(error) => kind.lane.fail(now, now, error.clone(), out),
             None => {
                 kind.lane.succeed(now);
-                kind.done = Some((flight.subject, now));
+                kind.done.insert(flight.subject, now);
                 self.slow = 0;
             }
         }

@@ -303,7 +303,7 @@ fn shards_that_were_kept_for_a_newcomer_who_died_are_taken_with_a_warning() {
     world.expect(secs(4) - SOON, &[0, 6, 0]);
     world.expect(SOON * 2, &[0, 12, 0]);
     assert!(
-        matches!(&world.nodes[1].reports[..], [report] if report.starts_with("6 shards have had no owner"))
+        matches!(&world.nodes[1].reports[..], [report] if report.starts_with("6 of the shards had no owner"))
     );
 }
 
@@ -332,4 +332,14 @@ fn a_lease_that_cannot_be_removed_or_taken_holds_up_no_other() {
         world.run(secs(60));
         assert!(!has_finalizer || world.nodes[3].requests == 30);
     }
+}
+
+#[test]
+fn a_member_that_cannot_list_does_not_spin_on_the_leases_that_it_takes_for_expired() {
+    let mut world = group(3, &Spec::member());
+    world.nodes[0].loses_lists = true;
+    world.break_watches(0, false);
+    world.nodes[0].requests = 0;
+    world.run(secs(60));
+    assert!(world.violation.is_none() && world.nodes[0].requests < 120, "{}", world.nodes[0].requests);
 }
