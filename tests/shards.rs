@@ -162,3 +162,11 @@ fn a_lock_and_a_group_of_one_name_have_series_of_their_own() {
         assert!(text.lines().any(|other| other == line), "{text}");
     }
 }
+
+#[test]
+fn with_no_drain_limit_a_shutdown_releases_the_shards_that_nobody_holds() {
+    let group = member(&MemoryGroup::new(), "a", 4).drain_limit(Duration::ZERO).spawn().unwrap();
+    assert_eq!(group.subscribe().iter().take(4).count(), 4);
+    group.shutdown();
+    assert_eq!(group.join().unwrap(), Outcome::Released);
+}

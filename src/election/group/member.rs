@@ -94,6 +94,9 @@ impl Engine for Member {
             self.follow_machine(now);
             if let Life::Finished = self.life {
                 return Moment::NEVER;
+            } else if self.has_output() {
+                // Shards that nobody holds report their drain at once, which must come before any drain limit.
+                return now.at;
             }
             now.take_next();
             self.check_count(now);
@@ -342,7 +345,7 @@ impl Member {
             let overdue = claimed.into_iter().filter(|&shard| self.vacancies.is_overdue(now, shard)).count();
             if overdue.min(plan.extra) > 0 {
                 self.out.push(Output::Warning(format!(
-                    "{overdue} shards have had no owner for {:?}, so we take more than our share: look for a new \
+                    "{overdue} of the shards had no owner for {:?}, so we take more than our share: look for a new \
                      member that has died, or keeps restarting",
                     self.vacancies.kept_for
                 )));
