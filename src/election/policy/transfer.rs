@@ -7,8 +7,8 @@ use super::interface::{CleanUp, Policy, Request, Situation};
 use super::yielding::request_for;
 use crate::Error;
 use crate::election::now::Now;
-use crate::election::safety::{Object, Owner};
-use crate::format::record::{Claim, Invitation, Remark, WITHDRAWN};
+use crate::election::safety::{Object, Owner, lasts};
+use crate::format::record::{Claim, Invitation, Record, Remark, WITHDRAWN};
 use crate::time::Moment;
 
 /// The invitation changes at most this often, and only after a write of the holder's.
@@ -99,15 +99,22 @@ impl Transfer {
         } else {
             // A candidate that polls needs up to three periods to see it and answer.
             let patience = situation.config().timing.retry_period().saturating_mul(3).max(SHORTEST_WAIT);
-            if !is_late && !now.reached_or_wake(*self.answer_by.get_or_insert(now.at + patience)) {
+            // Another caller's remark has to be followed by a renewal before we may invite, and that time is not ours.
+            let is_queued =
+                !self.has_invited && held().filter_map(Object::record).any(Record::has_new_invitation);
+            if !is_late
+                && (is_queued || !now.reached_or_wake(*self.answer_by.get_or_insert(now.at + patience)))
+            {
                 return Ok(true);
             }
-            // An answer can still come until the invitation is gone.
-            let limit = *self.withdrawing_until.get_or_insert(now.at + patience);
+            // An answer can still come until the invitation is gone. A holder that does not watch, or is of an
+            // earlier version, renews no sooner than usual.
+            let renewal = lasts(claim, situation.config()).min(timeout).max(patience);
+            let limit = *self.withdrawing_until.get_or_insert(now.at + renewal);
             match self.standing.iter().flatten().any(|invitation| invitation.tenure != WITHDRAWN) {
                 true if now.reached_or_wake(limit) => Err(format!(
-                    "nobody has answered yet, and the invitation could not be withdrawn: that takes a renewal by \
-                         {holder:?}, and then a write of ours"
+                    "nobody has answered, and the invitation still stands, so a candidate may yet take the lock: we can \
+                     withdraw it only after {holder:?} has renewed"
                 )),
                 true => Ok(false),
                 false => Err(self.silence(holder)),

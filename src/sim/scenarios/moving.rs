@@ -220,3 +220,13 @@ fn g10_a_holder_that_seldom_renews_holds_up_neither_a_withdrawal_nor_the_next_tr
     story.transfer(Some("n1"));
     story.expect_term(1, 0..2100);
 }
+
+#[test]
+fn g10_a_transfer_waits_for_the_renewals_of_a_holder_that_does_not_watch() {
+    let timing = Timing::new(secs(150), secs(100), secs(20)).unwrap();
+    let mut story = Story::of([Spec { timing, may_watch: false, ..plain() }, Spec { timing, ..plain() }]);
+    let caller = story.transfer(Some("typo"));
+    assert!(story.complaint(caller).contains("did not answer"));
+    story.transfer(Some("n1"));
+    story.expect_term(1, 0..45_000);
+}
