@@ -87,7 +87,9 @@ impl Policy for Candidacy {
             self.stood = true;
             Some(CandidateRequest::Stand { ping })
         } else {
-            ((requeues || !stands && self.stood) && exists).then_some(CandidateRequest::Withdraw)
+            // Not for a record in our name: its writer may be a live twin, who has the same candidate.
+            ((requeues || !situation.campaigning && self.stood) && exists)
+                .then_some(CandidateRequest::Withdraw)
         };
 
         let needs_time = stands && self.is_named(situation, lease) && !situation.knows_the_time();

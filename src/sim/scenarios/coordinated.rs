@@ -124,3 +124,12 @@ fn a_favourite_in_a_crash_loop_does_not_keep_the_lease() {
     }
     assert!(story.terms.iter().any(|term| term.1 == 1));
 }
+
+#[test]
+fn the_twin_of_the_holder_leaves_their_candidate_alone() {
+    let mut story = Story::of(vec![Spec { identity: "n0".to_owned(), ..candidate() }; 2]);
+    story.after(ms(0), Happening::Coordinate);
+    story.run(secs(5));
+    // On a real server the two have one candidate, which the holder would create again each time.
+    assert_eq!((story.leaders().len(), story.server.objects.range(Key::Candidate(0)..).count()), (1, 2));
+}
