@@ -94,7 +94,7 @@ pub enum Change {
 }
 
 const ASK: &str = "kubeElectYield";
-/// The tenure of a remark that has been withdrawn. No holder has it, so every release ignores the remark.
+/// The tenure of a remark that has been withdrawn. No holder has it, so every version of kube-elect ignores the remark.
 pub(crate) const WITHDRAWN: &str = "";
 
 impl Record {
