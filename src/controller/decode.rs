@@ -1,13 +1,17 @@
 //! From an object's JSON to its name, its kind and the user's type.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::key::Key;
 use crate::Error;
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 #[derive(Clone)]
 pub struct Kind {
@@ -73,6 +77,15 @@ impl Head {
         }
     }
 
+    /// The object's JSON without its metadata, if it has a finalizer that a program like ours may have to run.
+    pub fn body_for_finalizers(&self, json: &str) -> Option<Arc<str>> {
+        let is_an_operators = |name: &String| !name.contains("kubernetes.io/");
+        self.metadata.finalizers.iter().flatten().any(is_an_operators).then_some(())?;
+        let mut body: Fields<'_> = serde_json::from_str(json).ok()?;
+        body.remove("metadata");
+        serde_json::to_string(&body).ok().map(Arc::from)
+    }
+
     /// Adds `apiVersion` and `kind` if they are missing, so that lists and watches give the same.
     pub fn decode<T: DeserializeOwned>(&self, listed: &Kind, json: &str) -> Result<T, Error> {
         let result = match json.strip_prefix('{').filter(|_| self.kind.is_none()) {
@@ -84,6 +97,15 @@ impl Head {
         };
         result.map_err(|error| error.context(self.kind(listed).label(&self.key())))
     }
+}
+
+/// Decodes an earlier `body` of an object, with the metadata from its `present` JSON.
+pub fn decode_patched<T: DeserializeOwned>(listed: &Kind, body: &str, present: &str) -> Option<T> {
+    let [mut body, mut present]: [Fields<'_>; 2] =
+        [serde_json::from_str(body).ok()?, serde_json::from_str(present).ok()?];
+    body.extend(present.remove_entry("metadata"));
+    let json = serde_json::to_string(&body).ok()?;
+    Head::of(&json).ok()?.decode(listed, &json).ok()
 }
 
 /// The error names the field. It leaves out the value that serde quotes, which may be a Secret's.

@@ -51,7 +51,7 @@ pub fn find_stranded(source: &Source, term: &Term, key: &Key) -> Option<Error> {
     let finalizer =
         api.get(key.name()).ok()?.metadata.finalizers?.into_iter().find(|name| ours.contains(name))?;
     Some(Error::invalid(format_args!(
-        "{key:?} has our finalizer {finalizer:?} but is not in the cache, so it cannot be deleted: make it match the \
-         informer's selectors again, or clean up after it and remove the finalizer by hand"
+        "{key:?} has our finalizer {finalizer:?} but no longer matches the informer's selectors, so it cannot be \
+         deleted: make it match them again, or clean up after it and remove the finalizer by hand"
     )))
 }

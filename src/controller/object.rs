@@ -31,12 +31,16 @@ struct Inner<T> {
     source: AssertUnwindSafe<Arc<Source>>,
     generation: Option<i64>,
     content: Content<T>,
+    /// The last JSON that decoded, without its metadata, if a finalizer may need it.
+    body: Option<Arc<str>>,
 }
 
 enum Content<T> {
     Present(T),
-    /// The object no longer decodes. This is the last state of it that did.
-    Stale(Object<T>),
+    /// The object no longer decodes. This is the last body that did, under the present metadata.
+    Patched(T),
+    /// It no longer decodes, and we have no body to patch. This is its last good state, metadata and all.
+    Old(Object<T>),
 }
 
 impl<T> Object<T> {
@@ -93,33 +97,45 @@ impl<T> Object<T> {
     }
 
     /// Whether it has been changed so that it no longer decodes as your type. It then dereferences to the last
-    /// state that did, any metadata in your type included. The functions here, such as
-    /// [`is_being_deleted`](Self::is_being_deleted), still give the present state.
+    /// state that did. The functions here, such as [`is_being_deleted`](Self::is_being_deleted), still give the
+    /// present state.
     ///
-    /// A reconciler, a handler or a subscriber is given a stale object only when it is being deleted.
+    /// A reconciler, a handler or a subscriber is given a stale object only when it is being deleted, so that a
+    /// finalizer can run. The `metadata` in your type is then the present one too.
     pub fn is_stale(object: &Self) -> bool {
-        matches!(object.0.content, Content::Stale(_))
+        !matches!(object.0.content, Content::Present(_))
     }
 
     /// Work on a stale object would act on a state that is no longer true. Only a finalizer has to run regardless.
     pub(super) fn is_fit_for_work(object: &Self) -> bool {
-        !Self::is_stale(object) || Self::is_being_deleted(object)
+        !Self::is_stale(object)
+            || (Self::is_being_deleted(object) && matches!(object.0.content, Content::Patched(_)))
     }
 
     pub(super) fn generation(object: &Self) -> Option<i64> {
         object.0.generation
     }
 
-    pub(super) fn new(head: &Head, kind: Kind, source: Arc<Source>, value: T) -> Self {
-        Self::with(head, kind, source, Content::Present(value))
+    pub(super) fn new(head: &Head, json: &str, kind: Kind, source: Arc<Source>, value: T) -> Self {
+        Self::with(head, kind, source, Content::Present(value), head.body_for_finalizers(json))
     }
 
-    pub(super) fn stale(head: &Head, known: &Self) -> Self {
-        let last_good = if let Content::Stale(last_good) = &known.0.content { last_good } else { known };
-        Self::with(head, known.0.kind.clone(), known.0.source.clone(), Content::Stale(last_good.clone()))
+    /// `patch` decodes an earlier body under the metadata that `head` was read from.
+    pub(super) fn stale(head: &Head, known: &Self, patch: impl FnOnce(&str) -> Option<T>) -> Self {
+        let Inner { kind, source, content, body, .. } = &*known.0;
+        let last_good = if let Content::Old(last_good) = content { last_good } else { known };
+        let content =
+            body.as_deref().and_then(patch).map_or(Content::Old(last_good.clone()), Content::Patched);
+        Self::with(head, kind.clone(), Arc::clone(source), content, body.clone())
     }
 
-    fn with(head: &Head, kind: Kind, source: Arc<Source>, content: Content<T>) -> Self {
+    fn with(
+        head: &Head,
+        kind: Kind,
+        source: Arc<Source>,
+        content: Content<T>,
+        body: Option<Arc<str>>,
+    ) -> Self {
         let meta = &head.metadata;
         Self(Arc::new(Inner {
             key: head.key(),
@@ -132,6 +148,7 @@ impl<T> Object<T> {
             source: AssertUnwindSafe(source),
             generation: meta.generation,
             content,
+            body,
         }))
     }
 
@@ -153,8 +170,8 @@ impl<T> Deref for Object<T> {
 
     fn deref(&self) -> &T {
         match &self.0.content {
-            Content::Present(value) => value,
-            Content::Stale(last_good) => last_good,
+            Content::Present(value) | Content::Patched(value) => value,
+            Content::Old(last_good) => last_good,
         }
     }
 }

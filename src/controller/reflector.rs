@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 
 use super::cache::{Cache, Objects};
-use super::decode::{Head, Kind};
+use super::decode::{Head, Kind, decode_patched};
 use super::object::Object;
 use super::outage::Outage;
 use super::source::Source;
@@ -199,7 +199,7 @@ impl<T: DeserializeOwned> Reflector<T> {
             return known;
         }
         match catch("decoding an object", || head.decode(kind, json)).and_then(|decoded| decoded) {
-            Ok(value) => Some(Object::new(head, head.kind(kind), self.source.clone(), value)),
+            Ok(value) => Some(Object::new(head, json, head.kind(kind), self.source.clone(), value)),
             Err(error) => {
                 let finalizers = head.metadata.finalizers.as_deref().unwrap_or_default();
                 self.cache.report(match finalizers {
@@ -208,7 +208,9 @@ impl<T: DeserializeOwned> Reflector<T> {
                         "correct this object, or it may be stuck for good with its finalizers {finalizers:?}"
                     )),
                 });
-                known.map(|known| Object::stale(head, &known))
+                let patch =
+                    |body: &str| catch("decoding an object", || decode_patched(kind, body, json)).ok()?;
+                known.map(|known| Object::stale(head, &known, patch))
             }
         }
     }

@@ -235,6 +235,7 @@ fn an_object_that_no_longer_decodes_is_left_alone_until_its_finalizer_has_to_run
     }
     #[derive(serde::Deserialize)]
     struct Typed {
+        metadata: Value,
         #[expect(dead_code, reason = "it only has to decode")]
         data: std::collections::BTreeMap<String, Colour>,
     }
@@ -246,7 +247,8 @@ fn an_object_that_no_longer_decodes_is_left_alone_until_its_finalizer_has_to_run
     let handle = elector.handle();
     std::thread::spawn(move || {
         reconciler.run(&handle, |cx, map| {
-            let is_deleted = Object::is_being_deleted(map);
+            let is_deleted = map.metadata["deletionTimestamp"].is_string();
+            assert_eq!(is_deleted, Object::is_being_deleted(map));
             if is_deleted {
                 cx.remove_finalizer(map, "a.b/ours")
             } else {

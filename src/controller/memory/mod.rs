@@ -95,7 +95,7 @@ impl MemoryServer {
             if api.get(name).is_ok() { api.replace(name, &object) } else { api.create(&object) }?.to_string();
         let (head, kind) = (Head::of(&json)?, Kind { api_version: api_version.into(), name: kind.into() });
         let value = head.decode(&kind, &json)?;
-        Ok(Object::new(&head, kind, Arc::new(api.source), value))
+        Ok(Object::new(&head, &json, kind, Arc::new(api.source), value))
     }
 }
 
