@@ -252,6 +252,9 @@ impl Kernel {
         let object = Some(&self.objects[index]).filter(|object| self.may_release(now, object))?;
         let previous = object.stored.clone()?;
         self.serial += 1;
+        if let Owner::Ours(own) = &mut self.objects[index].owner {
+            own.is_given_up = true;
+        }
         let record =
             previous.record.claim.released(format!("{}-{}", self.id(), self.serial), ask, self.wall(now));
         Some(Write { object: index, previous: Some(previous), record })

@@ -43,6 +43,8 @@ pub struct Own {
     pub sent: Moment,
     /// The first version seen bearing the write.
     pub(super) version: u64,
+    /// We have permitted its release, which may have landed without our knowing.
+    pub(super) is_given_up: bool,
 }
 
 /// The time for which a holder who is no longer in the record may still be at work. Meanwhile we
@@ -139,7 +141,7 @@ impl Object {
         if ours.displaced_until > now {
             self.impose(ours.displaced_until, ours.claim.seconds);
         }
-        Some(Own { serial: ours.serial, sent: ours.sent, version: stored.version })
+        Some(Own { serial: ours.serial, sent: ours.sent, version: stored.version, is_given_up: false })
     }
 
     /// Whose a record is that we did not write. `self.owner` is still that of `old`.
@@ -166,9 +168,11 @@ impl Object {
     }
 
     /// Guarantee 6: a holder that is cut off does not know that the object is gone, and would work on beside us if
-    /// we created it again at once. Even a record of ours may have changed hands unseen, unless our term was running.
+    /// we created it again at once. Even a record of ours may have changed hands unseen, once it has run out or we have
+    /// sent its release.
     fn wait_out_vanished(&mut self, now: Moment, old: &Claim, config: &Config) -> Owner {
-        let was_ours = self.own().is_some_and(|own| now < own.sent + config.timing.renew_deadline());
+        let was_ours =
+            self.own().is_some_and(|own| !own.is_given_up && now < own.sent + config.timing.renew_deadline());
         if !was_ours {
             self.impose(now + lasts(old, config).max(config.timing.lease_duration()), old.seconds);
         }
