@@ -8,62 +8,80 @@ use std::path::Path;
 use std::process::Command;
 
 const SIMULATION: &str = "never_two_leaders";
-const MODEL: &str = "small_bounds";
 const GROUP_SIMULATION: &str = "never_two_owners";
-const GROUP_MODEL: &str = "small_groups";
 const LOOM: &str = "latch_check";
+/// Each test whose name starts with this is one bound of the model check.
+const MODEL: &str = "small::";
 
 /// The rule; its guarantee; its file; the code around it, with the rule between « and »; the wrong
-/// version; and the checks that must each notice.
+/// version; and the tests that must each notice.
 type Rule = (&'static str, u8, &'static str, &'static str, &'static str, &'static [&'static str]);
 
 const KERNEL: &str = "election/safety/kernel.rs";
 const OBJECT: &str = "election/safety/object.rs";
 const TENURE: &str = "election/safety/tenure.rs";
 const DEATH: &str = "election/safety/death.rs";
+const CLOCK: &str = "election/safety/server_clock.rs";
 const HOLDINGS: &str = "election/safety/holdings.rs";
 const SNAPSHOT: &str = "election/safety/snapshot.rs";
 const LEDGER: &str = "election/ledger.rs";
+const MEMBER: &str = "election/group/member.rs";
+const KEEPER: &str = "bin/kube-elect/supervisor/deadline.rs";
 
 #[rustfmt::skip]
 const RULES: &[Rule] = &[
-    ("displacing a holder sets an embargo", 1, OBJECT, "if «ours.displaced_until > now»", "false", &[SIMULATION, MODEL]),
-    ("no term begins in an embargo", 1, KERNEL, "all(|object| «object.embargo_is_over(now)»)", "true", &[SIMULATION, MODEL]),
-    ("nothing is released in an embargo", 1, KERNEL, "&& «object.embargo_is_over(now)»", "true", &[SIMULATION]),
-    ("a displacer states the longer duration", 1, OBJECT, "= «claim.seconds.max(embargo.seconds)»", "claim.seconds", &[SIMULATION, MODEL]),
-    ("a waiting record is not reclaimed", 1, OBJECT, "config.reclaim && «!new.waiting»", "true", &[SIMULATION]),
-    ("an appointee waits for a live holder", 1, OBJECT, "if «granted» && let", "false", &[SIMULATION]),
-    ("our times follow a coordinating server's", 1, "election/machine.rs", "«policy.wall_clock(now)»", "None", &[SIMULATION]),
-    ("an error's Date is not the server's", 1, "election/policy/coordinated.rs", "is_servers = «reply.result.is_ok()»", "true", &[SIMULATION]),
-    ("a term counts from the sending", 2, OBJECT, "sent: «ours.sent», version", "now", &[SIMULATION]),
-    ("every object counts", 2, TENURE, "«objects».iter().try_fold", "&objects[..1]", &[SIMULATION]),
+    ("displacing a holder sets an embargo", 1, OBJECT, "if «ours.displaced_until > now»", "false", &[SIMULATION, "small::plain"]),
+    ("no term begins in an embargo", 1, KERNEL, "all(|object| «object.embargo_is_over(now)»)", "true", &[SIMULATION, "small::plain"]),
+    ("nothing is released in an embargo", 1, KERNEL, "&& «object.embargo_is_over(now)»", "true", &[SIMULATION, "small::slow_work"]),
+    ("a displacer states the longer duration", 1, OBJECT, "= «claim.seconds.max(embargo.seconds)»", "claim.seconds", &[SIMULATION, "small::foreign"]),
+    ("a waiting record is not reclaimed", 1, OBJECT, "config.reclaim && «!new.waiting»", "true", &[SIMULATION, "small::crashes"]),
+    ("an appointee waits for a live holder", 1, OBJECT, "if «granted» && let", "false", &[SIMULATION, "small::coordinator"]),
+    ("our times follow a coordinating server's", 1, KERNEL, "«self.server_clock.read(now.at)»", "None", &[SIMULATION, "small::coordinator"]),
+    ("an error's Date is not the server's", 1, CLOCK, "if «is_success» &&", "true", &[SIMULATION, "small::coordinator"]),
+    ("a term counts from the sending", 2, OBJECT, "sent: «ours.sent», version", "now", &[SIMULATION, "small::plain"]),
+    ("every object counts", 2, TENURE, "«objects».iter().try_fold", "&objects[..1]", &[SIMULATION, "small::migration"]),
+    ("a holder expires by its own duration", 3, OBJECT, "filter(|_| «!claim.unreadable»)", "false", &[SIMULATION, "small::foreign"]),
+    ("each change restarts the wait", 3, OBJECT, "if «*stored.record.claim == *old» =>", "stored.record.claim.holder == old.holder && old.holder != config.identity", &[SIMULATION, "small::plain"]),
+    ("a name proves nothing", 4, OBJECT, "if «granted» && new.holder", "true", &[SIMULATION, "small::guard"]),
+    ("the time in a record moves on", 4, TENURE, "«wall.max(last.saturating_add(step))»", "wall", &[SIMULATION, "small::plain"]),
+    ("nothing is released during a term", 5, KERNEL, "«matches!(self.stage, Stage::Following)»", "true", &[SIMULATION, "small::plain"]),
+    ("only our own record is released", 5, KERNEL, "«matches!(object.owner, Owner::Ours(_) | Owner::Granted)»", "object.claim().is_some_and(|claim| !claim.is_free())", &[SIMULATION, "small::plain"]),
+    ("past the drain limit the record is left", 5, OBJECT, "«Owner::Abandoned { until: now + lasts(claim, config) }»", "self.owner", &[SIMULATION, "small::slow_work"]),
+    ("only a private lock skips that", 5, KERNEL, "if «!self.config.alone»", "false", &[SIMULATION, "small::slow_work"]),
+    ("tampering ends the term", 6, KERNEL, "«Review::Lost(StopReason::Replaced)»", "Review::Unchanged", &[SIMULATION, "small::plain"]),
+    ("a vanished holder is waited out", 6, OBJECT, "if «!was_ours»", "false", &[SIMULATION, "small::deletions"]),
+    ("so is our own record after its release", 6, OBJECT, "«!own.is_given_up»", "true", &["small::deletions"]),
+    ("each term has a write of its own", 7, TENURE, "«own.serial >= self.first_serial»", "true", &[SIMULATION, "small::plain"]),
+    ("only the dead elector's record is released", 11, DEATH, "«writer == Some(&death.contents().elector)»", "writer.is_some()", &[SIMULATION, "small::guard"]),
+    ("a dead displacer's record stays", 11, DEATH, "«!is_waiting» &&", "true", &[SIMULATION, "small::guard"]),
+    ("a shard that another lists is not begun", 12, HOLDINGS, "&& «!snapshot.is_anothers(shard)»", "true", &[GROUP_SIMULATION, "small::free_shard"]),
+    ("an expired membership counts until it is taken", 12, HOLDINGS, "«snapshot.is_anothers(shard)»", "snapshot.is_anothers(shard) && snapshot.others().any(|(_, peer)| peer.object.is_held(now))", &["small::unheard_renewals"]),
+    ("the snapshot shows our own claim", 12, HOLDINGS, "!(«shows_our_claim» &&", "true", &[GROUP_SIMULATION, "small::free_shard"]),
+    ("a member stands in the table first", 12, HOLDINGS, "«snapshot.is_in_table(membership)»", "true", &["small::deleted_unlisted"]),
+    ("a shard past its drain limit is waited out", 12, HOLDINGS, "until: «now + self.lease»", "now", &["small::contested_shard"]),
+    ("only an expired membership is taken", 12, SNAPSHOT, "«!peer.object.is_held(now)»", "true", &[GROUP_SIMULATION, "small::contested_shard"]),
+    ("a membership with no Lease is waited out", 12, SNAPSHOT, "all(|&until| «now.reached_or_wake(until)»)", "true", &[GROUP_SIMULATION, "small::deleted_lease"]),
+    ("an unreadable Lease holds every shard", 12, SNAPSHOT, "«is_known(peer)»", "true", &[GROUP_SIMULATION, "small::edited_lease"]),
+    ("a snapshot is of one watch", 12, SNAPSHOT, "if «self.watch != Some(watch)» &&", "false", &["small::free_shard"]),
+    ("only a released Lease is deleted", 12, SNAPSHOT, "«peer.is_released() && !self.table.1.0.contains_key(&member)»", "true", &["small::free_shard"]),
+
+    // These stand outside the kernel. `docs/safety.md` lists those that it trusts.
     ("an expired term is not extended", 2, LEDGER, "filter(|term| «term.until.is_some()») {", "true", &[SIMULATION, LOOM]),
-    ("a reader latches the expiry", 2, "elector/latch.rs", "«drop(self.lock())»;", "return None", &[LOOM]),
-    ("a holder expires by its own duration", 3, OBJECT, "filter(|_| «!claim.unreadable»)", "false", &[SIMULATION]),
-    ("each change restarts the wait", 3, OBJECT, "if «*stored.record.claim == *old» =>", "stored.record.claim.holder == old.holder && old.holder != config.identity", &[SIMULATION]),
-    ("a name proves nothing", 4, OBJECT, "if «granted» && new.holder", "true", &[SIMULATION]),
-    ("the time in a record moves on", 4, TENURE, "«wall.max(last.saturating_add(step))»", "wall", &[SIMULATION]),
+    ("a reader latches the expiry", 2, "runtime/latch.rs", "«drop(self.lock())»;", "return None", &[LOOM]),
+    ("the keeper's deadline errs early", 2, KEEPER, "«now + valid_for()»", "valid_for() + uptime()", &["the_keepers_deadline"]),
+    ("the keeper's deadline is not revived", 2, KEEPER, "if «!self.has_passed(now)»", "true", &["the_keepers_deadline"]),
     ("a held term has not drained", 5, LEDGER, "(«!is_held»)", "true", &[SIMULATION]),
-    ("nothing is released during a term", 5, KERNEL, "«matches!(self.stage, Stage::Following)»", "true", &[SIMULATION]),
-    ("only our own record is released", 5, KERNEL, "«matches!(object.owner, Owner::Ours(_) | Owner::Granted)»", "object.claim().is_some_and(|claim| !claim.is_free())", &[SIMULATION]),
-    ("past the drain limit the record is left", 5, OBJECT, "«Owner::Abandoned { until: now + lasts(claim, config) }»", "self.owner", &[SIMULATION]),
-    ("tampering ends the term", 6, KERNEL, "«Review::Lost(StopReason::Replaced)»", "Review::Unchanged", &[SIMULATION]),
     ("old news is ignored", 6, "election/net/view.rs", "if «!is_news»", "false", &[SIMULATION]),
-    ("a vanished holder is waited out", 6, OBJECT, "if «!was_ours»", "false", &[SIMULATION]),
-    ("each term has a write of its own", 7, TENURE, "«own.serial >= self.first_serial»", "true", &[SIMULATION]),
     ("a term ends once", 8, LEDGER, "filter(|term| «term.ended_at.is_none()») else { return false }", "true", &[SIMULATION]),
     ("silence gets a second attempt", 9, "election/net/lane.rs", "«last.sent + timing.patience() * (1 << earlier.min(16))»", "Moment::NEVER", &[SIMULATION]),
     ("an invitation alone moves nothing", 10, "election/policy/yielding.rs", "object.own().is_some() && «object.record().and_then(Record::live_ask).is_some()»", "object.record().is_some_and(|record| record.invitation.is_some())", &[SIMULATION]),
-    ("only the dead elector's record is released", 11, DEATH, "«writer == Some(&self.elector)»", "writer.is_some()", &[SIMULATION]),
-    ("a dead displacer's record stays", 11, DEATH, "«!is_waiting» &&", "true", &[SIMULATION]),
-    ("a shard that another lists is not begun", 12, HOLDINGS, "&& «!snapshot.is_anothers(shard)»", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
-    ("an expired membership counts until it is taken", 12, HOLDINGS, "«snapshot.is_anothers(shard)»", "snapshot.is_anothers(shard) && snapshot.others().any(|(_, peer)| peer.object.is_held(now))", &[GROUP_MODEL]),
-    ("the snapshot shows our own claim", 12, HOLDINGS, "!(«shows_our_claim» &&", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
-    ("a member stands in the table first", 12, HOLDINGS, "«snapshot.is_in_table(membership)»", "true", &[GROUP_MODEL]),
-    ("a shard past its drain limit is waited out", 12, HOLDINGS, "until: «now + self.lease»", "now", &[GROUP_MODEL]),
-    ("only an expired membership is taken", 12, SNAPSHOT, "«!peer.object.is_held(now)»", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
-    ("a membership with no Lease is waited out", 12, SNAPSHOT, "all(|&until| «now.reached_or_wake(until)»)", "true", &[GROUP_SIMULATION, GROUP_MODEL]),
-    ("an unreadable Lease holds every shard", 12, SNAPSHOT, "«is_known(peer)»", "true", &[GROUP_SIMULATION]),
+    ("a locked file proves no death", 11, "sys/death.rs", "match «flock(file, FlockOperation::NonBlockingLockShared)» {", "Ok(())", &["proves_a_death"]),
+    ("a copy proves no death", 11, "sys/death.rs", "if «contents.origin == origin» =>", "true", &["proves_a_death"]),
+    ("a removed file proves no death", 11, "sys/death.rs", "if «file.metadata()?.nlink() == 0» =>", "false", &["proves_a_death"]),
+    ("each claim bears the latest share", 12, MEMBER, "if «share != self.share» {", "share != self.share && { share.shards.pop_last(); true }", &[GROUP_SIMULATION]),
+    ("a membership has drained when its shards have", 12, MEMBER, "self.is_draining && «self.terms.holdings.is_empty()»", "true", &[GROUP_SIMULATION]),
+    ("the seal shows an edit", 12, "shards/format.rs", "«annotation(object, SEAL) == Some(&seal(id, &claim, share))»", "true", &["any_edit_that_matters"]),
+    ("only a hidden table is replaced unread", 12, "shards/cluster.rs", "«!is_labelled(lease, &self.group)»", "true", &["replaces_only_a_hidden_one"]),
 ];
 
 const SWITCH: &str = r#"
@@ -71,6 +89,8 @@ fn broken(rule: usize) -> bool {
     static BROKEN: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| std::env::var("BREAK").unwrap().parse().unwrap());
     *BROKEN == rule
 }
+#[path = "bin/kube-elect/supervisor/deadline.rs"]
+mod keepers_deadline;
 "#;
 
 /// Gives the copy's test program.
@@ -104,6 +124,13 @@ fn build_with_switches(root: &Path, copy: &Path) -> String {
 }
 
 #[test]
+fn each_rule_of_the_kernel_is_left_to_the_model_check() {
+    for (rule, .., checks) in RULES.iter().filter(|(_, _, file, ..)| file.starts_with("election/safety/")) {
+        assert!(checks.iter().any(|check| check.starts_with(MODEL)), "{rule}");
+    }
+}
+
+#[test]
 fn each_broken_rule_breaches_the_guarantee_that_it_names() {
     let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join("rules");
     let program = copy.join(build_with_switches(Path::new(env!("CARGO_MANIFEST_DIR")), &copy));
@@ -116,7 +143,9 @@ fn each_broken_rule_breaches_the_guarantee_that_it_names() {
                 .env("BREACH", guarantee.to_string())
                 .env("SEEDS", "10000");
             let said = String::from_utf8(command.arg(check).output().unwrap().stdout).unwrap();
-            match said.lines().find(|line| line.contains(&format!("guarantee {guarantee}: "))) {
+            // The model knows a breach by its harm, which for most rules is that two are at work.
+            let wanted = if check.starts_with(MODEL) { String::new() } else { format!("{guarantee}: ") };
+            match said.lines().find(|line| line.contains(&format!("guarantee {wanted}"))) {
                 Some(breach) => println!("unless {rule}: {breach:.150}"),
                 None => missed.push((rule, check)),
             }

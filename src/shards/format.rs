@@ -165,7 +165,10 @@ mod tests {
             let mut edited = lease.clone();
             *edited.pointer_mut(place).unwrap() = value;
             let claim = format.decode(&edited).claim;
-            assert!(!claim.is_free() && claim.unreadable && Share::of(&claim).is_none(), "{place}");
+            assert!(
+                !claim.is_free() && claim.unreadable && Share::of(&claim).is_none(),
+                "guarantee 12: an edit to {place} does not show"
+            );
         }
         assert!(GroupLease { name: Name::Member(1), ..format }.decode(&lease).claim.unreadable, "a copy");
     }

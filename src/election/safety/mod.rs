@@ -11,8 +11,6 @@ mod model;
 mod object;
 mod permit;
 mod server_clock;
-#[cfg(all(test, feature = "shards"))]
-mod shard_model;
 #[cfg(feature = "shards")]
 mod snapshot;
 mod tenure;

@@ -1,42 +1,49 @@
-//! An exhaustive check of the shards' part of the kernel: two members and one shard, under a policy that may
-//! call anything at any time.
+//! Two members of a group, and one shard.
 //!
 //! Both have joined at the start. A write may land at any later time, or never. A member may learn of its own
-//! Lease and of the group as late as it likes, each apart from the other, and may miss any versions.
+//! Lease and of the group as late as it likes, each apart from the other. It follows the group event by event, or skips
+//! ahead with a new list, and an event of an earlier watch may still arrive.
+//!
+//! The number of writes is bounded here. A watch has to deliver every version in order, so all that a member has yet to
+//! hear is part of the state, and there is no end to how far it can lag.
 
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use stateright::{Checker, HasDiscoveries, Model, Property};
+use stateright::{Model, Property};
 
-use super::holdings::{Hold, Holdings};
-use super::kernel::{Kernel, Review};
-use super::model::{DEADLINE, FAST, LEASE, SLOW, fingerprint};
-use super::permit::Write;
-use super::snapshot::{GroupChange, Snapshot};
-use crate::Timing;
+use super::{DEADLINE, FAST, Judged, LEASE, SLOW, fingerprint, properties, timing};
 use crate::election::config::Config;
 use crate::election::now::Now;
-use crate::format::record::Stored;
-use crate::format::share::{Name, Wish};
+use crate::election::safety::object::{Object, Owner, Unconfirmed};
+use crate::election::safety::{GroupChange, Hold, Holdings, Kernel, Review, Snapshot, Write};
+use crate::format::record::{Claim, Record, Stored};
+use crate::format::share::{self, Name, Wish};
 use crate::time::Moment;
 
-const NO_OVERLAP: &str = "guarantee 12: no overlap";
-const CHANGES_HANDS: &str = "member 1 gets the shard";
+/// The ids of a member's present watch, and of one that it has given up.
+const WATCH: u64 = 1;
+const EARLIER_WATCH: u64 = 0;
 
 #[derive(Clone, Copy, Debug)]
-struct Bound {
-    start: Start,
-    writes: u8,
-    /// It may be deleted once. Member 1 has then seen nothing before, as a newcomer has not.
-    deletable: Option<Name>,
-    fast: Duration,
+pub struct Bound {
+    pub start: Start,
+    pub writes: u8,
+    /// It may happen once. Member 1 has then seen nothing before, as a newcomer has not.
+    pub tampering: Option<Tampering>,
+}
+
+#[derive(Clone, Copy, Debug, Hash)]
+pub enum Tampering {
+    Delete(Name),
+    /// The Lease's seal no longer fits.
+    Edit(Name),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Start {
+pub enum Start {
     Free,
     /// By member 0.
     Owned,
@@ -51,17 +58,16 @@ enum Start {
 }
 
 #[derive(Clone, Debug)]
-struct State {
+pub struct State {
     /// The group as it stood at each version since the start. `first` is that of the first.
     history: Arc<Vec<BTreeMap<Name, Stored>>>,
     first: u64,
     in_flight: Vec<(Name, Arc<Write>)>,
     members: [Arc<Member>; 2],
     writes_left: u8,
-    deletable: Option<Name>,
+    tampering: Option<Tampering>,
     last_token: u64,
-    tokens_rise: bool,
-    member_1_has_owned: bool,
+    breach: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,22 +84,27 @@ struct Member {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Action {
+pub enum Action {
     Tick,
     Land(usize),
-    Delete,
+    Tamper,
     By(usize, Call),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Call {
+pub enum Call {
     HearOwn(usize),
-    SeeGroup(usize),
+    List(usize),
+    NextEvent,
+    /// Of the other's Lease, as it stood at the start.
+    EarlierEvent,
     /// Writes our Lease as it is, or with the shard claimed first.
     Renew,
     Claim,
     Take,
     MendTable,
+    /// Deletes the other's Lease. That it may be on its way for a while makes no difference.
+    Remove,
     Begin,
     /// Withdraws the claim, or stops the work.
     GiveUp,
@@ -105,10 +116,10 @@ impl State {
         self.history.last().unwrap()
     }
 
-    fn store(&mut self, name: Name, write: Option<&Write>) {
+    fn store(&mut self, name: Name, record: Option<Record>) {
         let (mut group, version) = (self.present().clone(), self.first + self.history.len() as u64);
-        match write {
-            Some(write) => group.insert(name, Stored::new(write.record.clone(), version)),
+        match record {
+            Some(record) => group.insert(name, Stored::new(record, version)),
             None => group.remove(&name),
         };
         Arc::make_mut(&mut self.history).push(group);
@@ -117,7 +128,7 @@ impl State {
     fn call(&mut self, index: usize, call: Call) -> Option<()> {
         let (member, ours) = (Arc::make_mut(&mut self.members[index]), Name::Member(index as u64));
         let Member { kernel, holdings, snapshot, .. } = member;
-        let (now, mut write) = (Now::new(member.clock, 0), None);
+        let (now, theirs, mut write) = (Now::new(member.clock, 0), Name::Member(1 - index as u64), None);
         match call {
             Call::HearOwn(at) => {
                 member.shown[0] = at;
@@ -137,10 +148,33 @@ impl State {
                     Review::Unchanged => kernel.begin(&now).iter().for_each(|begin| holdings.join(begin)),
                 }
             }
-            Call::SeeGroup(at) => {
+            Call::List(at) => {
                 member.shown[1] = at + 1;
                 let (version, objects) = (self.first + at as u64, self.history[at].clone());
-                snapshot.observe(now.at, 0, GroupChange::Listed { version, objects });
+                snapshot.observe(now.at, WATCH, GroupChange::Listed { version, objects });
+            }
+            Call::NextEvent => {
+                let at = member.shown[1];
+                let (old, new, version) =
+                    (&self.history[at.checked_sub(1)?], self.history.get(at)?, self.first + at as u64);
+                let change = match new.iter().find(|(_, stored)| stored.version == version) {
+                    Some((&name, stored)) => GroupChange::Changed(name, stored.clone()),
+                    None => GroupChange::Deleted(*old.keys().find(|name| !new.contains_key(name))?, version),
+                };
+                member.shown[1] += 1;
+                snapshot.observe(now.at, WATCH, change);
+            }
+            Call::EarlierEvent => {
+                let change = GroupChange::Changed(theirs, self.history[0].get(&theirs)?.clone());
+                snapshot.observe(now.at, EARLIER_WATCH, change);
+            }
+            Call::Remove => {
+                let removal = snapshot.remove(1 - index as u64)?;
+                let lease = self.present().get(&theirs).filter(|lease| lease.version == removal.version)?;
+                if !lease.record.claim.is_free() {
+                    self.breach = Some("guarantee 12: a member has deleted a Lease that was held");
+                }
+                self.store(theirs, None);
             }
             Call::Renew | Call::Claim => {
                 if call == Call::Claim {
@@ -153,15 +187,14 @@ impl State {
                 kernel.campaign(&now);
                 write = Some((ours, kernel.claim(&now, 0)?));
             }
-            Call::Take => {
-                write = Some((Name::Member(1 - index as u64), snapshot.take(&now, 1 - index as u64)?))
-            }
+            Call::Take => write = Some((theirs, snapshot.take(&now, 1 - index as u64)?)),
             Call::MendTable => write = Some((Name::Table, snapshot.mend_table(&now)?)),
             Call::Begin => {
                 let begin = holdings.begin(&now, snapshot, 0)?;
                 member.works_until = begin.until;
-                self.tokens_rise &= begin.token > std::mem::replace(&mut self.last_token, begin.token);
-                self.member_1_has_owned |= index == 1;
+                if begin.token <= std::mem::replace(&mut self.last_token, begin.token) {
+                    self.breach = Some("guarantee 7: a token did not rise");
+                }
             }
             Call::GiveUp => {
                 holdings.withdraw(0);
@@ -192,7 +225,9 @@ impl State {
     /// Makes the call, and lets its write land.
     fn land(&mut self, index: usize, call: Call) {
         self.call(index, call);
-        std::mem::take(&mut self.in_flight).iter().for_each(|(name, write)| self.store(*name, Some(write)));
+        std::mem::take(&mut self.in_flight)
+            .iter()
+            .for_each(|(name, write)| self.store(*name, Some(write.record.clone())));
         self.call(index, Call::HearOwn(self.history.len() - 1));
     }
 
@@ -200,9 +235,7 @@ impl State {
     fn play(&mut self, index: usize, call: Call) {
         self.land(index, call);
         let at = self.history.len() - 1;
-        for (index, call) in
-            [0, 1].into_iter().flat_map(|i| [(i, Call::HearOwn(at)), (i, Call::SeeGroup(at))])
-        {
+        for (index, call) in [0, 1].into_iter().flat_map(|i| [(i, Call::HearOwn(at)), (i, Call::List(at))]) {
             self.call(index, call);
         }
     }
@@ -210,7 +243,7 @@ impl State {
 
 impl Bound {
     fn start(&self, ticks: [Duration; 2]) -> State {
-        let config = Arc::new(Config::plain("member", Timing::new(LEASE, DEADLINE, DEADLINE / 2).unwrap()));
+        let config = Arc::new(Config::plain("member", timing()));
         let member = |id: usize| Member {
             kernel: Kernel::new(config.clone(), id as u64),
             holdings: Holdings::new(1, LEASE),
@@ -226,10 +259,9 @@ impl Bound {
             in_flight: Vec::new(),
             members: [0, 1].map(|id| Arc::new(member(id))),
             writes_left: u8::MAX,
-            deletable: self.deletable,
+            tampering: self.tampering,
             last_token: 0,
-            tokens_rise: true,
-            member_1_has_owned: false,
+            breach: None,
         };
         use Call::*;
         let mut script = vec![(0, HearOwn(0)), (0, Renew), (0, Renew), (1, Renew), (1, Renew)];
@@ -255,7 +287,7 @@ impl Bound {
 
         let shown = [0, usize::from(renewing.is_empty())];
         let mut members = state.members.each_ref().map(|member| Member { shown, ..Member::clone(member) });
-        if self.deletable.is_some() {
+        if self.tampering.is_some() {
             (members[1].snapshot, members[1].shown) = (Snapshot::new(config, 1), [0, 0]);
         }
         let (first, history) = (state.history.len() as u64 - 1, Arc::new(vec![state.present().clone()]));
@@ -268,21 +300,24 @@ impl Model for Bound {
     type Action = Action;
 
     fn init_states(&self) -> Vec<State> {
-        [[SLOW, self.fast], [SLOW, SLOW], [self.fast, SLOW]].map(|ticks| self.start(ticks)).into()
+        [[SLOW, FAST], [SLOW, SLOW], [FAST, SLOW]].map(|ticks| self.start(ticks)).into()
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
         use Call::*;
         actions.push(Action::Tick);
         actions.extend((0..state.in_flight.len()).map(Action::Land));
-        actions.extend(state.deletable.map(|_| Action::Delete));
+        actions.extend(state.tampering.map(|_| Action::Tamper));
         for (index, member) in state.members.iter().enumerate() {
             let own = |at: usize| state.history[at].get(&Name::Member(index as u64)).map(Stored::version);
             let news = (member.shown[0] + 1..state.history.len()).filter(|&at| own(at) != own(at - 1));
-            let calls = news.map(HearOwn).chain((member.shown[1]..state.history.len()).map(SeeGroup));
+            let calls = news.map(HearOwn).chain((member.shown[1]..state.history.len()).map(List));
             let writes = [Renew, Claim, Take, MendTable].into_iter().filter(|_| state.writes_left > 0);
             actions.extend(
-                calls.chain(writes).chain([Begin, GiveUp, Abandon]).map(|call| Action::By(index, call)),
+                calls
+                    .chain(writes)
+                    .chain([NextEvent, EarlierEvent, Remove, Begin, GiveUp, Abandon])
+                    .map(|call| Action::By(index, call)),
             );
         }
     }
@@ -293,12 +328,20 @@ impl Model for Bound {
             Action::Tick => state.tick(),
             Action::Land(index) => {
                 let (name, write) = state.in_flight.remove(index);
-                state.store(name, Some(&write));
+                state.store(name, Some(write.record.clone()));
             }
-            Action::Delete => {
-                let name = state.deletable.take()?;
-                state.store(name, None);
-            }
+            Action::Tamper => match state.tampering.take()? {
+                Tampering::Delete(name) => {
+                    state.present().contains_key(&name).then(|| state.store(name, None))?
+                }
+                Tampering::Edit(name) => {
+                    let old = Claim::clone(&state.present().get(&name)?.record.claim);
+                    state.store(
+                        name,
+                        Some(Claim { unreadable: true, rest: Default::default(), ..old }.into()),
+                    );
+                }
+            },
             Action::By(index, call) => state.call(index, call)?,
         }
         // Compare-and-swap: the others can never land, but for a creation, which a deletion lets in again.
@@ -310,21 +353,26 @@ impl Model for Bound {
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
-        vec![
-            Property::always(NO_OVERLAP, |_, state: &State| {
-                state.members.iter().any(|m| m.works_until <= m.clock)
-            }),
-            Property::always("guarantee 7: tokens rise", |_, state: &State| state.tokens_rise),
-            Property::sometimes(CHANGES_HANDS, |_, state: &State| state.member_1_has_owned),
-        ]
+        properties()
     }
 }
 
-/// As in `model`, only what can bear on the future counts.
+impl Judged for State {
+    fn breach(&self) -> Option<&'static str> {
+        let overlaps = self.members.iter().all(|member| member.works_until > member.clock);
+        self.breach.or(overlaps.then_some("guarantee 12: both are at work"))
+    }
+
+    fn has_changed_hands(&self) -> bool {
+        self.members[1].works_until > self.members[1].clock
+    }
+}
+
+/// Two states count as one if they differ only in the clocks' readings, or in the times written in claims.
 impl Hash for State {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        fn name(record: &crate::format::record::Record) -> impl Hash {
-            (&record.claim.mark, record.claim.waiting, crate::format::share::text(&record.claim))
+        fn name(record: &Record) -> impl Hash {
+            (&record.claim.mark, record.claim.waiting, record.claim.unreadable, share::text(&record.claim))
         }
         for (version, group) in (self.first..).zip(self.history.iter()).skip(1) {
             let written = group.iter().find(|(_, stored)| stored.version == version);
@@ -333,14 +381,7 @@ impl Hash for State {
         let mut in_flight: Vec<_> =
             self.in_flight.iter().map(|(to, write)| fingerprint((to, name(&write.record)))).collect();
         in_flight.sort_unstable();
-        (
-            in_flight,
-            self.writes_left,
-            self.deletable,
-            self.last_token,
-            self.tokens_rise,
-            self.member_1_has_owned,
-        )
+        (in_flight, self.history.len(), self.writes_left, self.tampering, self.last_token, self.breach)
             .hash(hasher);
 
         for Member { kernel, holdings, snapshot, shown, clock, tick, works_until } in
@@ -348,13 +389,14 @@ impl Hash for State {
         {
             let left = |moment: Moment| (moment - *clock).as_millis() as u16;
             (shown, tick, left(*works_until)).hash(hasher);
-            super::model::hash_kernel(kernel, *clock, hasher);
+            hash_kernel(kernel, *clock, hasher);
             let membership = holdings.membership;
             (membership.token, left(membership.until), membership.has_ended, holdings.edition).hash(hasher);
             holdings.hold(0).map(|hold| std::mem::discriminant(&hold)).hash(hasher);
             if let Some(Hold::Abandoned { until }) = holdings.hold(0) {
                 left(until).hash(hasher);
             }
+            snapshot.members.values().for_each(|peer| peer.object.stored().map(Stored::version).hash(hasher));
             let other = snapshot.others().next().and_then(|(_, peer)| peer.object.held_until());
             let missing: Vec<_> = snapshot.missing.values().copied().map(left).collect();
             (other.map(left), missing, left(snapshot.embargo)).hash(hasher);
@@ -362,47 +404,25 @@ impl Hash for State {
     }
 }
 
+fn hash_kernel(kernel: &Kernel, clock: Moment, hasher: &mut impl Hasher) {
+    let left = |moment: Moment| (moment - clock).as_millis() as u16;
+    (kernel.serial, std::mem::discriminant(&kernel.stage)).hash(hasher);
+    (kernel.tenure().map(|tenure| tenure.first_serial), kernel.term_ends().map(left)).hash(hasher);
+    let Object { stored, owner, unconfirmed, embargo } = &kernel.objects[0];
+    (stored.as_ref().map(Stored::version), std::mem::discriminant(owner), unconfirmed.len()).hash(hasher);
+    (left(embargo.until), embargo.seconds.filter(|_| embargo.until > clock)).hash(hasher);
+    match *owner {
+        Owner::Theirs { until } | Owner::Abandoned { until } => left(until).hash(hasher),
+        Owner::Ours(own) => (own.serial, own.version, left(own.sent + DEADLINE)).hash(hasher),
+        Owner::Unknown | Owner::Nobody { .. } | Owner::Granted => {}
+    }
+    for Unconfirmed { claim, serial, sent, over, displaced_until } in unconfirmed {
+        (claim.seconds, serial, left(*sent + DEADLINE), over, left(*displaced_until)).hash(hasher);
+    }
+}
+
 impl PartialEq for State {
     fn eq(&self, other: &Self) -> bool {
         fingerprint(self) == fingerprint(other)
     }
-}
-
-fn check(bound: Bound) -> Result<usize, String> {
-    let checker =
-        bound.checker().threads(2).finish_when(HasDiscoveries::AnyOf([NO_OVERLAP].into())).spawn_bfs().join();
-    super::model::verdict(&checker, CHANGES_HANDS)
-}
-
-fn check_all(bounds: &[(Start, u8, Option<Name>)]) {
-    for &(start, writes, deletable) in bounds {
-        let (bound, started) = (Bound { start, writes, deletable, fast: FAST }, std::time::Instant::now());
-        println!("{bound:?}: {} states in {:.0?}", check(bound).unwrap(), started.elapsed());
-    }
-}
-
-/// From `Late`, one write is enough for a late renewal against the taking of its membership.
-#[test]
-#[cfg_attr(debug_assertions, ignore = "slow without optimisation: tests/run runs it")]
-fn small_groups() {
-    check_all(&[
-        (Start::Free, 2, None),
-        (Start::Unheard, 1, None),
-        (Start::Late, 1, None),
-        (Start::Contested, 2, None),
-        (Start::Contested, 1, Some(Name::Member(0))),
-        (Start::Contested, 1, Some(Name::Table)),
-        (Start::Unlisted, 1, Some(Name::Member(0))),
-    ]);
-}
-
-#[test]
-#[ignore = "takes minutes: docs/code.md has the command"]
-fn large_bounds_of_groups() {
-    check_all(&[
-        (Start::Free, 3, None),
-        (Start::Owned, 3, None),
-        (Start::Unheard, 2, None),
-        (Start::Late, 2, None),
-    ]);
 }

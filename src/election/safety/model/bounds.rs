@@ -1,0 +1,72 @@
+//! The bounds that are checked. `tests/rules.rs` names the one that catches each broken rule.
+
+use super::group::{self, Start::*, Tampering};
+use super::lock::Trouble::{self, *};
+use super::{FAST, LEASE, check, lock};
+use crate::format::share::Name;
+
+fn lock(candidates: &'static [usize], troubles: &'static [Trouble]) -> lock::Bound {
+    lock::Bound { candidates, troubles, in_flight: 1, writes: None, fast: FAST }
+}
+
+fn group(start: group::Start, writes: u8, tampering: Option<Tampering>) -> group::Bound {
+    group::Bound { start, writes, tampering }
+}
+
+/// A module with one test for each bound.
+macro_rules! bounds {
+    (#[$when:meta] mod $module:ident { $($name:ident: $bound:expr,)* }) => {
+        mod $module {
+            use super::*;
+            $(#[test] #[$when] fn $name() { check($bound).unwrap() })*
+        }
+    };
+}
+
+bounds! {
+    #[cfg_attr(debug_assertions, ignore = "slow without optimisation: tests/run runs it")]
+    mod small {
+        plain: lock(&[1, 1], &[]),
+        remarks: lock(&[1, 1], &[Remarks]),
+        two_in_flight: lock::Bound { in_flight: 2, ..lock(&[1, 1], &[]) },
+        late_replies: lock(&[1, 1], &[LateReplies]),
+        slow_work: lock(&[1, 1], &[SlowWork]),
+        crashes: lock(&[1, 1], &[Crashes]),
+        guard: lock(&[1, 1], &[Crashes, Guard]),
+        foreign: lock(&[1, 1], &[Foreign]),
+        coordinator: lock(&[1, 1], &[Coordinator, EarlyAppointments]),
+        deletions: lock(&[1, 1], &[Deletions]),
+        three: lock::Bound { writes: Some(3), ..lock(&[1, 1, 1], &[]) },
+        migration: lock::Bound { writes: Some(4), ..lock(&[2, 1], &[]) },
+        multi_locks: lock::Bound { writes: Some(4), ..lock(&[2, 2], &[]) },
+
+        free_shard: group(Free, 2, None),
+        unheard_renewals: group(Unheard, 1, None),
+        late_renewal: group(Late, 1, None),
+        contested_shard: group(Contested, 2, None),
+        deleted_lease: group(Contested, 1, Some(Tampering::Delete(Name::Member(0)))),
+        deleted_table: group(Contested, 1, Some(Tampering::Delete(Name::Table))),
+        deleted_unlisted: group(Unlisted, 1, Some(Tampering::Delete(Name::Member(0)))),
+        edited_lease: group(Contested, 1, Some(Tampering::Edit(Name::Member(0)))),
+    }
+}
+
+bounds! {
+    #[ignore = "takes minutes: docs/code.md has the command"]
+    mod large {
+        three: lock(&[1, 1, 1], &[]),
+        migration: lock(&[2, 1], &[]),
+        multi_locks: lock::Bound { writes: Some(6), ..lock(&[2, 2], &[]) },
+        many_troubles: lock(&[1, 1], &[Remarks, SlowWork, Crashes, Foreign]),
+        free_shard: group(Free, 3, None),
+        owned_shard: group(Owned, 3, None),
+        unheard_renewals: group(Unheard, 2, None),
+        late_renewal: group(Late, 2, None),
+    }
+}
+
+#[test]
+fn a_clock_outside_the_bound_gives_two_leaders() {
+    let breach = check(lock::Bound { fast: LEASE, ..lock(&[1, 1], &[]) }).unwrap_err();
+    assert!(breach.starts_with("guarantee 1"), "{breach}");
+}

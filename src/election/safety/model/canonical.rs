@@ -1,0 +1,117 @@
+//! When two states of the lock's model count as one: if they differ only in what cannot bear on the future.
+//!
+//! Clocks, versions, serials and ids grow without end, but the kernel only compares them. So a moment counts as the
+//! time that is left until it, and a version by its rank among those that can still become a token. A claim counts by
+//! its place among those that a candidate can still be shown, and a serial by whether it is of the present tenure.
+
+use std::hash::{Hash, Hasher};
+use std::mem::discriminant;
+
+use super::lock::{Candidate, Flight, State, Trouble};
+use super::{DEADLINE, fingerprint};
+use crate::election::safety::object::{Object, Owner, Unconfirmed};
+use crate::format::record::{Claim, Stored};
+use crate::time::Moment;
+
+struct Numbering<'a> {
+    state: &'a State,
+    /// Those that are stored, in a reply or in a write.
+    claims: Vec<&'a Claim>,
+    /// The last token, and the versions that can still become one.
+    versions: Vec<u64>,
+}
+
+impl<'a> Numbering<'a> {
+    fn of(state: &'a State) -> Self {
+        let replies = || state.candidates.iter().filter_map(|candidate| candidate.reply.as_ref());
+        let stored = state.objects.iter().chain(replies().map(|(_, stored)| stored)).flatten();
+        let records =
+            stored.map(Stored::record).chain(state.in_flight.iter().map(|flight| &flight.write.record));
+        let last =
+            replies().filter(|(object, _)| *object == 1).map(|(_, stored)| stored).chain(&state.objects[1..]);
+        let owned = state.candidates.iter().filter_map(|c| c.kernel.tenure()?.own(c.kernel.objects.last()?));
+        let mut versions: Vec<_> = last
+            .flatten()
+            .map(Stored::version)
+            .chain(owned.map(|own| own.version))
+            .chain([state.last_token])
+            .collect();
+        versions.sort_unstable();
+        versions.dedup();
+        Self { state, claims: records.map(|record| &*record.claim).collect(), versions }
+    }
+
+    fn rank(&self, version: u64) -> Option<usize> {
+        self.versions.binary_search(&version).ok()
+    }
+
+    fn place(&self, claim: &Claim) -> Option<usize> {
+        self.claims.iter().position(|other| other.mark == claim.mark && other.acquired == claim.acquired)
+    }
+
+    fn claim(&self, claim: &'a Claim) -> impl Hash + use<'a> {
+        let writer = self.state.bound.has(Trouble::Guard).then(|| self.state.writer(claim)).flatten();
+        let writer = writer.map(|(_, index, is_alive)| (index, is_alive));
+        (self.place(claim), &claim.holder, claim.seconds, claim.waiting, claim.mark.is_some(), writer)
+    }
+
+    /// The server's state of an object, or a reply's.
+    fn stored(&self, object: usize, stored: &'a Option<Stored>) -> impl Hash + use<'a> {
+        let rank = stored.as_ref().filter(|_| object == 1).and_then(|stored| self.rank(stored.version));
+        let claim = stored.as_ref().map(|stored| self.claim(&stored.record.claim));
+        (object, self.state.is_present(object, stored.as_ref()), rank, claim)
+    }
+
+    fn hash_candidate(&self, candidate: &'a Candidate, hasher: &mut impl Hasher) {
+        let Candidate { kernel, clock, tick, reply, works_until, straggles_until } = candidate;
+        let left = |moment: Moment| (moment - *clock).as_millis() as u16;
+        let is_of_tenure = |serial| kernel.tenure().is_some_and(|tenure| serial >= tenure.first_serial);
+        (*tick == super::SLOW, left(*works_until), left(*straggles_until)).hash(hasher);
+        (discriminant(&kernel.stage), kernel.term_ends().map(left)).hash(hasher);
+        reply.as_ref().map(|(object, stored)| self.stored(*object, stored)).hash(hasher);
+
+        for (index, object) in (2 - kernel.objects.len()..).zip(&kernel.objects) {
+            let Object { stored, owner, unconfirmed, embargo } = object;
+            let claim = object.claim().map(|claim| (self.place(claim), claim.is_free(), claim.seconds));
+            (self.state.is_present(index, stored.as_ref()), claim, discriminant(owner)).hash(hasher);
+            (left(embargo.until), embargo.seconds.filter(|_| embargo.until > *clock)).hash(hasher);
+            match *owner {
+                Owner::Theirs { until } | Owner::Abandoned { until } => left(until).hash(hasher),
+                Owner::Ours(own) => {
+                    let rank =
+                        is_of_tenure(own.serial).then(|| self.rank(own.version).filter(|_| index == 1));
+                    let is_given_up = own.is_given_up && self.state.bound.has(Trouble::Deletions);
+                    (rank, left(own.sent + DEADLINE), is_given_up).hash(hasher);
+                }
+                Owner::Unknown | Owner::Nobody { .. } | Owner::Granted => {}
+            }
+            // The others can never turn up.
+            for Unconfirmed { claim, serial, sent, displaced_until, .. } in unconfirmed {
+                if let Some(place) = self.place(claim) {
+                    (true, place, is_of_tenure(*serial), left(*sent + DEADLINE), left(*displaced_until))
+                        .hash(hasher);
+                }
+            }
+            false.hash(hasher);
+        }
+    }
+}
+
+impl Hash for State {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let numbering = Numbering::of(self);
+        (self.age, self.foreign_works_for, self.writes_left, self.breach, self.in_flight.len()).hash(hasher);
+        numbering.rank(self.last_token).hash(hasher);
+        [0, 1].map(|object| numbering.stored(object, &self.objects[object])).hash(hasher);
+        for Flight { sender, object, write } in &self.in_flight {
+            (sender, object, write.previous().is_some(), numbering.claim(&write.record.claim)).hash(hasher);
+        }
+        self.candidates.iter().for_each(|candidate| numbering.hash_candidate(candidate, hasher));
+    }
+}
+
+impl PartialEq for State {
+    fn eq(&self, other: &Self) -> bool {
+        fingerprint(self) == fingerprint(other)
+    }
+}

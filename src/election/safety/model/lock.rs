@@ -1,0 +1,447 @@
+//! Candidates for one lock. They may write any number of times, and time has no end.
+//!
+//! A write that has been made may land at any later time, or never. A candidate may look at the lock whenever it likes,
+//! so it can miss any versions and act on a view of any age. What is bounded is the number of requests in flight.
+//! `canonical` says why that leaves only so many states.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stateright::{Model, Property};
+
+use super::{DEADLINE, FAST, Judged, SLOW, properties, timing};
+use crate::election::config::{Config, Mode};
+use crate::election::now::Now;
+use crate::election::safety::{Kernel, Review, Stage, Write, release_for_dead};
+use crate::format::record::{Claim, Record, Remark, Stored};
+use crate::format::time::parse_time;
+use crate::sys::death::Death;
+use crate::time::Moment;
+
+/// A foreign holder states a longer lease than ours, and works for nearly all of it.
+const FOREIGN_SECONDS: u32 = 6;
+const FOREIGN_TICKS: u8 = 3;
+/// A candidate's id, modulo this, is its index. The guard sends its writes under the last index.
+const SENDERS: usize = 4;
+
+/// What may happen, beyond drift, lost and late writes, and displacement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trouble {
+    /// Anyone writes a remark at any time, which changes the version and not the claim.
+    Remarks,
+    /// One reply at a time may reach a candidate late, also after newer ones.
+    LateReplies,
+    /// Terms drain, are lost, and are abandoned while their work goes on.
+    SlowWork,
+    /// A candidate restarts, any number of times. Without a guard, it reclaims the lock.
+    Crashes,
+    /// The candidates have one name, and a guard releases for whoever has crashed.
+    Guard,
+    /// An elector that keeps client-go's rules uses the last object.
+    Foreign,
+    /// The server appoints a holder when the lock is free or expired.
+    Coordinator,
+    /// It also does so over a live holder whose latest renewal everyone has seen.
+    EarlyAppointments,
+    /// The lock is deleted when everyone has seen a record, and nobody has been displaced without knowing.
+    Deletions,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bound {
+    /// How many objects each candidate uses. All use the last.
+    pub candidates: &'static [usize],
+    pub troubles: &'static [Trouble],
+    /// How many writes each may have in flight. With one more, its oldest is lost.
+    pub in_flight: usize,
+    /// In all, where any number would be too many states.
+    pub writes: Option<u8>,
+    pub fast: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct State {
+    pub bound: Bound,
+    pub objects: [Option<Stored>; 2],
+    /// Ticks since the last object's claim changed, as far as anyone counts them.
+    pub age: u8,
+    pub in_flight: Vec<Flight>,
+    pub candidates: Vec<Candidate>,
+    pub foreign_works_for: u8,
+    pub last_token: u64,
+    pub writes_left: Option<u8>,
+    pub breach: Option<&'static str>,
+    /// The last number that was given out as a version or an id.
+    counter: u64,
+    /// The server's wall clock, in seconds.
+    date: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Flight {
+    pub sender: usize,
+    /// Its place in [`State::objects`].
+    pub object: usize,
+    pub write: Arc<Write>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub kernel: Arc<Kernel>,
+    pub clock: Moment,
+    pub tick: Duration,
+    /// A reply about this object that is on its way.
+    pub reply: Option<(usize, Option<Stored>)>,
+    /// Until when the latest term's work goes on: all that was promised, whatever it is told later.
+    pub works_until: Moment,
+    /// The same for an earlier term's, which was abandoned.
+    pub straggles_until: Moment,
+}
+
+/// An object is named by its place in [`State::objects`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Tick,
+    Land(usize),
+    Remark(usize),
+    Delete(usize),
+    ForeignWrite,
+    Appoint(usize),
+    ReleaseDead(usize),
+    By(usize, Call),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Call {
+    Look(usize),
+    Ask(usize),
+    HearReply,
+    Claim(usize),
+    Release(usize),
+    Begin,
+    /// Leaves the tenure, in whatever stage, and the work stops.
+    Finish,
+    End,
+    Lose,
+    Abandon,
+    Crash,
+}
+
+impl Bound {
+    pub fn has(&self, trouble: Trouble) -> bool {
+        self.troubles.contains(&trouble)
+    }
+
+    fn kernel(&self, index: usize, life: u64) -> Arc<Kernel> {
+        let name = if self.has(Trouble::Guard) { 0 } else { index };
+        let config = Config {
+            objects: self.candidates[index],
+            reclaim: self.has(Trouble::Crashes) && !self.has(Trouble::Guard),
+            mode: if self.has(Trouble::Coordinator) { Mode::Coordinated } else { Mode::Race },
+            ..Config::plain(&name.to_string(), timing())
+        };
+        Arc::new(Kernel::new(Arc::new(config), life * SENDERS as u64 + index as u64))
+    }
+}
+
+impl State {
+    /// The id in a claim's mark, that candidate's index, and whether it still runs under that id.
+    pub fn writer(&self, claim: &Claim) -> Option<(u64, usize, bool)> {
+        let id = u64::from_str_radix(claim.mark.as_ref()?.split('-').next()?, 16).ok()?;
+        let index = id as usize % SENDERS;
+        Some((id, index, self.candidates[index].kernel.id == id))
+    }
+
+    pub fn is_present(&self, object: usize, stored: Option<&Stored>) -> bool {
+        stored.map(Stored::version) == self.objects[object].as_ref().map(Stored::version)
+    }
+
+    fn require(&mut self, holds: bool, breach: &'static str) {
+        self.breach = self.breach.or((!holds).then_some(breach));
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    fn spend_write(&mut self) -> Option<()> {
+        self.writes_left.iter_mut().try_for_each(|left| left.checked_sub(1).map(|fewer| *left = fewer))
+    }
+
+    fn send(&mut self, sender: usize, object: usize, write: Write) -> Option<()> {
+        let ours = || self.in_flight.iter().enumerate().filter(|(_, flight)| flight.sender == sender);
+        // One that can never land takes no place.
+        if write.previous().is_none() || self.is_present(object, write.previous()) {
+            if let Some((oldest, _)) = ours().next().filter(|_| ours().count() == self.bound.in_flight) {
+                self.in_flight.remove(oldest);
+            }
+            let place = self.in_flight.partition_point(|flight| flight.sender <= sender);
+            self.in_flight.insert(place, Flight { sender, object, write: Arc::new(write) });
+        }
+        self.spend_write()
+    }
+
+    fn store(&mut self, object: usize, claim: Arc<Claim>) {
+        if object == 1 && self.objects[1].as_ref().is_none_or(|old| old.record.claim != claim) {
+            self.age = 0;
+        }
+        self.objects[object] = Some(Stored::new(Record { claim, ..Record::default() }, self.next_number()));
+    }
+
+    /// For someone who goes by the true state and a fast clock.
+    fn is_open(&self) -> bool {
+        self.objects[1].as_ref().map(|stored| &stored.record.claim).is_none_or(|old| {
+            let has_expired = || (FAST * self.age.into()).as_secs() >= old.seconds.unwrap().into();
+            old.is_free() || old.holder == "foreign" || has_expired()
+        })
+    }
+
+    fn store_unmarked(&mut self, holder: String, seconds: u32) -> Option<()> {
+        let acquired = self.next_number().to_string();
+        self.store(1, Arc::new(Claim { holder, seconds: Some(seconds), acquired, ..Claim::default() }));
+        self.spend_write()
+    }
+
+    /// What each candidate last saw of the object.
+    fn views(&self, object: usize) -> impl Iterator<Item = Option<&Stored>> {
+        let kernels = self.candidates.iter().map(|candidate| &candidate.kernel.objects);
+        kernels.filter_map(move |objects| Some(objects[(object + objects.len()).checked_sub(2)?].stored()))
+    }
+
+    fn act(&mut self, action: Action) -> Option<()> {
+        match action {
+            Action::Tick => {
+                self.candidates
+                    .iter_mut()
+                    .for_each(|candidate| candidate.clock = candidate.clock + candidate.tick);
+                self.foreign_works_for = self.foreign_works_for.saturating_sub(1);
+                if self.bound.has(Trouble::Foreign) || self.bound.has(Trouble::Coordinator) {
+                    (self.age, self.date) = ((self.age + 1).min(FOREIGN_TICKS), self.date + 3);
+                }
+            }
+            Action::Land(index) => {
+                let Flight { object, write, .. } = self.in_flight.remove(index);
+                self.is_present(object, write.previous())
+                    .then(|| self.store(object, write.record.claim.clone()))?;
+            }
+            // A remark that is on its way is the same as one that is made when it lands.
+            Action::Remark(object) => {
+                let mut stranger = Kernel::clone(&self.candidates[0].kernel);
+                stranger.observe(Moment(1), 0, self.objects[object].clone());
+                self.store(object, stranger.remark(0, Remark::Ask(None))?.record.claim);
+                self.spend_write()?;
+            }
+            Action::Delete(object) => {
+                let holder = &self.objects[object].as_ref()?.record.claim.holder;
+                let is_misled = |(index, candidate): (usize, &Candidate)| {
+                    let own = candidate.kernel.objects[0].own().filter(|own| !own.is_given_up);
+                    own.is_some_and(|own| candidate.clock < own.sent + DEADLINE)
+                        && *holder != index.to_string()
+                };
+                let is_known = self.views(object).all(|view| view.is_some());
+                (is_known && !self.candidates.iter().enumerate().any(is_misled)).then_some(())?;
+                self.objects[object].take()?;
+            }
+            Action::ForeignWrite => {
+                self.is_open().then(|| self.store_unmarked("foreign".to_owned(), FOREIGN_SECONDS))??;
+                self.foreign_works_for = FOREIGN_TICKS;
+            }
+            Action::Appoint(index) => {
+                let is_early = self.bound.has(Trouble::EarlyAppointments)
+                    && self.views(1).all(|view| self.is_present(1, view));
+                (self.is_open() || is_early).then(|| self.store_unmarked(index.to_string(), 1))??;
+            }
+            // If the record's writer lives, the guard has found the death of someone else.
+            Action::ReleaseDead(object) => {
+                let (id, index, is_alive) = self.writer(&self.objects[object].as_ref()?.record.claim)?;
+                let (death, first) =
+                    (Death::assumed(if is_alive { !id } else { id }), 2 - self.bound.candidates[index]);
+                let writes = release_for_dead(&death, &self.objects[first..], 0);
+                self.send(
+                    SENDERS - 1,
+                    object,
+                    writes.into_iter().find(|write| first + write.object == object)?,
+                )?;
+            }
+            Action::By(index, call) => self.call(index, call)?,
+        }
+        Some(())
+    }
+
+    fn call(&mut self, index: usize, call: Call) -> Option<()> {
+        let candidate = &mut self.candidates[index];
+        let (now, kernel) = (Now::new(candidate.clock, 0), Arc::make_mut(&mut candidate.kernel));
+        let first = 2 - kernel.objects.len();
+        match call {
+            Call::Look(object) => self.show(index, object, self.objects[object].clone()),
+            Call::Ask(object) => candidate.reply = Some((object, self.objects[object].clone())),
+            Call::HearReply => {
+                let (object, stored) = candidate.reply.take()?;
+                self.show(index, object, stored);
+            }
+            Call::Claim(object) => self.claim(index, object)?,
+            Call::Release(object) => {
+                let write = kernel.release(&now, object - first, None)?;
+                self.send(index, object, write)?;
+            }
+            Call::Begin => {
+                let begin = kernel.begin(&now)?;
+                candidate.works_until = begin.until;
+                let last_token = std::mem::replace(&mut self.last_token, begin.token);
+                self.require(begin.token > last_token, "guarantee 7: a token did not rise");
+            }
+            Call::Finish => {
+                (!matches!(kernel.stage, Stage::Following)).then_some(())?;
+                kernel.give_up();
+                kernel.end();
+                kernel.work_stopped();
+                candidate.works_until = Moment(0);
+            }
+            Call::End => kernel.end(),
+            Call::Lose => kernel.lose(),
+            Call::Abandon => {
+                kernel.abandon(now.at);
+                candidate.straggles_until =
+                    candidate.straggles_until.max(std::mem::take(&mut candidate.works_until));
+            }
+            Call::Crash => {
+                let (bound, life) = (self.bound, self.next_number());
+                let candidate = &mut self.candidates[index];
+                candidate.kernel = bound.kernel(index, life);
+                (candidate.reply, candidate.works_until, candidate.straggles_until) = Default::default();
+            }
+        }
+        Some(())
+    }
+
+    /// The term is reviewed at once. A later review would give the same extension, or none.
+    fn show(&mut self, index: usize, object: usize, stored: Option<Stored>) {
+        let candidate = &mut self.candidates[index];
+        let kernel = Arc::make_mut(&mut candidate.kernel);
+        kernel.observe(candidate.clock, object + kernel.objects.len() - 2, stored);
+        let is_replaced =
+            kernel.term_ends().is_some() && kernel.objects.iter().any(|object| object.own().is_none());
+        match kernel.review(&Now::new(candidate.clock, 0)) {
+            Review::Lost(_) => return,
+            Review::Extended(extension) => candidate.works_until = extension.until,
+            Review::Unchanged => {}
+        }
+        self.require(!is_replaced, "guarantee 6: a term goes on though its record is gone");
+    }
+
+    /// The candidate's wall clock stands still, and a proxy has just sent an error with a date long past.
+    fn claim(&mut self, index: usize, object: usize) -> Option<()> {
+        let candidate = &mut self.candidates[index];
+        let (now, kernel) = (Now::new(candidate.clock, 0), Arc::make_mut(&mut candidate.kernel));
+        kernel.hear_date(now.at, self.date, true);
+        kernel.hear_date(now.at, 0, false);
+        kernel.campaign(&now);
+        let write = kernel.claim(&now, object + kernel.objects.len() - 2)?;
+
+        let (ours, renewed) = (&kernel.objects[write.object], &write.record.claim.renewed);
+        let is_later = kernel.tenure()?.own(ours).is_some_and(|own| own.sent < now.at);
+        let moves_on = !is_later || ours.claim()?.renewed != *renewed;
+        self.require(moves_on, "guarantee 4: a renewal looks like the claim before it");
+        let is_fresh =
+            !self.bound.has(Trouble::Coordinator) || parse_time(renewed) >= Some(self.date * 1_000_000);
+        self.require(is_fresh, "guarantee 1: a claim looks older to the server than it is");
+        self.send(index, object, write)
+    }
+}
+
+impl Judged for State {
+    fn breach(&self) -> Option<&'static str> {
+        let ours =
+            self.candidates.iter().flat_map(|c| [c.works_until > c.clock, c.straggles_until > c.clock]);
+        let at_work = ours.chain([self.foreign_works_for > 0]).filter(|&works| works).count();
+        (at_work > 1).then_some("guarantee 1: two are at work").or(self.breach)
+    }
+
+    /// The second works, and the first has yet to find that its own term is over.
+    fn has_changed_hands(&self) -> bool {
+        let [first, second, ..] = &self.candidates[..] else { return false };
+        first.kernel.term_ends().is_some() && second.works_until > second.clock
+    }
+}
+
+impl Model for Bound {
+    type State = State;
+    type Action = Action;
+
+    /// One for each way to give some candidates slow clocks, and the others fast ones.
+    fn init_states(&self) -> Vec<State> {
+        let candidate = |index: usize, clocks: usize| Candidate {
+            kernel: self.kernel(index, 0),
+            clock: Moment(1),
+            tick: if clocks >> index & 1 == 1 { self.fast } else { SLOW },
+            reply: None,
+            works_until: Moment(0),
+            straggles_until: Moment(0),
+        };
+        // Candidates that use the same objects are alike, so only the number of fast ones matters.
+        let alike = self.candidates.iter().all(|objects| *objects == self.candidates[0]);
+        let clocks = (1usize..(1 << self.candidates.len()) - 1)
+            .filter(|clocks| !alike || (clocks + 1).is_power_of_two());
+        let state = |clocks| State {
+            bound: *self,
+            objects: Default::default(),
+            age: 0,
+            in_flight: Vec::new(),
+            candidates: (0..self.candidates.len()).map(|index| candidate(index, clocks)).collect(),
+            foreign_works_for: 0,
+            last_token: 0,
+            writes_left: self.writes,
+            breach: None,
+            counter: 0,
+            date: 1000,
+        };
+        clocks.map(state).collect()
+    }
+
+    fn actions(&self, state: &State, actions: &mut Vec<Action>) {
+        use {Action::*, Call::*, Trouble::*};
+        let mut add = |trouble: Option<Trouble>, action| {
+            actions.extend(trouble.is_none_or(|trouble| self.has(trouble)).then_some(action));
+        };
+        add(None, Tick);
+        (0..state.in_flight.len()).for_each(|index| add(None, Land(index)));
+        add(Some(Foreign), ForeignWrite);
+        for object in (0..2).filter(|&object| state.objects[object].is_some()) {
+            add(Some(Remarks), Remark(object));
+            add(Some(Deletions), Delete(object));
+            add(Some(Guard), ReleaseDead(object));
+        }
+        for (index, &objects) in self.candidates.iter().enumerate() {
+            add(Some(Coordinator), Appoint(index));
+            add(Some(Crashes), By(index, Crash));
+            add(Some(LateReplies), By(index, HearReply));
+            [Begin, Finish].into_iter().for_each(|call| add(None, By(index, call)));
+            [End, Lose, Abandon].into_iter().for_each(|call| add(Some(SlowWork), By(index, call)));
+            for object in 2 - objects..2 {
+                if state.candidates.iter().all(|candidate| candidate.reply.is_none()) {
+                    add(Some(LateReplies), By(index, Ask(object)));
+                }
+                [Look(object), Claim(object), Release(object)]
+                    .into_iter()
+                    .for_each(|call| add(None, By(index, call)));
+            }
+        }
+    }
+
+    fn next_state(&self, state: &State, action: Action) -> Option<State> {
+        let mut state = state.clone();
+        state.act(action)?;
+        // Compare-and-swap: the others can never land, but for a creation, which a deletion lets in again.
+        let mut in_flight = std::mem::take(&mut state.in_flight);
+        in_flight.retain(|Flight { object, write, .. }| {
+            state.is_present(*object, write.previous())
+                || (write.previous().is_none() && self.has(Trouble::Deletions))
+        });
+        Some(State { in_flight, ..state })
+    }
+
+    fn properties(&self) -> Vec<Property<Self>> {
+        properties()
+    }
+}
