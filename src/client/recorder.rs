@@ -86,17 +86,14 @@ impl Recorder {
     /// Events will name `component` and this host as their source.
     pub fn new(client: Client, component: &str) -> Self {
         let source = json!({ "component": component, "host": host::name() });
-        let handle = Arc::new(FlushOnDrop(
-            Arc::new(Sender {
-                client,
-                source,
-                state: Mutex::default(),
-                waiting: Queue::new(),
-                closed: Signal::new(),
-            }),
-            Mutex::new(Threads::new()),
-        ));
-        Self { handle, term: None }
+        let sender = Sender {
+            client,
+            source,
+            state: Mutex::default(),
+            waiting: Queue::new(),
+            closed: Signal::default(),
+        };
+        Self { handle: Arc::new(FlushOnDrop(Arc::new(sender), Mutex::default())), term: None }
     }
 
     #[cfg(feature = "controller")]
@@ -134,7 +131,7 @@ impl Recorder {
                 waiting.push_back(Waiting { note, count: 1, term });
             }
         };
-        let drain = Box::new(move || sender.drain());
+        let drain = move || sender.drain();
         let start = || lock(&self.handle.1).spawn("kube-elect-events", SMALL_STACK, drain).is_ok();
         self.handle.0.waiting.edit(push, start);
     }
@@ -153,7 +150,7 @@ impl Drop for FlushOnDrop {
             self.0.closed.fire();
             lock(&self.0.state).call.take().inspect(|call| call.cancel());
         }
-        std::mem::replace(&mut *lock(&self.1), Threads::new()).wait(PATIENCE);
+        lock(&self.1).wait(PATIENCE);
     }
 }
 

@@ -28,7 +28,7 @@ struct State {
 impl Board {
     pub fn new(shard_of: ShardOf, seed: u64) -> Self {
         let state = Mutex::new(State { queue: Queue::new(seed), terms: BTreeMap::new() });
-        Self { shard_of, state, changed: Condvar::new(), closed: Signal::new() }
+        Self { shard_of, state, changed: Condvar::new(), closed: Signal::default() }
     }
 
     /// Drops the keys that are not ours.

@@ -61,8 +61,8 @@ impl<T> Cache<T> {
     pub fn new() -> Self {
         Self {
             state: Mutex::new(State { objects: Objects::new(), mailboxes: Vec::new() }),
-            synced: Signal::new(),
-            closed: Signal::new(),
+            synced: Signal::default(),
+            closed: Signal::default(),
             errors: crossbeam_channel::bounded(UNREAD_ERRORS),
             trouble: Mutex::default(),
             heard: Mutex::new(Instant::now()),

@@ -19,7 +19,7 @@ use crate::runtime::Runtime;
 use crate::shards::{self, Event};
 use crate::sys::clock::deadline_after;
 use crate::sys::host::random;
-use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Pulse, Threads, catch, spawn_scoped};
+use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Pulse, Threads, attempt, spawn_scoped};
 use crate::{Error, Handle, Recorder, Term};
 
 const MOST_WORKERS: usize = 1024;
@@ -102,8 +102,8 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         triggers.iter_mut().for_each(|trigger| trigger.skip_present());
         let (board, cache) = (crew.board.clone(), informer.cache().clone());
         let gather = move || gather(triggers, &board, &gatherer, &|error| cache.report(error));
-        let mut keys = Threads::new();
-        keys.spawn("kube-elect-keys", DEFAULT_STACK, Box::new(gather))?;
+        let mut keys = Threads::default();
+        keys.spawn("kube-elect-keys", DEFAULT_STACK, gather)?;
         let result = thread::scope(|scope| {
             let result = (0..workers)
                 .try_for_each(|_| spawn_scoped(scope, "kube-elect-work", || crew.work()))
@@ -186,8 +186,7 @@ impl<T> Crew<'_, T> {
                     Ok(Next::Done)
                 }
             };
-            let (result, written) =
-                own_writes::record(|| catch("the function", call).and_then(|result| result));
+            let (result, written) = own_writes::record(|| attempt("the function", call));
             let asked_for = cx.retry_delay().map(deadline_after);
             let verdict = match (result, asked_for) {
                 (Err(error), _) => {

@@ -64,8 +64,8 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
         let (source, cache) = (api.source.clone(), Arc::new(Cache::new()));
         let (life, rng) = (Arc::new(Call::new(Duration::MAX)), fastrand::Rng::with_seed(random()?));
         let reflector = Reflector { source: Arc::new(api.source), cache: cache.clone(), life: life.clone() };
-        let mut threads = Threads::new();
-        threads.spawn("kube-elect-list", DEFAULT_STACK, Box::new(|| reflector.run(rng)))?;
+        let mut threads = Threads::default();
+        threads.spawn("kube-elect-list", DEFAULT_STACK, || reflector.run(rng))?;
         Ok(Self {
             running: Arc::new(Running {
                 source,
@@ -94,7 +94,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
             let ((ours, theirs), cache) = (crossbeam_channel::unbounded(), self.running.cache.clone());
             let _ = requests.insert(ours).send(first);
             let work = move || subscriptions::serve(&theirs, &cache.closed);
-            lock(&self.running.threads).spawn("kube-elect-feed", DEFAULT_STACK, Box::new(work))?;
+            lock(&self.running.threads).spawn("kube-elect-feed", DEFAULT_STACK, work)?;
         }
         Ok(receiver)
     }
@@ -207,7 +207,7 @@ impl<T> Drop for Running<T> {
     fn drop(&mut self) {
         self.cache.closed.fire();
         self.life.cancel();
-        std::mem::replace(&mut *lock(&self.threads), Threads::new()).wait(PATIENCE);
+        lock(&self.threads).wait(PATIENCE);
         logging::flush();
     }
 }

@@ -14,7 +14,7 @@ use crate::client::{Route, Verb, WatchEvent};
 use crate::sys::call::Call;
 use crate::sys::clock::deadline_after;
 use crate::sys::sync::lock;
-use crate::sys::threads::catch;
+use crate::sys::threads::{attempt, catch};
 use crate::{Error, error};
 
 /// A dead connection is silent, so this bounds how stale the cache can be without our knowing. With the 5 s
@@ -45,7 +45,7 @@ impl<T: DeserializeOwned> Reflector<T> {
         loop {
             // The logger is called from inside requests, and may panic.
             let follow = || self.follow(&mut position, &mut outage, rng.u64(WATCH_SECONDS));
-            let goes_on = match catch("the informer", follow).and_then(|result| result) {
+            let goes_on = match attempt("the informer", follow) {
                 Ok(()) => outage.wait(Duration::ZERO),
                 Err(error) => {
                     position.take_if(|_| matches!(error.kind(), error::Kind::Gone | error::Kind::NoResource));
@@ -198,7 +198,7 @@ impl<T: DeserializeOwned> Reflector<T> {
         if known.as_ref().is_some_and(|known| known.resource_version() == head.metadata.resource_version) {
             return known;
         }
-        match catch("decoding an object", || head.decode(kind, json)).and_then(|decoded| decoded) {
+        match attempt("decoding an object", || head.decode(kind, json)) {
             Ok(value) => Some(Object::new(head, json, head.kind(kind), self.source.clone(), value)),
             Err(error) => {
                 let finalizers = head.metadata.finalizers.as_deref().unwrap_or_default();

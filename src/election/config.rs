@@ -24,21 +24,28 @@ pub struct Config {
     pub address: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mode {
     /// Whoever finds the lock open takes it.
+    #[default]
     Race,
     /// The server appoints the holder.
     Coordinated,
     Observe,
 }
 
+#[cfg(test)]
 impl Config {
-    /// One object, and every default.
     pub fn plain(identity: &str, timing: Timing) -> Self {
+        Self { identity: identity.to_owned(), timing, ..Self::default() }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
         Self {
-            identity: identity.to_owned(),
-            timing,
+            identity: String::new(),
+            timing: Timing::default(),
             objects: 1,
             release_on_shutdown: true,
             drain_limit: DRAIN_LIMIT,

@@ -88,6 +88,15 @@ pub enum Target {
     /// Our LeaseCandidate.
     #[cfg(feature = "coordinated")]
     Candidate,
+    /// All of the group's Leases. Its watch starts with a list, and it is never read.
+    #[cfg(feature = "shards")]
+    Group,
+}
+
+impl Default for Target {
+    fn default() -> Self {
+        Self::Lock(0)
+    }
 }
 
 /// A request to the server.
@@ -131,9 +140,6 @@ pub enum Output {
         id: Id,
         target: Target,
     },
-    /// List the group's Leases, and watch them from there.
-    #[cfg(feature = "shards")]
-    WatchGroup(Id),
     /// The request or watch is no longer wanted. A request is answered all the same, once it has ended.
     Cancel(Id),
     /// Answer with [`Input::Ranked`]. The rule is the user's code, which must not run where time is kept.

@@ -26,16 +26,23 @@ pub struct Overview {
     pub leader: Option<(Leader, Moment)>,
     /// How often we have seen another holder write its claim.
     pub signs_of_life: u64,
-    #[cfg(feature = "shards")]
     pub others: Vec<OtherMember>,
 }
 
-#[cfg(feature = "shards")]
+/// Another member of our group.
+#[cfg_attr(not(feature = "shards"), expect(dead_code))]
 pub struct OtherMember {
     pub leader: Leader,
     /// When it expires unless it renews.
     pub until: Moment,
+    #[cfg(feature = "shards")]
     pub share: std::sync::Arc<crate::format::share::Share>,
+}
+
+impl Overview {
+    pub fn live_members(&self, now: Moment) -> impl Iterator<Item = &OtherMember> {
+        self.others.iter().filter(move |other| other.until > now)
+    }
 }
 
 impl Leader {

@@ -11,6 +11,7 @@ use super::io::{Command, Decision, Input};
 use crate::Timing;
 use crate::time::{Backoff, Moment};
 
+#[derive(Default)]
 pub struct Ledger {
     slot: usize,
     /// How long to stay out of the election when our work fails.
@@ -54,20 +55,8 @@ pub enum Transition {
 
 impl Ledger {
     pub fn new(slot: usize, timing: Timing) -> Self {
-        Self {
-            slot,
-            penalty: Backoff { first: timing.retry_period() * 4, longest: timing.retry_period() * 128 },
-            terms: Vec::new(),
-            begun: 0,
-            runners: 0,
-            failures: 0,
-            waits_for_taker: false,
-            started: false,
-            paused: false,
-            shutting_down: false,
-            transitions: VecDeque::new(),
-            inputs: VecDeque::new(),
-        }
+        let penalty = Backoff { first: timing.retry_period() * 4, longest: timing.retry_period() * 128 };
+        Self { slot, penalty, ..Self::default() }
     }
 
     /// Guarantee 2: whoever looks first finds that a term has run out, and ends it for good.

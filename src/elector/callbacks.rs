@@ -36,7 +36,7 @@ impl Callbacks {
                     Ok::<(), Error>(())
                 });
             };
-            threads.spawn("kube-elect-work", DEFAULT_STACK, Box::new(work))?;
+            threads.spawn("kube-elect-work", DEFAULT_STACK, work)?;
         }
         // With no `started`, the terms are the program's to hold, and `stopped` only listens.
         if stopped.is_none() && new_leader.is_none() {
@@ -54,7 +54,7 @@ impl Callbacks {
                 }
             }
         };
-        threads.spawn("kube-elect-news", DEFAULT_STACK, Box::new(listen))
+        threads.spawn("kube-elect-news", DEFAULT_STACK, listen)
     }
 }
 

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use super::Event;
-use crate::election::{Command, Ledger, Mode};
-use crate::runtime::{Holder, Runtime};
+use crate::election::{Ledger, Mode};
+use crate::runtime::{Holder, Runtime, common_methods};
 use crate::sys::clock::{self, deadline_after};
 use crate::time::Moment;
-use crate::{Error, Leader, Metrics, Term, Token};
+use crate::{Error, Leader, Term, Token};
 
 /// An [`Elector`](super::Elector)'s queries and requests, for any thread. It does not keep the
 /// elector running. Only the methods that say so block.
@@ -30,20 +30,7 @@ struct Run<'a> {
 }
 
 impl Handle {
-    /// Who we are in the lock's record.
-    pub fn identity(&self) -> &str {
-        &self.runtime.config.identity
-    }
-
-    /// The lock's name.
-    pub fn name(&self) -> &str {
-        &self.runtime.name
-    }
-
-    /// The lock's namespace.
-    pub fn namespace(&self) -> &str {
-        &self.runtime.namespace
-    }
+    common_methods!();
 
     /// Whether we have an active term at this instant. Work should hold a [`Term`] instead: only
     /// that keeps the lock from being released under it.
@@ -132,7 +119,7 @@ impl Handle {
         }
         if !self.with_ledger(|ledger, _| ledger.was_started()) {
             let text = "waiting for a term, but the elector was never started: call start(), or use spawn() in place of build()";
-            self.never_started.call_once(|| self.runtime.log(log::Level::Warn, format_args!("{text}")));
+            self.never_started.call_once(|| self.runtime.warn(text));
         }
         self.take_within(deadline.saturating_duration_since(Instant::now()), Holder::Program)
     }
@@ -208,70 +195,10 @@ impl Handle {
         self.run_as(Holder::Program, work)
     }
 
-    /// Starts to campaign, after [`Builder::build`](super::Builder::build).
-    pub fn start(&self) {
-        self.runtime.start();
-    }
-
     /// Ends our term, if we have one, and lets another candidate go first. If none does within
     /// three retry periods, we campaign again.
     pub fn step_down(&self) {
         self.with_ledger(|ledger, now| ledger.step_down(now, None, Duration::ZERO));
-    }
-
-    /// Steps down, and stays out of the election until [`resume`](Self::resume). Nothing else undoes it.
-    /// The lock is released when the last [`Term`] is dropped.
-    pub fn pause(&self) {
-        self.runtime.command(Command::Pause);
-    }
-
-    /// Undoes [`pause`](Self::pause).
-    pub fn resume(&self) {
-        self.runtime.command(Command::Resume);
-    }
-
-    /// Whether it is [paused](Self::pause).
-    pub fn is_paused(&self) -> bool {
-        self.runtime.is_paused()
-    }
-
-    /// Ends our term and leaves the election. The lock is released when the last [`Term`] is
-    /// dropped; [`Elector::join`](super::Elector::join) waits for that.
-    pub fn shutdown(&self) {
-        self.runtime.command(Command::Shutdown);
-    }
-
-    /// Shuts down when `signal` disconnects or holds a message. The message is left in the channel,
-    /// so one signal serves any number of electors. Signal by dropping the sender if anything else
-    /// receives from it, or its capacity is zero.
-    pub fn shutdown_on<T: Send + 'static>(&self, signal: Receiver<T>) {
-        self.runtime.mailbox.stop_on(signal);
-    }
-
-    /// A descriptor that every child process inherits which is started while you hold it. The lock is then
-    /// freed early only when those children, and theirs, are gone too or have closed it. `None` if there
-    /// is no [`lifeline`](super::Builder::lifeline).
-    ///
-    /// # Errors
-    /// If the process has no descriptor left.
-    #[cfg(feature = "lifeline")]
-    pub fn inherit_lifeline(&self) -> Result<Option<std::os::fd::OwnedFd>, Error> {
-        self.runtime.inherit_lifeline()
-    }
-
-    /// For a liveness probe. A follower is healthy, and so is an elector that cannot reach the server.
-    ///
-    /// # Errors
-    /// If the elector, its calls to the lock or its controller's informer have stalled, if it has
-    /// ended with an error, or if work still holds a term that ended longer ago than the drain limit
-    /// and one lease (15 s at most).
-    pub fn health(&self) -> Result<(), Error> {
-        self.runtime.health()
-    }
-
-    /// The present figures.
-    pub fn metrics(&self) -> Metrics {
-        self.runtime.metrics()
     }
 
     pub(super) fn run_as<E: From<Error>>(

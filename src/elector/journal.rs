@@ -42,8 +42,8 @@ pub fn announcer(client: Client, component: &str, identity: String) -> Announcer
     })
 }
 
-pub fn journal(runtime: &Arc<Runtime>, mut announcer: Option<Announcer>) -> Journal {
-    let (runtime, events) = (runtime.clone(), runtime.subscribe());
+pub fn journal(runtime: Arc<Runtime>, mut announcer: Option<Announcer>) -> Journal {
+    let events = runtime.subscribe();
     Box::new(move |engine| {
         for event in events.try_iter() {
             announcer.iter_mut().for_each(|announce| announce(&event, engine));

@@ -2,11 +2,9 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::time::Duration;
 
 use super::Handle;
-use crate::sys::logging;
-use crate::sys::threads::Threads;
+use crate::runtime::Running;
 use crate::{Error, Outcome};
 
 /// A candidate in one election, running on a thread of its own. It has all the methods of its
@@ -28,7 +26,7 @@ use crate::{Error, Outcome};
 #[must_use = "dropping an elector shuts it down"]
 pub struct Elector {
     pub(super) handle: Handle,
-    pub(super) threads: Option<Threads>,
+    pub(super) running: Running,
 }
 
 impl Elector {
@@ -43,10 +41,8 @@ impl Elector {
     ///
     /// # Errors
     /// If the elector [stopped at a loss](Error::is_lost) or failed.
-    pub fn join(mut self) -> Result<Outcome, Error> {
-        self.threads.take().into_iter().for_each(|threads| _ = threads.wait(Duration::MAX));
-        let result = self.runtime.state().result.clone();
-        result.unwrap_or_else(|| Err(Error::invalid("an elector cannot be joined from its own callback")))
+    pub fn join(self) -> Result<Outcome, Error> {
+        self.running.join()
     }
 }
 
@@ -61,23 +57,5 @@ impl Deref for Elector {
 impl fmt::Debug for Elector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Elector").field(&self.handle).finish()
-    }
-}
-
-impl Drop for Elector {
-    fn drop(&mut self) {
-        self.shutdown();
-        let Some(threads) = self.threads.take() else { return };
-        let mut state = self.runtime.state();
-        // The program's last handle to a term waits for the threads, if there is one.
-        let threads = if state.program_handles > 0 { state.orphans.replace(threads) } else { Some(threads) };
-        drop(state);
-        let is_held = || self.runtime.slots[0].with_ledger(|ledger, _| ledger.straggler().is_some());
-        if !threads.is_some_and(Threads::wait_briefly) && is_held() {
-            let text = "the elector was dropped while work still holds its term, and only join() waits for that work: \
-                        if the process ends first, the lock is left to expire";
-            self.runtime.log(log::Level::Warn, format_args!("{text}"));
-            logging::flush();
-        }
     }
 }

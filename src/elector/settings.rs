@@ -1,4 +1,4 @@
-//! What an elector's builder has been told.
+//! The settings that only an elector has.
 
 use std::sync::Arc;
 
@@ -7,10 +7,10 @@ use super::journal::MakeAnnouncer;
 use crate::LockKind;
 use crate::election::Policy;
 use crate::lock::{Lock, Place, Template};
-use crate::runtime::{Rule, Settings};
+use crate::runtime::Rule;
 
+#[derive(Default)]
 pub struct LockSettings {
-    pub common: Settings,
     pub store: Store,
     pub template: Template,
     pub observer: bool,
@@ -27,4 +27,10 @@ pub enum Store {
     /// The function is a pointer, so that a program links only the locks that it can choose: 5 kB less.
     Cluster(LockKind, fn(LockKind, &Place) -> Vec<Arc<dyn Lock>>),
     Custom(Arc<dyn Lock>),
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self::Cluster(LockKind::Leases, |_, place| vec![place.lease()])
+    }
 }

@@ -8,7 +8,7 @@ use crossbeam_channel::TryRecvError;
 use super::{Event, Handle};
 use crate::election::{Begin, Command, Config, Decision, Extension, Input};
 use crate::error::Kind;
-use crate::runtime::{Inbox, Runtime};
+use crate::runtime::{Inbox, Runtime, Settings};
 use crate::sys::clock;
 use crate::sys::threads::Pulse;
 use crate::time::Moment;
@@ -18,8 +18,9 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 /// An elector whose thread never runs, as after a pause.
 fn frozen() -> (Handle, Inbox) {
-    let config = Arc::new(Config::plain("me", Timing::default()));
-    let (runtime, inbox) = Runtime::new("ns".to_owned(), "n".to_owned(), config, None);
+    let (config, namespace) = (Config::plain("me", Timing::default()), Some("ns".to_owned()));
+    let (runtime, inbox) =
+        Runtime::new(&Settings { name: "n".to_owned(), namespace, config, ..Settings::default() });
     (Handle::new(runtime), inbox)
 }
 

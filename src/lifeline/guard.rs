@@ -14,7 +14,7 @@ use super::sweeper::Sweeper;
 use crate::lock::{Call, Place, Template};
 use crate::sys::death::{self, Contents};
 use crate::sys::logging;
-use crate::sys::threads::{SMALL_STACK, Threads, catch};
+use crate::sys::threads::{SMALL_STACK, Threads, attempt};
 use crate::{Client, Error, LockKind};
 
 /// The server closes a connection after 90 s of idleness.
@@ -41,7 +41,8 @@ const LONGEST_STOP: Duration = Duration::from_secs(4);
 pub struct Guard {
     dir: PathBuf,
     /// Shutting the socket down wakes the thread, which then ends.
-    thread: Option<(UnixStream, Threads)>,
+    stop: UnixStream,
+    threads: Threads,
 }
 
 impl Guard {
@@ -70,9 +71,9 @@ impl Guard {
             let kind: LockKind = contents.lock.as_ref()?.parse().ok()?;
             Some(kind.open(&Place { client: client.clone(), namespace, name, template: Template::default() }))
         };
-        let (sweeper, mut threads) = (Sweeper::new(dir.clone(), Box::new(open)), Threads::new());
-        threads.spawn("kube-elect-guard", SMALL_STACK, Box::new(move || guard(sweeper, &news, &stopped)))?;
-        Ok(Self { dir, thread: Some((stop, threads)) })
+        let (sweeper, mut threads) = (Sweeper::new(dir.clone(), Box::new(open)), Threads::default());
+        threads.spawn("kube-elect-guard", SMALL_STACK, move || guard(sweeper, &news, &stopped))?;
+        Ok(Self { dir, stop, threads })
     }
 }
 
@@ -117,7 +118,7 @@ fn sweep_for_the_last_time(mut sweeper: Sweeper) {
 fn warm(sweeper: &Sweeper, alive: &[PathBuf]) {
     let first = alive.iter().find_map(|path| (sweeper.open)(&death::read(&death::open(path).ok()?)?)?.pop());
     let read = || first.map(|object| object.read(&Call::new(Duration::from_secs(3)))).transpose();
-    if let Err(error) = catch("the guard", read).and_then(|result| result) {
+    if let Err(error) = attempt("the guard", read) {
         logging::warn(error.context("the guard could not free a lock at present"));
     }
 }
@@ -130,11 +131,9 @@ impl fmt::Debug for Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        if let Some((stop, threads)) = self.thread.take() {
-            // A child that is being started may have a copy of the socket, so closing ours would not do.
-            let _ = stop.shutdown(std::net::Shutdown::Both);
-            threads.wait_briefly();
-        }
+        // A child that is being started may have a copy of the socket, so closing ours would not do.
+        let _ = self.stop.shutdown(std::net::Shutdown::Both);
+        self.threads.wait_briefly();
         logging::flush();
     }
 }

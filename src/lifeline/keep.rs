@@ -1,88 +1,73 @@
 //! Keeps an elector's lifeline: it is held before the first write, and let go only after the last.
 
-use std::convert::Infallible;
-use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
-
 use super::retired;
-use super::sweeper::{Opener, Sweeper};
+use super::sweeper::Sweeper;
+use crate::lock::Lock;
+use crate::runtime::{Running, Runtime, Settings};
 use crate::sys::death::{Contents, Lifeline};
-use crate::sys::threads::{DEFAULT_STACK, Threads};
+use crate::sys::threads::DEFAULT_STACK;
 use crate::sys::{clock, logging};
-use crate::{Error, LockKind, Outcome, Timing};
+use crate::{Error, LockKind, Outcome};
 
-pub struct Setup {
-    pub dir: PathBuf,
-    pub delay: Duration,
-    pub elector: String,
-    pub namespace: String,
-    pub name: String,
-    /// The same, or for a group's member, the name of the group.
-    pub election: String,
-    /// None for a lock outside Kubernetes.
-    pub kind: Option<LockKind>,
-    pub timing: Timing,
-    /// The locks of those dead electors that we release for, such as our predecessor.
-    pub open: Opener,
+/// Does nothing unless the settings ask for a lifeline. `name` is that of the object that bears our claims, and `kind`
+/// is None outside Kubernetes. `open` is given the name in a dead elector's file, and gives the objects of that lock
+/// if it is ours to release, as our predecessor's is.
+pub fn keep(
+    running: &mut Running,
+    settings: &Settings,
+    (name, kind): (String, Option<LockKind>),
+    open: impl Fn(&str) -> Option<Vec<Arc<dyn Lock>>> + Send + 'static,
+) -> Result<(), Error> {
+    let Some(dir) = settings.lifeline.clone() else { return Ok(()) };
+    let (runtime, timing) = (running.runtime.clone(), settings.config.timing);
+    let millis = |span: Duration| span.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
+    let contents = Contents {
+        elector: format!("{:016x}", settings.id),
+        namespace: runtime.namespace.clone(),
+        name,
+        lock: kind.map(|kind| kind.to_string()),
+        lease_millis: millis(timing.lease_duration()),
+        delay_millis: millis(settings.lifeline_delay),
+        ..Contents::default()
+    };
+    let (lifeline, namespace) = (Lifeline::hold(&dir, contents)?, runtime.namespace.clone());
+    runtime.state().lifeline = Arc::downgrade(&lifeline.file);
+    let open = move |dead: &Contents| open(&dead.name).filter(|_| dead.namespace == namespace);
+    let sweeper = Sweeper::new(dir, Box::new(open));
+    running.threads.spawn("kube-elect-life", DEFAULT_STACK, move || sweep(lifeline, sweeper, &runtime))
 }
 
-impl Setup {
-    /// `ended` disconnects when the elector has ended, and `outcome` then says how.
-    pub fn keep(
-        self,
-        ended: Receiver<Infallible>,
-        outcome: Box<dyn FnOnce() -> Option<Outcome> + Send>,
-        threads: &mut Threads,
-    ) -> Result<Weak<File>, Error> {
-        let millis = |span: Duration| span.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
-        let place = (self.dir.clone(), self.namespace.clone(), self.election);
-        let contents = Contents {
-            elector: self.elector,
-            namespace: self.namespace,
-            name: self.name,
-            lock: self.kind.map(|kind| kind.to_string()),
-            lease_millis: millis(self.timing.lease_duration()),
-            delay_millis: millis(self.delay),
-            ..Contents::default()
-        };
-        let lifeline = Lifeline::hold(&self.dir, contents)?;
-        let (file, mut sweeper) = (Arc::downgrade(&lifeline.file), Sweeper::new(self.dir, self.open));
-        let work = move || {
-            let mut is_removed = false;
-            loop {
-                retired::drop_expired();
-                if !is_removed && lifeline.is_removed() {
-                    is_removed = true;
-                    logging::warn(format_args!(
-                        "our lifeline file in {:?} was removed: until this process restarts, a crash of it costs a lease",
-                        place.0
-                    ));
-                }
-                // A predecessor's children may outlive it, so those that are alive are looked at again.
-                let wait = sweeper.sweep().again_in.unwrap_or(self.timing.patience());
-                if ended.recv_timeout(wait).is_err_and(|error| error.is_disconnected()) {
-                    break;
-                }
-            }
-            if !matches!(outcome(), Some(Outcome::Released | Outcome::NotHeld)) {
-                // A last write may land for a deadline, and is waited out for a lease after that.
-                let until = clock::now() + self.timing.renew_deadline() + self.timing.lease_duration();
-                retired::keep(lifeline, place, until);
-            }
-        };
-        threads.spawn("kube-elect-life", DEFAULT_STACK, Box::new(work)).map(|()| file)
+/// Until the engine has ended.
+fn sweep(lifeline: Lifeline, mut sweeper: Sweeper, runtime: &Runtime) {
+    let (timing, mut is_removed) = (runtime.config.timing, false);
+    loop {
+        retired::drop_expired();
+        if lifeline.is_removed() && !std::mem::replace(&mut is_removed, true) {
+            logging::warn(format_args!(
+                "our lifeline file in {:?} was removed: until this process restarts, a crash of it costs a lease",
+                sweeper.dir
+            ));
+        }
+        // A predecessor's children may outlive it, so those that are alive are looked at again.
+        if runtime.ended.wait(sweeper.sweep().again_in.unwrap_or(timing.patience())) {
+            break;
+        }
+    }
+    if !matches!(runtime.state().result, Some(Ok(Outcome::Released | Outcome::NotHeld))) {
+        // A last write may land for a deadline, and is waited out for a lease after that.
+        let until = clock::now() + timing.renew_deadline() + timing.lease_duration();
+        retired::keep(lifeline, (sweeper.dir, runtime.namespace.clone(), runtime.name.clone()), until);
     }
 }
 
 /// A descriptor that stays open across `exec`.
-pub fn inherit(file: &Weak<File>) -> Result<Option<OwnedFd>, Error> {
-    let copy = file.upgrade().map(|file| rustix::io::dup(&*file)).transpose();
-    copy.map_err(|error| {
+pub fn inherit(runtime: &Runtime) -> Result<Option<OwnedFd>, Error> {
+    let file = runtime.state().lifeline.upgrade();
+    file.map(|file| rustix::io::dup(&*file)).transpose().map_err(|error| {
         Error::other(format_args!("cannot pass the lifeline on: {error}")).caused_by(error.into())
     })
 }

@@ -15,5 +15,4 @@ mod retired;
 mod sweeper;
 
 pub use self::guard::Guard;
-pub(crate) use self::keep::{Setup, inherit};
-pub(crate) use self::sweeper::Opener;
+pub(crate) use self::keep::{inherit, keep};

@@ -10,7 +10,7 @@ use crate::Error;
 use crate::election::release_for_dead;
 use crate::lock::{Call, Lock};
 use crate::sys::death::{Contents, Death};
-use crate::sys::threads::catch;
+use crate::sys::threads::attempt;
 use crate::sys::{clock, logging};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -45,7 +45,7 @@ impl Sweeper {
 
     pub fn sweep(&mut self) -> Swept {
         let mut swept = Swept::default();
-        let result = catch("the lifeline's sweep", || self.release_all(&mut swept)).and_then(|result| result);
+        let result = attempt("the lifeline's sweep", || self.release_all(&mut swept));
         let was_failing = std::mem::replace(&mut self.failing, result.is_err());
         if let Err(error) = result {
             swept.again_in = Some(LOOK_AGAIN);

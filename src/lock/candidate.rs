@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::object::Object;
-use super::{Call, Change, Place, Stored, Template};
+use super::{Call, Place, Stored, Template};
 use crate::Error;
 use crate::client::Verb;
 use crate::error::Kind;
@@ -15,7 +15,7 @@ pub struct Versions {
 }
 
 pub struct Candidate {
-    object: Object,
+    pub object: Object,
     lease: String,
     versions: Versions,
 }
@@ -90,9 +90,5 @@ impl Candidate {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
         }
-    }
-
-    pub fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
-        self.object.watch(call, report)
     }
 }

@@ -20,7 +20,7 @@ use crate::{Client, Error, Handle};
 #[must_use = "dropping a router stops it"]
 pub struct Router {
     route: Arc<Route>,
-    threads: Option<Threads>,
+    threads: Threads,
 }
 
 impl Router {
@@ -43,12 +43,12 @@ impl Router {
             elector: elector.clone(),
             id: format!("{:016x}", host::random()?),
             slice,
-            dropped: Signal::new(),
+            dropped: Signal::default(),
             trouble: Mutex::default(),
         });
-        let (theirs, events, mut threads) = (route.clone(), elector.subscribe(), Threads::new());
-        threads.spawn("kube-elect-route", SMALL_STACK, Box::new(move || Worker::run(theirs, &events)))?;
-        Ok(Self { route, threads: Some(threads) })
+        let (theirs, events, mut threads) = (route.clone(), elector.subscribe(), Threads::default());
+        threads.spawn("kube-elect-route", SMALL_STACK, move || Worker::run(theirs, &events))?;
+        Ok(Self { route, threads })
     }
 
     /// For a status page or an alert. A restart would not help, so it is no liveness probe.
@@ -69,6 +69,6 @@ impl fmt::Debug for Router {
 impl Drop for Router {
     fn drop(&mut self) {
         self.route.dropped.fire();
-        self.threads.take().map(Threads::wait_briefly);
+        self.threads.wait_briefly();
     }
 }

@@ -9,7 +9,7 @@ use super::slice::Slice;
 use crate::error::{Alarm, Failures, REFUSAL_LASTS, end_of_watch};
 use crate::lock::Call;
 use crate::sys::sync::{Signal, lock};
-use crate::sys::threads::{PATIENCE, SMALL_STACK, Threads, catch};
+use crate::sys::threads::{PATIENCE, SMALL_STACK, Threads, attempt};
 use crate::sys::{clock, logging};
 use crate::time::Backoff;
 use crate::{Error, Event, Handle, Token};
@@ -71,7 +71,7 @@ impl Worker {
             failures: Failures::default(),
             troubled_since: None,
             alarm: Alarm::default(),
-            watch_threads: Threads::new(),
+            watch_threads: Threads::default(),
         };
         loop {
             let pause = worker.step(route.elector.token());
@@ -94,7 +94,7 @@ impl Worker {
             self.watch = None;
             (self.watch_error, self.shortfall, self.rival) = (None, None, None);
         }
-        match catch("routing", || self.write(term)).and_then(|result| result) {
+        match attempt("routing", || self.write(term)) {
             Ok(()) => self.failures.clear(),
             Err(error) => self.failures.note(clock::now(), clock::now(), error),
         }
@@ -183,11 +183,9 @@ impl Watch {
         let (call, (sender, news)) =
             (Arc::new(Call::new(WATCH_FOR).on_new_connection(true)), crossbeam_channel::bounded(1));
         let theirs = call.clone();
-        threads.spawn(
-            "kube-elect-watch",
-            SMALL_STACK,
-            Box::new(move || follow(&route.slice, &theirs, after_failure, &sender)),
-        )?;
+        threads.spawn("kube-elect-watch", SMALL_STACK, move || {
+            follow(&route.slice, &theirs, after_failure, &sender)
+        })?;
         Ok(Self { call, news })
     }
 }
@@ -203,8 +201,7 @@ fn follow(slice: &Slice, call: &Call, after_failure: bool, news: &Sender<Result<
         let _ = call.cancelled().recv_timeout(BACKOFF.longest);
     }
     let started = Instant::now();
-    let result = catch("routing", || slice.object.watch(call, &mut |_| _ = news.try_send(Ok(()))))
-        .and_then(|result| result);
+    let result = attempt("routing", || slice.object.watch(call, &mut |_| _ = news.try_send(Ok(()))));
     if let Err(error) = end_of_watch(result, started.elapsed() >= BACKOFF.longest) {
         let _ = news.send(Err(error));
     }

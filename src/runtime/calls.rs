@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::inbox::Mailbox;
 use crate::election::{Id, Input, Op, Reply, Target};
-use crate::lock::{Call, Change, Lock, Record, Stored};
+use crate::lock::{Call, Lock, Record, Stored};
 use crate::sys::clock::deadline_after;
 use crate::sys::logging;
 use crate::sys::sync::lock;
-use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Pulse, Threads, catch};
+use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Pulse, Stack, Threads, attempt, catch};
 use crate::{Error, Timing};
 
 /// Only a custom lock that ignores its time limits gets near this.
@@ -19,8 +19,6 @@ const MOST_THREADS: usize = 32;
 const SHORTEST_WATCH: Duration = Duration::from_secs(300);
 
 pub type Rule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
-
-type Watch = Box<dyn FnOnce(&Targets, &Call, &Mailbox) -> Result<(), Error> + Send>;
 
 /// What the engine's outputs refer to.
 #[derive(Default)]
@@ -31,7 +29,7 @@ pub struct Targets {
     #[cfg(feature = "shards")]
     pub group: Option<Arc<dyn crate::lock::GroupStore>>,
     pub rule: Option<Rule>,
-    pub stack: Option<usize>,
+    pub stack: Stack,
 }
 
 pub struct Calls {
@@ -59,7 +57,7 @@ impl Calls {
             timing,
             rng: fastrand::Rng::with_seed(seed),
             calls: Vec::new(),
-            threads: Threads::new(),
+            threads: Threads::default(),
             awaited: Arc::new(Awaited { requests: Mutex::default(), pulse }),
         }
     }
@@ -85,38 +83,23 @@ impl Calls {
             let (result, server_time) = (result.and_then(|result| result), *lock(&call.server_time));
             mailbox.send(Input::Reply(id, Reply { result, server_time }));
         };
-        if let Err(error) = self.spawn("kube-elect-call", self.targets.stack, Box::new(work)) {
+        if let Err(error) = self.spawn("kube-elect-call", self.targets.stack, work) {
             self.awaited.edit(|requests| requests.retain(|(awaited, _)| *awaited != id));
             self.mailbox.send(Input::Reply(id, Reply::failed(error)));
         }
     }
 
     pub fn watch(&mut self, id: Id, target: Target) {
-        let watch: Watch = Box::new(move |targets, call, mailbox| {
-            targets.watch(call, target, &mut |change| mailbox.send(Input::Changed(id, change)))
-        });
-        self.follow(id, watch);
-    }
-
-    #[cfg(feature = "shards")]
-    pub fn watch_group(&mut self, id: Id) {
-        let watch: Watch = Box::new(move |targets, call, mailbox| {
-            targets.group()?.follow(call, &mut |change| mailbox.send(Input::GroupChanged(id, change)))
-        });
-        self.follow(id, watch);
-    }
-
-    fn follow(&mut self, id: Id, watch: Watch) {
         // Watches of differing length do not all start again at once.
         let length = SHORTEST_WATCH.max(self.timing.renew_deadline() * 2) / 100 * self.rng.u32(100..200);
         // A connection of its own leaves the pooled one for the write that takes the lock.
         let (call, targets, mailbox) =
             (self.call(id, length, true), self.targets.clone(), self.mailbox.clone());
         let work = move || {
-            let result = catch("the lock", || watch(&targets, &call, &mailbox));
-            mailbox.send(Input::WatchEnded(id, result.and_then(|result| result)));
+            let result = attempt("the lock", || targets.watch(&call, id, target, &mailbox));
+            mailbox.send(Input::WatchEnded(id, result));
         };
-        if let Err(error) = self.spawn("kube-elect-watch", self.targets.stack, Box::new(work)) {
+        if let Err(error) = self.spawn("kube-elect-watch", self.targets.stack, work) {
             self.mailbox.send(Input::WatchEnded(id, Err(error)));
         }
     }
@@ -137,12 +120,12 @@ impl Calls {
             let outranked = Some(rule.map(ask) == Some(Ok(true)));
             mailbox.send(Input::Ranked { key: theirs, outranked });
         };
-        if self.spawn("kube-elect-rank", DEFAULT_STACK, Box::new(work)).is_err() {
+        if self.spawn("kube-elect-rank", DEFAULT_STACK, work).is_err() {
             self.mailbox.send(Input::Ranked { key, outranked: None });
         }
     }
 
-    pub fn close(self) {
+    pub fn close(mut self) {
         self.calls.iter().for_each(|(id, _)| self.cancel(*id));
         self.threads.wait(PATIENCE);
     }
@@ -154,12 +137,7 @@ impl Calls {
         call
     }
 
-    fn spawn(
-        &mut self,
-        name: &str,
-        stack: Option<usize>,
-        work: Box<dyn FnOnce() + Send>,
-    ) -> Result<(), Error> {
+    fn spawn(&mut self, name: &str, stack: Stack, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         if self.threads.running() >= MOST_THREADS {
             return Err(Error::other(
                 "too many calls to the lock hang: make it keep to each call's time limit",
@@ -197,15 +175,22 @@ impl Targets {
                 self.group()?.lease(name).write(call, permit.previous(), permit.record()).map(Some)
             }
             #[cfg(feature = "shards")]
+            Op::Read(Target::Group) => Ok(None),
+            #[cfg(feature = "shards")]
             Op::Remove(permit) => self.group()?.remove(call, permit).map(|()| None),
         }
     }
 
-    fn watch(&self, call: &Call, target: Target, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
+    fn watch(&self, call: &Call, id: Id, target: Target, mailbox: &Mailbox) -> Result<(), Error> {
+        let report = &mut |change| mailbox.send(Input::Changed(id, change));
         match target {
             Target::Lock(index) => self.objects[index].watch(call, report),
             #[cfg(feature = "coordinated")]
-            Target::Candidate => self.candidate()?.watch(call, report),
+            Target::Candidate => self.candidate()?.object.watch(call, report),
+            #[cfg(feature = "shards")]
+            Target::Group => {
+                self.group()?.follow(call, &mut |change| mailbox.send(Input::GroupChanged(id, change)))
+            }
         }
     }
 

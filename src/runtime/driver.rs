@@ -9,8 +9,10 @@ use log::Level;
 use super::calls::{Calls, Targets};
 use super::handle::Runtime;
 use super::inbox::Inbox;
+use super::running::Running;
+use super::settings::Settings;
 use super::step::{Host, Step, Stepper};
-use crate::election::{Command, Decision, Engine, Input, Now, Output};
+use crate::election::{Command, Config, Decision, Engine, Input, Now, Output};
 use crate::error::Kind;
 use crate::sys::clock;
 use crate::sys::logging::{self, Standby};
@@ -20,7 +22,7 @@ use crate::{Error, Outcome};
 /// Logs the changes of terms that it has not logged yet. It only queues the lines.
 pub type Journal = Box<dyn FnMut(&dyn Engine) + Send>;
 
-pub struct Driver {
+struct Driver {
     runtime: Arc<Runtime>,
     inbox: Inbox,
     calls: Calls,
@@ -29,25 +31,26 @@ pub struct Driver {
     _standby: Standby,
 }
 
+/// Starts the thread. The engine writes nothing before it is told to start.
+pub fn launch(
+    settings: &Settings,
+    targets: Targets,
+    journal: impl FnOnce(Arc<Runtime>) -> Journal,
+    engine: impl FnOnce(Arc<Config>) -> Box<dyn Engine>,
+) -> Result<Running, Error> {
+    let (runtime, inbox) = Runtime::new(settings);
+    let calls = Calls::new(targets, runtime.mailbox.clone(), runtime.config.timing, settings.id);
+    let pulse =
+        Arc::new(Pulse::new(if runtime.is_group { "the group's thread" } else { "the elector's thread" }));
+    runtime.depend_on(&pulse);
+    runtime.depend_on(calls.pulse());
+    let (journal, stepper) = (journal(runtime.clone()), Stepper::new(engine(runtime.config.clone())));
+    let driver = Driver { runtime: runtime.clone(), inbox, calls, journal, pulse, _standby: Standby::new() };
+    let mut threads = Threads::default();
+    threads.spawn("kube-elect", SMALL_STACK, || driver.run(stepper)).map(|()| Running { runtime, threads })
+}
+
 impl Driver {
-    pub fn new(runtime: &Arc<Runtime>, inbox: Inbox, targets: Targets, journal: Journal, seed: u64) -> Self {
-        let calls = Calls::new(targets, runtime.mailbox.clone(), runtime.config.timing, seed);
-        let pulse = Arc::new(Pulse::new(if runtime.is_group {
-            "the group's thread"
-        } else {
-            "the elector's thread"
-        }));
-        runtime.depend_on(&pulse);
-        runtime.depend_on(calls.pulse());
-        Self { runtime: runtime.clone(), inbox, calls, journal, pulse, _standby: Standby::new() }
-    }
-
-    pub fn spawn(self, engine: Box<dyn Engine>) -> Result<Threads, Error> {
-        let mut threads = Threads::new();
-        threads.spawn("kube-elect", SMALL_STACK, Box::new(|| self.run(Stepper::new(engine))))?;
-        Ok(threads)
-    }
-
     fn run(mut self, mut stepper: Stepper) {
         let died = |error| Err(Error::new(Kind::Failed, error));
         let result = catch(self.pulse.thread, || self.drive(&mut stepper)).unwrap_or_else(died);
@@ -83,22 +86,23 @@ impl Driver {
                 Output::Decision(..) => {}
                 Output::Send { id, op, new_connection } => self.calls.send(id, op, new_connection),
                 Output::Watch { id, target } => self.calls.watch(id, target),
-                #[cfg(feature = "shards")]
-                Output::WatchGroup(id) => self.calls.watch_group(id),
                 Output::Cancel(id) => self.calls.cancel(id),
                 Output::Rank(key) => self.calls.rank(key),
-                Output::Renewed(latency) => runtime.state().counts.note_renewal(clock::now(), latency),
+                Output::Renewed(latency) => {
+                    let counts = &mut runtime.state().counts;
+                    (counts.renewed, counts.latency) = (Some(clock::now()), latency.or(counts.latency));
+                }
                 Output::Fault(fault) => {
                     match &fault {
-                        Some(error) => runtime.log(Level::Warn, format_args!("{error}")),
+                        Some(error) => runtime.warn(error),
                         None => runtime.log(Level::Info, format_args!("requests succeed again")),
                     }
                     runtime.state().status.fault = fault.map(Arc::new);
                 }
                 Output::Polling(error) => {
-                    runtime.log(Level::Warn, format_args!("polling, which makes handover slower: {error}"))
+                    runtime.warn(format_args!("polling, which makes handover slower: {error}"))
                 }
-                Output::Warning(text) => runtime.log(Level::Warn, format_args!("{text}")),
+                Output::Warning(text) => runtime.warn(text),
                 Output::Finished(result) => {
                     self.publish(&*stepper.engine, Duration::ZERO);
                     return result;

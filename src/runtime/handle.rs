@@ -1,24 +1,19 @@
 //! What the handles of an elector and of a group have in common.
 
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::Receiver;
 
-use super::health;
 use super::inbox::Inbox;
-use super::metrics::Metrics;
+use super::settings::Settings;
 use super::shared::Shared;
 use super::slot::{Holder, Slot};
 use super::subscribers::Events;
 use super::term::Term;
 use super::token::Token;
-use crate::election::{Command, Config, Ledger};
-use crate::sys::clock;
+use crate::election::{Command, Ledger};
 use crate::sys::sync::lock;
-use crate::sys::threads::Pulse;
-use crate::time::Moment;
 use crate::{Error, Outcome};
 
 pub struct Runtime {
@@ -29,18 +24,12 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// `shards` is None for a lock. The inbox is for its driver.
-    pub fn new(
-        namespace: String,
-        name: String,
-        config: Arc<Config>,
-        shards: Option<usize>,
-    ) -> (Arc<Self>, Inbox) {
+    /// The inbox is for its driver.
+    pub fn new(settings: &Settings) -> (Arc<Self>, Inbox) {
         let (mailbox, inbox) = Inbox::new();
-        let shared = Arc::new(Shared::new(namespace, name, config, shards, mailbox));
-        let slots =
-            (0..shards.unwrap_or(1)).map(|index| Arc::new(Slot::new(index, shared.clone()))).collect();
-        (Arc::new(Self { shared, slots, is_paused: Mutex::new(false) }), inbox)
+        let shared = Arc::new(Shared::new(settings, mailbox));
+        let slots = (0..settings.shards.unwrap_or(1)).map(|index| Arc::new(Slot::new(index, shared.clone())));
+        (Arc::new(Self { slots: slots.collect(), shared, is_paused: Mutex::new(false) }), inbox)
     }
 
     /// A handle to the slot's active term, if it has `token` or none is given.
@@ -62,10 +51,6 @@ impl Runtime {
             state.subscribers.close(&state.status);
         }
         receiver
-    }
-
-    pub fn start(&self) {
-        self.slots[0].with_ledger(|ledger, _| ledger.start());
     }
 
     /// A pause, a resumption or a shutdown.
@@ -95,59 +80,6 @@ impl Runtime {
     pub fn is_paused(&self) -> bool {
         *lock(&self.is_paused)
     }
-
-    /// Makes [`health`](Self::health) fail when that thread is late by more than the time returned.
-    pub fn depend_on(&self, pulse: &Arc<Pulse>) -> Duration {
-        let pulses = &mut self.state().pulses;
-        pulses.retain(|pulse| Weak::strong_count(pulse) > 0);
-        pulses.push(Arc::downgrade(pulse));
-        health::slack(&self.config)
-    }
-
-    pub fn health(&self) -> Result<(), Error> {
-        self.health_at(clock::now(), Instant::now())
-    }
-
-    pub fn health_at(&self, now: Moment, instant: Instant) -> Result<(), Error> {
-        health::check_threads(&self.config, &self.state(), instant)?;
-        self.slots.iter().enumerate().try_for_each(|(shard, slot)| {
-            let checked = slot.with_ledger(|ledger, _| health::check_work(&self.config, ledger, now));
-            checked.map_err(
-                |error| if self.is_group { error.context(format_args!("shard {shard}")) } else { error },
-            )
-        })
-    }
-
-    pub fn metrics(&self) -> Metrics {
-        let (active, state, now) = (self.count_active(), self.state(), clock::now());
-        let degraded = state.status.fault.is_some();
-        #[cfg_attr(not(feature = "shards"), expect(unused_mut))]
-        let mut metrics = Metrics::new(&self.namespace, &self.name, active > 0, degraded, &state.counts, now);
-        #[cfg(feature = "shards")]
-        if self.is_group {
-            metrics.shards = Some(active);
-            metrics.peers = Some(state.overview.others.iter().filter(|other| other.until > now).count());
-        }
-        metrics
-    }
-
-    #[cfg(feature = "lifeline")]
-    pub fn keep_lifeline(
-        self: &Arc<Self>,
-        setup: crate::lifeline::Setup,
-        threads: &mut crate::sys::threads::Threads,
-    ) -> Result<(), Error> {
-        let (runtime, ended) = (self.clone(), self.ended.receiver().clone());
-        let file = setup.keep(ended, Box::new(move || runtime.state().result.clone()?.ok()), threads)?;
-        self.state().lifeline = file;
-        Ok(())
-    }
-
-    #[cfg(feature = "lifeline")]
-    pub fn inherit_lifeline(&self) -> Result<Option<std::os::fd::OwnedFd>, Error> {
-        let file = self.state().lifeline.clone();
-        crate::lifeline::inherit(&file)
-    }
 }
 
 impl Deref for Runtime {
@@ -157,3 +89,84 @@ impl Deref for Runtime {
         &self.shared
     }
 }
+
+/// The methods that are the same on both handles. Each has its [`Runtime`] in the field `runtime`.
+macro_rules! common_methods {
+    () => {
+        /// Who we are to the other replicas.
+        pub fn identity(&self) -> &str {
+            &self.runtime.config.identity
+        }
+
+        /// The name that was given to the builder.
+        pub fn name(&self) -> &str {
+            &self.runtime.name
+        }
+
+        /// The namespace of the objects that we write.
+        pub fn namespace(&self) -> &str {
+            &self.runtime.namespace
+        }
+
+        /// Starts to take part, after [`Builder::build`](super::Builder::build).
+        pub fn start(&self) {
+            self.runtime.slots[0].with_ledger(|ledger, _| ledger.start());
+        }
+
+        /// Ends each of our terms, and begins none until [`resume`](Self::resume). Nothing else undoes it. A lock
+        /// or a shard moves when its last [`Term`] is dropped.
+        pub fn pause(&self) {
+            self.runtime.command($crate::election::Command::Pause);
+        }
+
+        /// Undoes [`pause`](Self::pause).
+        pub fn resume(&self) {
+            self.runtime.command($crate::election::Command::Resume);
+        }
+
+        /// Whether we are [paused](Self::pause).
+        pub fn is_paused(&self) -> bool {
+            self.runtime.is_paused()
+        }
+
+        /// Ends each of our terms, and leaves for good. A lock or a shard moves when its last [`Term`] is dropped,
+        /// and `join` waits for that.
+        pub fn shutdown(&self) {
+            self.runtime.command($crate::election::Command::Shutdown);
+        }
+
+        /// Shuts down when `signal` disconnects or holds a message. The message is left in the channel,
+        /// so one signal serves any number of electors and groups. Signal by dropping the sender if anything else
+        /// receives from it, or its capacity is zero.
+        pub fn shutdown_on<T: Send + 'static>(&self, signal: crossbeam_channel::Receiver<T>) {
+            self.runtime.mailbox.stop_on(signal);
+        }
+
+        /// A descriptor that every child process inherits which is started while you hold it. What we hold is then
+        /// freed early only when those children, and theirs, are gone too or have closed it. `None` if there
+        /// is no [`lifeline`](super::Builder::lifeline).
+        ///
+        /// # Errors
+        /// If the process has no descriptor left.
+        #[cfg(feature = "lifeline")]
+        pub fn inherit_lifeline(&self) -> Result<Option<std::os::fd::OwnedFd>, Error> {
+            $crate::lifeline::inherit(&self.runtime)
+        }
+
+        /// For a liveness probe. A replica with no term is healthy, and so is one that cannot reach the server.
+        ///
+        /// # Errors
+        /// If our thread, our calls to the lock or a controller's informer have stalled, if we have
+        /// ended with an error, or if work still holds a term that ended longer ago than the drain limit
+        /// and one lease (15 s at most).
+        pub fn health(&self) -> Result<(), Error> {
+            self.runtime.health_at($crate::sys::clock::now(), std::time::Instant::now())
+        }
+
+        /// The present figures.
+        pub fn metrics(&self) -> $crate::Metrics {
+            $crate::Metrics::of(&self.runtime)
+        }
+    };
+}
+pub(crate) use common_methods;

@@ -1,42 +1,51 @@
 //! Whether a restart of the process would help.
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::shared::State;
-use crate::Error;
-use crate::election::{Config, Ledger};
-use crate::error::Kind;
+use super::handle::Runtime;
+use crate::error::{Error, Kind};
+use crate::sys::threads::Pulse;
 use crate::time::Moment;
 
 const LONGEST_SLACK: Duration = Duration::from_secs(15);
 
-/// How late a thread, or the end of the work, may be.
-pub fn slack(config: &Config) -> Duration {
-    config.timing.lease_duration().min(LONGEST_SLACK)
-}
-
-pub fn check_threads(config: &Config, state: &State, instant: Instant) -> Result<(), Error> {
-    match &state.result {
-        Some(result) => result.clone().map(drop),
-        None => state
-            .pulses
-            .iter()
-            .filter_map(Weak::upgrade)
-            .try_for_each(|pulse| pulse.check(instant, slack(config))),
+impl Runtime {
+    /// Makes us unhealthy when that thread is late by more than the time returned.
+    pub fn depend_on(&self, pulse: &Arc<Pulse>) -> Duration {
+        let pulses = &mut self.state().pulses;
+        pulses.retain(|pulse| pulse.strong_count() > 0);
+        pulses.push(Arc::downgrade(pulse));
+        self.slack()
     }
-}
 
-pub fn check_work(config: &Config, ledger: &Ledger, now: Moment) -> Result<(), Error> {
-    let straggler = ledger.straggler().and_then(|term| Some((term.token, term.ended_at?)));
-    match straggler.filter(|&(_, ended)| now > ended + config.drain_limit + slack(config)) {
-        Some((token, ended)) => Err(Error::new(
-            Kind::Failed,
-            format_args!(
-                "work still holds the term with token {token}, which ended {} s ago",
-                (now - ended).as_secs()
-            ),
-        )),
-        None => Ok(()),
+    pub fn health_at(&self, now: Moment, instant: Instant) -> Result<(), Error> {
+        let state = self.state();
+        if state.result.clone().transpose()?.is_none() {
+            state
+                .pulses
+                .iter()
+                .filter_map(Weak::upgrade)
+                .try_for_each(|pulse| pulse.check(instant, self.slack()))?;
+        }
+        drop(state);
+        for (shard, slot) in self.slots.iter().enumerate() {
+            let Some(term) = slot.with_ledger(|ledger, _| ledger.straggler()) else { continue };
+            let (token, age) = (term.token, now - term.ended_at.unwrap_or(now));
+            if age > self.config.drain_limit.saturating_add(self.slack()) {
+                let text = format!(
+                    "work still holds the term with token {token}, which ended {} s ago",
+                    age.as_secs()
+                );
+                let error = Error::new(Kind::Failed, text);
+                return Err(if self.is_group { error.context(format_args!("shard {shard}")) } else { error });
+            }
+        }
+        Ok(())
+    }
+
+    /// How late a thread, or the end of the work, may be.
+    fn slack(&self) -> Duration {
+        self.config.timing.lease_duration().min(LONGEST_SLACK)
     }
 }

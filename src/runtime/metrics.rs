@@ -4,17 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
+use super::handle::Runtime;
 use crate::StopReason;
-use crate::time::Moment;
-
-#[derive(Default)]
-pub struct Counts {
-    pub terms: u64,
-    stops: [u64; StopReason::ALL.len()],
-    pub failed_requests: u64,
-    renewed: Option<Moment>,
-    latency: Option<Duration>,
-}
+use crate::sys::clock;
 
 /// A snapshot of one elector's figures, from [`Handle::metrics`](crate::Handle::metrics). In a group's,
 /// the terms are those of all its shards.
@@ -78,37 +70,21 @@ const GROUP_FAMILIES: [Family; 2] = [
     }),
 ];
 
-impl Counts {
-    pub fn note_renewal(&mut self, now: Moment, latency: Option<Duration>) {
-        (self.renewed, self.latency) = (Some(now), latency.or(self.latency));
-    }
-
-    pub fn count_stop(&mut self, reason: StopReason) {
-        self.stops[reason as usize] += 1;
-    }
-}
-
 impl Metrics {
-    pub(crate) fn new(
-        namespace: &str,
-        name: &str,
-        leading: bool,
-        degraded: bool,
-        counts: &Counts,
-        now: Moment,
-    ) -> Self {
+    pub(crate) fn of(runtime: &Runtime) -> Self {
+        let (active, state, now) = (runtime.count_active(), runtime.state(), clock::now());
         Self {
-            leading,
-            degraded,
-            terms: counts.terms,
-            failed_requests: counts.failed_requests,
-            since_renewal: counts.renewed.filter(|_| leading).map(|renewed| now - renewed),
-            renewal_latency: counts.latency,
-            stops: counts.stops,
-            name: name.to_owned(),
-            namespace: namespace.to_owned(),
-            shards: None,
-            peers: None,
+            leading: active > 0,
+            degraded: state.status.fault.is_some(),
+            terms: state.counts.terms,
+            failed_requests: state.counts.failed_requests,
+            since_renewal: state.counts.renewed.filter(|_| active > 0).map(|renewed| now - renewed),
+            renewal_latency: state.counts.latency,
+            stops: state.counts.stops,
+            name: runtime.name.clone(),
+            namespace: runtime.namespace.clone(),
+            shards: runtime.is_group.then_some(active),
+            peers: runtime.is_group.then(|| state.overview.live_members(now).count()),
         }
     }
 

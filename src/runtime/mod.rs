@@ -11,6 +11,7 @@ mod latch;
 #[cfg(test)]
 mod latch_check;
 mod metrics;
+mod running;
 mod settings;
 mod shared;
 mod slot;
@@ -29,13 +30,14 @@ mod primitives {
 }
 
 pub(crate) use self::calls::{Rule, Targets};
-pub(crate) use self::driver::{Driver, Journal};
-pub(crate) use self::handle::Runtime;
+pub(crate) use self::driver::{Journal, launch};
+pub(crate) use self::handle::{Runtime, common_methods};
 pub use self::identity::Identity;
 #[cfg(test)]
 pub(crate) use self::inbox::Inbox;
 pub use self::metrics::Metrics;
-pub(crate) use self::settings::Settings;
+pub(crate) use self::running::Running;
+pub(crate) use self::settings::{Settings, common_setters};
 pub(crate) use self::slot::Holder;
 #[cfg(test)]
 pub(crate) use self::step::{Host, Step, Stepper};

@@ -3,16 +3,20 @@
 use super::identity::Identity;
 use crate::election::Config;
 use crate::format::names;
-use crate::{Client, Error, Timing};
+use crate::sys::host::random;
+use crate::{Client, Error};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Settings {
     pub name: String,
     pub namespace: Option<String>,
     pub identity: Identity,
-    /// Its identity is set by [`resolve`](Self::resolve).
+    /// This, and the identity in `config`, are set by [`resolve`](Self::resolve).
+    pub id: u64,
     pub config: Config,
     pub client: Option<Client>,
+    /// None for a lock.
+    pub shards: Option<usize>,
     #[cfg(feature = "lifeline")]
     pub lifeline: Option<std::path::PathBuf>,
     #[cfg(feature = "lifeline")]
@@ -20,61 +24,79 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(name: String) -> Self {
-        Self {
-            name,
-            namespace: None,
-            identity: Identity::default(),
-            config: Config::plain("", Timing::default()),
-            client: None,
-            #[cfg(feature = "lifeline")]
-            lifeline: None,
-            #[cfg(feature = "lifeline")]
-            lifeline_delay: std::time::Duration::ZERO,
-        }
-    }
-
     /// Comes before discovery, so that a wrong setting is named even where there is no cluster.
     pub fn resolve(&mut self) -> Result<(), Error> {
-        self.config.identity = std::mem::take(&mut self.identity).resolve()?;
+        (self.id, self.config.identity) = (random()?, std::mem::take(&mut self.identity).resolve()?);
         self.namespace.iter().try_for_each(|namespace| names::check_namespace("the namespace", namespace))?;
-        self.config
-            .address
-            .iter()
-            .try_for_each(|address| names::check_text("the advertised address", address))
+        self.config.address.iter().try_for_each(|text| names::check_text("the advertised address", text))
     }
 
-    /// The one that was given, or else one that is discovered now.
-    pub fn client(&mut self) -> Result<Client, Error> {
+    /// The client that was given, or else one that is discovered now, and the namespace to use with it.
+    pub fn connect(&mut self) -> Result<(Client, String), Error> {
         let client = self.client.take().map_or_else(Client::discover, Ok)?;
-        Ok(self.client.insert(client).clone())
-    }
-
-    pub fn namespace(&self) -> Result<String, Error> {
-        let namespace =
-            self.namespace.as_deref().or(self.client.as_ref().map(Client::namespace)).unwrap_or("default");
-        names::check_namespace("the namespace", namespace).map(|()| namespace.to_owned())
-    }
-
-    /// If a lifeline was asked for. `lock` is the name of the object that bears our claims.
-    #[cfg(feature = "lifeline")]
-    pub fn lifeline_setup(
-        &self,
-        id: u64,
-        lock: String,
-        kind: Option<crate::LockKind>,
-        open: crate::lifeline::Opener,
-    ) -> Option<crate::lifeline::Setup> {
-        Some(crate::lifeline::Setup {
-            dir: self.lifeline.clone()?,
-            delay: self.lifeline_delay,
-            elector: format!("{id:016x}"),
-            namespace: self.namespace().ok()?,
-            name: lock,
-            election: self.name.clone(),
-            kind,
-            timing: self.config.timing,
-            open,
-        })
+        let namespace = self.namespace.get_or_insert_with(|| client.namespace().to_owned());
+        names::check_namespace("the namespace", namespace).map(|()| (client, namespace.clone()))
     }
 }
+
+/// The methods that are the same on both builders. Each has its [`Settings`] in the field `common`.
+macro_rules! common_setters {
+    () => {
+        /// The namespace of the objects that we write. Default: the [client's](crate::Client::namespace).
+        pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+            self.common.namespace = Some(namespace.into());
+            self
+        }
+
+        /// Who we are to the other replicas. Default: [`Identity::unique`](crate::Identity::unique).
+        pub fn identity(mut self, identity: impl Into<$crate::Identity>) -> Self {
+            self.common.identity = identity.into();
+            self
+        }
+
+        /// One line of up to 1,024 bytes, such as our URL, that others learn as our
+        /// [address](crate::Leader::address) for as long as we lead or own a shard.
+        pub fn advertise(mut self, address: impl Into<String>) -> Self {
+            self.common.config.address = Some(address.into());
+            self
+        }
+
+        /// Default: a lease of 15 s, a renew deadline of 10 s and a retry period of 2 s.
+        pub fn timing(mut self, timing: $crate::Timing) -> Self {
+            self.common.config.timing = timing;
+            self
+        }
+
+        /// How long an ended term's handles may hold its lock or shard in place. After that it is left to
+        /// expire, and moves one lease later. Default: 20 s. Keep it under the pod's grace period.
+        pub fn drain_limit(mut self, limit: std::time::Duration) -> Self {
+            self.common.config.drain_limit = limit;
+            self
+        }
+
+        /// The client to use, which may be shared. Default: [`Client::discover`](crate::Client::discover).
+        pub fn client(mut self, client: $crate::Client) -> Self {
+            self.common.client = Some(client);
+            self
+        }
+
+        /// Lets our restart, or a [`Guard`](crate::lifeline::Guard), free our lock or shards as soon as this
+        /// process dies. `dir` is one that both see, such as an emptyDir. It is the safe form of
+        /// [`reclaim`](crate::Builder::reclaim). Work in child processes must
+        /// [inherit](super::Handle::inherit_lifeline) it. Needs the feature `lifeline`.
+        #[cfg(feature = "lifeline")]
+        pub fn lifeline(mut self, dir: impl Into<std::path::PathBuf>) -> Self {
+            self.common.lifeline = Some(dir.into());
+            self
+        }
+
+        /// How long after our death the [`lifeline`](Self::lifeline) frees what we held. A request that we had
+        /// already sent can reach a store after our death, so set this if the store checks no token. Default: zero.
+        #[cfg(feature = "lifeline")]
+        pub fn lifeline_delay(mut self, delay: std::time::Duration) -> Self {
+            self.common.lifeline_delay = delay;
+            self
+        }
+    };
+}
+pub(crate) use common_setters;

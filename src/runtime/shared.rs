@@ -4,7 +4,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use super::inbox::Mailbox;
-use super::metrics::Counts;
+use super::settings::Settings;
 use super::subscribers::{Status, Subscribers};
 use super::term_info::TermInfo;
 use crate::election::{Config, Overview};
@@ -28,6 +28,7 @@ pub struct Shared {
     changed: Condvar,
 }
 
+#[derive(Default)]
 pub struct State {
     pub status: Status,
     pub overview: Overview,
@@ -47,36 +48,34 @@ pub struct State {
     /// How many handles to terms the program has, apart from those of our own callback threads.
     pub program_handles: usize,
     /// The threads of a dropped elector. Whoever drops the last of those handles waits for them.
-    pub orphans: Option<Threads>,
+    pub orphans: Threads,
+}
+
+/// For the metrics.
+#[derive(Default)]
+pub struct Counts {
+    pub terms: u64,
+    pub stops: [u64; StopReason::ALL.len()],
+    pub failed_requests: u64,
+    pub renewed: Option<Moment>,
+    pub latency: Option<Duration>,
 }
 
 impl Shared {
-    /// `shards` is None for a lock.
-    pub fn new(
-        namespace: String,
-        name: String,
-        config: Arc<Config>,
-        shards: Option<usize>,
-        mailbox: Mailbox,
-    ) -> Self {
-        let state = Mutex::new(State {
-            status: Status::new(shards.unwrap_or(1)),
-            overview: Overview::default(),
-            #[cfg(feature = "shards")]
-            untaken: Default::default(),
-            subscribers: Subscribers::default(),
-            changes: 0,
-            counts: Counts::default(),
-            pulses: Vec::new(),
-            is_shutting_down: false,
-            result: None,
-            #[cfg(feature = "lifeline")]
-            lifeline: Weak::new(),
-            program_handles: 0,
-            orphans: None,
-        });
-        let (is_group, ended, changed) = (shards.is_some(), Signal::new(), Condvar::new());
-        Self { namespace, name, config, is_group, mailbox, ended, state, changed }
+    pub fn new(settings: &Settings, mailbox: Mailbox) -> Self {
+        Self {
+            namespace: settings.namespace.as_deref().unwrap_or("default").to_owned(),
+            name: settings.name.clone(),
+            config: Arc::new(settings.config.clone()),
+            is_group: settings.shards.is_some(),
+            mailbox,
+            ended: Signal::default(),
+            state: Mutex::new(State {
+                status: Status::new(settings.shards.unwrap_or(1)),
+                ..State::default()
+            }),
+            changed: Condvar::new(),
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -85,6 +84,10 @@ impl Shared {
 
     pub fn log(&self, level: log::Level, text: std::fmt::Arguments<'_>) {
         logging::log(level, format_args!("{}/{}: {text}", self.namespace, self.name));
+    }
+
+    pub fn warn(&self, text: impl std::fmt::Display) {
+        self.log(log::Level::Warn, format_args!("{text}"));
     }
 
     pub fn begin_term(&self, slot: usize, term: &TermInfo, until: Moment) {
@@ -103,7 +106,7 @@ impl Shared {
     pub fn end_term(&self, slot: usize, term: &TermInfo, reason: StopReason) {
         let mut state = self.state();
         state.status.terms[slot] = None;
-        state.counts.count_stop(reason);
+        state.counts.stops[reason as usize] += 1;
         let _ = term.reason.set(reason);
         term.ended.fire();
         state.subscribers.tell_end(slot, reason);
@@ -121,7 +124,6 @@ impl Shared {
     pub fn finish(&self, result: Result<Outcome, Error>) {
         let state = &mut *self.state();
         state.result = Some(result);
-        #[cfg(feature = "shards")]
         state.overview.others.clear();
         self.publish(state, None);
         state.subscribers.close(&state.status);

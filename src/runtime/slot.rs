@@ -7,7 +7,6 @@ use super::shared::Shared;
 use super::term_info::TermInfo;
 use super::token::Token;
 use crate::election::{Ledger, Transition};
-use crate::sys::threads::Threads;
 use crate::time::Moment;
 
 pub struct Slot(Latch<Terms>);
@@ -30,12 +29,8 @@ pub enum Holder {
 
 impl Slot {
     pub fn new(index: usize, shared: Arc<Shared>) -> Self {
-        Self(Latch::new(Terms {
-            index,
-            ledger: Ledger::new(index, shared.config.timing),
-            shared,
-            latest: None,
-        }))
+        let ledger = Ledger::new(index, shared.config.timing);
+        Self(Latch::new(Terms { index, shared, ledger, latest: None }))
     }
 
     /// How term `number`, or the latest, stands now. None once it has expired.
@@ -74,9 +69,11 @@ impl Slot {
         drop(terms);
         let mut state = shared.state();
         state.program_handles -= usize::from(holder == Holder::Program);
-        let orphans = if state.program_handles == 0 { state.orphans.take() } else { None };
-        drop(state);
-        orphans.map(Threads::wait_briefly);
+        if state.program_handles == 0 {
+            let mut orphans = std::mem::take(&mut state.orphans);
+            drop(state);
+            orphans.wait_briefly();
+        }
     }
 }
 
@@ -89,7 +86,8 @@ impl HasLedger for Terms {
         while let Some(transition) = self.ledger.poll_transition() {
             match (transition, &self.latest) {
                 (Transition::Began { number, token }, _) => {
-                    let term = TermInfo::new(number, Token(if self.shared.config.alone { 0 } else { token }));
+                    let token = Token(if self.shared.config.alone { 0 } else { token });
+                    let term = TermInfo::new(number, token);
                     let until = self.ledger.latest().and_then(|term| term.until).unwrap_or_default();
                     self.shared.begin_term(self.index, self.latest.insert(term), until);
                 }

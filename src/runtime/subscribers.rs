@@ -22,7 +22,7 @@ pub trait Events: Sized + Send + 'static {
 }
 
 /// What events are about.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Status {
     /// For each slot, the token of its active term.
     pub terms: Vec<Option<Token>>,

@@ -17,12 +17,7 @@ pub struct TermInfo {
 
 impl TermInfo {
     pub fn new(number: u64, token: Token) -> Arc<Self> {
-        Arc::new(Self {
-            number,
-            token,
-            reason: OnceLock::new(),
-            ended: Signal::new(),
-            expired: Signal::new(),
-        })
+        let (reason, ended, expired) = Default::default();
+        Arc::new(Self { number, token, reason, ended, expired })
     }
 }

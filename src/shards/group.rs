@@ -2,11 +2,9 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::time::Duration;
 
 use super::handle::Handle;
-use crate::sys::logging;
-use crate::sys::threads::Threads;
+use crate::runtime::Running;
 use crate::{Error, Outcome};
 
 /// Our part in a group of shards, running on a thread of its own. It has all the methods of its [`Handle`].
@@ -16,7 +14,7 @@ use crate::{Error, Outcome};
 #[must_use = "dropping a group leaves it"]
 pub struct Group {
     pub(super) handle: Handle,
-    pub(super) threads: Option<Threads>,
+    pub(super) running: Running,
 }
 
 impl Group {
@@ -30,9 +28,8 @@ impl Group {
     ///
     /// # Errors
     /// If we were refused for our count of shards, or failed.
-    pub fn join(mut self) -> Result<Outcome, Error> {
-        self.threads.take().map(|threads| threads.wait(Duration::MAX));
-        self.runtime.state().result.clone().unwrap_or(Ok(Outcome::NotHeld))
+    pub fn join(self) -> Result<Outcome, Error> {
+        self.running.join()
     }
 }
 
@@ -47,17 +44,5 @@ impl Deref for Group {
 impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Group").field(&self.handle).finish()
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.shutdown();
-        if self.threads.take().is_some_and(|threads| !threads.wait_briefly()) {
-            let text = "the group was dropped while work still holds a shard, and only join() waits for that \
-                        work: if the process ends first, the shard is left to expire";
-            self.runtime.log(log::Level::Warn, format_args!("{text}"));
-            logging::flush();
-        }
     }
 }

@@ -8,10 +8,9 @@ use crossbeam_channel::Receiver;
 
 use super::events::Event;
 use super::format::shard_of;
-use crate::election::Command;
-use crate::runtime::{Holder, Runtime};
+use crate::runtime::{Holder, Runtime, common_methods};
 use crate::sys::clock;
-use crate::{Error, Leader, Metrics, Term, Token};
+use crate::{Error, Leader, Term, Token};
 
 /// A [`Group`](super::Group)'s queries and requests, for any thread. It does not keep us in the group. Only
 /// the methods that say so block.
@@ -21,20 +20,7 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// Who we are in the group.
-    pub fn identity(&self) -> &str {
-        &self.runtime.config.identity
-    }
-
-    /// The group's name.
-    pub fn name(&self) -> &str {
-        &self.runtime.name
-    }
-
-    /// The namespace of its Leases.
-    pub fn namespace(&self) -> &str {
-        &self.runtime.namespace
-    }
+    common_methods!();
 
     /// How many shards the group has.
     pub fn count(&self) -> usize {
@@ -71,12 +57,9 @@ impl Handle {
         if self.runtime.slots.get(shard)?.standing(None).is_some() {
             return Some(Leader::us(&self.runtime.config));
         }
-        let (state, now) = (self.runtime.state(), clock::now());
-        let owner = state
-            .overview
-            .others
-            .iter()
-            .find(|other| other.until > now && other.share.shards.contains(&shard));
+        let state = self.runtime.state();
+        let owner =
+            state.overview.live_members(clock::now()).find(|other| other.share.shards.contains(&shard));
         owner.map(|owner| owner.leader.clone())
     }
 
@@ -136,60 +119,6 @@ impl Handle {
             gained.is_some()
         })?;
         Ok(gained)
-    }
-
-    /// Joins the group, after [`Builder::build`](super::Builder::build).
-    pub fn start(&self) {
-        self.runtime.start();
-    }
-
-    /// Ends all our terms, and takes no shard until [`resume`](Self::resume). Each moves when its last
-    /// [`Term`] is dropped.
-    pub fn pause(&self) {
-        self.runtime.command(Command::Pause);
-    }
-
-    /// Undoes [`pause`](Self::pause).
-    pub fn resume(&self) {
-        self.runtime.command(Command::Resume);
-    }
-
-    /// Whether we are [paused](Self::pause).
-    pub fn is_paused(&self) -> bool {
-        self.runtime.is_paused()
-    }
-
-    /// Ends all our terms and leaves the group. Each shard moves when its last [`Term`] is dropped;
-    /// [`Group::join`](super::Group::join) waits for that.
-    pub fn shutdown(&self) {
-        self.runtime.command(Command::Shutdown);
-    }
-
-    /// Shuts down when `signal` disconnects or holds a message, as [an elector does](crate::Handle::shutdown_on).
-    pub fn shutdown_on<T: Send + 'static>(&self, signal: Receiver<T>) {
-        self.runtime.mailbox.stop_on(signal);
-    }
-
-    /// As [an elector's](crate::Handle::inherit_lifeline).
-    ///
-    /// # Errors
-    /// If the process has no descriptor left.
-    #[cfg(feature = "lifeline")]
-    pub fn inherit_lifeline(&self) -> Result<Option<std::os::fd::OwnedFd>, Error> {
-        self.runtime.inherit_lifeline()
-    }
-
-    /// For a liveness probe. A member with no shards is healthy, and so is one that cannot reach the server.
-    ///
-    /// # Errors
-    /// As [an elector's](crate::Handle::health), for any shard.
-    pub fn health(&self) -> Result<(), Error> {
-        self.runtime.health()
-    }
-
-    /// The present figures.
-    pub fn metrics(&self) -> Metrics {
-        self.runtime.metrics()
     }
 }
 

@@ -11,8 +11,8 @@ use crate::runtime::{Journal, Runtime};
 /// A shard, and why it was lost. None if it was gained.
 type Move = (Option<StopReason>, usize);
 
-pub fn journal(runtime: &Arc<Runtime>) -> Journal {
-    let (runtime, events, mut owned) = (runtime.clone(), runtime.subscribe(), 0);
+pub fn journal(runtime: Arc<Runtime>) -> Journal {
+    let (events, mut owned) = (runtime.subscribe(), 0);
     Box::new(move |_| {
         let mut moves: Vec<Move> = Vec::new();
         for event in events.try_iter() {

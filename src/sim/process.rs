@@ -315,6 +315,7 @@ impl World {
         let place = |target| match target {
             Target::Lock(index) => objects[index],
             Target::Candidate => Key::Candidate(pid.node),
+            Target::Group => unreachable!("a group is listed, not read"),
         };
         let process = node.process.as_mut().unwrap();
         match output {
@@ -333,11 +334,10 @@ impl World {
             }
             Output::Watch { id, target } => {
                 process.watches.push(id);
-                self.open_watch(pid, id, place(target));
-            }
-            Output::WatchGroup(id) => {
-                process.watches.push(id);
-                self.send(Request { pid, id, op: None, sent });
+                match target {
+                    Target::Group => self.send(Request { pid, id, op: None, sent }),
+                    _ => self.open_watch(pid, id, place(target)),
+                }
             }
             Output::Cancel(id) => {
                 process.under_way.retain(|other| *other != id);

@@ -46,7 +46,7 @@ impl Call {
         Self {
             deadline: deadline_after(timeout),
             term: None,
-            cancelled: Signal::new(),
+            cancelled: Signal::default(),
             interrupt: Mutex::new(Interrupt::None),
             new_connection: false,
             limits_server: false,

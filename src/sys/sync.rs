@@ -12,12 +12,14 @@ pub struct Signal {
     receiver: Receiver<Infallible>,
 }
 
-impl Signal {
-    pub fn new() -> Self {
+impl Default for Signal {
+    fn default() -> Self {
         let (sender, receiver) = crossbeam_channel::bounded(0);
         Self { sender: Mutex::new(Some(sender)), receiver }
     }
+}
 
+impl Signal {
     pub fn fire(&self) {
         lock(&self.sender).take();
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// A wait that doubles with each failure in a row.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Backoff {
     pub first: Duration,
     pub longest: Duration,

@@ -44,14 +44,14 @@ struct State {
 impl Plugin {
     /// The first run happens here, so that a broken plugin is an error at start-up.
     pub fn start(invocation: Invocation) -> Result<Self, Error> {
-        let (stop, started) = (Signal::new(), Instant::now());
+        let (stop, started) = (Signal::default(), Instant::now());
         let (material, expires) = invocation.run(&stop)?;
         let state = State {
             material,
             expires: expires.map(system_time),
             rejected: false,
             error: None,
-            next_run: Arc::new(Signal::new()),
+            next_run: Arc::new(Signal::default()),
         };
         let refresher = Arc::new(Refresher { invocation, state: Mutex::new(state), stop });
         let ((wanted, requests), took, theirs) =
@@ -116,7 +116,7 @@ impl Refresher {
                 slowest = slowest.max(last);
             }
             let _ = wanted.try_recv(); // Whoever asked during this run is served by it.
-            std::mem::replace(&mut state.next_run, Arc::new(Signal::new())).fire();
+            std::mem::replace(&mut state.next_run, Arc::new(Signal::default())).fire();
         }
     }
 }

@@ -67,7 +67,7 @@ impl Invocation {
             }
             _ => format!("cannot be run: {error}"),
         })?;
-        let mut reader = Threads::new();
+        let mut reader = Threads::default();
         let result = self.collect(&mut child, &mut reader, stop);
         if child.try_wait().is_ok_and(|status| status.is_none()) {
             // The whole group, because plugins are often scripts around another program.
@@ -99,7 +99,7 @@ impl Invocation {
         };
         let (stdout, (sender, receiver)) = (child.stdout.take(), crossbeam_channel::bounded(1));
         let read = move || _ = stdout.map(|stdout| sender.send(read_limited(stdout, LARGEST_OUTPUT)));
-        reader.spawn("kube-elect-exec", SMALL_STACK, Box::new(read)).map_err(|error| error.to_string())?;
+        reader.spawn("kube-elect-exec", SMALL_STACK, read).map_err(|error| error.to_string())?;
         let output = crossbeam_channel::select! {
             recv(receiver) -> output => output.map_err(io::Error::other).and_then(|output| output),
             recv(stop.receiver()) -> _ => return Err(too_slow()),

@@ -2,7 +2,7 @@
 //! gone silent is soon found out. Before we have joined there are none, and any long silence is suspect.
 
 use crate::Error;
-use crate::election::io::{Id, Output};
+use crate::election::io::{Id, Output, Target};
 use crate::election::net::{Lane, Outbox};
 use crate::election::now::Now;
 use crate::error::end_of_watch;
@@ -34,7 +34,7 @@ impl Feed {
             if self.lane.is_ready(now, 0, &timing) {
                 let id = out.next_id();
                 self.open = Some(Open { id, since: now.at, heard: now.at, updates: 0, behind: None });
-                out.push(Output::WatchGroup(id));
+                out.push(Output::Watch { id, target: Target::Group });
             }
             return;
         };

@@ -81,9 +81,11 @@ impl Engine for Machine {
     }
 
     fn overview(&self, now: Moment) -> Overview {
-        let mut overview = Overview::default();
-        (overview.leader, overview.signs_of_life) = (Leader::of(&self.kernel, now), self.signs_of_life);
-        overview
+        Overview {
+            leader: Leader::of(&self.kernel, now),
+            signs_of_life: self.signs_of_life,
+            others: Vec::new(),
+        }
     }
 
     fn objects(&self) -> Vec<&Stored> {

@@ -12,6 +12,7 @@ use crate::election::now::Now;
 use crate::format::record::{Change, Record, Stored};
 use crate::time::Moment;
 
+#[derive(Default)]
 pub struct View {
     target: Target,
     /// None if the object is absent, or not known yet.
@@ -42,19 +43,7 @@ pub struct Landed {
 
 impl View {
     pub fn new(target: Target) -> Self {
-        Self {
-            target,
-            stored: None,
-            epoch: 0,
-            newest: 0,
-            heard: Moment::default(),
-            asked: Moment::default(),
-            outdated: false,
-            jitter: 100,
-            reads: Lane::default(),
-            writes: Lane::default(),
-            watch: Watch::default(),
-        }
+        Self { target, jitter: 100, ..Self::default() }
     }
 
     pub fn is_known(&self) -> bool {

@@ -16,6 +16,7 @@ const CHANGE_EVERY: Duration = Duration::from_secs(1);
 /// A 403 is reported only when it has lasted 3 s, and we want to give it as the cause.
 const SHORTEST_WAIT: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub struct Transfer {
     to: Option<String>,
     timeout: Duration,
@@ -37,20 +38,7 @@ pub struct Transfer {
 
 impl Transfer {
     pub fn new(to: Option<String>, timeout: Duration) -> Self {
-        let standing = Default::default();
-        Self {
-            to,
-            timeout,
-            began: None,
-            from: None,
-            saw_write: false,
-            answer_by: None,
-            standing,
-            next_change: Default::default(),
-            withdrawing_until: None,
-            has_invited: false,
-            verdict: None,
-        }
+        Self { to, timeout, ..Self::default() }
     }
 
     /// Whether to invite now. An error ends the transfer, as does setting the verdict.

@@ -12,6 +12,7 @@ use crate::time::Moment;
 /// one second at random. So a candidate that is created this long after another ranks below it.
 pub const RANK_APART: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub struct Turns {
     timing: Timing,
     mode: Mode,
@@ -31,17 +32,7 @@ pub struct Turns {
 
 impl Turns {
     pub fn new(config: &Config) -> Self {
-        Self {
-            timing: config.timing,
-            mode: config.mode,
-            started: false,
-            paused: false,
-            out_until: Moment::default(),
-            others_first_until: Moment::default(),
-            beaten_until: Moment::default(),
-            after_drain: None,
-            useless_since: None,
-        }
+        Self { timing: config.timing, mode: config.mode, ..Self::default() }
     }
 
     pub fn is_campaigning(&self, now: &Now) -> bool {

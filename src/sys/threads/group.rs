@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::spawn::spawn;
+use super::spawn::{Stack, spawn};
 use crate::Error;
 
 /// Covers the machine's patience with a release.
@@ -16,33 +16,33 @@ const BRIEFLY: Duration = Duration::from_secs(5);
 /// the user's code.
 pub const PATIENCE: Duration = Duration::from_millis(500);
 
+#[derive(Default)]
 pub struct Threads {
     handles: Vec<JoinHandle<()>>,
-    /// Each thread holds a clone until it is done.
-    alive: Sender<Infallible>,
-    done: Receiver<Infallible>,
+    /// Each thread holds a clone of the sender until it is done.
+    alive: Option<(Sender<Infallible>, Receiver<Infallible>)>,
 }
 
 impl Threads {
-    pub fn new() -> Self {
-        let (alive, done) = crossbeam_channel::bounded(0);
-        Self { handles: Vec::new(), alive, done }
-    }
-
     /// Forgets those that have finished.
     pub fn running(&mut self) -> usize {
         self.handles.retain(|handle| !handle.is_finished());
         self.handles.len()
     }
 
+    /// Whether none has been started since the last wait.
+    pub fn is_empty(&self) -> bool {
+        self.alive.is_none()
+    }
+
     pub fn spawn(
         &mut self,
         name: &str,
-        stack: Option<usize>,
-        work: Box<dyn FnOnce() + Send>,
+        stack: Stack,
+        work: impl FnOnce() + Send + 'static,
     ) -> Result<(), Error> {
         self.running();
-        let alive = self.alive.clone();
+        let alive = self.alive.get_or_insert_with(|| crossbeam_channel::bounded(0)).0.clone();
         let work = move || {
             work();
             drop(alive);
@@ -50,20 +50,19 @@ impl Threads {
         spawn(name, stack, Box::new(work)).map(|handle| self.handles.push(handle))
     }
 
-    pub fn wait_briefly(self) -> bool {
-        self.wait(BRIEFLY)
+    pub fn wait_briefly(&mut self) {
+        self.wait(BRIEFLY);
     }
 
-    /// Whether all have ended. Those that outlast the wait are left to end by themselves.
-    pub fn wait(self, timeout: Duration) -> bool {
-        drop(self.alive);
-        let (ours, others): (Vec<_>, Vec<_>) =
-            self.handles.into_iter().partition(|handle| handle.thread().id() == thread::current().id());
+    /// Those that outlast the wait are left to end by themselves.
+    pub fn wait(&mut self, timeout: Duration) {
+        let (handles, done) = (std::mem::take(&mut self.handles), self.alive.take().map(|(_, done)| done));
         // A thread of the group would wait for itself.
-        let ended = ours.is_empty() && self.done.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected);
-        if ended {
-            others.into_iter().for_each(|handle| _ = handle.join());
+        let is_ours = handles.iter().any(|handle| handle.thread().id() == thread::current().id());
+        if !is_ours
+            && done.is_some_and(|done| done.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected))
+        {
+            handles.into_iter().for_each(|handle| _ = handle.join());
         }
-        ended
     }
 }

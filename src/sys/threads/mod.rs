@@ -10,4 +10,4 @@ pub use self::pulse::Pulse;
 pub use self::queue::Queue;
 #[cfg(feature = "controller")]
 pub use self::spawn::spawn_scoped;
-pub use self::spawn::{DEFAULT_STACK, SMALL_STACK, catch, spawn};
+pub use self::spawn::{DEFAULT_STACK, SMALL_STACK, Stack, attempt, catch, spawn};

@@ -4,17 +4,15 @@ use std::thread::{self, JoinHandle};
 
 use crate::Error;
 
+pub type Stack = Option<usize>;
+
 /// Enough for a TLS handshake in an unoptimised build. Only the pages used become resident.
-pub const SMALL_STACK: Option<usize> = Some(256 * 1024);
+pub const SMALL_STACK: Stack = Some(256 * 1024);
 /// For threads that run the user's code.
-pub const DEFAULT_STACK: Option<usize> = None;
+pub const DEFAULT_STACK: Stack = None;
 
 // Takes a box so that the thread machinery is compiled once.
-pub fn spawn(
-    name: &str,
-    stack: Option<usize>,
-    work: Box<dyn FnOnce() + Send>,
-) -> Result<JoinHandle<()>, Error> {
+pub fn spawn(name: &str, stack: Stack, work: Box<dyn FnOnce() + Send>) -> Result<JoinHandle<()>, Error> {
     let mut builder = thread::Builder::new().name(name.to_owned());
     if let Some(size) = stack {
         builder = builder.stack_size(size);
@@ -43,4 +41,9 @@ pub fn catch<T>(who: &str, work: impl FnOnce() -> T) -> Result<T, Error> {
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Error::other(format_args!("{who} panicked: {}", text.unwrap_or("no message")))
     })
+}
+
+/// The same for code that can fail.
+pub fn attempt<T>(who: &str, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    catch(who, work)?
 }

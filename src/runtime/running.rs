@@ -1,0 +1,53 @@
+//! An engine that has been started, and its end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::handle::Runtime;
+use crate::election::Command;
+use crate::sys::logging;
+use crate::sys::threads::Threads;
+use crate::{Error, Outcome};
+
+/// Owns the engine's threads. Dropping it shuts the engine down.
+pub struct Running {
+    pub runtime: Arc<Runtime>,
+    pub threads: Threads,
+}
+
+impl Running {
+    /// Only a callback of an elector can call this while the engine runs on.
+    pub fn join(mut self) -> Result<Outcome, Error> {
+        self.threads.wait(Duration::MAX);
+        let result = self.runtime.state().result.clone();
+        result.unwrap_or_else(|| Err(Error::invalid("an elector cannot be joined from its own callback")))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.runtime.command(Command::Shutdown);
+        if self.threads.is_empty() {
+            return;
+        }
+        let mut state = self.runtime.state();
+        // The thread that drops an elector often holds its term too. So the program's last handle waits instead.
+        if state.program_handles > 0 && !self.runtime.is_group {
+            state.orphans = std::mem::take(&mut self.threads);
+        }
+        drop(state);
+        self.threads.wait_briefly();
+        if self.runtime.slots.iter().any(|slot| slot.with_ledger(|ledger, _| ledger.straggler().is_some())) {
+            let (who, term, lock) = if self.runtime.is_group {
+                ("group", "a shard", "shard")
+            } else {
+                ("elector", "its term", "lock")
+            };
+            self.runtime.warn(format_args!(
+                "the {who} was dropped while work still holds {term}, and only join() waits for that work: if the \
+                 process ends first, the {lock} is left to expire"
+            ));
+            logging::flush();
+        }
+    }
+}
