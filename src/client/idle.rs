@@ -42,12 +42,8 @@ impl Load {
 
 impl<C> Idle<C> {
     pub fn new() -> Self {
-        Self(Mutex::new(State {
-            idle: Vec::new(),
-            all: Load::default(),
-            reusing: Load::default(),
-            suspect: false,
-        }))
+        let (idle, all, reusing, suspect) = Default::default();
+        Self(Mutex::new(State { idle, all, reusing, suspect }))
     }
 
     /// With no connection, the request has to make its own.

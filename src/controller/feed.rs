@@ -47,16 +47,8 @@ pub struct Feed<T> {
 impl<T> Feed<T> {
     pub fn new(cache: Arc<Cache<T>>, resync: Duration) -> Self {
         let (mailbox, resync_at) = (cache.mailbox(), deadline_after(resync));
-        Self {
-            cache,
-            mailbox,
-            known: Objects::new(),
-            ready: VecDeque::new(),
-            gives_stale: false,
-            is_merged: false,
-            resync,
-            resync_at,
-        }
+        let (known, ready) = Default::default();
+        Self { cache, mailbox, known, ready, gives_stale: false, is_merged: false, resync, resync_at }
     }
 
     /// The next change, if there is one already.

@@ -66,16 +66,9 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
         let reflector = Reflector { source: Arc::new(api.source), cache: cache.clone(), life: life.clone() };
         let mut threads = Threads::default();
         threads.spawn("kube-elect-list", DEFAULT_STACK, || reflector.run(rng))?;
-        Ok(Self {
-            running: Arc::new(Running {
-                source,
-                cache,
-                life,
-                threads: Mutex::new(threads),
-                subscriptions: Mutex::default(),
-            }),
-            resync: Duration::MAX,
-        })
+        let running =
+            Running { source, cache, life, threads: threads.into(), subscriptions: Mutex::default() };
+        Ok(Self { running: Arc::new(running), resync: Duration::MAX })
     }
 
     /// A channel with every present object as an addition, and then each change. It closes when the

@@ -2,6 +2,7 @@
 //!
 //! The work that an engine hands out is divided into slots. A lock has only slot 0, and a group has one for each shard.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::ending::{Outcome, StopReason};
@@ -22,9 +23,8 @@ pub trait Engine: Send {
     /// Applies the rules, and returns when to call it again. Calling it early is harmless.
     fn advance(&mut self, now: &Now) -> Moment;
 
-    fn has_output(&self) -> bool;
-
-    fn poll(&mut self) -> Option<Output>;
+    /// Those that have yet to be carried out, in order.
+    fn outputs(&mut self) -> &mut VecDeque<Output>;
 
     /// How many inputs it may take in before the rules have to run.
     fn batch(&self) -> usize;

@@ -22,9 +22,12 @@ mod timing;
 #[cfg(test)]
 pub(crate) use self::config::DRAIN_LIMIT;
 pub(crate) use self::config::{Config, Mode};
+use self::drain::Drain;
 pub use self::ending::{Outcome, StopReason};
 pub(crate) use self::io::{Command, Decision, Engine, Id, Input, Op, Output, Reply, Target};
 pub use self::leader::Leader;
+#[cfg(feature = "shards")]
+use self::leader::OtherMember;
 pub(crate) use self::leader::Overview;
 pub(crate) use self::ledger::{Ledger, Transition};
 pub(crate) use self::machine::Machine;

@@ -117,7 +117,7 @@ impl Builder {
         binary_version: impl Into<String>,
         emulation_version: impl Into<String>,
     ) -> Self {
-        self.own.versions = Some(crate::lock::Versions {
+        self.own.versions = Some(crate::lock::candidate::Versions {
             binary: binary_version.into(),
             emulation: emulation_version.into(),
         });

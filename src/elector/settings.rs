@@ -6,7 +6,8 @@ use super::callbacks::Callbacks;
 use super::journal::MakeAnnouncer;
 use crate::LockKind;
 use crate::election::Policy;
-use crate::lock::{Lock, Place, Template};
+use crate::lock::Lock;
+use crate::lock::object::{Place, Template};
 use crate::runtime::Rule;
 
 #[derive(Default)]
@@ -18,7 +19,7 @@ pub struct LockSettings {
     /// Priority, or a transfer.
     pub policy: Option<Box<dyn Policy>>,
     #[cfg(feature = "coordinated")]
-    pub versions: Option<crate::lock::Versions>,
+    pub versions: Option<crate::lock::candidate::Versions>,
     pub events: Option<(String, MakeAnnouncer)>,
     pub callbacks: Callbacks,
 }

@@ -11,7 +11,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use super::sweeper::Sweeper;
-use crate::lock::{Call, Place, Template};
+use crate::lock::Call;
+use crate::lock::object::{Place, Template};
 use crate::sys::death::{self, Contents};
 use crate::sys::logging;
 use crate::sys::threads::{SMALL_STACK, Threads, attempt};

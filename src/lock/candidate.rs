@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::object::Object;
-use super::{Call, Place, Stored, Template};
+use super::object::{Place, Template};
+use super::{Call, Stored};
 use crate::Error;
 use crate::client::Verb;
 use crate::error::Kind;

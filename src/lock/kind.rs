@@ -4,10 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::Lock;
 use super::annotation::Annotated;
 use super::lease::Lease;
+use super::object::Place;
 use super::object::{Format, ObjectLock};
-use super::{Lock, Place};
 use crate::Error;
 
 /// Which Kubernetes object holds the lock. It parses from, and displays as, client-go's name.

@@ -73,7 +73,7 @@ impl Format for Lease {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::lock::Annotated;
+    use crate::lock::annotation::Annotated;
 
     fn format_1() -> Value {
         parse(include_bytes!("../../tests/released/format-1/lease.json"))

@@ -6,24 +6,33 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use crossbeam_channel::{Sender, select};
 
 use crate::Error;
+use crate::format::record::{Record, Stored};
 use crate::sys::call::Call;
 use crate::sys::sync::lock;
 
-#[derive(Clone, Debug, Default)]
-pub struct Link<T> {
-    pub store: Arc<Mutex<Store<T>>>,
+/// `K` names one of the store's records.
+#[derive(Clone, Debug)]
+pub struct Link<K> {
+    store: Arc<Mutex<Store<K>>>,
     cut_off: Arc<AtomicBool>,
 }
 
-#[derive(Debug, Default)]
-pub struct Store<T> {
-    pub content: T,
+#[derive(Debug)]
+struct Store<K> {
+    records: Vec<(K, Stored)>,
     version: u64,
     /// Each watcher is woken, and then looks at the present state.
     watchers: Vec<Sender<()>>,
 }
 
-impl<T: Clone> Link<T> {
+impl<K> Default for Link<K> {
+    fn default() -> Self {
+        let store = Store { records: Vec::new(), version: 0, watchers: Vec::new() };
+        Self { store: Arc::new(Mutex::new(store)), cut_off: Arc::default() }
+    }
+}
+
+impl<K: Copy + PartialEq> Link<K> {
     pub fn another(&self) -> Self {
         Self { store: self.store.clone(), cut_off: Arc::default() }
     }
@@ -33,22 +42,29 @@ impl<T: Clone> Link<T> {
         lock(&self.store).wake();
     }
 
-    pub fn reach(&self) -> Result<MutexGuard<'_, Store<T>>, Error> {
-        let store = lock(&self.store);
-        if self.cut_off.load(Ordering::SeqCst) {
-            Err(Error::other("the link to the lock is cut off"))
-        } else {
-            Ok(store)
-        }
+    pub fn read(&self, key: K) -> Result<Option<Stored>, Error> {
+        Ok(self.reach()?.get(key).cloned())
     }
 
-    /// Reports the content and its version, now and after each change.
-    pub fn watch(&self, call: &Call, report: &mut dyn FnMut(T, u64)) -> Result<(), Error> {
+    /// A compare-and-swap, which gives the new version. With no record it deletes.
+    pub fn swap(&self, key: K, previous: Option<u64>, record: Option<&Record>) -> Result<u64, Error> {
+        let mut store = self.reach()?;
+        let is_unchanged = store.get(key).map(Stored::version) == previous;
+        is_unchanged.then(|| store.set(key, record)).ok_or_else(Error::conflict)
+    }
+
+    /// It works even if this link is cut off.
+    pub fn delete(&self, key: K) {
+        lock(&self.store).set(key, None);
+    }
+
+    /// Reports the records and their version, now and after each change.
+    pub fn watch(&self, call: &Call, mut report: impl FnMut(Vec<(K, Stored)>, u64)) -> Result<(), Error> {
         let (wake, woken) = crossbeam_channel::bounded(1);
         self.reach()?.watchers.push(wake);
         loop {
-            let (content, version) = self.reach().map(|store| (store.content.clone(), store.version))?;
-            report(content, version);
+            let (records, version) = self.reach().map(|store| (store.records.clone(), store.version))?;
+            report(records, version);
             select! {
                 recv(woken) -> _ => {}
                 recv(call.cancelled()) -> _ => return Ok(()),
@@ -56,13 +72,22 @@ impl<T: Clone> Link<T> {
             }
         }
     }
+
+    fn reach(&self) -> Result<MutexGuard<'_, Store<K>>, Error> {
+        let store = Some(lock(&self.store)).filter(|_| !self.cut_off.load(Ordering::SeqCst));
+        store.ok_or_else(|| Error::other("the link to the lock is cut off"))
+    }
 }
 
-impl<T> Store<T> {
-    /// `change` is given the new version, which is also returned.
-    pub fn change(&mut self, change: impl FnOnce(&mut T, u64)) -> u64 {
+impl<K: PartialEq> Store<K> {
+    fn get(&self, key: K) -> Option<&Stored> {
+        self.records.iter().find(|(known, _)| *known == key).map(|(_, stored)| stored)
+    }
+
+    fn set(&mut self, key: K, record: Option<&Record>) -> u64 {
         self.version += 1;
-        change(&mut self.content, self.version);
+        self.records.retain(|(known, _)| *known != key);
+        self.records.extend(record.map(|record| (key, Stored::new(record.clone(), self.version))));
         self.wake();
         self.version
     }

@@ -3,7 +3,6 @@
 use super::link::Link;
 use super::{Call, Change, Lock, Record, Stored};
 use crate::Error;
-use crate::sys::sync::lock;
 
 /// A lock for testing your own code without a cluster.
 ///
@@ -25,7 +24,7 @@ use crate::sys::sync::lock;
 /// # Ok::<(), kube_elect::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct MemoryLock(Link<Option<Stored>>);
+pub struct MemoryLock(Link<()>);
 
 impl MemoryLock {
     /// A new lock that nobody holds.
@@ -51,27 +50,22 @@ impl MemoryLock {
 
     /// Deletes the record, as `kubectl delete` would.
     pub fn delete(&self) {
-        lock(&self.0.store).change(|stored, _| *stored = None);
+        self.0.delete(());
     }
 }
 
 impl Lock for MemoryLock {
     fn read(&self, _: &Call) -> Result<Option<Stored>, Error> {
-        Ok(self.0.reach()?.content.clone())
+        self.0.read(())
     }
 
     fn write(&self, _: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
-        let mut store = self.0.reach()?;
-        if store.content.as_ref().map(Stored::version) != previous.map(Stored::version) {
-            return Err(Error::conflict());
-        }
-        let version = store.change(|stored, version| *stored = Some(Stored::new(record.clone(), version)));
-        Ok(Stored::new(record.clone(), version))
+        Ok(Stored::new(record.clone(), self.0.swap((), previous.map(Stored::version), Some(record))?))
     }
 
     fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
-        self.0.watch(call, &mut |stored, version| {
-            report(stored.map_or(Change::Deleted(version), Change::Stored))
+        self.0.watch(call, |mut records, version| {
+            report(records.pop().map_or(Change::Deleted(version), |(_, stored)| Change::Stored(stored)))
         })
     }
 }

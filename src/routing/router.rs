@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::slice::Slice;
 use super::target::Target;
 use super::worker::{Route, Worker};
 use crate::format::names;
 use crate::sys::host;
-use crate::sys::sync::{Signal, lock};
+use crate::sys::sync::lock;
 use crate::sys::threads::{SMALL_STACK, Threads};
 use crate::{Client, Error, Handle};
 
@@ -39,13 +39,8 @@ impl Router {
     ) -> Result<Self, Error> {
         names::check_namespace("the Service's name", service)?;
         let slice = Slice::new(client, elector.namespace(), service, Target::find(ip, elector.namespace())?);
-        let route = Arc::new(Route {
-            elector: elector.clone(),
-            id: format!("{:016x}", host::random()?),
-            slice,
-            dropped: Signal::default(),
-            trouble: Mutex::default(),
-        });
+        let (id, (dropped, trouble)) = (format!("{:016x}", host::random()?), Default::default());
+        let route = Arc::new(Route { elector: elector.clone(), id, slice, dropped, trouble });
         let (theirs, events, mut threads) = (route.clone(), elector.subscribe(), Threads::default());
         threads.spawn("kube-elect-route", SMALL_STACK, move || Worker::run(theirs, &events))?;
         Ok(Self { route, threads })

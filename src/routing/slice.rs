@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::service::{SERVICE_NAME, Service};
 use super::target::Target;
 use crate::client::Verb;
-use crate::lock::{Call, Object, Place, Stored, Template, parse};
+use crate::lock::object::{Object, Place, Template, parse};
+use crate::lock::{Call, Stored};
 use crate::{Client, Error};
 
 /// Names the term that wrote the slice. Each term changes it, even at the same address, so that a write

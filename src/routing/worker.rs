@@ -29,8 +29,8 @@ pub struct Route {
     pub trouble: Mutex<Option<Error>>,
 }
 
+#[derive(Default)]
 pub struct Worker {
-    route: Arc<Route>,
     /// The term whose address may be in the slice.
     published: Option<Token>,
     watch: Option<Watch>,
@@ -43,7 +43,7 @@ pub struct Worker {
     look_at: Option<Instant>,
     /// Writes in quick succession. Whoever keeps undoing them must not make us spin.
     rewrites: u32,
-    wrote_at: Instant,
+    wrote_at: Option<Instant>,
     failures: Failures,
     /// Since when anything has been wrong.
     troubled_since: Option<Instant>,
@@ -58,23 +58,9 @@ struct Watch {
 
 impl Worker {
     pub fn run(route: Arc<Route>, events: &Receiver<Event>) {
-        let mut worker = Self {
-            route: route.clone(),
-            published: None,
-            watch: None,
-            watch_error: None,
-            shortfall: None,
-            rival: None,
-            look_at: None,
-            rewrites: 0,
-            wrote_at: Instant::now(),
-            failures: Failures::default(),
-            troubled_since: None,
-            alarm: Alarm::default(),
-            watch_threads: Threads::default(),
-        };
+        let mut worker = Self::default();
         loop {
-            let pause = worker.step(route.elector.token());
+            let pause = worker.step(&route, route.elector.token());
             let news = worker.watch.as_ref().map_or_else(never, |watch| watch.news.clone());
             select! {
                 recv(events) -> event => if event.is_err() { break },
@@ -84,21 +70,21 @@ impl Worker {
             }
         }
         // A conflict is with our own late write or a successor's, and one more look tells which.
-        (0..2).for_each(|_| _ = worker.step(None));
+        (0..2).for_each(|_| _ = worker.step(&route, None));
         worker.watch_threads.wait(PATIENCE);
     }
 
     /// Returns how long to wait if nothing happens.
-    fn step(&mut self, term: Option<Token>) -> Duration {
+    fn step(&mut self, route: &Arc<Route>, term: Option<Token>) -> Duration {
         if term.is_none() {
             self.watch = None;
             (self.watch_error, self.shortfall, self.rival) = (None, None, None);
         }
-        match attempt("routing", || self.write(term)) {
+        match attempt("routing", || self.write(route, term)) {
             Ok(()) => self.failures.clear(),
             Err(error) => self.failures.note(clock::now(), clock::now(), error),
         }
-        self.report();
+        *lock(&route.trouble) = self.report();
         match term {
             _ if self.failures.count() > 0 => BACKOFF.after(self.failures.count()),
             Some(_) if self.troubled_since.is_some() && self.alarm.fault().is_none() => REFUSAL_LASTS,
@@ -107,15 +93,15 @@ impl Worker {
         }
     }
 
-    fn write(&mut self, term: Option<Token>) -> Result<(), Error> {
-        let (route, call) = (self.route.clone(), Call::new(TIMEOUT));
+    fn write(&mut self, route: &Arc<Route>, term: Option<Token>) -> Result<(), Error> {
+        let call = Call::new(TIMEOUT);
         if term.is_some() && self.watch.is_none() {
             self.watch =
                 Some(Watch::open(route.clone(), self.watch_error.is_some(), &mut self.watch_threads)?);
         }
         if let Some(token) = term {
             let is_new_term = self.published.replace(token) != term;
-            if is_new_term || self.wrote_at.elapsed() > CHECK_EVERY {
+            if is_new_term || self.wrote_at.is_some_and(|at| at.elapsed() > CHECK_EVERY) {
                 self.rewrites = 0;
             }
             if is_new_term {
@@ -125,11 +111,11 @@ impl Worker {
             let published = route.slice.publish(&call, &mark, &|| route.elector.token() == term)?;
             self.shortfall = published.shortfall;
             if published.wrote {
-                self.wrote_at = Instant::now();
+                self.wrote_at = Some(Instant::now());
                 self.rewrites = self.rewrites.saturating_add(1);
                 route.dropped.wait(BACKOFF.after(self.rewrites) - BACKOFF.first);
             }
-            self.look_for_rival();
+            self.look_for_rival(&route.slice);
             return Ok(());
         }
         if self.published.is_some() {
@@ -140,9 +126,9 @@ impl Worker {
     }
 
     /// The Role need not allow this, so a failure is no fault of routing.
-    fn look_for_rival(&mut self) {
+    fn look_for_rival(&mut self, slice: &Slice) {
         if self.look_at.take_if(|at| *at <= Instant::now()).is_some() {
-            let found = self.route.slice.find_rival(&Call::new(TIMEOUT));
+            let found = slice.find_rival(&Call::new(TIMEOUT));
             self.look_at =
                 (!found.as_ref().is_err_and(Error::is_forbidden)).then(|| Instant::now() + CHECK_EVERY / 4);
             self.rival = found.unwrap_or(self.rival.take());
@@ -158,23 +144,22 @@ impl Worker {
     }
 
     /// Once, and only what has lasted: a conflict or a starting server's refusal passes.
-    fn report(&mut self) {
+    fn report(&mut self) -> Option<Error> {
         let failure = self.failures.latest().map(|(error, _)| error);
         let standing = self.rival.as_ref().or(self.watch_error.as_ref()).or(self.shortfall.as_ref());
         let Some(error) =
             failure.filter(|_| self.failures.lasted() >= REFUSAL_LASTS).or(standing).or(failure)
         else {
-            (self.troubled_since, self.alarm, *lock(&self.route.trouble)) = Default::default();
-            return;
+            (self.troubled_since, self.alarm) = Default::default();
+            return None;
         };
-        if self.troubled_since.get_or_insert_with(Instant::now).elapsed() >= REFUSAL_LASTS {
-            // Two missing verbs, or two faults of the Service, are of one kind and have different remedies.
-            let error = error.clone().context("cannot route to the leader");
-            if self.alarm.raise_unless(&error, |told| told.to_string() == error.to_string()) {
-                logging::warn(&error);
-            }
-            *lock(&self.route.trouble) = Some(error);
+        let has_lasted = self.troubled_since.get_or_insert_with(Instant::now).elapsed() >= REFUSAL_LASTS;
+        let error = has_lasted.then(|| error.clone().context("cannot route to the leader"))?;
+        // Two missing verbs, or two faults of the Service, are of one kind and have different remedies.
+        if self.alarm.raise_unless(&error, |told| told.to_string() == error.to_string()) {
+            logging::warn(&error);
         }
+        Some(error)
     }
 }
 

@@ -25,9 +25,9 @@ pub type Rule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 pub struct Targets {
     pub objects: Vec<Arc<dyn Lock>>,
     #[cfg(feature = "coordinated")]
-    pub candidate: Option<crate::lock::Candidate>,
+    pub candidate: Option<crate::lock::candidate::Candidate>,
     #[cfg(feature = "shards")]
-    pub group: Option<Arc<dyn crate::lock::GroupStore>>,
+    pub group: Option<Arc<dyn crate::lock::group::GroupStore>>,
     pub rule: Option<Rule>,
     pub stack: Stack,
 }
@@ -195,12 +195,12 @@ impl Targets {
     }
 
     #[cfg(feature = "coordinated")]
-    fn candidate(&self) -> Result<&crate::lock::Candidate, Error> {
+    fn candidate(&self) -> Result<&crate::lock::candidate::Candidate, Error> {
         self.candidate.as_ref().ok_or_else(|| Error::invalid("this elector has no LeaseCandidate"))
     }
 
     #[cfg(feature = "shards")]
-    fn group(&self) -> Result<&dyn crate::lock::GroupStore, Error> {
+    fn group(&self) -> Result<&dyn crate::lock::group::GroupStore, Error> {
         self.group.as_deref().ok_or_else(|| Error::invalid("this elector is in no group"))
     }
 }

@@ -37,7 +37,7 @@ impl Stepper {
     /// record is counted from later, and our own claim from earlier.
     pub fn step(&mut self, host: &mut impl Host) -> Step {
         // Outputs go first, so that a term with no handles out has drained before the rules look at it again.
-        if let Some(output) = self.engine.poll() {
+        if let Some(output) = self.engine.outputs().pop_front() {
             if let Output::Decision(slot, decision) = &output
                 && let Some(answer) = host.follow(*slot, decision)
             {
@@ -53,7 +53,7 @@ impl Stepper {
             return Step::Again;
         }
         let next = self.engine.advance(&host.now());
-        if self.engine.has_output() {
+        if !self.engine.outputs().is_empty() {
             return Step::Again;
         }
         self.inputs = 0;

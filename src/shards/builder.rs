@@ -11,7 +11,7 @@ use crate::Error;
 use crate::election::group::Member;
 use crate::format::names;
 use crate::format::share::Name;
-use crate::lock::GroupStore;
+use crate::lock::group::GroupStore;
 use crate::runtime::{Settings, Targets, common_setters, launch};
 use crate::sys::threads::SMALL_STACK;
 

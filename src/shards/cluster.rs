@@ -11,7 +11,9 @@ use super::format::{GroupLease, LABEL, is_labelled, lease_name, parse_name};
 use crate::client::{Resource, Verb, WatchEvent};
 use crate::election::{GroupChange, Removal};
 use crate::format::share::Name;
-use crate::lock::{Call, GroupStore, Lock, ObjectLock, Place, Record, Stored, Template, parse};
+use crate::lock::group::GroupStore;
+use crate::lock::object::{ObjectLock, Place, Template, parse};
+use crate::lock::{Call, Lock, Record, Stored};
 use crate::{Client, Error};
 
 const API_VERSION: &str = "coordination.k8s.io/v1";

@@ -5,7 +5,9 @@ use twox_hash::XxHash64;
 
 use crate::format::record::Claim;
 use crate::format::share::{self, Name};
-use crate::lock::{Format, Lease, Record, annotation, set_annotation};
+use crate::lock::Record;
+use crate::lock::lease::Lease;
+use crate::lock::object::{Format, annotation, set_annotation};
 
 pub const LABEL: &str = "kube-elect/group";
 const TABLE: &str = "kube-elect/table";
@@ -92,7 +94,7 @@ mod tests {
 
     use super::*;
     use crate::format::share::{Share, Table, Wish};
-    use crate::lock::parse;
+    use crate::lock::object::parse;
 
     fn fixture() -> (GroupLease, Value) {
         let format = GroupLease { group: "tenants".to_owned(), name: Name::Member(0xff) };

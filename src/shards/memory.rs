@@ -1,12 +1,13 @@
 //! A group in this process's memory.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::Error;
 use crate::election::{GroupChange, Removal};
 use crate::format::share::Name;
-use crate::lock::{Call, GroupStore, Link, Lock, Record, Stored};
+use crate::lock::group::GroupStore;
+use crate::lock::link::Link;
+use crate::lock::{Call, Lock, Record, Stored};
 
 /// Stands in for the cluster in your own tests.
 ///
@@ -27,11 +28,9 @@ use crate::lock::{Call, GroupStore, Link, Lock, Record, Stored};
 /// # Ok::<(), kube_elect::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct MemoryGroup(Link<Leases>);
+pub struct MemoryGroup(Link<Name>);
 
-type Leases = BTreeMap<Name, Stored>;
-
-struct Lease(Link<Leases>, Name);
+struct Lease(Link<Name>, Name);
 
 impl MemoryGroup {
     /// A new group with no members.
@@ -62,31 +61,22 @@ impl GroupStore for MemoryGroup {
     }
 
     fn remove(&self, _: &Call, permit: Removal) -> Result<(), Error> {
-        let (mut store, name) = (self.0.reach()?, Name::Member(permit.member()));
-        if store.content.get(&name).map(Stored::version) != Some(permit.version()) {
-            return Err(Error::conflict());
-        }
-        store.change(|leases, _| _ = leases.remove(&name));
-        Ok(())
+        self.0.swap(Name::Member(permit.member()), Some(permit.version()), None).map(drop)
     }
 
     fn follow(&self, call: &Call, report: &mut dyn FnMut(GroupChange)) -> Result<(), Error> {
-        self.0.watch(call, &mut |objects, version| report(GroupChange::Listed { version, objects }))
+        self.0.watch(call, |all, version| {
+            report(GroupChange::Listed { version, objects: all.into_iter().collect() })
+        })
     }
 }
 
 impl Lock for Lease {
     fn read(&self, _: &Call) -> Result<Option<Stored>, Error> {
-        Ok(self.0.reach()?.content.get(&self.1).cloned())
+        self.0.read(self.1)
     }
 
     fn write(&self, _: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
-        let mut store = self.0.reach()?;
-        if store.content.get(&self.1).map(Stored::version) != previous.map(Stored::version) {
-            return Err(Error::conflict());
-        }
-        let version =
-            store.change(|leases, version| _ = leases.insert(self.1, Stored::new(record.clone(), version)));
-        Ok(Stored::new(record.clone(), version))
+        Ok(Stored::new(record.clone(), self.0.swap(self.1, previous.map(Stored::version), Some(record))?))
     }
 }

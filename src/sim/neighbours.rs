@@ -10,7 +10,8 @@ use crate::election::{Write, release_for_dead};
 use crate::format::record::{Claim, Stored};
 use crate::format::share::Name;
 use crate::format::time::{format_time, parse_time};
-use crate::lock::{Format, Lease};
+use crate::lock::lease::Lease;
+use crate::lock::object::Format;
 use crate::sys::death::Death;
 
 /// Follows client-go's rules: polls, sees times in whole seconds, and works on for a retry period

@@ -199,9 +199,10 @@ impl World {
 
     fn step(&mut self, pid: Pid, must_stop: &mut bool) -> Step {
         let mut stepper = self.process(pid).unwrap().stepper.take().unwrap();
+        let has_output = !stepper.engine.outputs().is_empty();
         let (node, objects) = (&self.nodes[pid.node], stepper.engine.objects());
         let saw_another = objects.iter().all(|stored| stored.record.claim.holder != node.spec.identity);
-        let claim = objects.last().filter(|_| stepper.engine.has_output()).map(|stored| &stored.record.claim);
+        let claim = objects.last().filter(|_| has_output).map(|stored| &stored.record.claim);
         let (known, tenure) =
             (objects.len(), claim.and_then(|claim| claim.tenure.clone()).unwrap_or_default());
         let waits_until = node.clock(self.now) + node.spec.timing.lease_duration();

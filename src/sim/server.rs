@@ -15,7 +15,9 @@ use crate::election::{GroupChange, Id, Input, Op, Reply, Write};
 use crate::error::Kind;
 use crate::format::record::{Change, Claim, Stored};
 use crate::format::share::{Name, Share};
-use crate::lock::{Annotated, Format, Lease};
+use crate::lock::annotation::Annotated;
+use crate::lock::lease::Lease;
+use crate::lock::object::Format;
 use crate::shards::GroupLease;
 use crate::time::Moment;
 

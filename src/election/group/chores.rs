@@ -4,10 +4,9 @@
 use std::collections::BTreeMap;
 
 use crate::Error;
-use crate::election::io::{Id, Op, Output};
 use crate::election::net::{Lane, Outbox};
-use crate::election::now::Now;
 use crate::election::safety::{Owner, Peer, Snapshot, Write};
+use crate::election::{Id, Now, Op, Output};
 use crate::format::record::Stored;
 use crate::format::share::Name;
 use crate::format::time::parse_time;

@@ -2,9 +2,8 @@
 //! gone silent is soon found out. Before we have joined there are none, and any long silence is suspect.
 
 use crate::Error;
-use crate::election::io::{Id, Output, Target};
 use crate::election::net::{Lane, Outbox};
-use crate::election::now::Now;
+use crate::election::{Id, Now, Output, Target};
 use crate::error::end_of_watch;
 use crate::time::{Backoff, Moment};
 

@@ -1,5 +1,6 @@
 //! The engine of one member of a group.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::chores::{Chores, Duties};
@@ -8,14 +9,12 @@ use super::plan::{Seat, plan};
 use super::terms::Terms;
 use super::vacancies::Vacancies;
 use crate::Error;
-use crate::election::config::Config;
-use crate::election::ending::StopReason;
-use crate::election::io::{Command, Decision, Engine, Id, Input, Output};
-use crate::election::leader::{Leader, OtherMember, Overview};
 use crate::election::machine::Machine;
 use crate::election::net::Outbox;
-use crate::election::now::Now;
 use crate::election::safety::{GroupChange, Hold, Peer, Snapshot, lasts};
+use crate::election::{
+    Command, Config, Decision, Engine, Id, Input, Leader, Now, OtherMember, Output, Overview, StopReason,
+};
 use crate::error::Alarm;
 use crate::format::record::{Change, Stored};
 use crate::format::share::{Share, Wish};
@@ -94,7 +93,7 @@ impl Engine for Member {
             self.follow_machine(now);
             if let Life::Finished = self.life {
                 return Moment::NEVER;
-            } else if self.has_output() {
+            } else if !self.out.queue.is_empty() {
                 // Shards that nobody holds report their drain at once, which must come before any drain limit.
                 return now.at;
             }
@@ -106,18 +105,14 @@ impl Engine for Member {
             self.chores.act(now, &self.snapshot, &self.duties(now), &mut self.out);
             self.report(now);
             let next = now.take_next().min(self.machine.advance(now));
-            if !self.machine.has_output() {
+            if self.machine.outputs().is_empty() {
                 return next;
             }
         }
     }
 
-    fn has_output(&self) -> bool {
-        !self.out.queue.is_empty()
-    }
-
-    fn poll(&mut self) -> Option<Output> {
-        self.out.queue.pop_front()
+    fn outputs(&mut self) -> &mut VecDeque<Output> {
+        &mut self.out.queue
     }
 
     /// The rules cost time in proportion to the shards, so a burst of inputs is taken in before they run.
@@ -241,7 +236,7 @@ impl Member {
     }
 
     fn follow_machine(&mut self, now: &Now) {
-        while let Some(output) = self.machine.poll() {
+        while let Some(output) = self.machine.outputs().pop_front() {
             match output {
                 Output::Decision(_, decision) => self.follow_membership(now, decision),
                 Output::Watch { id, .. } => self.watch = Some(id),

@@ -4,13 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::plan::Plan;
-use crate::election::config::Config;
-use crate::election::drain::Drain;
-use crate::election::ending::StopReason;
-use crate::election::io::{Command, Decision, Output};
 use crate::election::net::Outbox;
-use crate::election::now::Now;
 use crate::election::safety::{Hold, Holdings, Snapshot};
+use crate::election::{Command, Config, Decision, Drain, Now, Output, StopReason};
 use crate::time::Moment;
 
 pub struct Terms {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::plan::Seat;
-use crate::election::now::Now;
+use crate::election::Now;
 use crate::time::Moment;
 
 pub struct Vacancies {

@@ -2,9 +2,8 @@
 
 use super::state::Machine;
 use crate::Error;
-use crate::election::io::{Id, Op, Reply};
-use crate::election::now::Now;
 use crate::election::policy::CandidateRequest;
+use crate::election::{Id, Now, Op, Reply};
 use crate::error::Kind;
 use crate::format::time::format_time;
 

@@ -1,15 +1,13 @@
 //! How a machine takes inputs in, and the order in which it applies its rules.
 
+use std::collections::VecDeque;
 use std::mem::discriminant;
 
 use super::state::{Life, Machine};
 use crate::Error;
-use crate::election::ending::StopReason;
-use crate::election::io::{Command, Engine, Id, Input, Output, Reply};
-use crate::election::leader::{Leader, Overview};
-use crate::election::now::Now;
 use crate::election::policy::request_for;
 use crate::election::safety::{Kernel, Object, Owner, Stage};
+use crate::election::{Command, Engine, Id, Input, Leader, Now, Output, Overview, Reply, StopReason};
 use crate::format::record::Stored;
 use crate::time::Moment;
 
@@ -67,12 +65,8 @@ impl Engine for Machine {
         Moment::NEVER
     }
 
-    fn has_output(&self) -> bool {
-        !self.out.queue.is_empty()
-    }
-
-    fn poll(&mut self) -> Option<Output> {
-        self.out.queue.pop_front()
+    fn outputs(&mut self) -> &mut VecDeque<Output> {
+        &mut self.out.queue
     }
 
     /// The rules run after each input, so that the program is told of each holder.

@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use super::state::{Life, Machine};
 use crate::Error;
-use crate::election::ending::{Outcome, StopReason};
-use crate::election::io::Output;
 use crate::election::net::View;
-use crate::election::now::Now;
 use crate::election::policy::CleanUp;
 use crate::election::safety::{Object, Owner};
+use crate::election::{Now, Outcome, Output, StopReason};
 
 /// The longest that a shutdown waits for the server to take the release.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(4);

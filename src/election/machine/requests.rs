@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use super::state::{Life, Machine};
-use crate::election::config::Mode;
-use crate::election::io::{Op, Output};
 use crate::election::net::schedule;
-use crate::election::now::Now;
 use crate::election::policy::{CleanUp, Request, request_for};
 use crate::election::safety::Owner;
+use crate::election::{Mode, Now, Op, Output};
 
 impl Machine {
     pub(super) fn send_requests(&mut self, now: &Now) {

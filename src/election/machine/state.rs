@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use crate::Error;
-use crate::election::config::Config;
-use crate::election::drain::Drain;
-use crate::election::io::{Decision, Output, Target};
 use crate::election::net::{Outbox, Reporter, View};
-use crate::election::now::Now;
 use crate::election::policy::{self, CleanUp, Policy, Situation, Turns};
 use crate::election::safety::Kernel;
+use crate::election::{Config, Decision, Drain, Now, Output, Target};
 use crate::time::Moment;
 
 pub struct Machine {

@@ -2,11 +2,8 @@
 
 use super::state::Machine;
 use crate::Error;
-use crate::election::drain::Drain;
-use crate::election::ending::StopReason;
-use crate::election::io::{Decision, Output};
-use crate::election::now::Now;
 use crate::election::safety::{Kernel, Object, Owner, Review, Stage};
+use crate::election::{Decision, Drain, Now, Output, StopReason};
 use crate::error::Kind;
 
 impl Machine {

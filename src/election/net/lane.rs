@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::outbox::Outbox;
-use crate::election::io::Id;
-use crate::election::now::Now;
+use crate::election::{Id, Now};
 use crate::error::Failures;
 use crate::format::record::Record;
 use crate::time::Moment;

@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::Timing;
-use crate::election::config::{Config, Mode};
-use crate::election::io::{Id, Output};
+use crate::election::{Config, Id, Mode, Output};
 use crate::time::{Backoff, jitter};
 
 /// Each takes a socket, as does the watch of each of one or two objects: 8 in all.

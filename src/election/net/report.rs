@@ -4,9 +4,8 @@ use super::lane::Lane;
 use super::outbox::Outbox;
 use super::view::View;
 use crate::Error;
-use crate::election::io::Output;
-use crate::election::now::Now;
 use crate::election::safety::{Kernel, Stage};
+use crate::election::{Now, Output};
 use crate::error::Alarm;
 use crate::time::Moment;
 

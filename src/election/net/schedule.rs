@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::view::View;
-use crate::election::now::Now;
+use crate::election::Now;
 use crate::election::safety::{Kernel, Object, lasts};
 use crate::format::record::Record;
 use crate::time::Moment;

@@ -7,8 +7,7 @@ use super::lane::{Flight, Lane};
 use super::outbox::Outbox;
 use super::watch::Watch;
 use crate::Error;
-use crate::election::io::{Id, Op, Output, Target};
-use crate::election::now::Now;
+use crate::election::{Id, Now, Op, Output, Target};
 use crate::format::record::{Change, Record, Stored};
 use crate::time::Moment;
 

@@ -2,8 +2,7 @@
 
 use super::outbox::Outbox;
 use crate::Error;
-use crate::election::io::{Id, Output, Target};
-use crate::election::now::Now;
+use crate::election::{Id, Now, Output, Target};
 use crate::error::{Failures, Kind, end_of_watch};
 use crate::time::Moment;
 

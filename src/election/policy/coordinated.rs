@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::interface::{CandidateRequest, CleanUp, Policy, Request, Situation};
 use super::turns::RANK_APART;
 use crate::Error;
-use crate::election::now::Now;
+use crate::election::Now;
 use crate::election::safety::{Object, Owner};
 use crate::format::record::{Claim, Stored};
 use crate::format::time::parse_time;

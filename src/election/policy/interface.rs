@@ -4,9 +4,8 @@
 use std::time::Duration;
 
 use crate::Error;
-use crate::election::config::Config;
-use crate::election::now::Now;
 use crate::election::safety::{Kernel, Object, Stage};
+use crate::election::{Config, Now};
 #[cfg(feature = "coordinated")]
 use crate::format::record::Stored;
 use crate::format::record::{Claim, Remark};

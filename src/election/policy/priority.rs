@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::interface::{Policy, Request, Situation};
 use super::yielding;
-use crate::election::now::Now;
+use crate::election::Now;
 use crate::election::safety::Owner;
 use crate::format::record::Claim;
 use crate::time::Moment;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::interface::{CleanUp, Policy, Request, Situation};
 use super::yielding::request_for;
 use crate::Error;
-use crate::election::now::Now;
+use crate::election::Now;
 use crate::election::safety::{Object, Owner, lasts};
 use crate::format::record::{Claim, Invitation, Record, Remark, WITHDRAWN};
 use crate::time::Moment;

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use crate::Timing;
-use crate::election::config::{Config, Mode};
-use crate::election::ending::StopReason;
-use crate::election::now::Now;
+use crate::election::{Config, Mode, Now, StopReason};
 use crate::time::Moment;
 
 /// The server ranks equal versions by the second in which their candidates were created, and those of

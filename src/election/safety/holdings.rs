@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::permit::{Begin, Extension};
 use super::snapshot::Snapshot;
-use crate::election::now::Now;
+use crate::election::Now;
 use crate::format::share::{Share, Wish};
 use crate::time::Moment;
 

@@ -8,9 +8,7 @@ use super::object::{Object, Owner};
 use super::permit::{Begin, Extension, Write};
 use super::server_clock::ServerClock;
 use super::tenure::Tenure;
-use crate::election::config::{Config, Mode};
-use crate::election::ending::StopReason;
-use crate::election::now::Now;
+use crate::election::{Config, Mode, Now, StopReason};
 use crate::format::record::{Ask, Claim, Record, Remark, Stored};
 use crate::time::Moment;
 

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::election::config::{Config, Mode};
-use crate::election::now::Now;
+use crate::election::{Config, Mode, Now};
 use crate::format::record::{Claim, Record, Stored};
 use crate::time::Moment;
 

@@ -9,8 +9,7 @@ use std::sync::Arc;
 
 use super::object::{Object, lasts};
 use super::permit::{Removal, Write};
-use crate::election::config::Config;
-use crate::election::now::Now;
+use crate::election::{Config, Now};
 use crate::format::record::{Claim, Stored};
 use crate::format::share::{self, Name, Share, Table};
 use crate::time::Moment;

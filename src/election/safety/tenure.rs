@@ -1,7 +1,7 @@
 //! One unbroken run of our claims, and what each of them says.
 
 use super::object::{Object, Own};
-use crate::election::config::{Config, Mode};
+use crate::election::{Config, Mode};
 use crate::format::record::Claim;
 use crate::format::time::{format_time, parse_time};
 use crate::time::Moment;

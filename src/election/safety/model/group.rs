@@ -15,10 +15,9 @@ use std::time::Duration;
 use stateright::{Model, Property};
 
 use super::{DEADLINE, FAST, Judged, LEASE, SLOW, fingerprint, properties, timing};
-use crate::election::config::Config;
-use crate::election::now::Now;
 use crate::election::safety::object::{Object, Owner, Unconfirmed};
 use crate::election::safety::{GroupChange, Hold, Holdings, Kernel, Review, Snapshot, Write};
+use crate::election::{Config, Now};
 use crate::format::record::{Claim, Record, Stored};
 use crate::format::share::{self, Name, Wish};
 use crate::time::Moment;

@@ -10,9 +10,8 @@ use std::time::Duration;
 use stateright::{Model, Property};
 
 use super::{DEADLINE, FAST, Judged, SLOW, properties, timing};
-use crate::election::config::{Config, Mode};
-use crate::election::now::Now;
 use crate::election::safety::{Kernel, Review, Stage, Write, release_for_dead};
+use crate::election::{Config, Mode, Now};
 use crate::format::record::{Claim, Record, Remark, Stored};
 use crate::format::time::parse_time;
 use crate::sys::death::Death;
