@@ -41,6 +41,7 @@ pub enum Input {
     /// `term` is the number of the slot's term that the command is about, if it is about one. The command is
     /// dropped if another has begun since.
     Command {
+        #[cfg_attr(not(feature = "shards"), allow(dead_code))]
         slot: usize,
         term: Option<u64>,
         command: Command,

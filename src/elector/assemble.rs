@@ -67,6 +67,7 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
 }
 
 /// Comes before discovery, so that a wrong setting is named even where there is no cluster.
+#[cfg_attr(not(feature = "coordinated"), expect(unused_variables))]
 fn check(common: &Settings, settings: &LockSettings) -> Result<(), Error> {
     let config = &common.config;
     names::check_name("the lock's name", &common.name)?;

@@ -251,11 +251,6 @@ impl Builder {
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder")
-            .field("name", &self.common.name)
-            .field("namespace", &self.common.namespace)
-            .field("identity", &self.common.identity)
-            .field("timing", &self.common.config.timing)
-            .finish_non_exhaustive()
+        f.debug_struct("Builder").field("common", &self.common).finish_non_exhaustive()
     }
 }

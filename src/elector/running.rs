@@ -1,10 +1,7 @@
 //! An elector that has been started, and its end.
 
-use std::fmt;
-use std::ops::Deref;
-
 use super::Handle;
-use crate::runtime::Running;
+use crate::runtime::{Running, owns_handle};
 use crate::{Error, Outcome};
 
 /// A candidate in one election, running on a thread of its own. It has all the methods of its
@@ -30,11 +27,6 @@ pub struct Elector {
 }
 
 impl Elector {
-    /// A handle for other threads.
-    pub fn handle(&self) -> Handle {
-        self.handle.clone()
-    }
-
     /// Blocks until the elector has ended and its callbacks have returned, and says what became of
     /// the lock. It does not ask for the end: [`shutdown`](Handle::shutdown) does. Drop your
     /// [`Term`](crate::Term)s first, or this waits for the drain limit.
@@ -46,16 +38,4 @@ impl Elector {
     }
 }
 
-impl Deref for Elector {
-    type Target = Handle;
-
-    fn deref(&self) -> &Handle {
-        &self.handle
-    }
-}
-
-impl fmt::Debug for Elector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Elector").field(&self.handle).finish()
-    }
-}
+owns_handle!(Elector);

@@ -5,7 +5,6 @@
 //! passed takes the same lock before it answers. So either the extension came first and the reader
 //! sees it, or the term has lapsed and the extension is void.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -41,7 +40,7 @@ pub struct Standing {
 /// Announces the ledger's changes when it is dropped.
 pub struct Locked<'a, T: HasLedger> {
     latch: &'a Latch<T>,
-    inner: MutexGuard<'a, T>,
+    pub inner: MutexGuard<'a, T>,
     /// Read under the lock.
     pub now: Moment,
 }
@@ -87,20 +86,6 @@ impl<T: HasLedger> Locked<'_, T> {
             self.latch.deadline.store(deadline, SeqCst);
         }
         self.inner.announce();
-    }
-}
-
-impl<T: HasLedger> Deref for Locked<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.inner
-    }
-}
-
-impl<T: HasLedger> DerefMut for Locked<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.inner
     }
 }
 

@@ -48,7 +48,7 @@ fn explore(test: impl Fn() + Send + Sync + 'static) {
 fn follow(latch: &Latch<Recorded>, decision: &Decision) {
     let mut recorded = latch.lock();
     let now = recorded.now;
-    recorded.0.follow(now, decision);
+    recorded.inner.0.follow(now, decision);
 }
 
 fn leading_until(until: u64) -> Arc<Latch<Recorded>> {
@@ -74,7 +74,7 @@ fn a_term_that_one_reader_found_expired_is_so_for_all() {
 
         let last = latch.standing(Some(1)).is_some();
         assert!(!last || (first && other), "guarantee 2: a term revived");
-        assert_eq!(latch.lock().1.contains(&Transition::Ended(StopReason::Expired)), !last);
+        assert_eq!(latch.lock().inner.1.contains(&Transition::Ended(StopReason::Expired)), !last);
         seen.lock().unwrap()[usize::from(last)] += 1;
     });
     assert!(!outcomes.lock().unwrap().contains(&0));

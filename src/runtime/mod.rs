@@ -36,7 +36,7 @@ pub use self::identity::Identity;
 #[cfg(test)]
 pub(crate) use self::inbox::Inbox;
 pub use self::metrics::Metrics;
-pub(crate) use self::running::Running;
+pub(crate) use self::running::{Running, owns_handle};
 pub(crate) use self::settings::{Settings, common_setters};
 pub(crate) use self::slot::Holder;
 #[cfg(test)]

@@ -51,3 +51,30 @@ impl Drop for Running {
         }
     }
 }
+
+/// Gives an `Elector` or a `Group` the methods of the `Handle` in its field `handle`.
+macro_rules! owns_handle {
+    ($owner:ident) => {
+        impl $owner {
+            /// A handle for other threads.
+            pub fn handle(&self) -> Handle {
+                self.handle.clone()
+            }
+        }
+
+        impl std::ops::Deref for $owner {
+            type Target = Handle;
+
+            fn deref(&self) -> &Handle {
+                &self.handle
+            }
+        }
+
+        impl std::fmt::Debug for $owner {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_tuple(stringify!($owner)).field(&self.handle).finish()
+            }
+        }
+    };
+}
+pub(crate) use owns_handle;

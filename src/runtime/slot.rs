@@ -9,7 +9,10 @@ use super::token::Token;
 use crate::election::{Ledger, Transition};
 use crate::time::Moment;
 
-pub struct Slot(Latch<Terms>);
+pub struct Slot {
+    terms: Latch<Terms>,
+    shared: Arc<Shared>,
+}
 
 struct Terms {
     index: usize,
@@ -30,13 +33,13 @@ pub enum Holder {
 impl Slot {
     pub fn new(index: usize, shared: Arc<Shared>) -> Self {
         let ledger = Ledger::new(index, shared.config.timing);
-        Self(Latch::new(Terms { index, shared, ledger, latest: None }))
+        Self { terms: Latch::new(Terms { index, shared: shared.clone(), ledger, latest: None }), shared }
     }
 
     /// How term `number`, or the latest, stands now. None once it has expired.
     #[inline]
     pub fn standing(&self, number: Option<u64>) -> Option<Standing> {
-        self.0.standing(number)
+        self.terms.standing(number)
     }
 
     #[inline]
@@ -45,14 +48,13 @@ impl Slot {
     }
 
     pub fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger, Moment) -> T) -> T {
-        let mut terms = self.0.lock();
-        let now = terms.now;
-        change(&mut terms.ledger, now)
+        let mut locked = self.terms.lock();
+        change(&mut locked.inner.ledger, locked.now)
     }
 
     /// Counts a handle to the active term, if there is one, and it has `token` or none is given.
     pub fn hold(&self, token: Option<Token>, holder: Holder) -> Option<Arc<TermInfo>> {
-        let mut terms = self.0.lock();
+        let terms = &mut self.terms.lock().inner;
         let active = terms.latest.clone().filter(|term| term.reason.get().is_none());
         if token.is_some() && token != active.as_ref().map(|term| term.token) {
             return None;
@@ -63,11 +65,8 @@ impl Slot {
     }
 
     pub fn let_go(&self, number: u64, holder: Holder) {
-        let mut terms = self.0.lock();
-        let (now, shared) = (terms.now, terms.shared.clone());
-        terms.ledger.let_go(now, number, std::thread::panicking());
-        drop(terms);
-        let mut state = shared.state();
+        self.with_ledger(|ledger, now| ledger.let_go(now, number, std::thread::panicking()));
+        let mut state = self.shared.state();
         state.program_handles -= usize::from(holder == Holder::Program);
         if state.program_handles == 0 {
             let mut orphans = std::mem::take(&mut state.orphans);

@@ -1,10 +1,7 @@
 //! A member that has been started, and its end.
 
-use std::fmt;
-use std::ops::Deref;
-
 use super::handle::Handle;
-use crate::runtime::Running;
+use crate::runtime::{Running, owns_handle};
 use crate::{Error, Outcome};
 
 /// Our part in a group of shards, running on a thread of its own. It has all the methods of its [`Handle`].
@@ -18,11 +15,6 @@ pub struct Group {
 }
 
 impl Group {
-    /// A handle for other threads.
-    pub fn handle(&self) -> Handle {
-        self.handle.clone()
-    }
-
     /// Blocks until we have left, and says what became of our membership. It does not ask for that:
     /// [`shutdown`](Handle::shutdown) does. Drop your terms first, or this waits for the drain limit.
     ///
@@ -33,16 +25,4 @@ impl Group {
     }
 }
 
-impl Deref for Group {
-    type Target = Handle;
-
-    fn deref(&self) -> &Handle {
-        &self.handle
-    }
-}
-
-impl fmt::Debug for Group {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Group").field(&self.handle).finish()
-    }
-}
+owns_handle!(Group);

@@ -83,7 +83,7 @@ impl Machine {
         if let Some(view) = self.views.get(self.config.objects) {
             situation.candidate = policy::OurCandidate {
                 stored: view.stored.as_ref(),
-                may_exist: view.stored.is_some() || view.is_writing() || view.is_outdated(),
+                may_exist: view.stored.is_some() || view.is_writing() || view.outdated,
                 is_being_written: view.is_writing(),
                 can_be_written: view.can_write(now, &self.out),
                 has_failed_write: view.writes.failure().is_some(),

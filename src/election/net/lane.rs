@@ -14,7 +14,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// The reads, or the writes, of one object.
 #[derive(Default)]
 pub struct Lane {
-    flights: Vec<Flight>,
+    pub(super) flights: Vec<Flight>,
     failures: Failures,
     retry_at: Moment,
     /// When the latest request that succeeded was sent.
@@ -47,19 +47,11 @@ impl Lane {
         self.flights.iter().any(|flight| flight.epoch == epoch)
     }
 
-    pub fn flights(&self) -> &[Flight] {
-        &self.flights
-    }
-
     /// The request that we can best do without: an outdated one, else the second. The first is the
     /// likeliest to land on a slow server, and the last on one that has just come back.
     pub fn spare(&mut self, epoch: u64) -> Option<&mut Flight> {
         let index = self.flights.iter().position(|flight| flight.epoch != epoch).unwrap_or(1);
         self.flights.get_mut(index)
-    }
-
-    pub fn launch(&mut self, flight: Flight) {
-        self.flights.push(flight);
     }
 
     pub fn land(&mut self, id: Id) -> Option<Flight> {

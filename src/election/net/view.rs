@@ -25,7 +25,7 @@ pub struct View {
     /// When our latest request was sent.
     pub asked: Moment,
     /// A write was refused as outdated, so read before the next.
-    outdated: bool,
+    pub outdated: bool,
     jitter: u32,
     pub reads: Lane,
     pub writes: Lane,
@@ -47,11 +47,6 @@ impl View {
 
     pub fn is_known(&self) -> bool {
         self.epoch > 0
-    }
-
-    #[cfg(feature = "coordinated")]
-    pub fn is_outdated(&self) -> bool {
-        self.outdated
     }
 
     pub fn is_writing(&self) -> bool {
@@ -77,7 +72,7 @@ impl View {
         let wrote = if let Op::Write(write) = &op { Some(write.record().clone()) } else { None };
         let id = out.next_id();
         let new_connection = lane.is_waiting(self.epoch) || lane.failure().is_some();
-        lane.launch(Flight { id, sent: now.at, epoch: self.epoch, wrote, cancelled: false });
+        lane.flights.push(Flight { id, sent: now.at, epoch: self.epoch, wrote, cancelled: false });
         self.asked = now.at;
         out.push(Output::Send { id, op, new_connection });
     }
@@ -101,7 +96,7 @@ impl View {
     }
 
     fn flights(&self) -> impl Iterator<Item = &Flight> {
-        self.reads.flights().iter().chain(self.writes.flights())
+        self.reads.flights.iter().chain(&self.writes.flights)
     }
 
     fn has_room(&self, out: &Outbox) -> bool {
