@@ -2,8 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read};
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::Value;
 
 use super::rest::{Client, LARGEST_OBJECT};
 use super::route::Route;
@@ -11,31 +10,24 @@ use super::status::watch_error;
 use crate::Error;
 use crate::sys::call::Call;
 
-/// Each holds its object's JSON.
+/// Each holds its object.
 #[derive(Clone, Copy)]
-pub enum WatchEvent<'a> {
-    Stored(&'a str),
-    Deleted(&'a str),
+pub enum WatchEvent<T> {
+    Stored(T),
+    Deleted(T),
     /// Its object has a version and nothing else.
-    #[cfg_attr(not(feature = "controller"), expect(dead_code))]
-    Bookmark(&'a str),
-}
-
-#[derive(Deserialize)]
-struct Line<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
+    Bookmark(T),
 }
 
 impl Client {
-    /// Hands over each event until the server ends the watch.
+    /// Hands over each line until the server ends the watch.
     pub(crate) fn watch(
         &self,
         call: &Call,
         route: &Route<'_>,
         on_open: &mut dyn FnMut(),
-        on_event: &mut dyn FnMut(WatchEvent<'_>) -> Result<(), Error>,
+        on_line: &mut dyn FnMut(&[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.exchange(call, route, &[], &mut |reply| {
             on_open();
@@ -49,19 +41,32 @@ impl Client {
                         return Err(Error::other("an event is larger than the limit of 16 MiB"));
                     }
                     _ if line.trim_ascii().is_empty() => {}
-                    _ => on_event(decode(&line)?)?,
+                    _ => on_line(&line)?,
                 }
             }
         })
     }
 }
 
-fn decode(line: &[u8]) -> Result<WatchEvent<'_>, Error> {
-    match serde_json::from_slice(line).map(|line: Line<'_>| (line.r#type, line.object.get())) {
-        Ok(("ADDED" | "MODIFIED", json)) => Ok(WatchEvent::Stored(json)),
-        Ok(("DELETED", json)) => Ok(WatchEvent::Deleted(json)),
-        Ok(("BOOKMARK", json)) => Ok(WatchEvent::Bookmark(json)),
-        Ok(("ERROR", json)) => Err(watch_error(&serde_json::from_slice(json.as_bytes()).unwrap_or_default())),
-        _ => Err(Error::other("the watch sent something that is no event")),
+impl<T> WatchEvent<T> {
+    /// `kind` is the type that `line` states, and `object` its object, if it could be parsed.
+    pub fn new(line: &[u8], kind: &str, object: Option<T>) -> Result<Self, Error> {
+        match (kind, object) {
+            ("ADDED" | "MODIFIED", Some(object)) => Ok(Self::Stored(object)),
+            ("DELETED", Some(object)) => Ok(Self::Deleted(object)),
+            ("BOOKMARK", Some(object)) => Ok(Self::Bookmark(object)),
+            ("ERROR", Some(_)) => {
+                Err(watch_error(&serde_json::from_slice::<Value>(line).unwrap_or_default()["object"]))
+            }
+            _ => Err(Error::other("the watch sent something that is no event")),
+        }
+    }
+}
+
+impl WatchEvent<Value> {
+    pub fn parse(line: &[u8]) -> Result<Self, Error> {
+        let mut event: Value = serde_json::from_slice(line).unwrap_or_default();
+        let object = event.get_mut("object").map(Value::take);
+        Self::new(line, event["type"].as_str().unwrap_or_default(), object)
     }
 }

@@ -30,6 +30,14 @@ pub struct Reflector<T> {
     pub life: Arc<Call>,
 }
 
+/// The object stays text, since it is decoded straight into the user's type.
+#[derive(Clone, Copy, serde::Deserialize)]
+struct Line<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a serde_json::value::RawValue,
+}
+
 /// How far the cache has followed the server.
 struct Position {
     version: String,
@@ -153,8 +161,8 @@ impl<T: DeserializeOwned> Reflector<T> {
             self.cache.note_heard();
             *lock(&self.cache.trouble) = None;
         };
-        let mut on_event = |event: WatchEvent<'_>| {
-            position.version = self.apply(&position.kind, event)?;
+        let mut on_event = |line: &[u8]| {
+            position.version = self.apply(&position.kind, line)?;
             heard = true;
             self.cache.note_heard();
             self.cache.pulse.expect_at(Some(due));
@@ -176,7 +184,13 @@ impl<T: DeserializeOwned> Reflector<T> {
     }
 
     /// Returns the version that the event has brought us to.
-    fn apply(&self, kind: &Kind, event: WatchEvent<'_>) -> Result<String, Error> {
+    fn apply(&self, kind: &Kind, line: &[u8]) -> Result<String, Error> {
+        let parsed = serde_json::from_slice::<Line<'_>>(line).ok();
+        let event = WatchEvent::new(
+            line,
+            parsed.map_or("", |line| line.r#type),
+            parsed.map(|line| line.object.get()),
+        )?;
         let (WatchEvent::Stored(json) | WatchEvent::Deleted(json) | WatchEvent::Bookmark(json)) = event;
         let head = Head::of(json)?;
         if head.metadata.resource_version.is_empty() {

@@ -1,13 +1,10 @@
 //! Checks the settings, and puts an elector together from them.
 
-use std::sync::Arc;
-
 use super::journal::journal;
 use super::settings::{LockSettings, Store};
 use super::{Elector, Handle};
 use crate::election::{Machine, Mode};
 use crate::format::names;
-use crate::lock::MemoryLock;
 use crate::lock::object::Place;
 use crate::runtime::{Settings, Targets, launch};
 use crate::sys::threads::{DEFAULT_STACK, SMALL_STACK};
@@ -17,9 +14,8 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
     common.resolve()?;
     check(&common, &settings)?;
     let mode = mode(&common, &settings);
-    if common.config.alone {
-        (settings.store, common.config.timing) =
-            (Store::Custom(Arc::new(MemoryLock::new())), Timing::endless());
+    if let Some(open) = settings.private_lock {
+        (settings.store, common.config.timing) = (Store::Custom(open()), Timing::endless());
     }
 
     let mut targets = Targets { rule: settings.rule, stack: DEFAULT_STACK, ..Targets::default() };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::settings::{LockSettings, Store};
 use super::{Elector, LeaderElectionConfig, assemble, journal};
 use crate::election::{Priority, Transfer};
-use crate::lock::Lock;
+use crate::lock::{Lock, MemoryLock};
 use crate::runtime::{Settings, common_setters};
 use crate::{Error, Leader, LockKind, ObjectRef, Outcome, StopReason, Term};
 
@@ -51,6 +51,7 @@ impl Builder {
         self.common.namespace = config.namespace.clone().or(self.common.namespace);
         (self.common.config.alone, self.common.config.timing) =
             (config.alone, config.timing.unwrap_or(self.common.config.timing));
+        self.own.private_lock = config.alone.then_some(|| Arc::new(MemoryLock::new()));
         match (config.kind, &self.own.store) {
             (Some(kind), Store::Cluster(..)) => self.lock_kind(kind),
             _ => self,

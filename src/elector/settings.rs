@@ -13,6 +13,8 @@ use crate::runtime::Rule;
 #[derive(Default)]
 pub struct LockSettings {
     pub store: Store,
+    /// For `leaderElect: false`. It is a pointer for the same reason as that in [`Store`].
+    pub private_lock: Option<fn() -> Arc<dyn Lock>>,
     pub template: Template,
     pub observer: bool,
     pub rule: Option<Rule>,

@@ -36,7 +36,7 @@ fn extend(handle: &Handle, until: Moment) {
     decide(handle, &Decision::Extend(Extension::forged(until)));
 }
 
-fn commands(inbox: &Inbox) -> Vec<(Option<u64>, Command)> {
+fn commands(inbox: &mut Inbox) -> Vec<(Option<u64>, Command)> {
     let command = |input| match input {
         Input::Command { term, command, .. } => Some((term, command)),
         _ => None,
@@ -46,7 +46,7 @@ fn commands(inbox: &Inbox) -> Vec<(Option<u64>, Command)> {
 
 #[test]
 fn guarantee_2_a_reader_ends_a_term_that_has_run_out_and_nothing_revives_it() {
-    let (handle, inbox) = frozen();
+    let (handle, mut inbox) = frozen();
     begin(&handle, 7, clock::now() + HOUR);
     let (term, events) = (handle.term(Token::from(7)).unwrap(), handle.subscribe());
     assert!(term.is_active() && handle.is_leader() && term.valid_for() > HOUR / 2);
@@ -59,7 +59,7 @@ fn guarantee_2_a_reader_ends_a_term_that_has_run_out_and_nothing_revives_it() {
     assert_eq!(term.reason(), Some(StopReason::Expired));
     assert_eq!([term.ended().try_recv(), term.expired().try_recv()], [Err(TryRecvError::Disconnected); 2]);
     assert!(matches!(events.try_iter().last(), Some(Event::Stopped { reason: StopReason::Expired, .. })));
-    assert_eq!(commands(&inbox), [(Some(1), Command::Lapsed)]);
+    assert_eq!(commands(&mut inbox), [(Some(1), Command::Lapsed)]);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn guarantee_2_an_extension_that_comes_too_late_is_no_extension() {
 
 #[test]
 fn a_handle_of_an_old_term_neither_sees_nor_touches_the_next() {
-    let (handle, inbox) = frozen();
+    let (handle, mut inbox) = frozen();
     begin(&handle, 7, clock::now() + HOUR);
     let old = handle.term(Token::from(7)).unwrap();
     decide(&handle, &Decision::End(StopReason::Replaced));
@@ -82,7 +82,7 @@ fn a_handle_of_an_old_term_neither_sees_nor_touches_the_next() {
     old.step_down();
     drop(old);
     assert!(handle.is_leader());
-    assert_eq!(commands(&inbox), [(Some(1), Command::Drained)]);
+    assert_eq!(commands(&mut inbox), [(Some(1), Command::Drained)]);
 }
 
 #[test]

@@ -190,9 +190,9 @@ impl Claim {
     }
 
     pub fn from_text(text: &str) -> Self {
-        match serde_json::from_str(text) {
+        match serde_json::from_slice(text.as_bytes()) {
             Ok(Value::Object(fields)) => Self::from_fields(fields),
-            _ => Self::from_fields(Map::from_iter([("unreadable".to_owned(), text.into())])),
+            _ => Self::from_fields(object([("unreadable", text.into())])),
         }
     }
 
@@ -235,9 +235,7 @@ impl Claim {
         ];
         let mut fields = self.rest.clone();
         if !self.unreadable {
-            for (name, value) in known.into_iter().filter(|(_, value)| !value.is_null()) {
-                fields.insert(name.to_owned(), value);
-            }
+            fields.extend(object(known));
         }
         fields
     }
@@ -292,6 +290,18 @@ impl fmt::Debug for Stored {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Stored({}, {})", self.version, self.record)
     }
+}
+
+/// Collecting into a map would link a sort as well, which takes 10 kB.
+pub fn object<const N: usize>(fields: [(&str, Value); N]) -> Map<String, Value> {
+    let mut object = Map::new();
+    object.extend(
+        fields
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (name.to_owned(), value)),
+    );
+    object
 }
 
 /// Removes a field if it is readable. One that is not stays, so that a change to it is noticed.

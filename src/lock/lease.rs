@@ -1,11 +1,11 @@
 //! The record in a Lease. The server drops unknown keys from the spec, so ours go in annotations.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::Record;
 use super::annotation::{with_remarks, write_remarks};
 use super::object::{Format, annotation, parse, set_annotation};
-use crate::format::record::Claim;
+use crate::format::record::{self, Claim};
 
 const CLAIM: &str = "kube-elect/claim";
 const ISTIO_KEY: &str = "leader.istio.io/holder-key";
@@ -28,9 +28,8 @@ impl Format for Lease {
 
     fn decode(&self, object: &Value) -> Record {
         let spec = &object["spec"];
-        let fields: Map<_, _> =
-            FIELDS.iter().map(|&(theirs, ours)| (ours.to_owned(), spec[theirs].clone())).collect();
-        let mut claim = Claim::from_fields(fields);
+        let mut claim =
+            Claim::from_fields(record::object(FIELDS.map(|(theirs, ours)| (ours, spec[theirs].clone()))));
 
         // Other clients keep annotations when they take over, so ours says which write it is about.
         let note = parse(annotation(object, CLAIM).unwrap_or_default().as_bytes());

@@ -120,12 +120,10 @@ impl Object {
         let (selector, seconds) =
             (format!("metadata.name={}", self.name), (call.time_left().as_secs() * 19 / 20).to_string());
         let query = [("fieldSelector", &*selector), ("resourceVersion", "0"), ("timeoutSeconds", &seconds)];
-        self.client.watch(call, &self.resource.all(Verb::Watch, &query), &mut || {}, &mut |event| {
-            match event {
-                WatchEvent::Stored(json) => report(Change::Stored(self.accept(parse(json.as_bytes()))?)),
-                WatchEvent::Deleted(json) => {
-                    report(Change::Deleted(self.accept(parse(json.as_bytes()))?.version))
-                }
+        self.client.watch(call, &self.resource.all(Verb::Watch, &query), &mut || {}, &mut |line| {
+            match WatchEvent::parse(line)? {
+                WatchEvent::Stored(object) => report(Change::Stored(self.accept(object)?)),
+                WatchEvent::Deleted(object) => report(Change::Deleted(self.accept(object)?.version)),
                 WatchEvent::Bookmark(_) => {}
             }
             Ok(())

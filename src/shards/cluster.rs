@@ -12,7 +12,7 @@ use crate::client::{Resource, Verb, WatchEvent};
 use crate::election::{GroupChange, Removal};
 use crate::format::share::Name;
 use crate::lock::group::GroupStore;
-use crate::lock::object::{ObjectLock, Place, Template, parse};
+use crate::lock::object::{ObjectLock, Place, Template};
 use crate::lock::{Call, Lock, Record, Stored};
 use crate::{Client, Error};
 
@@ -112,13 +112,17 @@ impl GroupStore for Cluster {
         let (version, seconds) = (version.to_string(), (call.time_left().as_secs() * 19 / 20).to_string());
         let query =
             [("labelSelector", &*selector), ("resourceVersion", &version), ("timeoutSeconds", &seconds)];
-        self.client.watch(call, &self.leases().all(Verb::Watch, &query), &mut || {}, &mut |event| {
-            let (WatchEvent::Stored(json) | WatchEvent::Deleted(json)) = event else { return Ok(()) };
-            match (self.accept(parse(json.as_bytes()))?, event) {
-                (Some((name, stored)), WatchEvent::Stored(_)) => report(GroupChange::Changed(name, stored)),
-                (Some((name, stored)), _) => report(GroupChange::Deleted(name, stored.version)),
-                (None, _) => {}
-            }
+        self.client.watch(call, &self.leases().all(Verb::Watch, &query), &mut || {}, &mut |line| {
+            let change = match WatchEvent::parse(line)? {
+                WatchEvent::Stored(lease) => {
+                    self.accept(lease)?.map(|(name, stored)| GroupChange::Changed(name, stored))
+                }
+                WatchEvent::Deleted(lease) => {
+                    self.accept(lease)?.map(|(name, last)| GroupChange::Deleted(name, last.version))
+                }
+                WatchEvent::Bookmark(_) => None,
+            };
+            change.into_iter().for_each(&mut *report);
             Ok(())
         })
     }

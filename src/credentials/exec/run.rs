@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::Error;
@@ -11,7 +12,7 @@ use crate::credentials::{Material, read_limited, yaml};
 use crate::error::Kind;
 use crate::format::time::parse_time;
 use crate::sys::clock::deadline_after;
-use crate::sys::sync::Signal;
+use crate::sys::sync::{Signal, lock};
 use crate::sys::threads::{PATIENCE, SMALL_STACK, Threads};
 
 const LARGEST_OUTPUT: u64 = 1 << 20;
@@ -97,14 +98,19 @@ impl Invocation {
         let too_slow = || {
             format!("gave no answer within {:?}: run it by hand, or raise the plugin timeout", self.timeout)
         };
-        let (stdout, (sender, receiver)) = (child.stdout.take(), crossbeam_channel::bounded(1));
-        let read = move || _ = stdout.map(|stdout| sender.send(read_limited(stdout, LARGEST_OUTPUT)));
-        reader.spawn("kube-elect-exec", SMALL_STACK, read).map_err(|error| error.to_string())?;
-        let output = crossbeam_channel::select! {
-            recv(receiver) -> output => output.map_err(io::Error::other).and_then(|output| output),
-            recv(stop.receiver()) -> _ => return Err(too_slow()),
-            default(self.timeout) => return Err(too_slow()),
+        let (stdout, output) = (child.stdout.take(), Arc::<(Mutex<_>, Signal)>::default());
+        let theirs = output.clone();
+        let read = move || {
+            *lock(&theirs.0) = stdout.map(|stdout| read_limited(stdout, LARGEST_OUTPUT));
+            theirs.1.fire();
         };
+        reader.spawn("kube-elect-exec", SMALL_STACK, read).map_err(|error| error.to_string())?;
+        while !output.1.wait(Duration::from_millis(50)) {
+            if Instant::now() >= deadline || stop.has_fired() {
+                return Err(too_slow());
+            }
+        }
+        let output = lock(&output.0).take().unwrap_or(Ok(Vec::new()));
         let output = output.map_err(|error| format!("cannot read its output: {error}"))?;
         loop {
             match child.try_wait().map_err(|error| error.to_string())? {

@@ -168,7 +168,7 @@ fn cluster_info(cluster: &Entry<'_>, access: &Access) -> Result<Value, Error> {
         ("proxy-url", access.proxy_url.clone().into()),
         ("disable-compression", cluster.flag("disable-compression")?.then_some(true).into()),
     ];
-    let mut info: Value = fields.into_iter().filter(|(_, value)| !value.is_null()).collect();
+    let mut info = Value::Object(crate::format::record::object(fields));
     info["config"] = config.map(|extension| extension.raw("extension").clone()).unwrap_or_default();
     Ok(info)
 }
