@@ -3,9 +3,13 @@
 //! The wrong versions stand only here. They go into a copy of the crate, each behind a switch, so that
 //! one build serves all.
 
-use std::fs;
-use std::path::Path;
+#[path = "harness/copy.rs"]
+mod copy;
+
+use std::path::PathBuf;
 use std::process::Command;
+
+use copy::CrateCopy;
 
 const SIMULATION: &str = "never_two_leaders";
 const GROUP_SIMULATION: &str = "never_two_owners";
@@ -81,6 +85,7 @@ const RULES: &[Rule] = &[
     ("each claim bears the latest share", 12, MEMBER, "if «share != self.share» {", "share != self.share && { share.shards.pop_last(); true }", &[GROUP_SIMULATION]),
     ("a membership has drained when its shards have", 12, MEMBER, "self.is_draining && «self.terms.holdings.is_empty()»", "true", &[GROUP_SIMULATION]),
     ("the seal shows an edit", 12, "shards/format.rs", "«annotation(object, SEAL) == Some(&seal(id, &claim, share))»", "true", &["any_edit_that_matters"]),
+    ("a group's list comes in one piece", 12, "shards/cluster.rs", "&& «is_last_page»", "true", &["one_page_is_not"]),
     ("only a hidden table is replaced unread", 12, "shards/cluster.rs", "«!is_labelled(lease, &self.group)»", "true", &["replaces_only_a_hidden_one"]),
 ];
 
@@ -94,33 +99,23 @@ mod keepers_deadline;
 "#;
 
 /// Gives the copy's test program.
-fn build_with_switches(root: &Path, copy: &Path) -> String {
-    let _ = fs::remove_dir_all(copy);
-    fs::create_dir_all(copy).unwrap();
-    let parts = ["src", "docs", "examples", "benches", "tests", "README.md", "Cargo.toml", "Cargo.lock"];
-    assert!(Command::new("cp").arg("-r").args(parts).arg(copy).current_dir(root).status().unwrap().success());
+fn build_with_switches() -> PathBuf {
+    let copy = CrateCopy::new("broken");
     for (index, (rule, _, file, place, wrong, _)) in RULES.iter().enumerate() {
-        let (path, right) = (copy.join("src").join(file), place.replace(['«', '»'], ""));
-        let source = fs::read_to_string(&path).unwrap();
-        assert_eq!(source.matches(&right).count(), 1, "{rule}: {file} must hold {right:?} once");
+        let right = place.replace(['«', '»'], "");
         let switched = place
             .replace('«', &format!("(if crate::broken({index}) {{ {wrong} }} else {{ "))
             .replace('»', " })");
-        fs::write(path, source.replace(&right, &switched)).unwrap();
+        copy.edit(&format!("src/{file}"), |source| {
+            assert_eq!(source.matches(&right).count(), 1, "{rule}: {file} must hold {right:?} once");
+            source.replace(&right, &switched)
+        });
     }
-    fs::write(copy.join("src/lib.rs"), fs::read_to_string(root.join("src/lib.rs")).unwrap() + SWITCH)
-        .unwrap();
-    // Under the same version, cargo would later take this build for the real one.
-    let version = concat!("\nversion = \"", env!("CARGO_PKG_VERSION"));
-    let manifest = fs::read_to_string(root.join("Cargo.toml")).unwrap();
-    fs::write(copy.join("Cargo.toml"), manifest.replacen(version, &format!("{version}-broken"), 1)).unwrap();
-
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args("test --no-run --lib --profile sim --no-default-features --target-dir".split(' '));
-    let output = cargo.arg(copy.parent().unwrap().parent().unwrap()).current_dir(copy).output().unwrap();
+    copy.edit("src/lib.rs", |source| source + SWITCH);
+    let output = copy.cargo("test --no-run --lib --profile sim --no-default-features");
     let said = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success(), "{said}");
-    said.rsplit(['(', ')']).nth(1).unwrap().to_owned()
+    copy.0.join(said.rsplit(['(', ')']).nth(1).unwrap())
 }
 
 #[test]
@@ -132,8 +127,7 @@ fn each_rule_of_the_kernel_is_left_to_the_model_check() {
 
 #[test]
 fn each_broken_rule_breaches_the_guarantee_that_it_names() {
-    let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join("rules");
-    let program = copy.join(build_with_switches(Path::new(env!("CARGO_MANIFEST_DIR")), &copy));
+    let program = build_with_switches();
     let mut missed = Vec::new();
     for (index, &(rule, guarantee, .., checks)) in RULES.iter().enumerate() {
         for check in checks {

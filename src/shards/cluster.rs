@@ -38,6 +38,19 @@ struct List {
     items: Option<Vec<Value>>,
 }
 
+impl List {
+    /// Its version and its items. If one page passed for the whole group, we would begin the shards of the members on
+    /// the other pages.
+    fn whole(self) -> Option<(u64, Vec<Value>)> {
+        let version =
+            self.metadata["resourceVersion"].as_str()?.parse().ok().filter(|&version| version > 0)?;
+        let is_last_page = self.metadata["continue"].as_str().is_none_or(str::is_empty);
+        let items = self.items.unwrap_or_default();
+        (self.kind == "LeaseList" && is_last_page && items.iter().all(Value::is_object))
+            .then_some((version, items))
+    }
+}
+
 impl Cluster {
     fn leases(&self) -> Resource {
         Resource::new(API_VERSION, "leases", &self.namespace)
@@ -63,18 +76,13 @@ impl Cluster {
         let (leases, query) = (self.leases(), [("labelSelector", selector)]);
         let route = leases.all(Verb::List, &query);
         let reply = call.within(self.list_limit, |call| self.client.request(call, &route, &[]))?;
-        let whole = |list: List| {
-            let version =
-                list.metadata["resourceVersion"].as_str()?.parse().ok().filter(|&version| version > 0)?;
-            let is_whole =
-                list.kind == "LeaseList" && list.metadata["continue"].as_str().is_none_or(str::is_empty);
-            let items = list.items.unwrap_or_default();
-            (is_whole && items.iter().all(Value::is_object)).then_some((version, items))
-        };
-        let (version, items) = serde_json::from_slice(&reply).ok().and_then(whole).ok_or_else(|| {
-            Error::other("the reply is not a whole list of Leases: check what answers at the server's URL")
+        let (version, items) =
+            serde_json::from_slice(&reply).ok().and_then(List::whole).ok_or_else(|| {
+                Error::other(
+                    "the reply is not a whole list of Leases: check what answers at the server's URL",
+                )
                 .context(&route)
-        })?;
+            })?;
         let accept = |mut item: Value| {
             item["apiVersion"] = API_VERSION.into();
             item["kind"] = "Lease".into();
@@ -166,6 +174,15 @@ mod tests {
         fn write(&self, _: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error> {
             previous.map(|_| Stored::new(record.clone(), 2)).ok_or_else(Error::conflict)
         }
+    }
+
+    #[test]
+    fn one_page_is_not_the_whole_group() {
+        let is_whole = |next: &str| {
+            let metadata = json!({ "resourceVersion": "5", "continue": next });
+            List { kind: "LeaseList".to_owned(), metadata, items: None }.whole().is_some()
+        };
+        assert!(is_whole("") && !is_whole("more"), "guarantee 12: a snapshot lacks members");
     }
 
     #[test]
