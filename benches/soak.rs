@@ -17,7 +17,12 @@ use kube_elect::lifeline::Guard;
 use kube_elect::shards::{self, Group};
 use kube_elect::{Elector, Timing};
 use rustix::process::Signal;
-use signal_hook::consts::{SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGTERM, SIGUSR1, SIGUSR2};
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+
+/// Resident memory also moves with how the allocator lays blocks out. The bytes in use show a leak for certain.
+#[global_allocator]
+static HEAP: &StatsAlloc<std::alloc::System> = &INSTRUMENTED_SYSTEM;
 
 const NODES: usize = 5;
 const SHARDS: usize = 7;
@@ -64,7 +69,7 @@ fn main() {
 }
 
 fn work(node: &str, address: &str) -> Result {
-    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGUSR1])?;
+    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGUSR1, SIGUSR2])?;
     let timing = Timing::new(secs(2), ms(1500), ms(250))?;
     let mut elector = Elector::builder("soak").identity(node).timing(timing);
     let mut group = Group::builder("shards", SHARDS).identity(node).timing(timing);
@@ -78,6 +83,9 @@ fn work(node: &str, address: &str) -> Result {
             if signal == SIGTERM {
                 handle.shutdown();
                 member.shutdown();
+            } else if signal == SIGUSR2 {
+                let stats = HEAP.stats();
+                println!("heap {}", stats.bytes_allocated - stats.bytes_deallocated);
             } else {
                 handle.step_down();
             }
@@ -133,7 +141,7 @@ fn soak(changes: u64, seed: u64) {
     let _guard = Guard::spawn(ns.dir.join(LIFELINES), ns.client.clone()).unwrap();
     let mut nodes: Vec<_> = (0..NODES).map(|index| Node::start(&ns, index, address)).collect();
     let mut minimal = Process::spawn("minimal", ns.command(minimal).arg("minimal"));
-    let (mut faults, mut usages) = (BTreeMap::<_, u32>::new(), Vec::new());
+    let (mut faults, mut usages, mut heaps) = (BTreeMap::<_, u32>::new(), Vec::new(), Vec::new());
     eprintln!("seed {seed}");
 
     for tenth in 1..=10 {
@@ -157,6 +165,7 @@ fn soak(changes: u64, seed: u64) {
         let usage = [nodes[VETERAN].process.id(), minimal.id()].map(at_rest);
         eprintln!("{} changes; the veteran and minimal: {usage:?}", store.lock().unwrap().changes());
         usages.push(usage);
+        heaps.push(nodes[VETERAN].live_heap());
     }
 
     assert!(minimal.is_running() && nodes.iter_mut().all(|node| node.process.is_running()));
@@ -176,6 +185,10 @@ fn soak(changes: u64, seed: u64) {
         started.elapsed()
     );
     println!("{} writes accepted, {} fenced off; faults: {faults:?}", store.accepted, store.fenced);
+    println!("the veteran's live heap at each tenth: bytes {heaps:?}");
+    // Each idle connection keeps its buffers, and their number varies. So the least of three tenths is compared.
+    let least = |heaps: &[u64]| *heaps.iter().min().unwrap();
+    assert!(least(&heaps[7..]) <= least(&heaps[1..4]) + least(&heaps[1..4]) / 10, "the veteran leaks");
     for (index, name) in ["the veteran", "minimal"].into_iter().enumerate() {
         let series =
             |figure: fn(&Usage) -> u64| usages.iter().map(|usage| figure(&usage[index])).collect::<Vec<_>>();
@@ -214,6 +227,16 @@ impl Node {
         let mut process = Process::spawn(&format!("node {index}"), &mut command);
         process.expect("ready");
         Self { process, proxy }
+    }
+
+    /// The least of a few readings, since a request under way holds memory too.
+    fn live_heap(&mut self) -> u64 {
+        let read = |_| {
+            sleep(ms(30));
+            self.process.signal(Signal::USR2);
+            self.process.expect("heap").text.rsplit(' ').next().unwrap().parse().unwrap()
+        };
+        (0..5).map(read).min().unwrap()
     }
 
     /// Returns the fault's name, and whether it ended the process.
