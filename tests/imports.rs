@@ -1,8 +1,10 @@
-//! No file of the library imports one that, through any others, imports it.
+//! Each layer of the library uses only those before it in `docs/code.md`, and no file imports one that, through any
+//! others, imports it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use syn::visit::Visit;
 use syn::{Item, UseTree};
 
 type Name = Vec<String>;
@@ -11,6 +13,33 @@ type Name = Vec<String>;
 /// only passes that on.
 #[derive(Default)]
 struct Modules(BTreeMap<Name, Vec<(String, Name, bool)>>);
+
+/// The paths in one item, wherever they are written: in a `use`, in a type or an expression, or in a macro's arguments.
+#[derive(Default)]
+struct Paths(Vec<Name>);
+
+impl Visit<'_> for Paths {
+    fn visit_item_use(&mut self, item: &syn::ItemUse) {
+        leaves(&item.tree, Vec::new(), &mut |path| self.0.push(path));
+    }
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        self.0.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        syn::visit::visit_path(self, path);
+    }
+
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        let text = call.tokens.to_string().replace(" :: ", "::");
+        let words = text.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
+        self.0.extend(
+            words
+                .filter(|word| word.starts_with("crate::"))
+                .map(|word| word.split("::").map(Into::into).collect()),
+        );
+    }
+
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+}
 
 impl Modules {
     fn read(&mut self, file: &Path, module: Name) {
@@ -27,15 +56,25 @@ impl Modules {
                         );
                     });
                 }
-                Item::Mod(item)
-                    if item.content.is_none() && item.ident != "sim" && item.ident != "latch_check" =>
-                {
+                Item::Mod(item) if item.attrs.iter().any(is_for_tests) => {}
+                Item::Mod(item) if item.content.is_none() => {
                     let inner = [module.clone(), vec![item.ident.to_string()]].concat();
                     let base = Path::new("src").join(inner.join("/"));
                     let file = base.with_extension("rs");
                     self.read(&if file.exists() { file } else { base.join("mod.rs") }, inner);
                 }
-                _ => {}
+                // A macro's paths are those of the files that use it.
+                Item::Macro(item) if item.ident.is_some() => {}
+                item => {
+                    let mut paths = Paths::default();
+                    paths.visit_item(&item);
+                    let ours = paths
+                        .0
+                        .into_iter()
+                        .filter(|path| path.len() > 1)
+                        .filter_map(|path| absolute(&module, &path));
+                    imports.extend(ours.map(|path| (String::new(), path, false)));
+                }
             }
         }
         self.0.insert(module, imports);
@@ -52,6 +91,13 @@ impl Modules {
         let used = self.0[module].iter().filter(|(.., passes_on)| !passes_on);
         used.map(|(_, path, _)| self.home(path)).filter(|home| home != module).collect()
     }
+}
+
+fn is_for_tests(attribute: &syn::Attribute) -> bool {
+    attribute
+        .meta
+        .require_list()
+        .is_ok_and(|list| list.tokens.to_string().split(['(', ',', ' ']).any(|word| word == "test"))
 }
 
 fn leaves(tree: &UseTree, prefix: Name, found: &mut dyn FnMut(Name)) {
@@ -76,20 +122,37 @@ fn absolute(module: &[String], path: &[String]) -> Option<Name> {
     Some([base, &path[1..]].concat())
 }
 
-#[test]
-fn imports_run_one_way() {
+/// For each file, the files that it uses.
+fn imports() -> BTreeMap<Name, BTreeSet<Name>> {
     let mut modules = Modules::default();
     modules.read(Path::new("src/lib.rs"), Vec::new());
-    let mut left: BTreeMap<_, _> =
-        modules.0.keys().map(|module| (module.clone(), modules.imports(module))).collect();
-    let reaches = |from: &str, to: &dyn Fn(&str) -> bool| {
-        left.iter().any(|(module, imports)| {
-            module.first().is_some_and(|top| top == from) && imports.iter().any(|name| to(&name[0]))
-        })
-    };
-    assert!(reaches("elector", &|top| top == "election"));
-    assert!(!reaches("client", &|top| top == "election") && !reaches("time", &|top| top != "time"));
+    let files = modules.0.keys().filter(|module| !module.is_empty());
+    files.map(|module| (module.clone(), modules.imports(module))).collect()
+}
 
+#[test]
+fn each_layer_uses_only_those_before_it() {
+    let rows =
+        include_str!("../docs/code.md").lines().skip_while(|line| !line.starts_with("| layer")).skip(2);
+    let layers: Vec<_> = rows.map_while(|row| Some(row.strip_prefix("| `")?.split_once('/')?.0)).collect();
+    let place = |file: &Name| {
+        layers.iter().position(|layer| *layer == file[0]).unwrap_or_else(|| panic!("{file:?} has no layer"))
+    };
+    let imports = imports();
+    let edges = || imports.iter().flat_map(|(file, used)| used.iter().map(move |used| (file, used)));
+    // The rules are pure, so of all that touches the system they know only the proof of a death.
+    let is_impure =
+        |file: &Name, used: &Name| file[0] == "election" && used[0] == "sys" && used[1] != "death";
+    let wrong: Vec<_> =
+        edges().filter(|(file, used)| place(used) > place(file) || is_impure(file, used)).collect();
+    assert_eq!(wrong, []);
+    // This one is written inline, and nowhere in a `use`.
+    assert!(edges().any(|(file, used)| file.join("::") == "elector::assemble" && used[0] == "lifeline"));
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let mut left = imports();
     // What imports nothing that is left, or is imported by nothing that is left, is in no circle.
     while let Some(outer) = left.keys().find(|&module| {
         left[module].iter().all(|name| !left.contains_key(name))

@@ -6,7 +6,8 @@ mod wait;
 
 use std::sync::Mutex;
 
-use kube_elect::controller::Informer;
+use kube_elect::controller::{Informer, MemoryServer, Next, Reconciler};
+use kube_elect::lifeline::Guard;
 use kube_elect::lock::MemoryLock;
 use kube_elect::{Client, Elector, StopReason, Timing};
 use wait::{PATIENCE, ms, secs, until};
@@ -63,10 +64,34 @@ fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
         PEN.lock().unwrap().iter().filter(|line| line.contains("never started")).count() == 1
     });
 
-    // It is never filled, which a subscription does not wait for.
-    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (silent, dir) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
     let client =
         Client::builder().server(format!("http://{}", silent.local_addr().unwrap())).build().unwrap();
+    let named = |name: &str| {
+        let names = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+        // The kernel keeps 15 bytes of a thread's name.
+        names
+            .filter(|task| {
+                std::fs::read_to_string(task.path().join("comm")).is_ok_and(|comm| comm.trim() == &name[..15])
+            })
+            .count()
+    };
+    let elector = Elector::builder("owned").lock(MemoryLock::new()).lifeline(dir.path()).spawn().unwrap();
+    let (term, guard) = (elector.wait_for_term().unwrap(), Guard::spawn(dir.path(), client.clone()).unwrap());
+    let memory = MemoryServer::new().unwrap();
+    let informer = Informer::spawn(memory.client().api::<serde_json::Value>("v1", "pods")).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| Reconciler::new(&informer).run(&elector, |_, _| Ok(Next::Done)).unwrap());
+        until("the threads to start", || named("kube-elect-guard") + named("kube-elect-keys") == 2);
+        // The elector lives on, so the guard cannot be waiting for its death.
+        drop(guard);
+        until("the guard's thread to end", || named("kube-elect-guard") == 0);
+        elector.shutdown();
+    });
+    drop((term, elector, informer, memory));
+    until("every thread to end", || threads() == before);
+
+    // It is never filled, which a subscription does not wait for.
     let informer = Informer::spawn(client.api::<serde_json::Value>("v1", "pods")).unwrap();
     (0..2000).for_each(|_| drop(informer.subscribe().unwrap()));
     until("the informer's two threads alone", || threads() <= before + 2);
