@@ -115,7 +115,9 @@ fn each_manifests_pod_is_admitted_under_pod_security_restricted() {
     let deployments = ns.api("apps/v1", "deployments").list().unwrap();
     let jobs = ns.api("batch/v1", "cronjobs").list().unwrap();
     let workloads = deployments.iter().chain(jobs.iter().map(|job| &job["spec"]["jobTemplate"]));
-    assert_eq!(workloads.map(|workload| create(&workload["spec"]["template"]["spec"]).unwrap()).count(), 5);
+    let pods: Vec<_> =
+        workloads.map(|workload| create(&workload["spec"]["template"]["spec"]).unwrap()).collect();
+    assert_eq!(pods.len(), 5);
 }
 
 #[test]
