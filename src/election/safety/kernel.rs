@@ -193,18 +193,19 @@ impl Kernel {
         let (Stage::Leading(tenure, until) | Stage::Draining(tenure, until)) = &mut self.stage else {
             return Review::Unchanged;
         };
-        match tenure.lasts_until(&self.objects, &self.config) {
-            _ if now.reached_or_wake(*until) => Review::Lost(StopReason::Expired),
-            None if self.objects.iter().any(|object| object.stored.is_none()) => {
-                Review::Lost(StopReason::Deleted)
-            }
-            None => Review::Lost(StopReason::Replaced),
+        let reason = match tenure.lasts_until(&self.objects, &self.config) {
+            _ if now.reached_or_wake(*until) => StopReason::Expired,
+            None if self.objects.iter().any(|object| object.stored.is_none()) => StopReason::Deleted,
+            None => StopReason::Replaced,
             Some(later) if later > *until => {
                 *until = later;
-                Review::Extended(Extension { until: later })
+                return Review::Extended(Extension { until: later });
             }
-            Some(_) => Review::Unchanged,
-        }
+            Some(_) => return Review::Unchanged,
+        };
+        // It stays lost. A claim over the rival's record would otherwise extend it, though the rival may yet begin.
+        *until = Moment(0);
+        Review::Lost(reason)
     }
 
     pub fn end(&mut self) {

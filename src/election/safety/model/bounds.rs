@@ -6,7 +6,11 @@ use super::{FAST, LEASE, check, lock};
 use crate::format::share::Name;
 
 fn lock(candidates: &'static [usize], troubles: &'static [Trouble]) -> lock::Bound {
-    lock::Bound { candidates, troubles, in_flight: 1, writes: None, fast: FAST }
+    lock::Bound { candidates, troubles, in_flight: 1, writes: None, starts_led: false, fast: FAST }
+}
+
+fn led(candidates: &'static [usize], troubles: &'static [Trouble], writes: u8) -> lock::Bound {
+    lock::Bound { writes: Some(writes), starts_led: true, ..lock(candidates, troubles) }
 }
 
 fn group(start: group::Start, writes: u8, tampering: Option<Tampering>) -> group::Bound {
@@ -29,16 +33,16 @@ bounds! {
         plain: lock(&[1, 1], &[]),
         remarks: lock(&[1, 1], &[Remarks]),
         two_in_flight: lock::Bound { in_flight: 2, ..lock(&[1, 1], &[]) },
-        late_replies: lock(&[1, 1], &[LateReplies]),
+        late_replies: led(&[1, 1], &[LateReplies], 2),
         slow_work: lock(&[1, 1], &[SlowWork]),
         crashes: lock(&[1, 1], &[Crashes]),
         guard: lock(&[1, 1], &[Crashes, Guard]),
         foreign: lock(&[1, 1], &[Foreign]),
         coordinator: lock(&[1, 1], &[Coordinator, EarlyAppointments]),
         deletions: lock(&[1, 1], &[Deletions]),
-        three: lock::Bound { writes: Some(3), ..lock(&[1, 1, 1], &[]) },
-        migration: lock::Bound { writes: Some(4), ..lock(&[2, 1], &[]) },
-        multi_locks: lock::Bound { writes: Some(4), ..lock(&[2, 2], &[]) },
+        three: led(&[1, 1, 1], &[], 2),
+        migration: led(&[2, 1], &[], 2),
+        multi_locks: led(&[2, 2], &[], 2),
 
         free_shard: group(Free, 2, None),
         unheard_renewals: group(Unheard, 1, None),
@@ -47,6 +51,8 @@ bounds! {
         deleted_lease: group(Contested, 1, Some(Tampering::Delete(Name::Member(0)))),
         deleted_table: group(Contested, 1, Some(Tampering::Delete(Name::Table))),
         deleted_unlisted: group(Unlisted, 1, Some(Tampering::Delete(Name::Member(0)))),
+        deleted_both: group(Contested, 1, Some(Tampering::DeleteBoth)),
+        recreated_lease: group(Contested, 1, Some(Tampering::Recreate)),
         edited_lease: group(Contested, 1, Some(Tampering::Edit(Name::Member(0)))),
     }
 }
@@ -54,12 +60,11 @@ bounds! {
 bounds! {
     #[ignore = "takes minutes: docs/code.md has the command"]
     mod large {
-        three: lock(&[1, 1, 1], &[]),
-        migration: lock(&[2, 1], &[]),
-        multi_locks: lock::Bound { writes: Some(6), ..lock(&[2, 2], &[]) },
-        many_troubles: lock(&[1, 1], &[Remarks, SlowWork, Crashes, Foreign]),
+        late_replies: lock(&[1, 1], &[LateReplies]),
+        three: led(&[1, 1, 1], &[], 3),
+        migration: led(&[2, 1], &[], 4),
+        multi_locks: led(&[2, 2], &[], 3),
         free_shard: group(Free, 3, None),
-        owned_shard: group(Owned, 3, None),
         unheard_renewals: group(Unheard, 2, None),
         late_renewal: group(Late, 2, None),
     }

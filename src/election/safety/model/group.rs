@@ -30,7 +30,7 @@ const EARLIER_WATCH: u64 = 0;
 pub struct Bound {
     pub start: Start,
     pub writes: u8,
-    /// It may happen once. Member 1 has then seen nothing before, as a newcomer has not.
+    /// It may happen once. But for `DeleteBoth`, member 1 has then seen nothing before, as a newcomer has not.
     pub tampering: Option<Tampering>,
 }
 
@@ -39,6 +39,10 @@ pub enum Tampering {
     Delete(Name),
     /// The Lease's seal no longer fits.
     Edit(Name),
+    /// After a deletion, the request that first created member 0's Lease lands again.
+    Recreate,
+    /// Member 0's Lease and the table.
+    DeleteBoth,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -286,7 +290,7 @@ impl Bound {
 
         let shown = [0, usize::from(renewing.is_empty())];
         let mut members = state.members.each_ref().map(|member| Member { shown, ..Member::clone(member) });
-        if self.tampering.is_some() {
+        if self.tampering.is_some_and(|tampering| !matches!(tampering, Tampering::DeleteBoth)) {
             (members[1].snapshot, members[1].shown) = (Snapshot::new(config, 1), [0, 0]);
         }
         let (first, history) = (state.history.len() as u64 - 1, Arc::new(vec![state.present().clone()]));
@@ -332,6 +336,15 @@ impl Model for Bound {
             Action::Tamper => match state.tampering.take()? {
                 Tampering::Delete(name) => {
                     state.present().contains_key(&name).then(|| state.store(name, None))?
+                }
+                Tampering::DeleteBoth => {
+                    state.present().get(&Name::Member(0))?;
+                    [Name::Table, Name::Member(0)].into_iter().for_each(|name| state.store(name, None));
+                }
+                Tampering::Recreate => {
+                    let old = Claim::clone(&state.present().get(&Name::Member(0))?.record.claim);
+                    let rest = Holdings::new(1, LEASE).share(Wish::default()).to_fields();
+                    state.store(Name::Member(0), Some(Claim { rest, mark: None, ..old }.into()));
                 }
                 Tampering::Edit(name) => {
                     let old = Claim::clone(&state.present().get(&name)?.record.claim);

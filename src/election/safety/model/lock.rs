@@ -55,6 +55,8 @@ pub struct Bound {
     pub in_flight: usize,
     /// In all, where any number would be too many states.
     pub writes: Option<u8>,
+    /// The first candidate has a term at the start, and the writes count from there.
+    pub starts_led: bool,
     pub fast: Duration,
 }
 
@@ -368,7 +370,7 @@ impl Model for Bound {
     type State = State;
     type Action = Action;
 
-    /// One for each way to give some candidates slow clocks, and the others fast ones.
+    /// One for each way to give the candidates slow and fast clocks. If all were fast, no term would outlast a tick.
     fn init_states(&self) -> Vec<State> {
         let candidate = |index: usize, clocks: usize| Candidate {
             kernel: self.kernel(index, 0),
@@ -379,8 +381,8 @@ impl Model for Bound {
             straggles_until: Moment(0),
         };
         // Candidates that use the same objects are alike, so only the number of fast ones matters.
-        let alike = self.candidates.iter().all(|objects| *objects == self.candidates[0]);
-        let clocks = (1usize..(1 << self.candidates.len()) - 1)
+        let alike = !self.starts_led && self.candidates.iter().all(|objects| *objects == self.candidates[0]);
+        let clocks = (0usize..(1 << self.candidates.len()) - 1)
             .filter(|clocks| !alike || (clocks + 1).is_power_of_two());
         let state = |clocks| State {
             bound: *self,
@@ -390,12 +392,25 @@ impl Model for Bound {
             candidates: (0..self.candidates.len()).map(|index| candidate(index, clocks)).collect(),
             foreign_works_for: 0,
             last_token: 0,
-            writes_left: self.writes,
+            writes_left: None,
             breach: None,
             counter: 0,
             date: 1000,
         };
-        clocks.map(state).collect()
+        let take = |object| {
+            [
+                Action::By(0, Call::Look(object)),
+                Action::By(0, Call::Claim(object)),
+                Action::Land(0),
+                Action::By(0, Call::Look(object)),
+            ]
+        };
+        let script = (2 - self.candidates[0]..2).flat_map(take).chain([Action::By(0, Call::Begin)]);
+        let play = |mut state: State| {
+            script.clone().filter(|_| self.starts_led).for_each(|action| state.act(action).unwrap());
+            State { writes_left: self.writes, ..state }
+        };
+        clocks.map(state).map(play).collect()
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
