@@ -45,10 +45,8 @@
 
 mod api;
 mod backlog;
-mod board;
 mod cache;
 mod context;
-mod crew;
 mod decode;
 mod feed;
 mod finalizers;
@@ -58,17 +56,19 @@ mod key;
 mod memory;
 mod object;
 mod outage;
-mod oversight;
 mod own_writes;
 mod queue;
 mod reconciler;
 mod reflector;
 mod retries;
 mod runner;
+mod shared_queue;
 mod source;
 mod subscriptions;
 mod timers;
 mod triggers;
+mod users_code;
+mod workers;
 
 pub use self::api::Api;
 pub use self::context::Context;

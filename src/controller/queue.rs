@@ -200,29 +200,29 @@ mod tests {
         for seed in 0..200 {
             let (mut rng, mut queue, mut now) =
                 (fastrand::Rng::with_seed(seed), Queue::new(seed), Instant::now());
-            let (mut running, mut owed) = (BTreeSet::new(), BTreeSet::new());
+            let (mut running, mut expected) = (BTreeSet::new(), BTreeSet::new());
             for _ in 0..300 {
                 let some = key(rng.u8(..5));
                 match rng.u8(..10) {
                     0..3 => {
-                        owed.insert(some.clone());
+                        expected.insert(some.clone());
                         queue.add(some, None);
                     }
                     3..6 => {
                         let taken = queue.pop(now);
                         assert!(
-                            taken.is_none_or(|key| owed.remove(&key) && running.insert(key)),
+                            taken.is_none_or(|key| expected.remove(&key) && running.insert(key)),
                             "seed {seed}"
                         );
                     }
                     6..9 if running.remove(&some) => {
                         let verdict =
                             [Verdict::Done, Verdict::Failed(None), Verdict::AgainAt(now)][rng.usize(..3)];
-                        owed.extend((!matches!(verdict, Verdict::Done)).then(|| some.clone()));
+                        expected.extend((!matches!(verdict, Verdict::Done)).then(|| some.clone()));
                         queue.finish(now, some, verdict, Vec::new());
                     }
                     9 => {
-                        owed.remove(&some);
+                        expected.remove(&some);
                         queue.retain(|key| *key != some);
                     }
                     _ => now += Duration::from_millis(40),
@@ -230,11 +230,11 @@ mod tests {
             }
             running.into_iter().for_each(|key| queue.finish(now, key, Verdict::Done, Vec::new()));
             while let Some(key) = queue.pop(now + BACKOFF.longest * 2) {
-                assert!(owed.remove(&key), "seed {seed}");
+                assert!(expected.remove(&key), "seed {seed}");
                 queue.finish(now, key, Verdict::Done, Vec::new());
             }
             assert!(
-                owed.is_empty() && queue.entries.is_empty() && queue.next_time().is_none(),
+                expected.is_empty() && queue.entries.is_empty() && queue.next_time().is_none(),
                 "seed {seed}"
             );
         }

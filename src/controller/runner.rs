@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
-use super::oversight::{UsersError, adopt, wait_for_sync};
 use super::retries::Retries;
+use super::users_code::{UsersError, adopt, wait_for_sync};
 use super::{Change, Context, Handler, HandlerResult, Informer};
 use crate::sys::clock::deadline_after;
 use crate::sys::threads::catch;

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, TryRecvError};
 
-use super::board::Board;
 use super::feed::{Change, Feed};
 use super::key::Key;
 use super::object::Object;
 use super::own_writes::Cause;
+use super::shared_queue::SharedQueue;
 use crate::Error;
 use crate::sys::threads::{Pulse, catch};
 
@@ -79,22 +79,27 @@ impl Trigger for Channel {
     }
 }
 
-/// Takes one change from each in turn, until the board is closed.
-pub fn gather(mut triggers: Vec<Box<dyn Trigger>>, board: &Board, pulse: &Pulse, report: &dyn Fn(Error)) {
-    while !board.closed.has_fired() {
+/// Takes one change from each in turn, until the queue is closed.
+pub fn gather(
+    mut triggers: Vec<Box<dyn Trigger>>,
+    queue: &SharedQueue,
+    pulse: &Pulse,
+    report: &dyn Fn(Error),
+) {
+    while !queue.closed.has_fired() {
         let mut is_idle = true;
         for trigger in &mut triggers {
             pulse.expect_within(Duration::ZERO); // The user's mapping may block.
             let polled = catch("a mapping", || trigger.poll());
             is_idle &= matches!(polled, Ok(None));
             polled.map_or_else(report, |news| {
-                news.into_iter().for_each(|(keys, cause)| board.add(keys, cause))
+                news.into_iter().for_each(|(keys, cause)| queue.add(keys, cause))
             });
         }
         if is_idle {
             pulse.expect_at(None);
             let mut select = Select::new();
-            select.recv(board.closed.receiver());
+            select.recv(queue.closed.receiver());
             match triggers.iter().filter_map(|trigger| trigger.listen(&mut select)).min() {
                 Some(at) => _ = select.ready_deadline(at),
                 None => _ = select.ready(),

@@ -33,9 +33,9 @@ use crate::StopReason;
 /// ```
 #[derive(Clone)]
 #[must_use = "dropping the last handle of a term steps down"]
-pub struct Term(Arc<Guard>);
+pub struct Term(Arc<Held>);
 
-struct Guard {
+struct Held {
     slot: Arc<Slot>,
     info: Arc<TermInfo>,
     holder: Holder,
@@ -44,7 +44,7 @@ struct Guard {
 impl Term {
     /// The slot's ledger must have counted the handle.
     pub(super) fn new(slot: Arc<Slot>, info: Arc<TermInfo>, holder: Holder) -> Self {
-        Self(Arc::new(Guard { slot, info, holder }))
+        Self(Arc::new(Held { slot, info, holder }))
     }
 
     /// Whether to go on working. It reads the clock, so it is right even straight after a pause or
@@ -122,7 +122,7 @@ impl fmt::Debug for Term {
     }
 }
 
-impl Drop for Guard {
+impl Drop for Held {
     fn drop(&mut self) {
         self.slot.let_go(self.info.number, self.holder);
     }

@@ -13,7 +13,7 @@ use crate::sys::sync::{Signal, lock};
 
 pub type ShardOf = Box<dyn Fn(&Key) -> usize + Send + Sync>;
 
-pub struct Board {
+pub struct SharedQueue {
     shard_of: ShardOf,
     state: Mutex<State>,
     changed: Condvar,
@@ -25,7 +25,7 @@ struct State {
     terms: BTreeMap<usize, Term>,
 }
 
-impl Board {
+impl SharedQueue {
     pub fn new(shard_of: ShardOf, seed: u64) -> Self {
         let state = Mutex::new(State { queue: Queue::new(seed), terms: BTreeMap::new() });
         Self { shard_of, state, changed: Condvar::new(), closed: Signal::default() }
@@ -62,7 +62,7 @@ impl Board {
         }
     }
 
-    /// Blocks until a key's turn has come. None once the board is closed.
+    /// Blocks until a key's turn has come. None once the queue is closed.
     pub fn take(&self) -> Option<(Key, Term)> {
         let mut state = lock(&self.state);
         while !self.closed.has_fired() {

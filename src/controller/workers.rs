@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use super::board::{Board, ShardOf};
 use super::cache::Cache;
-use super::oversight::{adopt, wait_for_sync};
 use super::queue::Verdict;
 use super::reconciler::{Next, ReconcileResult, Reconciler};
+use super::shared_queue::{ShardOf, SharedQueue};
 use super::source::Source;
 use super::triggers::gather;
+use super::users_code::{adopt, wait_for_sync};
 use super::{Context, Object, finalizers, own_writes};
 use crate::runtime::Runtime;
 #[cfg(feature = "shards")]
@@ -26,8 +26,8 @@ const MOST_WORKERS: usize = 1024;
 
 type Function<'a, T> = &'a (dyn Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync);
 
-struct Crew<'a, T> {
-    board: Arc<Board>,
+struct Workers<'a, T> {
+    queue: Arc<SharedQueue>,
     cache: &'a Cache<T>,
     source: &'a Source,
     recorder: Recorder,
@@ -52,7 +52,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         elector: &Handle,
         reconcile: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync,
     ) -> Result<(), Error> {
-        self.with_crew(&elector.runtime, Box::new(|_| 0), &reconcile, |crew| crew.lead(elector))
+        self.with_workers(&elector.runtime, Box::new(|_| 0), &reconcile, |workers| workers.lead(elector))
     }
 
     /// As [`run`](Self::run), but on every member of a group at once: each reconciles the objects whose
@@ -69,28 +69,28 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     ) -> Result<(), Error> {
         let member = group.clone();
         let shard_of = Box::new(move |key: &super::Key| member.shard_of(key.text()));
-        self.with_crew(&group.runtime, shard_of, &reconcile, |crew| crew.share(group))
+        self.with_workers(&group.runtime, shard_of, &reconcile, |workers| workers.share(group))
     }
 
-    fn with_crew(
+    fn with_workers(
         self,
         runtime: &Runtime,
         shard_of: ShardOf,
         function: Function<'_, T>,
-        follow_terms: impl FnOnce(&Crew<'_, T>) -> Result<(), Error>,
+        follow_terms: impl FnOnce(&Workers<'_, T>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let Self { informer, informers, mut triggers, workers, recorder } = self;
-        if !(1..=MOST_WORKERS).contains(&workers) {
+        let Self { informer, informers, mut triggers, workers: count, recorder } = self;
+        if !(1..=MOST_WORKERS).contains(&count) {
             return Err(Error::invalid(format_args!(
-                "a reconciler cannot have {workers} workers: use from 1 to {MOST_WORKERS}"
+                "a reconciler cannot have {count} workers: use from 1 to {MOST_WORKERS}"
             )));
         }
         let (client, gatherer) =
             (&informer.source().client, Arc::new(Pulse::new("the reconciler's mapping")));
         let pulses: Vec<_> =
             informers.iter().map(|informer| informer.pulse()).chain([&gatherer]).cloned().collect();
-        let crew = Crew {
-            board: Arc::new(Board::new(shard_of, random()?)),
+        let workers = Workers {
+            queue: Arc::new(SharedQueue::new(shard_of, random()?)),
             cache: informer.cache(),
             source: informer.source(),
             recorder: recorder.unwrap_or_else(|| Recorder::new(client.clone(), &runtime.name)),
@@ -100,15 +100,15 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         };
         informers.iter().for_each(|informer| wait_for_sync(informer.synced(), runtime));
         triggers.iter_mut().for_each(|trigger| trigger.skip_present());
-        let (board, cache) = (crew.board.clone(), informer.cache().clone());
-        let gather = move || gather(triggers, &board, &gatherer, &|error| cache.report(error));
+        let (queue, cache) = (workers.queue.clone(), informer.cache().clone());
+        let gather = move || gather(triggers, &queue, &gatherer, &|error| cache.report(error));
         let mut keys = Threads::default();
         keys.spawn("kube-elect-keys", DEFAULT_STACK, gather)?;
         let result = thread::scope(|scope| {
-            let result = (0..workers)
-                .try_for_each(|_| spawn_scoped(scope, "kube-elect-work", || crew.work()))
-                .and_then(|()| follow_terms(&crew));
-            crew.board.close();
+            let result = (0..count)
+                .try_for_each(|_| spawn_scoped(scope, "kube-elect-work", || workers.work()))
+                .and_then(|()| follow_terms(&workers));
+            workers.queue.close();
             result
         });
         keys.wait(PATIENCE); // With a limit, since the user's mapping may never return.
@@ -116,7 +116,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     }
 }
 
-impl<T> Crew<'_, T> {
+impl<T> Workers<'_, T> {
     fn lead(&self, elector: &Handle) -> Result<(), Error> {
         elector.start();
         let mut stalls = 0;
@@ -162,7 +162,7 @@ impl<T> Crew<'_, T> {
     }
 
     fn set_terms(&self, changes: BTreeMap<usize, Option<Term>>) {
-        self.board.set_terms(changes, || self.cache.keys());
+        self.queue.set_terms(changes, || self.cache.keys());
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -170,7 +170,7 @@ impl<T> Crew<'_, T> {
     }
 
     fn work(&self) {
-        while let Some((key, term)) = self.board.take() {
+        while let Some((key, term)) = self.queue.take() {
             let cx = Context::tied(&term, &self.source.client, &self.recorder);
             // The object is dropped in here too, and the error shown: both are the user's code.
             let call = || match self.cache.get(&key) {
@@ -197,7 +197,7 @@ impl<T> Crew<'_, T> {
                 (Ok(Next::After(delay)), None) => Verdict::AgainAt(deadline_after(delay)),
                 (Ok(Next::Done), None) => Verdict::Done,
             };
-            self.board.finish(key, &term, verdict, written);
+            self.queue.finish(key, &term, verdict, written);
         }
     }
 }
