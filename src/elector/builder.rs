@@ -252,6 +252,11 @@ impl Builder {
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("common", &self.common).finish_non_exhaustive()
+        let Settings { name, namespace, identity, config, .. } = &self.common;
+        write!(
+            f,
+            "Builder {{ name: {name:?}, namespace: {namespace:?}, identity: {identity:?}, timing: {:?}, .. }}",
+            config.timing
+        )
     }
 }

@@ -61,6 +61,7 @@ impl Handle {
     /// # Ok::<(), kube_elect::Error>(())
     /// ```
     pub fn current_leader(&self) -> Option<Leader> {
+        self.runtime.count_active(); // So that the answer agrees with `is_leader`.
         let leader = self.runtime.state().overview.leader.clone();
         leader.filter(|(_, until)| clock::now() < *until).map(|(leader, _)| leader)
     }

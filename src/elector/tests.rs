@@ -172,3 +172,21 @@ fn health_fails_for_a_stall_a_straggler_and_a_death_only() {
     handle.runtime.close(Err(Error::new(Kind::Failed, "it died")));
     assert_eq!((after(0).as_str(), term.reason()), ("it died", Some(StopReason::Failed)));
 }
+
+#[test]
+fn no_query_gets_between_a_change_of_the_term_and_its_announcement() {
+    let (handle, _inbox) = frozen();
+    let queries: [fn(&Handle); 3] = [|it| _ = it.leader(), |it| _ = it.metrics(), |it| _ = it.subscribe()];
+    std::thread::scope(|scope| {
+        handle.runtime.slots[0].with_ledger(|_, _| {
+            let asking = queries.map(|query| {
+                scope.spawn({
+                    let handle = &handle;
+                    move || query(handle)
+                })
+            });
+            std::thread::sleep(Duration::from_millis(100));
+            assert_eq!(asking.map(|thread| thread.is_finished()), [false; 3]);
+        });
+    });
+}

@@ -1,5 +1,5 @@
 //! The thread that keeps time. It steps the engine and passes on what that decides. While the engine runs, this
-//! thread does no I/O, calls nothing that logs, and neither runs nor drops the user's code.
+//! thread does no I/O, never calls the logger, and neither runs nor drops the user's code.
 
 use std::sync::Arc;
 use std::time::Duration;

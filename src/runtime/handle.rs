@@ -38,9 +38,11 @@ impl Runtime {
         Some(Term::new(slot.clone(), slot.hold(token, holder)?, holder))
     }
 
-    /// How many slots have an active term. Asking also ends those that have run out.
+    /// How many slots have an active term. Asking also ends those that have run out, and waits until each term that a
+    /// reader can see has been announced.
     pub fn count_active(&self) -> usize {
-        self.slots.iter().filter(|slot| slot.is_active()).count()
+        let is_active = |ledger: &mut Ledger, _| ledger.latest().is_some_and(|term| term.ended_at.is_none());
+        self.slots.iter().filter(|slot| slot.with_ledger(is_active)).count()
     }
 
     pub fn subscribe<E: Events>(&self) -> Receiver<E> {

@@ -16,7 +16,7 @@ pub struct Running {
 }
 
 impl Running {
-    /// Only a callback of an elector can call this while the engine runs on.
+    /// Blocks until the threads have ended. One of them, such as a callback's, cannot wait for that and gets an error.
     pub fn join(mut self) -> Result<Outcome, Error> {
         self.threads.wait(Duration::MAX);
         let result = self.runtime.state().result.clone();
@@ -37,7 +37,9 @@ impl Drop for Running {
         }
         drop(state);
         self.threads.wait_briefly();
-        if self.runtime.slots.iter().any(|slot| slot.with_ledger(|ledger, _| ledger.straggler().is_some())) {
+        let is_held =
+            self.runtime.slots.iter().any(|slot| slot.with_ledger(|ledger, _| ledger.straggler().is_some()));
+        if is_held && !self.runtime.ended.has_fired() {
             let (who, term, lock) = if self.runtime.is_group {
                 ("group", "a shard", "shard")
             } else {

@@ -26,7 +26,7 @@ struct Terms {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Holder {
     Program,
-    /// The thread that calls `on_started`, which only a dropped elector would wait for.
+    /// The thread that calls `on_started`. It is one of the elector's own, so it cannot be left to wait for them.
     Callback,
 }
 

@@ -21,6 +21,7 @@ pub fn journal(runtime: Arc<Runtime>) -> Journal {
                 moves.push((None, shard));
                 owned += 1;
             } else if let Event::Lost { shard, reason, .. } = event {
+                runtime.log(Level::Debug, format_args!("lost shard {shard} ({reason})"));
                 moves.push((Some(reason), shard));
                 owned -= 1;
             }

@@ -35,8 +35,10 @@ pub(super) struct Membership {
 
 /// ```text
 /// claim ──▶ Claimed ──begin──▶ Owned ──end──▶ Draining ──work_stopped──▶ gone
-///                                └────lose───────┴──▶ Lost ──abandon──▶ Abandoned ──a lease──▶ gone
+///                                └────lose───────┴──▶ Lost ──work_stopped──▶ gone
 /// ```
+///
+/// `abandon` leads from `Draining` or `Lost` to `Abandoned`, which is gone a lease later.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hold {
     /// It stands in this edition of our share, and in all later ones.
@@ -74,7 +76,8 @@ impl Holdings {
         self.holds.iter().filter(|(_, hold)| which(**hold)).map(|(&shard, _)| shard).collect()
     }
 
-    /// The token of our membership, while shards can be gained under it.
+    /// The token of our membership, while shards can be gained under it. After that our Lease may be released or taken,
+    /// and a shard that we began would be free for another.
     pub fn membership(&self, now: Moment) -> Option<u64> {
         self.membership.token.filter(|_| !self.membership.has_ended && now < self.membership.until)
     }
@@ -87,7 +90,8 @@ impl Holdings {
         self.membership = Membership { token: Some(begin.token), until: begin.until, has_ended: false };
     }
 
-    /// A shard's term lasts as long as the membership.
+    /// A shard's term lasts as long as the membership. Extending one that was abandoned would let its work outlast the
+    /// lease for which we still list it.
     pub fn extend(&mut self, extension: &Extension) -> Vec<(usize, Extension)> {
         self.membership.until = extension.until;
         let shards = self.shards(|hold| matches!(hold, Hold::Owned | Hold::Draining));
@@ -138,7 +142,8 @@ impl Holdings {
         self.change(shard, |hold| matches!(hold, Hold::Owned | Hold::Draining), Some(Hold::Lost))
     }
 
-    /// Guarantee 5: nothing holds the shard's ended term any more.
+    /// Guarantee 5: nothing holds the shard's ended term any more. Had we stopped listing the shard before this, another
+    /// would have begun it beside the work that was still finishing.
     pub fn work_stopped(&mut self, shard: usize) -> bool {
         self.change(shard, |hold| matches!(hold, Hold::Draining | Hold::Lost), None)
     }

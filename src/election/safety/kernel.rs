@@ -37,6 +37,8 @@ pub struct Kernel {
 /// Following ──campaign──▶ Claiming ──begin──▶ Leading ──end──▶ Draining ──work_stopped──▶ Following
 ///                                                └───────lose───────┴──▶ Lost ──work_stopped──▶ Following
 /// ```
+///
+/// `give_up` leads from `Claiming` back to `Following`, and `abandon` leads there from any stage.
 #[derive(Clone, Copy, Debug)]
 pub enum Stage {
     Following,
@@ -137,6 +139,7 @@ impl Kernel {
     /// A claim or a renewal, which must not be sent before `now`. It may be written over a live
     /// holder's record: the rest of that lease then becomes our embargo.
     pub fn claim(&mut self, now: &Now, index: usize) -> Option<Write> {
+        // By our own wall clock the claim might look expired, and the server would appoint another during our term.
         if self.term_ends().is_none() && !self.knows_the_time(now) {
             return None;
         }
@@ -146,6 +149,7 @@ impl Kernel {
         else {
             return None;
         };
+        // We have not read it, so there is no version for the compare-and-swap to name.
         let object = Some(&mut self.objects[index]).filter(|object| object.owner != Owner::Unknown)?;
         self.serial += 1;
         let claim = Claim {
@@ -220,7 +224,8 @@ impl Kernel {
         }
     }
 
-    /// Guarantee 5: nothing holds the ended term any more.
+    /// Guarantee 5: nothing holds the ended term any more. Had we gone on to release before this, a successor would
+    /// have begun beside the work that was still finishing.
     pub fn work_stopped(&mut self) {
         if let Stage::Draining(..) | Stage::Lost = self.stage {
             self.stage = Stage::Following;

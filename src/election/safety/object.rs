@@ -218,7 +218,8 @@ pub fn lasts(claim: &Claim, config: &Config) -> Duration {
     stated.map_or(config.timing.lease_duration(), |seconds| Duration::from_secs(seconds.into()))
 }
 
-/// The server's write has no mark, and we have seen it begin a new tenure.
+/// Whether the server wrote this record. One with a mark is an elector's, and one that continues a tenure is a renewal,
+/// such as client-go's. If we took either for our appointment, we would begin beside a twin that has our name.
 fn is_appointment(old: Option<&Claim>, new: &Claim, config: &Config) -> bool {
     let goes_on = old.is_some_and(|old| old.holder == new.holder && old.acquired == new.acquired);
     config.mode == Mode::Coordinated && new.mark.is_none() && !goes_on
