@@ -32,7 +32,6 @@ bounds! {
     mod small {
         plain: lock(&[1, 1], &[]),
         remarks: lock(&[1, 1], &[Remarks]),
-        two_in_flight: lock::Bound { in_flight: 2, ..lock(&[1, 1], &[]) },
         late_replies: led(&[1, 1], &[LateReplies], 2),
         slow_work: lock(&[1, 1], &[SlowWork]),
         crashes: lock(&[1, 1], &[Crashes]),
@@ -60,6 +59,7 @@ bounds! {
 bounds! {
     #[ignore = "takes minutes: docs/code.md has the command"]
     mod large {
+        two_in_flight: lock::Bound { in_flight: 2, ..lock(&[1, 1], &[]) },
         late_replies: lock(&[1, 1], &[LateReplies]),
         three: led(&[1, 1, 1], &[], 3),
         migration: led(&[2, 1], &[], 4),
