@@ -4,6 +4,8 @@ mod client;
 #[cfg(feature = "controller")]
 pub mod controller;
 mod credentials;
+#[cfg(feature = "deputies")]
+mod deputies;
 mod election;
 mod elector;
 mod error;
@@ -38,3 +40,7 @@ struct ControllersPage;
 #[cfg(all(doctest, feature = "shards"))]
 #[doc = include_str!("../docs/shards.md")]
 struct ShardsPage;
+
+#[cfg(all(doctest, feature = "deputies"))]
+#[doc = include_str!("../docs/deputies.md")]
+struct DeputiesPage;

@@ -207,7 +207,7 @@ impl<In: Transport> Connector<In> for WireConnector {
             tls.insert(ClientConnection::new(config, name).map_err(io::Error::other)?)
                 .complete_io(&mut socket)?;
         }
-        if lock(&self.exchange).term.as_ref().is_some_and(|left| left().is_zero()) {
+        if lock(&self.exchange).term.as_ref().is_some_and(|term| term.left().is_zero()) {
             return Err(ureq::Error::Timeout(Timeout::Global));
         }
         Ok(Some(Wire {

@@ -21,4 +21,6 @@ pub use self::rest::Client;
 #[cfg(feature = "controller")]
 pub(crate) use self::rest::{LARGEST_LIST, LARGEST_OBJECT, Responder};
 pub(crate) use self::route::{Resource, Route, Verb};
+#[cfg(feature = "deputies")]
+pub(crate) use self::tls::provider as tls_provider;
 pub(crate) use self::watch::WatchEvent;

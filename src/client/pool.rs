@@ -189,6 +189,16 @@ mod tests {
     use super::*;
     use crate::credentials::{Source, Token};
 
+    struct Left<F>(F);
+
+    impl<F: Fn() -> Duration + Send + Sync + std::panic::RefUnwindSafe> crate::sys::call::TermLimit for Left<F> {
+        fn left(&self) -> Duration {
+            self.0()
+        }
+
+        fn adopt(&self, _: &Arc<Call>) {}
+    }
+
     #[test]
     fn nothing_is_sent_if_the_term_is_cut_short_while_we_connect() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -202,7 +212,7 @@ mod tests {
             *lock(&socket) = listener.accept().ok();
             if lock(&socket).is_some() { Duration::ZERO } else { Duration::from_secs(5) }
         };
-        let call = Call::new(Duration::MAX).tied_to(Some(Arc::new(until_connected)));
+        let call = Call::under(Some(Arc::new(Left(until_connected))), Duration::MAX);
         let request = Request::get(server).body(&[][..]).unwrap();
         let result =
             Pool::new(Access::default(), endpoint).unwrap().run(&call, request, None, &mut |_| Ok(()));

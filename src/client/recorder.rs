@@ -191,10 +191,7 @@ impl Sender {
         let name = format!("{}.{:016x}", note.object.name.chars().take(200).collect::<String>(), random()?);
         let (started, mut refused_at, mut failures) = (Instant::now(), None, 0);
         loop {
-            let call = lock(&self.state)
-                .call
-                .insert(Arc::new(Call::new(TIMEOUT).tied_to(term.clone()).limiting_server()))
-                .clone();
+            let call = lock(&self.state).call.insert(Call::under(term.clone(), TIMEOUT)).clone();
             let attempt = || self.send(&call, note, (&name, *count), earlier.as_ref());
             let error = match catch("recording an Event", attempt)? {
                 Ok(sent) => return Ok(sent),
@@ -208,7 +205,7 @@ impl Sender {
             };
             failures += 1;
             let pause = error.retry_after().unwrap_or_default().clamp(BACKOFF.after(failures), RETRY_FOR);
-            let is_too_late = term.as_ref().is_some_and(|left| left().is_zero());
+            let is_too_late = term.as_ref().is_some_and(|term| term.left().is_zero());
             if !may_pass || is_too_late || self.closed.wait(pause) {
                 return Err(error);
             }

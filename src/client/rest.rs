@@ -93,8 +93,8 @@ impl Client {
 
     /// For a request that the program asked for. Those of an elector or an informer belong to no term.
     #[cfg(feature = "controller")]
-    pub(crate) fn call(&self, timeout: std::time::Duration) -> Call {
-        Call::new(timeout).tied_to(self.term.clone()).limiting_server()
+    pub(crate) fn call(&self, timeout: std::time::Duration) -> Arc<Call> {
+        Call::under(self.term.clone(), timeout)
     }
 
     /// The namespace to use where none is given.

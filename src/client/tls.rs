@@ -86,7 +86,7 @@ pub fn explain(error: &rustls::Error) -> String {
 
 /// Always passed explicitly, so the process-wide default stays the host program's business.
 #[allow(unreachable_code)]
-fn provider() -> Option<CryptoProvider> {
+pub fn provider() -> Option<CryptoProvider> {
     #[cfg(feature = "aws-lc-rs")]
     return Some(rustls::crypto::aws_lc_rs::default_provider());
     #[cfg(feature = "ring")]

@@ -76,7 +76,8 @@ impl<T> Api<T> {
     }
 
     /// The same, but its calls wait no longer than `term` is [valid](Term::valid_for), and send nothing after
-    /// that. It does not hold the term, and an [`Informer`](super::Informer) made from it is not tied.
+    /// that. With deputies, a call may take up to the renew deadline, and is broken off if the term runs out first.
+    /// It does not hold the term, and an [`Informer`](super::Informer) made from it is not tied.
     #[must_use]
     pub fn tied_to(&self, term: &Term) -> Self {
         self.with(|source| source.client = source.client.tied_to(term.countdown()))

@@ -22,6 +22,18 @@ pub struct Config {
     pub mode: Mode,
     pub priority_key: Option<String>,
     pub address: Option<String>,
+    #[cfg(feature = "deputies")]
+    pub deputies: Option<Deputies>,
+}
+
+#[cfg(feature = "deputies")]
+#[derive(Clone, Debug)]
+pub struct Deputies {
+    pub us: crate::format::roster::Peer,
+    /// How long a deputy waits for a silent leader.
+    pub failover: Duration,
+    /// The longest outage that a term must survive.
+    pub ride_out: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,6 +44,18 @@ pub enum Mode {
     /// The server appoints the holder.
     Coordinated,
     Observe,
+}
+
+#[cfg(feature = "lifeline")]
+impl Config {
+    /// The longest that a record of ours can keep others out.
+    pub fn longest_lease(&self) -> Duration {
+        #[cfg(feature = "deputies")]
+        if let Some(deputies) = &self.deputies {
+            return Duration::from_secs(deputies.long_lease(&self.timing).into());
+        }
+        self.timing.lease_duration()
+    }
 }
 
 #[cfg(test)]
@@ -55,6 +79,29 @@ impl Default for Config {
             mode: Mode::Race,
             priority_key: None,
             address: None,
+            #[cfg(feature = "deputies")]
+            deputies: None,
         }
+    }
+}
+
+#[cfg(feature = "deputies")]
+impl Deputies {
+    /// How long a claim with the long lease allows work. One renew deadline is added because an outage may begin just
+    /// before a renewal, and one more to recover in.
+    pub fn longest_term(&self, timing: &Timing) -> Duration {
+        self.ride_out + timing.renew_deadline() * 2
+    }
+
+    /// What strangers wait out, in seconds. It has the same margin for drift as the usual lease.
+    pub fn long_lease(&self, timing: &Timing) -> u32 {
+        let nanos = self.longest_term(timing).as_nanos() * timing.lease_duration().as_nanos();
+        nanos.div_ceil(timing.renew_deadline().as_nanos() * 1_000_000_000).min(i32::MAX as u128) as u32
+    }
+
+    /// How long a deputy's promise allows work, again with that margin.
+    pub fn promise_lasts(&self, timing: &Timing) -> Duration {
+        let nanos = self.failover.as_nanos() * timing.renew_deadline().as_nanos();
+        Duration::from_nanos((nanos / timing.lease_duration().as_nanos()) as u64)
     }
 }

@@ -52,6 +52,9 @@ pub enum Input {
     #[cfg(feature = "shards")]
     GroupChanged(Id, GroupChange),
     WatchEnded(Id, Result<(), Error>),
+    /// It bears the signature of a peer that we [trust](Output::Trust), and is no replay.
+    #[cfg(feature = "deputies")]
+    Datagram(crate::format::datagram::Datagram),
     /// What the user's priority rule says of a key. None if it could not be run.
     Ranked {
         key: String,
@@ -145,6 +148,11 @@ pub enum Output {
     Cancel(Id),
     /// Answer with [`Input::Ranked`]. The rule is the user's code, which must not run where time is kept.
     Rank(String),
+    #[cfg(feature = "deputies")]
+    Dispatch(super::safety::Dispatch),
+    /// From now on, let in the datagrams of these and no others.
+    #[cfg(feature = "deputies")]
+    Trust(Vec<crate::format::roster::Peer>),
     /// A claim of ours was confirmed. If it was a renewal, it took this long.
     Renewed(Option<Duration>),
     /// None once it has passed.

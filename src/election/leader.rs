@@ -27,6 +27,16 @@ pub struct Overview {
     /// How often we have seen another holder write its claim.
     pub signs_of_life: u64,
     pub others: Vec<OtherMember>,
+    /// None unless this elector takes deputies.
+    pub ride: Option<RideReport>,
+}
+
+#[derive(Clone, Copy)]
+pub struct RideReport {
+    /// How many are listed, and answer.
+    pub deputies: usize,
+    /// When the term would end if no renewal landed from now on, and the deputies went on answering.
+    pub ends: Option<Moment>,
 }
 
 /// Another member of our group.

@@ -21,6 +21,8 @@ mod timing;
 
 #[cfg(test)]
 pub(crate) use self::config::DRAIN_LIMIT;
+#[cfg(feature = "deputies")]
+pub(crate) use self::config::Deputies;
 pub(crate) use self::config::{Config, Mode};
 use self::drain::Drain;
 pub use self::ending::{Outcome, StopReason};
@@ -33,6 +35,8 @@ pub(crate) use self::ledger::{Ledger, Transition};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::now::Now;
 pub(crate) use self::policy::{Policy, Priority, Transfer};
+#[cfg(feature = "deputies")]
+pub(crate) use self::safety::Dispatch;
 #[cfg(feature = "lifeline")]
 pub(crate) use self::safety::release_for_dead;
 #[cfg(test)]

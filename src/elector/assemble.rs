@@ -46,6 +46,10 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
         }
     }
     (common.config.mode, common.config.objects) = (mode, targets.objects.len());
+    #[cfg(feature = "deputies")]
+    if mode == Mode::Race && !common.config.alone {
+        targets.port = settings.deputies.listen(common.id, &mut common.config)?;
+    }
 
     #[cfg(feature = "lifeline")]
     let (name, objects) = (common.name.clone(), targets.objects.clone());
@@ -63,13 +67,32 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
 }
 
 /// Comes before discovery, so that a wrong setting is named even where there is no cluster.
-#[cfg_attr(not(feature = "coordinated"), expect(unused_variables))]
+#[cfg_attr(not(any(feature = "coordinated", feature = "deputies")), expect(unused_variables))]
 fn check(common: &Settings, settings: &LockSettings) -> Result<(), Error> {
     let config = &common.config;
     names::check_name("the lock's name", &common.name)?;
     config.priority_key.iter().try_for_each(|key| names::check_text("the priority key", key))?;
+    #[cfg(feature = "deputies")]
+    {
+        settings.deputies.check(config)?;
+        let is_lease = match settings.store {
+            Store::Cluster(kind, _) => kind == crate::LockKind::Leases,
+            Store::Custom(_) => settings.is_in_memory,
+        };
+        if settings.deputies.address.is_some() && !is_lease {
+            return Err(Error::invalid(
+                "deputies work on a Lease only, which is where they are listed: use the lock \"leases\"",
+            ));
+        }
+    }
     #[cfg(feature = "coordinated")]
     if let Some(versions) = &settings.versions {
+        #[cfg(feature = "deputies")]
+        if settings.deputies.address.is_some() {
+            return Err(Error::invalid(
+                "deputies and coordinated election exclude each other, since only the server may appoint a holder: choose one",
+            ));
+        }
         #[cfg(feature = "lifeline")]
         if common.lifeline.is_some() {
             return Err(Error::invalid("a lifeline and coordinated election exclude each other: choose one"));

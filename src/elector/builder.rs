@@ -40,6 +40,10 @@ impl Builder {
     /// A lock outside Kubernetes, such as a [`MemoryLock`](crate::lock::MemoryLock). No client is
     /// then needed, and no Events are recorded.
     pub fn lock(mut self, lock: impl Lock) -> Self {
+        #[cfg(feature = "deputies")]
+        {
+            self.own.is_in_memory = (&lock as &dyn std::any::Any).is::<MemoryLock>();
+        }
         self.own.store = Store::Custom(Arc::new(lock));
         self
     }
@@ -122,6 +126,40 @@ impl Builder {
             binary: binary_version.into(),
             emulation: emulation_version.into(),
         });
+        self
+    }
+
+    /// Has up to two followers promise the leader, directly over UDP, that they have not taken the lock. A term then
+    /// outlasts an outage of the API server, and a lost leader is replaced in seconds. `address` is where to listen, and
+    /// what to tell the other replicas: `"10.0.0.7:4041"`, or `":4041"` for the address in `POD_IP`. Needs the feature
+    /// `deputies`, and a Lease.
+    ///
+    /// It has costs, which `docs/deputies.md` lists. Above all, if the leader and its deputies die together, nobody leads
+    /// for five minutes, and client-go before 0.27 must not share the lock.
+    ///
+    /// ```no_run
+    /// let elector = kube_elect::Elector::builder("billing").deputies(":4041").spawn()?;
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
+    #[cfg(feature = "deputies")]
+    pub fn deputies(mut self, address: impl Into<String>) -> Self {
+        self.own.deputies.address = Some(address.into());
+        self
+    }
+
+    /// How long a [deputy](Self::deputies) waits for a silent leader, from 100 ms to the lease duration. Default: 3 s. At
+    /// the default timing, a leader that is paused for two thirds of this loses its term.
+    #[cfg(feature = "deputies")]
+    pub fn failover(mut self, failover: Duration) -> Self {
+        self.own.deputies.failover = Some(failover);
+        self
+    }
+
+    /// The longest outage of the API server that a term with [deputies](Self::deputies) must survive, up to a day.
+    /// Default: 3 minutes. At the default timing, all but the deputies wait 1.5 times this and 30 s more for a silent leader.
+    #[cfg(feature = "deputies")]
+    pub fn ride_out(mut self, ride_out: Duration) -> Self {
+        self.own.deputies.ride_out = Some(ride_out);
         self
     }
 

@@ -22,6 +22,11 @@ pub struct LockSettings {
     pub policy: Option<Box<dyn Policy>>,
     #[cfg(feature = "coordinated")]
     pub versions: Option<crate::lock::candidate::Versions>,
+    #[cfg(feature = "deputies")]
+    pub deputies: crate::deputies::DeputySettings,
+    /// The lock is a `MemoryLock`, which stands in for a Lease.
+    #[cfg(feature = "deputies")]
+    pub is_in_memory: bool,
     pub events: Option<(String, MakeAnnouncer)>,
     pub callbacks: Callbacks,
 }

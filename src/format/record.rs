@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+#[cfg(feature = "deputies")]
+use crate::format::roster::{Offer, Roster};
 use crate::format::time::format_time;
 
 /// What a [`Lock`](crate::lock::Lock) stores: who holds it, and for how long.
@@ -18,6 +20,8 @@ pub struct Record {
     // The rest lies beside the claim: changing it does not restart anyone's wait.
     pub(crate) ask: Option<Arc<Ask>>,
     pub(crate) invitation: Option<Arc<Invitation>>,
+    #[cfg(feature = "deputies")]
+    pub(crate) offer: Option<Arc<Offer>>,
     /// Coordinated election: the server chooses the holder of this lock.
     pub(crate) is_managed: bool,
     /// Coordinated election: whom the server would rather see leading.
@@ -44,6 +48,8 @@ pub(crate) struct Claim {
     pub tenure: Option<String>,
     /// Written while an earlier holder may still have been at work.
     pub waiting: bool,
+    #[cfg(feature = "deputies")]
+    pub roster: Option<Arc<Roster>>,
     /// Fields that we do not know.
     pub rest: Map<String, Value>,
     pub unreadable: bool,
@@ -72,6 +78,8 @@ pub(crate) struct Invitation {
 pub(crate) enum Remark {
     Ask(Option<Ask>),
     Invite(Option<Invitation>),
+    #[cfg(feature = "deputies")]
+    Offer(Offer),
 }
 
 /// A record as a lock holds it, with the version that a compare-and-swap must name.
@@ -130,7 +138,22 @@ impl Record {
     }
 
     pub(crate) fn is_waiting_for_claim(&self) -> bool {
-        self.has_new_invitation() || self.has_withdrawn_ask()
+        self.has_new_invitation() || self.has_withdrawn_ask() || self.has_offer()
+    }
+
+    /// The offer, if it is meant for this claim.
+    #[cfg(feature = "deputies")]
+    pub(crate) fn live_offer(&self) -> Option<&Arc<Offer>> {
+        self.offer
+            .as_ref()
+            .filter(|offer| self.claim.roster.is_some() && self.claim.tenure.as_ref() == Some(&offer.tenure))
+    }
+
+    pub(crate) fn has_offer(&self) -> bool {
+        #[cfg(feature = "deputies")]
+        return self.live_offer().is_some();
+        #[cfg(not(feature = "deputies"))]
+        false
     }
 
     /// The request to yield, if it is also of the tenure of `claim`.
@@ -141,7 +164,7 @@ impl Record {
 
 impl From<Claim> for Record {
     fn from(claim: Claim) -> Self {
-        Self { claim: Arc::new(claim), ask: None, invitation: None, is_managed: false, preferred: None }
+        Self { claim: Arc::new(claim), ..Self::default() }
     }
 }
 
@@ -168,6 +191,12 @@ impl<'de> serde::Deserialize<'de> for Record {
 impl Claim {
     pub fn is_free(&self) -> bool {
         self.holder.is_empty() && !self.unreadable
+    }
+
+    /// Whether it states the long lease of a holder with deputies.
+    #[cfg(feature = "deputies")]
+    pub fn is_long(&self) -> bool {
+        self.roster.as_ref().is_some_and(|roster| roster.long)
     }
 
     /// The serial number in its mark, if it is the claim of a holder that understands remarks.
@@ -211,6 +240,8 @@ impl Claim {
             key: take(&mut rest, "holderKey", text).filter(|key| !key.is_empty()),
             address: take(&mut rest, "kubeElectAddress", text),
             key_is_loose: false,
+            #[cfg(feature = "deputies")]
+            roster: None,
             mark: take(&mut rest, "kubeElectMark", text),
             tenure: take(&mut rest, "kubeElectTenure", text),
             waiting: take(&mut rest, "kubeElectWaiting", Value::as_bool).unwrap_or_default(),

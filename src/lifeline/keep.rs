@@ -23,14 +23,14 @@ pub fn keep(
     open: impl Fn(&str) -> Option<Vec<Arc<dyn Lock>>> + Send + 'static,
 ) -> Result<(), Error> {
     let Some(dir) = settings.lifeline.clone() else { return Ok(()) };
-    let (runtime, timing) = (running.runtime.clone(), settings.config.timing);
+    let runtime = running.runtime.clone();
     let millis = |span: Duration| span.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
     let contents = Contents {
         elector: format!("{:016x}", settings.id),
         namespace: runtime.namespace.clone(),
         name,
         lock: kind.map(|kind| kind.to_string()),
-        lease_millis: millis(timing.lease_duration()),
+        lease_millis: millis(settings.config.longest_lease()),
         delay_millis: millis(settings.lifeline_delay),
         ..Contents::default()
     };
@@ -59,7 +59,7 @@ fn sweep(lifeline: Lifeline, mut sweeper: Sweeper, runtime: &Runtime) {
     }
     if !matches!(runtime.state().result, Some(Ok(Outcome::Released | Outcome::NotHeld))) {
         // A last write may land for a deadline, and is waited out for a lease after that.
-        let until = clock::now() + timing.renew_deadline() + timing.lease_duration();
+        let until = clock::now() + timing.renew_deadline() + runtime.config.longest_lease();
         retired::keep(lifeline, (sweeper.dir, runtime.namespace.clone(), runtime.name.clone()), until);
     }
 }

@@ -1,5 +1,8 @@
 //! The record in a Lease. The server drops unknown keys from the spec, so ours go in annotations.
 
+#[cfg(feature = "deputies")]
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::Record;
@@ -8,6 +11,8 @@ use super::object::{Format, annotation, parse, set_annotation};
 use crate::format::record::{self, Claim};
 
 const CLAIM: &str = "kube-elect/claim";
+#[cfg(feature = "deputies")]
+const OFFER: &str = "kube-elect/offer";
 const ISTIO_KEY: &str = "leader.istio.io/holder-key";
 
 /// Each field's name in the spec and in the record.
@@ -39,12 +44,22 @@ impl Format for Lease {
             (claim.mark, claim.tenure, claim.key) = (text("mark"), text("tenure"), text("holderKey"));
             claim.address = text("address");
             claim.waiting = note["waiting"] == true;
+            #[cfg(feature = "deputies")]
+            if !note["deputies"].is_null() {
+                claim.roster = serde_json::from_value(note["deputies"].clone()).ok().map(Arc::new);
+            }
         } else if let Some(key) = key.filter(|key| note["holderKey"] != *key) {
             (claim.key, claim.key_is_loose) = (Some(key.to_owned()), true);
         }
         let preferred = spec["preferredHolder"].as_str().filter(|name| !name.is_empty());
         let is_managed = spec["strategy"].as_str().is_some_and(|strategy| !strategy.is_empty());
-        Record { is_managed, preferred: preferred.map(Into::into), ..with_remarks(object, claim) }
+        Record {
+            is_managed,
+            preferred: preferred.map(Into::into),
+            #[cfg(feature = "deputies")]
+            offer: annotation(object, OFFER).and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
+            ..with_remarks(object, claim)
+        }
     }
 
     fn encode(&self, object: &mut Value, old: Option<&Record>, record: &Record) {
@@ -62,9 +77,15 @@ impl Format for Lease {
             if let Some(address) = &claim.address {
                 note["address"] = address.as_str().into();
             }
+            #[cfg(feature = "deputies")]
+            if let Some(roster) = &claim.roster {
+                note["deputies"] = json!(**roster);
+            }
             set_annotation(object, CLAIM, Some(note.to_string()));
             set_annotation(object, ISTIO_KEY, claim.key.clone());
         }
+        #[cfg(feature = "deputies")]
+        set_annotation(object, OFFER, record.offer.as_ref().map(|offer| json!(**offer).to_string()));
         write_remarks(object, record);
     }
 }

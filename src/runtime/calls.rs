@@ -28,6 +28,8 @@ pub struct Targets {
     pub candidate: Option<crate::lock::candidate::Candidate>,
     #[cfg(feature = "shards")]
     pub group: Option<Arc<dyn crate::lock::group::GroupStore>>,
+    #[cfg(feature = "deputies")]
+    pub port: Option<crate::deputies::Port>,
     pub rule: Option<Rule>,
     pub stack: Stack,
 }

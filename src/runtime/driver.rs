@@ -26,6 +26,8 @@ struct Driver {
     runtime: Arc<Runtime>,
     inbox: Inbox,
     calls: Calls,
+    #[cfg(feature = "deputies")]
+    port: Option<crate::deputies::OpenPort>,
     journal: Journal,
     pulse: Arc<Pulse>,
     _standby: Standby,
@@ -39,13 +41,31 @@ pub fn launch(
     engine: impl FnOnce(Arc<Config>) -> Box<dyn Engine>,
 ) -> Result<Running, Error> {
     let (runtime, inbox) = Runtime::new(settings);
+    #[cfg(feature = "deputies")]
+    let (targets, port) = {
+        let (mut targets, mailbox) = (targets, runtime.mailbox.clone());
+        let port = targets
+            .port
+            .take()
+            .map(|port| port.open(move |datagram| mailbox.send(Input::Datagram(datagram))));
+        (targets, port.transpose()?)
+    };
     let calls = Calls::new(targets, runtime.mailbox.clone(), runtime.config.timing, settings.id);
     let pulse =
         Arc::new(Pulse::new(if runtime.is_group { "the group's thread" } else { "the elector's thread" }));
     runtime.depend_on(&pulse);
     runtime.depend_on(calls.pulse());
     let (journal, stepper) = (journal(runtime.clone()), Stepper::new(engine(runtime.config.clone())));
-    let driver = Driver { runtime: runtime.clone(), inbox, calls, journal, pulse, _standby: Standby::new() };
+    let driver = Driver {
+        runtime: runtime.clone(),
+        inbox,
+        calls,
+        #[cfg(feature = "deputies")]
+        port,
+        journal,
+        pulse,
+        _standby: Standby::new(),
+    };
     let mut threads = Threads::default();
     threads.spawn("kube-elect", SMALL_STACK, || driver.run(stepper)).map(|()| Running { runtime, threads })
 }
@@ -61,6 +81,8 @@ impl Driver {
                 if self.runtime.is_group { "we have left the group" } else { "the elector has stopped" };
             self.runtime.log(level, format_args!("{end}: {error}"));
         }
+        #[cfg(feature = "deputies")]
+        drop(self.port.take()); // Before anyone is told of the end, so that a new elector can have the port.
         self.runtime.close(result);
         (self.journal)(&*stepper.engine);
         self.calls.close();
@@ -87,6 +109,10 @@ impl Driver {
                 Output::Send { id, op, new_connection } => self.calls.send(id, op, new_connection),
                 Output::Watch { id, target } => self.calls.watch(id, target),
                 Output::Cancel(id) => self.calls.cancel(id),
+                #[cfg(feature = "deputies")]
+                Output::Dispatch(dispatch) => self.port.iter().for_each(|port| port.send(dispatch)),
+                #[cfg(feature = "deputies")]
+                Output::Trust(peers) => _ = self.port.as_ref().map(|port| port.trust(peers)),
                 Output::Rank(key) => self.calls.rank(key),
                 Output::Renewed(latency) => {
                     let counts = &mut runtime.state().counts;

@@ -34,6 +34,10 @@ pub struct Metrics {
     pub shards: Option<usize>,
     /// In a group, how many other members are alive.
     pub peers: Option<usize>,
+    /// With deputies, how many of ours answer. It is 0 unless we lead.
+    pub deputies: Option<usize>,
+    /// With deputies, for how much longer the term can go on if no renewal lands. It is zero unless we have any.
+    pub ride_left: Option<Duration>,
 }
 
 /// A metric's name, type and help, and its samples as further labels and a value.
@@ -63,7 +67,14 @@ const FAMILIES: [Family; 7] = [
     }),
 ];
 
-const GROUP_FAMILIES: [Family; 2] = [
+/// These are left out where no elector or group has them.
+const OPTIONAL_FAMILIES: [Family; 4] = [
+    ("kube_elect_deputies", "gauge", "Deputies that answer this leader.", |m| {
+        m.sample(m.deputies.map(|n| n as f64))
+    }),
+    ("kube_elect_ride_left_seconds", "gauge", "How long the term can go on with no renewal.", |m| {
+        m.sample(m.ride_left.as_ref().map(Duration::as_secs_f64))
+    }),
     ("kube_elect_shards", "gauge", "Shards that this member owns.", |m| m.sample(m.shards.map(|n| n as f64))),
     ("kube_elect_peers", "gauge", "Other live members of its group.", |m| {
         m.sample(m.peers.map(|n| n as f64))
@@ -84,6 +95,8 @@ impl Metrics {
             name: runtime.name.clone(),
             namespace: runtime.namespace.clone(),
             shards: runtime.is_group.then_some(active),
+            deputies: state.overview.ride.map(|ride| ride.deputies),
+            ride_left: state.overview.ride.map(|ride| ride.ends.unwrap_or(now) - now),
             peers: runtime.is_group.then(|| state.overview.live_members(now).count()),
         }
     }
@@ -106,9 +119,9 @@ impl Metrics {
     /// ```
     pub fn prometheus(electors: &[Self]) -> String {
         let mut text = String::new();
-        let has_group = electors.iter().any(|elector| elector.shards.is_some());
+        let is_present = |family: &&Family| electors.iter().any(|elector| !family.3(elector).is_empty());
         for &(metric, kind, help, samples) in
-            FAMILIES.iter().chain(GROUP_FAMILIES.iter().filter(|_| has_group))
+            FAMILIES.iter().chain(OPTIONAL_FAMILIES.iter().filter(is_present))
         {
             // A series that comes twice would spoil the whole scrape, so the higher value stands.
             let mut series = BTreeMap::new();

@@ -19,6 +19,8 @@ mod step;
 mod subscribers;
 mod term;
 mod term_info;
+#[cfg(feature = "controller")]
+mod term_limit;
 mod token;
 
 /// What `latch` is built from.

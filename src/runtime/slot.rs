@@ -11,7 +11,7 @@ use crate::time::Moment;
 
 pub struct Slot {
     terms: Latch<Terms>,
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
 }
 
 struct Terms {
@@ -45,6 +45,10 @@ impl Slot {
     #[inline]
     pub fn is_active(&self) -> bool {
         self.standing(None).is_some_and(|standing| standing.active)
+    }
+
+    pub fn time_left(&self, number: u64) -> std::time::Duration {
+        self.standing(Some(number)).map(|standing| standing.left).unwrap_or_default()
     }
 
     pub fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger, Moment) -> T) -> T {
@@ -92,7 +96,7 @@ impl HasLedger for Terms {
                 }
                 (Transition::Ended(reason), Some(term)) => self.shared.end_term(self.index, term, reason),
                 (Transition::Ended(_), None) => {}
-                (Transition::Expired, _) => _ = self.latest.take().inspect(|term| term.expired.fire()),
+                (Transition::Expired, _) => _ = self.latest.take().inspect(|term| term.expire()),
             }
         }
         // Sent under the lock, so that they arrive in the order of the changes.

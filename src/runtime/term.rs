@@ -56,7 +56,7 @@ impl Term {
 
     /// For how much longer nobody else can lead. It stays positive while an ended term drains.
     pub fn valid_for(&self) -> Duration {
-        time_left(&self.0.slot, self.0.info.number)
+        self.0.slot.time_left(self.0.info.number)
     }
 
     /// The term's fencing token.
@@ -96,11 +96,10 @@ impl Term {
         self.0.info.expired.receiver()
     }
 
-    /// Gives [`valid_for`](Self::valid_for) without holding the term.
+    /// The limit for requests under this term. It does not hold the term.
     #[cfg(feature = "controller")]
     pub(crate) fn countdown(&self) -> crate::sys::call::Countdown {
-        let (slot, number) = (self.0.slot.clone(), self.0.info.number);
-        Arc::new(move || time_left(&slot, number))
+        Arc::new(super::term_limit::Limit::new(self.0.slot.clone(), self.0.info.clone()))
     }
 
     pub(crate) fn number(&self) -> u64 {
@@ -110,10 +109,6 @@ impl Term {
     pub(crate) fn step_down_for(&self, pause: Duration) {
         self.0.slot.with_ledger(|ledger, now| ledger.step_down(now, Some(self.0.info.number), pause));
     }
-}
-
-fn time_left(slot: &Slot, number: u64) -> Duration {
-    slot.standing(Some(number)).map_or(Duration::ZERO, |standing| standing.left)
 }
 
 impl fmt::Debug for Term {

@@ -1,10 +1,11 @@
 //! What a term's handles and its subscribers wait on.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::token::Token;
 use crate::StopReason;
-use crate::sys::sync::Signal;
+use crate::sys::call::Call;
+use crate::sys::sync::{Signal, lock};
 
 pub struct TermInfo {
     /// As in the ledger.
@@ -13,11 +14,18 @@ pub struct TermInfo {
     pub reason: OnceLock<StopReason>,
     pub ended: Signal,
     pub expired: Signal,
+    /// The requests to break off when it expires.
+    pub calls: Mutex<Vec<Weak<Call>>>,
 }
 
 impl TermInfo {
     pub fn new(number: u64, token: Token) -> Arc<Self> {
-        let (reason, ended, expired) = Default::default();
-        Arc::new(Self { number, token, reason, ended, expired })
+        let (reason, ended, expired, calls) = Default::default();
+        Arc::new(Self { number, token, reason, ended, expired, calls })
+    }
+
+    pub fn expire(&self) {
+        self.expired.fire();
+        lock(&self.calls).drain(..).filter_map(|call| call.upgrade()).for_each(|call| call.cancel());
     }
 }

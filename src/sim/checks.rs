@@ -97,6 +97,8 @@ impl World {
             |of: fn(&Timing) -> Duration| nodes().map(|(_, node)| of(&node.spec.timing)).max().unwrap();
         let lease =
             longest(Timing::lease_duration).max(secs(self.go.as_ref().map_or(0, |go| go.lease.into())));
+        let stated = server.objects.values().filter_map(|stored| stored.record.claim.seconds).max();
+        let lease = lease.max(secs(stated.unwrap_or_default().into()));
         let slowest = nodes().map(|(_, node)| node.spec.rate).fold(1.0, f64::min);
         let limit = (lease + longest(Timing::retry_period) * 3).div_f64(slowest);
 
@@ -184,8 +186,10 @@ impl World {
         let node = &self.nodes[index];
         let claims_sent = &node.process.as_ref().unwrap().claims_sent;
         let sent = node.objects().iter().map(|object| claims_sent.get(object).copied()).min().flatten();
-        let (earned, count) =
-            (sent.is_some_and(|sent| until <= sent + node.spec.timing.renew_deadline()), node.spec.count);
+        let (deadline, count) = (node.spec.timing.renew_deadline(), node.spec.count);
+        let longest = node.spec.deputies.map_or(deadline, |(_, ride_out)| ride_out + deadline * 2);
+        let earned =
+            sent.is_some_and(|sent| until <= sent + longest) && until <= node.clock(self.now) + deadline;
         self.check(2, earned, format_args!("n{index}'s term outlasts the deadline of its last write"));
         self.check_one_owner(slot, count);
     }
@@ -226,12 +230,17 @@ impl World {
         if is_own && old.tenure == new.tenure {
             self.check(
                 4,
-                old.renewed != new.renewed,
+                old.renewed != new.renewed || old.seconds != new.seconds,
                 format_args!("n{name} renewed with no change that client-go sees"),
             );
         } else if !is_own && !old.is_free() && !new.waiting && !is_granted {
             let stated =
                 old.seconds.map_or(node.spec.timing.lease_duration(), |seconds| secs(seconds.into()));
+            let as_deputy = old
+                .roster
+                .as_ref()
+                .filter(|roster| roster.listing(node.id).is_some() || node.life != pid.life);
+            let stated = as_deputy.map_or(stated, |roster| Duration::from_millis(roster.failover_millis));
             let waited = node.clock(self.now) - node.clock(since) >= stated;
             self.check(
                 if is_named { 4 } else { 3 },

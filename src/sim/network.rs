@@ -6,7 +6,8 @@ use super::ms;
 use super::server::Key;
 use super::world::{Happening, Pid, World};
 use crate::Error;
-use crate::election::{Id, Input, Op, Reply};
+use crate::election::{Dispatch, Id, Input, Op, Reply};
+use crate::format::datagram::Datagram;
 use crate::time::Moment;
 
 #[derive(PartialEq)]
@@ -15,6 +16,8 @@ pub struct Network {
     /// In percent, for requests and replies each.
     pub lost: u32,
     pub late: u32,
+    /// The percentage of datagrams that are lost. As many are late, and as many come twice.
+    pub disturbed: u32,
 }
 
 pub struct Request {
@@ -28,7 +31,7 @@ pub struct Request {
 
 impl Default for Network {
     fn default() -> Self {
-        Self { latency: ms(2), lost: 0, late: 0 }
+        Self { latency: ms(2), lost: 0, late: 0, disturbed: 0 }
     }
 }
 
@@ -64,6 +67,29 @@ impl World {
 
     pub fn answer(&mut self, delay: Duration, pid: Pid, input: Input) {
         self.after(delay, Happening::Input { pid, input, is_tampering: false });
+    }
+
+    pub fn send_datagram(&mut self, from: usize, dispatch: Dispatch) {
+        let (address, datagram) = dispatch.parts();
+        let (to, disturbed) = (usize::from(address.port()), self.network.disturbed);
+        let [is_lost, is_late, is_repeated] = [(); 3].map(|()| self.rng.u32(0..100) < disturbed);
+        if !is_lost && [from, to].iter().all(|&node| self.now >= self.nodes[node].isolated_until) {
+            for is_late in [is_late].into_iter().chain(is_repeated.then_some(true)) {
+                let delay = ms(1) + self.up_to(if is_late { ms(6000) } else { ms(1) });
+                self.after(delay, Happening::Datagram(to, datagram));
+            }
+        }
+    }
+
+    /// The real port also drops replays. Here they get in, since safety must not rest on that.
+    pub fn receive_datagram(&mut self, node: usize, datagram: Datagram) {
+        let is_for_it = self.nodes[node].id == datagram.to;
+        if self
+            .process(self.pid(node))
+            .is_some_and(|process| is_for_it && process.trusted.contains(&datagram.from))
+        {
+            self.deliver(self.pid(node), Input::Datagram(datagram), false);
+        }
     }
 
     /// On a lossy network a loss sometimes shows as an error; otherwise there is only silence.

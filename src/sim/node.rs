@@ -8,8 +8,10 @@ use super::server::{Key, LEASE};
 use super::{ms, secs};
 use crate::election::group::Member;
 use crate::election::{
-    Config, DRAIN_LIMIT, Engine, Id, Input, Ledger, Machine, Mode, Outcome, Policy, Priority, Transfer,
+    Config, DRAIN_LIMIT, Deputies, Engine, Id, Input, Ledger, Machine, Mode, Outcome, Policy, Priority,
+    Transfer,
 };
+use crate::format::roster::Peer;
 use crate::format::share::Name;
 use crate::runtime::Stepper;
 use crate::time::Moment;
@@ -41,6 +43,9 @@ pub struct Spec {
     pub guarded: bool,
     /// It is there to transfer the lead, to this identity or to any.
     pub transfer: Option<Option<String>>,
+    /// It takes deputies, with this failover and ride-out.
+    pub deputies: Option<(Duration, Duration)>,
+    pub node_name: Option<&'static str>,
     pub may_watch: bool,
     pub release: bool,
     pub reclaim: bool,
@@ -65,6 +70,8 @@ pub struct Node {
     pub stalled_until: Duration,
     pub paused_until: Duration,
     pub cut_until: Duration,
+    /// Until then no datagram reaches it or leaves it.
+    pub isolated_until: Duration,
     /// Added to each way between it and the server.
     pub lag: Duration,
     pub lose_next_request: bool,
@@ -93,6 +100,8 @@ pub struct Process {
     /// Requests that are neither answered nor cancelled.
     pub under_way: Vec<Id>,
     pub watches: Vec<Id>,
+    /// The electors whose datagrams it lets in.
+    pub trusted: Vec<u64>,
     pub newest_version: u64,
     /// For each object, when the latest of its claims to land there was sent.
     pub claims_sent: BTreeMap<Key, Moment>,
@@ -155,6 +164,8 @@ impl Default for Spec {
             observer: false,
             guarded: false,
             transfer: None,
+            deputies: None,
+            node_name: None,
             may_watch: true,
             release: true,
             reclaim: false,
@@ -191,6 +202,9 @@ impl Spec {
             Self { coordinated: true, .. } => Mode::Coordinated,
             _ => Mode::Race,
         };
+        // The port is the node's number.
+        let (address, node) = (([10, 0, 0, 1], index as u16).into(), self.node_name.map(str::to_owned));
+        let us = Peer { elector: id, identity: self.identity.clone(), key: String::new(), address, node };
         let config = Arc::new(Config {
             objects: self.objects.len().max(1),
             release_on_shutdown: self.release,
@@ -199,6 +213,7 @@ impl Spec {
             mode,
             priority_key: self.priority.map(|priority| priority.to_string()),
             address: Some(format!("address of n{index}")),
+            deputies: self.deputies.map(|(failover, ride_out)| Deputies { us, failover, ride_out }),
             ..Config::plain(&self.identity, self.timing)
         });
         if self.is_member() {
@@ -254,6 +269,9 @@ impl Node {
         let is_out = self.process.as_ref().is_none_or(|process| process.ledgers[0].is_paused());
         let is_blind = self.spec.is_member() && (!self.spec.may_watch || self.loses_lists);
         let is_slow = self.next_stall.is_some() || self.lag > ms(0) || self.spec.overruns_drain_limit();
-        is_out || is_blind || is_slow || now < self.paused_until.max(self.cut_until).max(self.stalled_until)
+        is_out
+            || is_blind
+            || is_slow
+            || now < self.paused_until.max(self.cut_until).max(self.stalled_until).max(self.isolated_until)
     }
 }

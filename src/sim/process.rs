@@ -351,6 +351,8 @@ impl World {
                 let outranked = (!node.rule_cannot_run).then_some(outranked);
                 self.answer(ms(1), pid, Input::Ranked { key, outranked });
             }
+            Output::Dispatch(dispatch) => self.send_datagram(pid.node, dispatch),
+            Output::Trust(peers) => process.trusted = peers.iter().map(|peer| peer.elector).collect(),
             Output::Fault(Some(error)) => node.reports.push(format!("degraded: {error}")),
             Output::Fault(None) => node.reports.push("recovered".to_owned()),
             Output::Polling(_) => node.reports.push("polling".to_owned()),

@@ -89,6 +89,7 @@ fn plain() -> Spec {
 }
 
 mod coordinated;
+mod deputies;
 mod group;
 mod guarantees;
 mod lifeline;

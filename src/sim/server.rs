@@ -43,6 +43,8 @@ pub struct Server {
     pub watchers: Vec<Watcher>,
     /// Every request is refused with this.
     pub refusal: Option<Error>,
+    /// Requests wait until then, and are served in any order.
+    pub frozen_until: Duration,
     /// Writes to this object are forbidden.
     pub read_only: Option<Key>,
     /// Seconds by which the `Date` of an error is wrong, as when a proxy answers.
@@ -88,7 +90,12 @@ impl Server {
 }
 
 impl World {
-    pub fn serve(&mut self, Request { pid, id, op, sent }: Request) {
+    pub fn serve(&mut self, request: Request) {
+        if self.now < self.server.frozen_until {
+            let wait = self.server.frozen_until - self.now + self.up_to(ms(50));
+            return self.after(wait, Happening::Arrive(request));
+        }
+        let Request { pid, id, op, sent } = request;
         let Some((object, op)) = op else { return self.list_and_watch(pid, id) };
         let version = self.server.version(object);
         let result = match (self.server.refusal.clone(), op) {
@@ -129,7 +136,9 @@ impl World {
         if old != Some(&new.claim) {
             self.check_write(pid, object, old.unwrap_or(&Claim::default()), &new.claim);
             self.checks.changed.insert(object, (self.now, Some(pid)));
-            self.process(pid).map(|process| process.claims_sent.insert(object, sent));
+            // After a deletion, an old creation can land behind a newer claim.
+            let latest = self.process(pid).map(|process| process.claims_sent.entry(object).or_default());
+            latest.into_iter().for_each(|latest| *latest = sent.max(*latest));
         }
         if old.is_none() {
             self.server.creations.entry(object).or_insert(write.clone());

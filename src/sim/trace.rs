@@ -15,6 +15,13 @@ impl Display for Short<&Record> {
         let holder = if claim.is_free() { "free" } else { &claim.holder };
         write!(f, "[{holder}, {} s from {time}", claim.seconds.unwrap_or_default())?;
         claim.key.iter().try_for_each(|key| write!(f, ", key {key}"))?;
+        for listing in claim.roster.iter().flat_map(|roster| &roster.listed) {
+            write!(f, ", deputy {} #{:.3}", listing.deputy.identity, listing.number.0 as f64 / 1e9)?;
+        }
+        self.0
+            .live_offer()
+            .iter()
+            .try_for_each(|offer| write!(f, ", offer {} of {}", offer.test, offer.peer.identity))?;
         self.0.live_ask().iter().try_for_each(|ask| write!(f, ", asked by {}", ask.identity))?;
         self.0.preferred.iter().try_for_each(|other| write!(f, ", prefers {other}"))?;
         share::text(claim).iter().try_for_each(|text| write!(f, ", {text}"))?;
@@ -42,6 +49,9 @@ impl Display for Short<&Input> {
             | Input::GroupChanged(_, GroupChange::Changed(_, stored)) => {
                 write!(f, "news: {}", Short(Some(stored)))
             }
+            Input::Datagram(datagram) => {
+                write!(f, "a {:?} of {:.3}", datagram.kind, datagram.serial.0 as f64 / 1e9)
+            }
             Input::GroupChanged(_, GroupChange::Listed { version, .. }) => write!(f, "a list at v{version}"),
             other => write!(f, "{other:?}"),
         }
@@ -66,6 +76,9 @@ impl Display for Short<&Output> {
             }
             Output::Decision(_, Decision::Extend(extension)) => {
                 write!(f, "leads until {:.3} on its clock", extension.until().0 as f64 / 1e9)
+            }
+            Output::Dispatch(dispatch) => {
+                write!(f, "sends n{} a {:?}", dispatch.parts().0.port(), dispatch.parts().1.kind)
             }
             Output::Decision(_, Decision::End(reason)) => write!(f, "STOPS: {reason}"),
             other => write!(f, "{other:?}"),

@@ -11,6 +11,7 @@ use super::node::{Act, Node, Spec};
 use super::server::{Key, Server};
 use super::vacancy::Vacancies;
 use crate::election::{Input, StopReason, Write};
+use crate::format::datagram::Datagram;
 use crate::sys::death::Death;
 
 /// Unix microseconds at which every world begins.
@@ -33,6 +34,8 @@ pub enum Happening {
     Act(Pid, Act),
     Wake(Pid),
     Arrive(Request),
+    /// It has come to this node, whichever process runs there now.
+    Datagram(usize, Datagram),
     Boot(usize),
     GoStep,
     Coordinate,
@@ -116,6 +119,7 @@ impl World {
                 Happening::Act(pid, act) => self.run_program(pid, act),
                 Happening::Wake(pid) => self.wake(pid),
                 Happening::Arrive(request) => self.serve(request),
+                Happening::Datagram(node, datagram) => self.receive_datagram(node, datagram),
                 Happening::Boot(node) => self.boot(node),
                 Happening::GoStep => self.go_step(),
                 Happening::CheckVacancy => self.check_vacancy(),
@@ -124,7 +128,7 @@ impl World {
                 Happening::GuardWrite(object, write) => self.guard_writes(object, &write),
             }
             steps += 1;
-            self.check(9, steps < 5000 + 200 * span.as_secs(), format_args!("the nodes are in a busy loop"));
+            self.check(9, steps < 5000 + 400 * span.as_secs(), format_args!("the nodes are in a busy loop"));
         }
         self.pass_time(end);
     }

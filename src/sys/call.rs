@@ -14,8 +14,16 @@ use crate::sys::clock::deadline_after;
 use crate::sys::sync::{Signal, lock};
 use crate::sys::threads::{DEFAULT_STACK, spawn};
 
-/// How much time a term has left.
-pub(crate) type Countdown = Arc<dyn Fn() -> Duration + Send + Sync + RefUnwindSafe>;
+pub(crate) type Countdown = Arc<dyn TermLimit>;
+
+/// What a term means for the requests that are made under it.
+pub(crate) trait TermLimit: Send + Sync + RefUnwindSafe {
+    /// How long one may take that begins now.
+    fn left(&self) -> Duration;
+
+    /// Has it cancelled if the term runs out sooner than that.
+    fn adopt(&self, call: &Arc<Call>);
+}
 
 /// The circumstances of one call to a [`Lock`](crate::lock::Lock): how long it may take, and
 /// whether anyone still wants the answer.
@@ -57,7 +65,7 @@ impl Call {
     /// How much longer the call may take.
     pub fn time_left(&self) -> Duration {
         let left = self.deadline.saturating_duration_since(Instant::now());
-        self.term.as_ref().map_or(left, |term| term().min(left))
+        self.term.as_ref().map_or(left, |term| term.left().min(left))
     }
 
     /// Disconnects when the answer is no longer wanted.
@@ -77,12 +85,11 @@ impl Call {
         Ok(())
     }
 
-    pub(crate) fn tied_to(self, term: Option<Countdown>) -> Self {
-        Self { term, ..self }
-    }
-
-    pub(crate) fn limiting_server(self) -> Self {
-        Self { limits_server: true, ..self }
+    /// For a request that the program asked for.
+    pub(crate) fn under(term: Option<Countdown>, timeout: Duration) -> Arc<Self> {
+        let call = Arc::new(Self { term, limits_server: true, ..Self::new(timeout) });
+        call.term.iter().for_each(|term| term.adopt(&call));
+        call
     }
 
     pub(crate) fn on_new_connection(self, new_connection: bool) -> Self {
@@ -127,7 +134,13 @@ impl Call {
         if let Interrupt::Running(thread) = interrupt {
             let _ = thread.join();
         }
-        result.ok_or_else(|| Error::other("the request was cancelled"))
+        let has_run_out = self.term.as_ref().is_some_and(|term| term.left().is_zero());
+        let cause = if has_run_out {
+            "the request was broken off, since its term has ended"
+        } else {
+            "the request was cancelled"
+        };
+        result.ok_or_else(|| Error::other(cause))
     }
 }
 

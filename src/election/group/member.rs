@@ -71,7 +71,8 @@ impl Engine for Member {
         match input {
             Input::Command { term: None, command, .. } => self.obey(now, command),
             Input::Command { slot, term: Some(term), command } => {
-                if self.terms.obey(now, slot, term, command, &mut self.out) {
+                let has_stepped_down = self.terms.obey(now, slot, term, command, &mut self.out);
+                if has_stepped_down {
                     self.turn = self.snapshot.version().unwrap_or_default();
                 }
             }
@@ -84,7 +85,7 @@ impl Engine for Member {
             }
             Input::GroupChanged(id, change) if self.feed.accepts(now.at, id) => self.observe(now, id, change),
             Input::WatchEnded(id, result) => self.feed.ended(now.at, id, result, &mut self.out),
-            Input::GroupChanged(..) | Input::Changed(..) | Input::Ranked { .. } => {}
+            _ => {}
         }
     }
 

@@ -39,6 +39,8 @@ impl Engine for Machine {
             }),
             #[cfg(feature = "shards")]
             Input::GroupChanged(..) => {}
+            #[cfg(feature = "deputies")]
+            Input::Datagram(datagram) => self.handle_datagram(now, datagram),
         }
         self.review_term(now);
     }
@@ -50,6 +52,8 @@ impl Engine for Machine {
             let before = self.progress();
             self.fail_overdue_requests(now);
             self.review_term(now);
+            #[cfg(feature = "deputies")]
+            self.tend_deputies(now);
             self.move_on(now);
             if !matches!(self.life, Life::Finished) {
                 self.send_requests(now);
@@ -78,7 +82,9 @@ impl Engine for Machine {
         Overview {
             leader: Leader::of(&self.kernel, now),
             signs_of_life: self.signs_of_life,
-            others: Vec::new(),
+            #[cfg(feature = "deputies")]
+            ride: self.ride_report(),
+            ..Overview::default()
         }
     }
 
@@ -133,6 +139,8 @@ impl Machine {
         let [old, new] = [object.stored(), stored.as_ref()].map(|stored| Some(stored?.record.claim.clone()));
         let was_known = object.owner() != Owner::Unknown;
         self.kernel.observe(now.at, index, stored);
+        #[cfg(feature = "deputies")]
+        self.note_renewal(now);
         if old == new {
             self.reporter.overtaken[index] =
                 self.reporter.overtaken[index].saturating_add(was_claiming.into());

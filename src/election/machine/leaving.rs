@@ -27,6 +27,10 @@ impl Machine {
             || (unsettled && self.config.release_on_shutdown)
             || (self.remarked && self.views.iter().any(View::is_writing))
             || self.clean_up(now) != CleanUp::None;
+        #[cfg(feature = "deputies")]
+        let busy = busy
+            || self.parting_claim(now).is_some()
+            || (self.kernel.may_yet_list() && self.views[0].is_unsettled());
         let Life::Leaving { error, give_up_at } = &mut self.life else { return };
         let patience = self.config.timing.renew_deadline().min(RELEASE_PATIENCE);
         if busy && !now.reached_or_wake(*give_up_at.get_or_insert(now.at + patience)) {

@@ -6,6 +6,8 @@
 
 #[cfg(feature = "coordinated")]
 mod candidate;
+#[cfg(feature = "deputies")]
+mod deputies;
 mod engine;
 mod leaving;
 mod requests;

@@ -33,7 +33,7 @@ impl Machine {
         }
     }
 
-    fn grant(&mut self, now: &Now, request: Request) {
+    pub(super) fn grant(&mut self, now: &Now, request: Request) {
         match request {
             Request::Remark(index, remark) => {
                 if let Some(write) =
@@ -52,6 +52,10 @@ impl Machine {
     fn write(&mut self, now: &Now, index: usize) {
         let claims = schedule::is_claim_due(now, &self.kernel, index);
         let releases = self.wants_to_release(now, index) && self.clean_up(now) != CleanUp::BeforeReleasing;
+        #[cfg(feature = "deputies")]
+        if let Some(write) = self.parting_claim(now).filter(|_| self.views[index].can_write(now, &self.out)) {
+            return self.views[index].send(now, Op::Write(write), &mut self.out);
+        }
         if !(claims || releases) || !self.views[index].can_write(now, &self.out) {
             return;
         }
@@ -63,6 +67,11 @@ impl Machine {
         };
         self.remarked = false;
         write.into_iter().for_each(|write| self.views[index].send(now, Op::Write(write), &mut self.out));
+    }
+
+    #[cfg(feature = "deputies")]
+    pub(super) fn parting_claim(&self, now: &Now) -> Option<crate::election::safety::Write> {
+        self.kernel.take_leave(now).filter(|_| !self.wants_to_release(now, 0))
     }
 
     pub(super) fn wants_to_release(&self, now: &Now, index: usize) -> bool {

@@ -14,6 +14,8 @@ pub struct Machine {
     pub(super) kernel: Kernel,
     pub(super) policies: Vec<Box<dyn Policy>>,
     pub(super) turns: Turns,
+    #[cfg(feature = "deputies")]
+    pub(super) peers: super::deputies::Peers,
     /// One for each object of the lock, and in coordinated election one more for our LeaseCandidate.
     pub(super) views: Vec<View>,
     pub(super) reporter: Reporter,
@@ -52,6 +54,8 @@ impl Machine {
             kernel: Kernel::new(config.clone(), seed),
             policies: policy::of(&config).into_iter().chain(policy).collect(),
             turns: Turns::new(&config),
+            #[cfg(feature = "deputies")]
+            peers: Default::default(),
             views: targets.map(View::new).collect(),
             reporter: Reporter::default(),
             out: Outbox::new(&config, seed),

@@ -39,7 +39,13 @@ impl Reporter {
         let failing = lanes().any(|lane| lane.failure().is_some());
         let fault = lanes().filter_map(|lane| lane.fault(&out.timing)).max_by_key(|error| error.is_lasting());
 
-        let problem = fault.cloned().or(risk);
+        let problem = fault.cloned().or(risk).map(|error| match kernel.ride() {
+            Some(ride) => error.context(format_args!(
+                "the term goes on for up to {} s more, on the promises of its deputies",
+                (ride.ends - now.at).as_secs()
+            )),
+            None => error,
+        });
         let seems_over = problem.is_none() && !failing && self.at_risk_since.is_none();
         if problem.is_some_and(|error| self.alarm.raise(&error)) || (seems_over && self.alarm.lower()) {
             out.push(Output::Fault(self.alarm.fault().cloned()));
@@ -66,8 +72,15 @@ impl Reporter {
         // One lost request is no risk: its second attempt goes two intervals after the last renewal.
         let too_long = (deadline / 3 * 2).max(interval * 2 + interval / 4);
         let overtaken = self.overtaken[0].max(self.overtaken[1]);
+        let is_overdue =
+            |renewed: Moment| now.reached_or_wake(renewed + deadline + timing.patience() * 3 / 2);
         let problem = match (kernel.term_ends(), kernel.stage()) {
-            (Some(ends), _) if now.reached_or_wake(ends - (deadline - too_long)) => {
+            _ if kernel.ride().is_some_and(|ride| is_overdue(ride.renewed)) => {
+                "a renewal is overdue".to_owned()
+            }
+            (Some(ends), _)
+                if kernel.ride().is_none() && now.reached_or_wake(ends - (deadline - too_long)) =>
+            {
                 format!("the term is at risk, with no renewal for {too_long:.1?} of its {deadline:?}")
             }
             (_, Stage::Claiming(_)) if overtaken >= OFTEN_OVERTAKEN => "the lock cannot be taken".to_owned(),

@@ -17,16 +17,28 @@ pub fn is_claim_due(now: &Now, kernel: &Kernel, index: usize) -> bool {
     let (Some(tenure), objects) = (kernel.tenure(), kernel.objects()) else { return false };
     match tenure.own(&objects[index]) {
         Some(_) if objects[index].claim().is_some_and(|claim| claim.rest != kernel.attached) => true,
+        #[cfg(feature = "deputies")]
+        Some(_) if kernel.has_new_roster() => true,
         Some(own) if objects[index].record().is_some_and(Record::is_waiting_for_claim) => {
             now.reached_or_wake(own.sent + kernel.config().timing.patience())
         }
-        Some(own) => now.reached_or_wake(own.sent + kernel.config().timing.renew_interval()),
+        Some(own) => now.reached_or_wake(own.sent + renew_interval(kernel)),
         None => objects[..index].iter().all(|earlier| tenure.own(earlier).is_some()),
     }
 }
 
+/// With deputies the term does not rest on renewals, so one in each renew deadline is enough.
+pub fn renew_interval(kernel: &Kernel) -> Duration {
+    let timing = kernel.config().timing;
+    if kernel.ride().is_some() { timing.renew_deadline() } else { timing.renew_interval() }
+}
+
 /// By when a renewal has to get through, or the release of an elector that is leaving.
 pub fn must_write_by(now: &Now, kernel: &Kernel, leaves_at: Option<Moment>) -> Option<Moment> {
+    if kernel.ride().is_some() {
+        // When an outage ends, the deputies give us one renew deadline to show that it has ended for us too.
+        return Some(now.at + kernel.config().timing.renew_deadline() / 2);
+    }
     let lapses = |object: &Object| Some(object.own()?.sent + kernel.config().timing.renew_deadline());
     kernel.objects().iter().filter_map(lapses).chain(leaves_at).filter(|&moment| moment > now.at).min()
 }
@@ -43,7 +55,8 @@ pub fn silence_allowed(
     if let Some(own) = object.own().filter(|_| kernel.term_ends().is_some()) {
         // Renewals tell us all that a read would. But a slow one may come back as a conflict, with too little
         // time left for a read and then a write. So at half the deadline we read without waiting for it.
-        let half_time = own.sent + timing.renew_deadline() / 2;
+        let half_time =
+            own.sent + timing.renew_deadline() / 2 + (renew_interval(kernel) - timing.renew_interval());
         let is_slow = view.is_writing() && view.heard < half_time && view.writes.failure().is_none();
         let silence = if is_slow && now.reached_or_wake(half_time) { Duration::ZERO } else { Duration::MAX };
         return (silence, silence);

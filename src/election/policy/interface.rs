@@ -148,6 +148,18 @@ impl<'a> Situation<'a> {
         matches!(self.kernel.stage(), Stage::Claiming(_))
     }
 
+    /// Whether we have a term, even one that is draining.
+    #[cfg(feature = "deputies")]
+    pub fn has_term(&self) -> bool {
+        self.kernel.term_ends().is_some()
+    }
+
+    /// Whether our term rests on this elector's promises.
+    #[cfg(feature = "deputies")]
+    pub fn counts_on(&self, deputy: u64) -> bool {
+        self.kernel.counts_on(deputy)
+    }
+
     /// Whether we have read the server's clock lately. The kernel permits no first claim without that.
     #[cfg(feature = "coordinated")]
     pub fn knows_the_time(&self) -> bool {

@@ -4,6 +4,8 @@
 
 #[cfg(feature = "coordinated")]
 mod coordinated;
+#[cfg(feature = "deputies")]
+pub mod deputies;
 mod interface;
 mod invited;
 mod priority;

@@ -141,7 +141,8 @@ impl Policy for Transfer {
             });
 
         let remark = |(index, object): (usize, &Object)| {
-            let claim = &object.record().filter(|record| !record.has_new_invitation())?.claim;
+            let claim =
+                &object.record().filter(|record| !record.has_new_invitation() && !record.has_offer())?.claim;
             let invite = |tenure: &str| {
                 let (tenure, mark) = (tenure.to_owned(), format!("{id}-{}", claim.serial()?));
                 Some(Invitation { tenure, identity: self.to.clone(), mark })

@@ -21,7 +21,7 @@ use crate::time::Moment;
 #[derive(Debug)]
 #[cfg_attr(test, derive(Clone))]
 pub struct Kernel {
-    config: Arc<Config>,
+    pub(super) config: Arc<Config>,
     /// Random, so it tells this elector from any other, even one with the same identity.
     pub(super) id: u64,
     /// Counts our claims and releases.
@@ -29,6 +29,10 @@ pub struct Kernel {
     pub(super) objects: Vec<Object>,
     pub(super) stage: Stage,
     server_clock: ServerClock,
+    #[cfg(feature = "deputies")]
+    pub(super) promises: super::promises::Promises,
+    #[cfg(feature = "deputies")]
+    pub(super) deputy: super::deputy::Deputy,
     /// Further fields for each claim, which mean nothing here.
     pub attached: Map<String, Value>,
 }
@@ -51,6 +55,14 @@ pub enum Stage {
     Lost,
 }
 
+/// Our claim states the long lease, so the term goes on without a renewal for as long as the deputies answer.
+#[derive(Clone, Copy)]
+pub struct Ride {
+    pub renewed: Moment,
+    /// At the latest.
+    pub ends: Moment,
+}
+
 pub enum Review {
     Unchanged,
     Extended(Extension),
@@ -67,6 +79,10 @@ impl Kernel {
             serial: 0,
             stage: Stage::Following,
             server_clock: ServerClock::default(),
+            #[cfg(feature = "deputies")]
+            promises: Default::default(),
+            #[cfg(feature = "deputies")]
+            deputy: Default::default(),
             attached: Map::new(),
         }
     }
@@ -101,7 +117,20 @@ impl Kernel {
 
     /// The server has shown us this state of an object. `now` must have been read after that.
     pub fn observe(&mut self, now: Moment, object: usize, stored: Option<Stored>) {
+        #[cfg(feature = "deputies")]
+        let old = self.before_observing(object);
         self.objects[object].observe(now, stored, &self.config);
+        #[cfg(feature = "deputies")]
+        if self.config.deputies.is_some() {
+            self.deputy.observe(now, old.as_ref(), &mut self.objects[0], self.id);
+            self.promises.observe(&self.objects[0], &self.config);
+            self.recognise_leave();
+        }
+    }
+
+    #[cfg(not(feature = "deputies"))]
+    pub fn ride(&self) -> Option<Ride> {
+        None
     }
 
     /// A request that was sent at `sent` was answered with this `Date`, in Unix seconds.
@@ -125,6 +154,8 @@ impl Kernel {
     /// Starts a tenure.
     pub fn campaign(&mut self, now: &Now) {
         if let Stage::Following = self.stage {
+            #[cfg(feature = "deputies")]
+            drop(std::mem::take(&mut self.promises));
             self.stage = Stage::Claiming(Tenure::new(self.serial + 1, now.at, self.wall(now)));
         }
     }
@@ -144,6 +175,8 @@ impl Kernel {
             return None;
         }
         let (id, wall, now) = (self.id(), self.wall(now), now.at);
+        #[cfg(feature = "deputies")]
+        let has_term = self.term_ends() > Some(now);
         let (Stage::Claiming(tenure) | Stage::Leading(tenure, _) | Stage::Draining(tenure, _)) =
             &mut self.stage
         else {
@@ -158,7 +191,19 @@ impl Kernel {
             rest: self.attached.clone(),
             ..tenure.next_claim(now, wall, object, &self.config)
         };
+        #[cfg(not(feature = "deputies"))]
         let claim = object.stake(now, self.serial, claim);
+        #[cfg(feature = "deputies")]
+        let claim = {
+            self.deputy.note_claim(object);
+            self.promises.stake(
+                (now, self.serial),
+                has_term && tenure.own(object).is_some(),
+                claim,
+                object,
+                &self.config,
+            )
+        };
         let ask = object.record().and_then(|old| old.ask_for(&claim)).cloned();
         let invitation = object.record().and_then(|old| old.invitation_for(&claim)).cloned();
         Some(Write {
@@ -197,7 +242,11 @@ impl Kernel {
         let (Stage::Leading(tenure, until) | Stage::Draining(tenure, until)) = &mut self.stage else {
             return Review::Unchanged;
         };
-        let reason = match tenure.lasts_until(&self.objects, &self.config) {
+        let allowed = tenure.lasts_until(&self.objects, &self.config);
+        #[cfg(feature = "deputies")]
+        let allowed = allowed
+            .map(|usual| self.promises.allow(now, &self.objects[0], &self.config, *until).unwrap_or(usual));
+        let reason = match allowed {
             _ if now.reached_or_wake(*until) => StopReason::Expired,
             None if self.objects.iter().any(|object| object.stored.is_none()) => StopReason::Deleted,
             None => StopReason::Replaced,
@@ -271,6 +320,8 @@ impl Kernel {
         match remark {
             Remark::Ask(ask) => record.ask = ask.map(Arc::new),
             Remark::Invite(invitation) => record.invitation = invitation.map(Arc::new),
+            #[cfg(feature = "deputies")]
+            Remark::Offer(offer) => record.offer = Some(Arc::new(offer)),
         }
         Some(Write { object: index, previous: Some(previous), record })
     }

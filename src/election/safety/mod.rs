@@ -3,6 +3,8 @@
 
 #[cfg(feature = "lifeline")]
 mod death;
+#[cfg(feature = "deputies")]
+mod deputy;
 #[cfg(feature = "shards")]
 mod holdings;
 mod kernel;
@@ -10,6 +12,8 @@ mod kernel;
 mod model;
 mod object;
 mod permit;
+#[cfg(feature = "deputies")]
+mod promises;
 mod server_clock;
 #[cfg(feature = "shards")]
 mod snapshot;
@@ -19,6 +23,8 @@ mod tenure;
 pub use self::death::release_for_dead;
 pub use self::kernel::{Kernel, Review, Stage};
 pub use self::object::{Object, Owner, lasts};
+#[cfg(feature = "deputies")]
+pub use self::permit::Dispatch;
 pub use self::permit::{Begin, Extension, Write};
 #[cfg(feature = "shards")]
 pub use self::{

@@ -40,6 +40,8 @@ pub enum Owner {
 pub struct Own {
     pub(super) serial: u64,
     pub sent: Moment,
+    /// Until then nobody can have taken the lock from us.
+    pub(super) until: Moment,
     /// The first version seen bearing the write.
     pub(super) version: u64,
     /// We have permitted its release, which may have landed without our knowing.
@@ -120,7 +122,7 @@ impl Object {
             // Guarantee 3: an edit to labels or data is no sign of life, and does not restart the wait. Any change
             // to the claim does, or we would take the lock from a holder that has just renewed.
             (Some(stored), Some(old)) if *stored.record.claim == *old => self.owner,
-            (Some(stored), _) => match self.recognise(now, stored, &unconfirmed) {
+            (Some(stored), _) => match self.recognise(now, stored, &unconfirmed, config) {
                 Some(own) => Owner::Ours(own),
                 None => self.judge(now, old, &stored.record.claim, config),
             },
@@ -132,7 +134,13 @@ impl Object {
     /// Guarantee 4: a record is ours if it is, mark and all, one that we sent. Going by the name, two Pods with
     /// one identity would both lead. It counts from its sending: had its reply taken 6 s, counting from then would
     /// carry our 10 s term past the 15 s that a rival has been counting since the write landed.
-    fn recognise(&mut self, now: Moment, stored: &Stored, unconfirmed: &[Unconfirmed]) -> Option<Own> {
+    fn recognise(
+        &mut self,
+        now: Moment,
+        stored: &Stored,
+        unconfirmed: &[Unconfirmed],
+        config: &Config,
+    ) -> Option<Own> {
         // On a custom lock whose version did not rise, there would be no token to give.
         let landed =
             |ours: &&Unconfirmed| ours.claim == stored.record.claim && ours.over < Some(stored.version);
@@ -140,7 +148,8 @@ impl Object {
         if ours.displaced_until > now {
             self.impose(ours.displaced_until, ours.claim.seconds);
         }
-        Some(Own { serial: ours.serial, sent: ours.sent, version: stored.version, is_given_up: false })
+        let until = ours.sent + config.timing.renew_deadline();
+        Some(Own { serial: ours.serial, sent: ours.sent, version: stored.version, until, is_given_up: false })
     }
 
     /// Whose a record is that we did not write. `self.owner` is still that of `old`.
@@ -170,8 +179,7 @@ impl Object {
     /// we created it again at once. Even a record of ours may have changed hands unseen, once it has run out or we have
     /// sent its release.
     fn wait_out_vanished(&mut self, now: Moment, old: &Claim, config: &Config) -> Owner {
-        let was_ours =
-            self.own().is_some_and(|own| !own.is_given_up && now < own.sent + config.timing.renew_deadline());
+        let was_ours = self.own().is_some_and(|own| !own.is_given_up && now < own.until);
         if !was_ours {
             self.impose(now + lasts(old, config).max(config.timing.lease_duration()), old.seconds);
         }

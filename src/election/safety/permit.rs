@@ -1,5 +1,5 @@
 //! What the kernel allows. Nothing outside it can make one of these, so nothing else can write to the
-//! lock, delete a Lease, or begin or extend a term.
+//! lock, delete a Lease, promise anything to a leader, or begin or extend a term.
 
 use crate::format::record::{Record, Stored};
 use crate::time::Moment;
@@ -79,5 +79,20 @@ impl Extension {
     #[cfg(test)]
     pub fn forged(until: Moment) -> Self {
         Self { until }
+    }
+}
+
+/// A datagram that may be signed and sent.
+#[cfg(feature = "deputies")]
+#[derive(Clone, Copy, Debug)]
+pub struct Dispatch {
+    pub(super) address: std::net::SocketAddr,
+    pub(super) datagram: crate::format::datagram::Datagram,
+}
+
+#[cfg(feature = "deputies")]
+impl Dispatch {
+    pub fn parts(self) -> (std::net::SocketAddr, crate::format::datagram::Datagram) {
+        (self.address, self.datagram)
     }
 }

@@ -30,7 +30,7 @@ pub fn seeds() -> Range<u64> {
 }
 
 /// `run` takes a seed, and whether to keep a trace.
-pub fn run_all(seeds: Range<u64>, run: fn(u64, bool) -> World) {
+pub fn run_all(seeds: Range<u64>, checks_vacancies: bool, run: fn(u64, bool) -> World) {
     let (mut terms, mut time, mut excused, mut required) = (0, 0.0, 0.0, 0.0);
     for seed in seeds.clone() {
         let world = run(seed, false);
@@ -47,7 +47,7 @@ pub fn run_all(seeds: Range<u64>, run: fn(u64, bool) -> World) {
         "seeds {seeds:?}: {terms} terms, no violation; two leaders were excused for {excused:.2}% of the time, and a \
          prompt successor was required for {required:.0}%"
     );
-    assert!(terms > 0 && ((excused < 1.0 && required > 10.0) || seeds.count() < 70));
+    assert!(terms > 0 && ((excused < 1.0 && (required > 10.0 || !checks_vacancies)) || seeds.count() < 70));
 }
 
 impl World {
@@ -108,8 +108,12 @@ impl World {
             }
             8 | 9 => {
                 let latency = [ms(2), ms(200), secs(2), secs(4)][self.rng.usize(..4)];
-                self.network =
-                    Network { latency, lost: self.rng.u32(0..3) * 15, late: self.rng.u32(0..3) * 15 };
+                self.network = Network {
+                    latency,
+                    lost: self.rng.u32(0..3) * 15,
+                    late: self.rng.u32(0..3) * 15,
+                    ..self.network
+                };
                 "new weather"
             }
             10 => {
@@ -141,6 +145,8 @@ impl World {
                 self.after(delay, Happening::Act(self.pid(node), act));
                 "the driver stalls"
             }
+            // A frozen program would do the two things late, and perhaps in the wrong order.
+            _ if self.now < self.nodes[node].paused_until => "nothing",
             _ => {
                 let (away, back) = if is_member || self.rng.bool() {
                     (Act::Pause, Act::Resume)

@@ -125,5 +125,5 @@ fn tamper(world: &mut World, kind: Kind, node: usize) -> &'static str {
 /// A run costs several times what one of a lock does, so it takes a quarter of the seeds.
 #[test]
 fn never_two_owners() {
-    run_all(seeds().start..seeds().start + (seeds().count() as u64).div_ceil(4), run);
+    run_all(seeds().start..seeds().start + (seeds().count() as u64).div_ceil(4), true, run);
 }

@@ -152,7 +152,7 @@ fn wrong_dates(world: &mut World) {
     world.run(secs(40));
 }
 
-fn fault(world: &mut World, choice: u32, node: usize) -> &'static str {
+pub fn fault(world: &mut World, choice: u32, node: usize) -> &'static str {
     let objects = world.nodes[node].objects();
     let object = objects[world.rng.usize(..objects.len())];
     match choice {
@@ -187,5 +187,5 @@ fn fault(world: &mut World, choice: u32, node: usize) -> &'static str {
 
 #[test]
 fn never_two_leaders() {
-    run_all(seeds(), run);
+    run_all(seeds(), true, run);
 }

@@ -1,5 +1,6 @@
 //! Seeded runs: a random cast, some minutes of faults, and then calm. `faults` has those that any node can meet.
 
+mod deputies;
 mod faults;
 mod group;
 mod lock;

@@ -6,11 +6,20 @@ use super::{FAST, LEASE, check, lock};
 use crate::format::share::Name;
 
 fn lock(candidates: &'static [usize], troubles: &'static [Trouble]) -> lock::Bound {
-    lock::Bound { candidates, troubles, in_flight: 1, writes: None, starts_led: false, fast: FAST }
+    lock::Bound { candidates, troubles, in_flight: 1, writes: None, start: lock::Start::Empty, fast: FAST }
 }
 
 fn led(candidates: &'static [usize], troubles: &'static [Trouble], writes: u8) -> lock::Bound {
-    lock::Bound { writes: Some(writes), starts_led: true, ..lock(candidates, troubles) }
+    lock::Bound { writes: Some(writes), start: lock::Start::Led, ..lock(candidates, troubles) }
+}
+
+fn listed(
+    candidates: &'static [usize],
+    deputies: usize,
+    troubles: &'static [Trouble],
+    writes: u8,
+) -> lock::Bound {
+    lock::Bound { start: lock::Start::Listed(deputies), ..led(candidates, troubles, writes) }
 }
 
 fn group(start: group::Start, writes: u8, tampering: Option<Tampering>) -> group::Bound {
@@ -38,10 +47,17 @@ bounds! {
         guard: lock(&[1, 1], &[Crashes, Guard]),
         foreign: lock(&[1, 1], &[Foreign]),
         coordinator: lock(&[1, 1], &[Coordinator, EarlyAppointments]),
-        deletions: lock(&[1, 1], &[Deletions]),
+        deletions: led(&[1, 1], &[Deletions], 3),
         three: led(&[1, 1, 1], &[], 2),
         migration: led(&[2, 1], &[], 2),
         multi_locks: led(&[2, 2], &[], 2),
+
+        new_deputy: led(&[1, 1], &[Deputies], 2),
+        dismissed_deputy: listed(&[1, 1], 1, &[Deputies], 2),
+        returning_deputy: led(&[1, 1], &[Deputies, Resignations], 2),
+        second_deputy: listed(&[1, 1, 1], 2, &[Deputies], 1),
+        stale_deputy: listed(&[1, 1], 1, &[Deputies, LateReplies], 1),
+        repeating_deputy: listed(&[1, 1], 1, &[Deputies, Repeats, Resignations], 1),
 
         free_shard: group(Free, 2, None),
         unheard_renewals: group(Unheard, 1, None),
@@ -59,13 +75,15 @@ bounds! {
 bounds! {
     #[ignore = "takes minutes: docs/code.md has the command"]
     mod large {
+        relisted_deputy: listed(&[1, 1], 1, &[Deputies], 3),
+        resigning_deputy: listed(&[1, 1], 1, &[Deputies, Resignations], 2),
+        restarting_deputy: listed(&[1, 1], 1, &[Deputies, Crashes, Tenures], 2),
+        deletions: lock(&[1, 1], &[Deletions]),
         two_in_flight: lock::Bound { in_flight: 2, ..lock(&[1, 1], &[]) },
         late_replies: lock(&[1, 1], &[LateReplies]),
-        three: led(&[1, 1, 1], &[], 3),
         migration: led(&[2, 1], &[], 4),
-        multi_locks: led(&[2, 2], &[], 3),
+        owned_shard: group(Owned, 2, None),
         free_shard: group(Free, 3, None),
-        unheard_renewals: group(Unheard, 2, None),
         late_renewal: group(Late, 2, None),
     }
 }

@@ -7,8 +7,9 @@
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 
+use super::deputies::Renaming;
+use super::fingerprint;
 use super::lock::{Candidate, Flight, State, Trouble};
-use super::{DEADLINE, fingerprint};
 use crate::election::safety::object::{Object, Owner, Unconfirmed};
 use crate::format::record::{Claim, Stored};
 use crate::time::Moment;
@@ -19,6 +20,7 @@ struct Numbering<'a> {
     claims: Vec<&'a Claim>,
     /// The last token, and the versions that can still become one.
     versions: Vec<u64>,
+    deputies: Renaming,
 }
 
 impl<'a> Numbering<'a> {
@@ -38,7 +40,12 @@ impl<'a> Numbering<'a> {
             .collect();
         versions.sort_unstable();
         versions.dedup();
-        Self { state, claims: records.map(|record| &*record.claim).collect(), versions }
+        Self {
+            state,
+            claims: records.map(|record| &*record.claim).collect(),
+            versions,
+            deputies: Renaming::default(),
+        }
     }
 
     fn rank(&self, version: u64) -> Option<usize> {
@@ -52,7 +59,15 @@ impl<'a> Numbering<'a> {
     fn claim(&self, claim: &'a Claim) -> impl Hash + use<'a> {
         let writer = self.state.bound.has(Trouble::Guard).then(|| self.state.writer(claim)).flatten();
         let writer = writer.map(|(_, index, is_alive)| (index, is_alive));
-        (self.place(claim), &claim.holder, claim.seconds, claim.waiting, claim.mark.is_some(), writer)
+        (
+            self.place(claim),
+            &claim.holder,
+            claim.seconds,
+            claim.waiting,
+            claim.mark.is_some(),
+            writer,
+            self.deputies.claim(claim),
+        )
     }
 
     /// The server's state of an object, or a reply's.
@@ -65,6 +80,11 @@ impl<'a> Numbering<'a> {
     fn hash_candidate(&self, candidate: &'a Candidate, hasher: &mut impl Hasher) {
         let Candidate { kernel, clock, tick, reply, works_until, straggles_until } = candidate;
         let left = |moment: Moment| (moment - *clock).as_millis() as u16;
+        let (timing, deputies) = (kernel.config.timing, kernel.config.deputies.as_ref());
+        let long = |claim: &Claim| {
+            deputies.filter(|_| claim.is_long()).map(|deputies| deputies.longest_term(&timing))
+        };
+        let lasts = |claim: &Claim, sent: Moment| left(sent + long(claim).unwrap_or(timing.renew_deadline()));
         let is_of_tenure = |serial| kernel.tenure().is_some_and(|tenure| serial >= tenure.first_serial);
         (*tick == super::SLOW, left(*works_until), left(*straggles_until)).hash(hasher);
         (discriminant(&kernel.stage), kernel.term_ends().map(left)).hash(hasher);
@@ -81,14 +101,14 @@ impl<'a> Numbering<'a> {
                     let rank =
                         is_of_tenure(own.serial).then(|| self.rank(own.version).filter(|_| index == 1));
                     let is_given_up = own.is_given_up && self.state.bound.has(Trouble::Deletions);
-                    (rank, left(own.sent + DEADLINE), is_given_up).hash(hasher);
+                    (rank, lasts(object.claim().unwrap(), own.sent), is_given_up).hash(hasher);
                 }
                 Owner::Unknown | Owner::Nobody { .. } | Owner::Granted => {}
             }
             // The others can never turn up.
             for Unconfirmed { claim, serial, sent, displaced_until, .. } in unconfirmed {
                 if let Some(place) = self.place(claim) {
-                    (true, place, is_of_tenure(*serial), left(*sent + DEADLINE), left(*displaced_until))
+                    (true, place, is_of_tenure(*serial), lasts(claim, *sent), left(*displaced_until))
                         .hash(hasher);
                 }
             }
@@ -107,6 +127,9 @@ impl Hash for State {
             (sender, object, write.previous().is_some(), numbering.claim(&write.record.claim)).hash(hasher);
         }
         self.candidates.iter().for_each(|candidate| numbering.hash_candidate(candidate, hasher));
+        if self.bound.has(Trouble::Deputies) {
+            numbering.deputies.hash_rest(self, hasher);
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use stateright::{Model, Property};
 use super::{DEADLINE, FAST, Judged, SLOW, properties, timing};
 use crate::election::safety::{Kernel, Review, Stage, Write, release_for_dead};
 use crate::election::{Config, Mode, Now};
+use crate::format::datagram::Datagram;
 use crate::format::record::{Claim, Record, Remark, Stored};
 use crate::format::time::parse_time;
 use crate::sys::death::Death;
@@ -44,6 +45,23 @@ pub enum Trouble {
     EarlyAppointments,
     /// The lock is deleted when everyone has seen a record, and nobody has been displaced without knowing.
     Deletions,
+    /// The candidates take deputies, and have the timing in `deputies`.
+    Deputies,
+    /// Each ping and answer may arrive any number of times, and an old one after a new one. Otherwise one datagram at a
+    /// time is under way, which may be lost or late.
+    Repeats,
+    Resignations,
+    /// A leader with deputies ends its tenure, and may begin another. One without them always may.
+    Tenures,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Start {
+    Empty,
+    /// The first candidate has a term, and the writes count from there.
+    Led,
+    /// It also has this many deputies, who have been listed for a lease.
+    Listed(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,8 +73,7 @@ pub struct Bound {
     pub in_flight: usize,
     /// In all, where any number would be too many states.
     pub writes: Option<u8>,
-    /// The first candidate has a term at the start, and the writes count from there.
-    pub starts_led: bool,
+    pub start: Start,
     pub fast: Duration,
 }
 
@@ -69,6 +86,8 @@ pub struct State {
     pub in_flight: Vec<Flight>,
     pub candidates: Vec<Candidate>,
     pub foreign_works_for: u8,
+    /// A ping and an answer that are under way.
+    pub datagrams: [Option<Datagram>; 2],
     pub last_token: u64,
     pub writes_left: Option<u8>,
     pub breach: Option<&'static str>,
@@ -126,6 +145,7 @@ pub enum Call {
     Lose,
     Abandon,
     Crash,
+    Deputies(super::deputies::Call),
 }
 
 impl Bound {
@@ -141,7 +161,9 @@ impl Bound {
             mode: if self.has(Trouble::Coordinator) { Mode::Coordinated } else { Mode::Race },
             ..Config::plain(&name.to_string(), timing())
         };
-        Arc::new(Kernel::new(Arc::new(config), life * SENDERS as u64 + index as u64))
+        let id = life * SENDERS as u64 + index as u64;
+        let config = if self.has(Trouble::Deputies) { super::deputies::config(config, id) } else { config };
+        Arc::new(Kernel::new(Arc::new(config), id))
     }
 }
 
@@ -170,7 +192,7 @@ impl State {
         self.writes_left.iter_mut().try_for_each(|left| left.checked_sub(1).map(|fewer| *left = fewer))
     }
 
-    fn send(&mut self, sender: usize, object: usize, write: Write) -> Option<()> {
+    pub fn send(&mut self, sender: usize, object: usize, write: Write) -> Option<()> {
         let ours = || self.in_flight.iter().enumerate().filter(|(_, flight)| flight.sender == sender);
         // One that can never land takes no place.
         if write.previous().is_none() || self.is_present(object, write.previous()) {
@@ -180,7 +202,10 @@ impl State {
             let place = self.in_flight.partition_point(|flight| flight.sender <= sender);
             self.in_flight.insert(place, Flight { sender, object, write: Arc::new(write) });
         }
+        // Had the first leader made every write, nobody could get in beside it.
+        let is_wasted = self.bound.has(Trouble::Deputies) && sender == 0 && self.writes_left == Some(1);
         self.spend_write()
+            .filter(|()| !is_wasted || self.candidates[1..].iter().any(|other| other.kernel.serial > 0))
     }
 
     fn store(&mut self, object: usize, claim: Arc<Claim>) {
@@ -210,7 +235,7 @@ impl State {
         kernels.filter_map(move |objects| Some(objects[(object + objects.len()).checked_sub(2)?].stored()))
     }
 
-    fn act(&mut self, action: Action) -> Option<()> {
+    pub fn act(&mut self, action: Action) -> Option<()> {
         match action {
             Action::Tick => {
                 self.candidates
@@ -299,6 +324,7 @@ impl State {
                 kernel.work_stopped();
                 candidate.works_until = Moment(0);
             }
+            Call::Deputies(call) => self.call_for_deputies(index, call)?,
             Call::End => kernel.end(),
             Call::Lose => kernel.lose(),
             Call::Abandon => {
@@ -321,6 +347,12 @@ impl State {
         let candidate = &mut self.candidates[index];
         let kernel = Arc::make_mut(&mut candidate.kernel);
         kernel.observe(candidate.clock, object + kernel.objects.len() - 2, stored);
+        self.review(index);
+    }
+
+    pub fn review(&mut self, index: usize) {
+        let candidate = &mut self.candidates[index];
+        let kernel = Arc::make_mut(&mut candidate.kernel);
         let is_replaced =
             kernel.term_ends().is_some() && kernel.objects.iter().any(|object| object.own().is_none());
         match kernel.review(&Now::new(candidate.clock, 0)) {
@@ -374,16 +406,20 @@ impl Model for Bound {
     fn init_states(&self) -> Vec<State> {
         let candidate = |index: usize, clocks: usize| Candidate {
             kernel: self.kernel(index, 0),
-            clock: Moment(1),
+            clock: Moment::default() + Duration::from_secs(60),
             tick: if clocks >> index & 1 == 1 { self.fast } else { SLOW },
             reply: None,
             works_until: Moment(0),
             straggles_until: Moment(0),
         };
         // Candidates that use the same objects are alike, so only the number of fast ones matters.
-        let alike = !self.starts_led && self.candidates.iter().all(|objects| *objects == self.candidates[0]);
+        let alike = self.start == Start::Empty
+            && self.candidates.iter().all(|objects| *objects == self.candidates[0]);
         let clocks = (0usize..(1 << self.candidates.len()) - 1)
             .filter(|clocks| !alike || (clocks + 1).is_power_of_two());
+        // With deputies, only the worst case is taken: the first leader is slow, and all others are fast.
+        let worst = (1 << self.candidates.len()) - 2;
+        let clocks = clocks.filter(|&clocks| !self.has(Trouble::Deputies) || clocks == worst);
         let state = |clocks| State {
             bound: *self,
             objects: Default::default(),
@@ -391,6 +427,7 @@ impl Model for Bound {
             in_flight: Vec::new(),
             candidates: (0..self.candidates.len()).map(|index| candidate(index, clocks)).collect(),
             foreign_works_for: 0,
+            datagrams: [None; 2],
             last_token: 0,
             writes_left: None,
             breach: None,
@@ -407,7 +444,13 @@ impl Model for Bound {
         };
         let script = (2 - self.candidates[0]..2).flat_map(take).chain([Action::By(0, Call::Begin)]);
         let play = |mut state: State| {
-            script.clone().filter(|_| self.starts_led).for_each(|action| state.act(action).unwrap());
+            script
+                .clone()
+                .filter(|_| self.start != Start::Empty)
+                .for_each(|action| state.act(action).unwrap());
+            if let Start::Listed(count) = self.start {
+                state.list_long_ago(count);
+            }
             State { writes_left: self.writes, ..state }
         };
         clocks.map(state).map(play).collect()
@@ -429,16 +472,20 @@ impl Model for Bound {
         for (index, &objects) in self.candidates.iter().enumerate() {
             add(Some(Coordinator), Appoint(index));
             add(Some(Crashes), By(index, Crash));
+            let calls = super::deputies::calls(index, self.candidates.len());
+            calls.for_each(|(trouble, call)| add(Some(trouble), By(index, Call::Deputies(call))));
             add(Some(LateReplies), By(index, HearReply));
-            [Begin, Finish].into_iter().for_each(|call| add(None, By(index, call)));
+            let leaving = self.has(Trouble::Deputies).then_some(Tenures);
+            add(None, By(index, Begin));
+            add(leaving, By(index, Finish));
             [End, Lose, Abandon].into_iter().for_each(|call| add(Some(SlowWork), By(index, call)));
             for object in 2 - objects..2 {
                 if state.candidates.iter().all(|candidate| candidate.reply.is_none()) {
                     add(Some(LateReplies), By(index, Ask(object)));
                 }
-                [Look(object), Claim(object), Release(object)]
-                    .into_iter()
-                    .for_each(|call| add(None, By(index, call)));
+                add(None, By(index, Look(object)));
+                add(None, By(index, Claim(object)));
+                add(leaving, By(index, Release(object)));
             }
         }
     }

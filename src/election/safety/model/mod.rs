@@ -2,6 +2,7 @@
 
 mod bounds;
 mod canonical;
+mod deputies;
 mod group;
 mod lock;
 

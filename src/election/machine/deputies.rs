@@ -1,0 +1,88 @@
+//! Joins the two policies for deputies to the kernel.
+
+use super::state::Machine;
+use crate::election::leader::RideReport;
+use crate::election::policy::Request;
+use crate::election::policy::deputies::{DeputyRequest, Recruits, Volunteer};
+use crate::election::{Now, Output};
+use crate::format::datagram::{Datagram, Kind};
+use crate::format::record::Remark;
+use crate::format::roster::Peer;
+use crate::time::Moment;
+
+#[derive(Default)]
+pub struct Peers {
+    recruits: Recruits,
+    volunteer: Volunteer,
+    /// Those whose datagrams are let in.
+    trusted: Vec<Peer>,
+    /// When the claim was sent that we last reported as a renewal.
+    renewed: Moment,
+}
+
+impl Machine {
+    pub(super) fn handle_datagram(&mut self, now: &Now, datagram: Datagram) {
+        if datagram.kind == Kind::Ping {
+            let mut volunteer = std::mem::take(&mut self.peers.volunteer);
+            let answer = volunteer.hear(&self.situation(now), datagram);
+            self.peers.volunteer = volunteer;
+            answer.into_iter().for_each(|answer| self.grant_for_deputies(now, answer));
+        } else {
+            self.kernel.hear_answer(now.at, &datagram);
+            self.peers.recruits.hear(now, &datagram);
+        }
+    }
+
+    pub(super) fn tend_deputies(&mut self, now: &Now) {
+        let config = self.config.clone();
+        let Some(settings) = &config.deputies else { return };
+        let (mut peers, situation) = (std::mem::take(&mut self.peers), self.situation(now));
+        let mut requests = peers.recruits.requests(&situation, settings);
+        requests.extend(peers.volunteer.requests(&situation, settings));
+        self.kernel.want_deputies(peers.recruits.wanted());
+
+        let roster = self.kernel.objects()[0].claim().and_then(|claim| claim.roster.as_ref());
+        let leader =
+            roster.map(|roster| &roster.leader).filter(|leader| leader.elector != settings.us.elector);
+        if !peers.recruits.peers().chain(leader).eq(&peers.trusted) {
+            peers.trusted = peers.recruits.peers().chain(leader).cloned().collect();
+            self.out.push(Output::Trust(peers.trusted.clone()));
+        }
+        self.peers = peers;
+        requests.into_iter().for_each(|request| self.grant_for_deputies(now, request));
+    }
+
+    fn grant_for_deputies(&mut self, now: &Now, request: DeputyRequest) {
+        let dispatch = match request {
+            DeputyRequest::Ping(peer) => self.kernel.ping(now.at, &peer),
+            DeputyRequest::Answer { ping, resigns } => self.kernel.answer(now.at, &ping, resigns),
+            DeputyRequest::Offer(offer) => return self.grant(now, Request::Remark(0, Remark::Offer(offer))),
+            DeputyRequest::Warn(text) => return self.out.push(Output::Warning(text)),
+        };
+        self.out.queue.extend(dispatch.map(Output::Dispatch));
+    }
+
+    /// With deputies, most extensions come from a promise, and a renewal need not give one.
+    pub(super) fn note_renewal(&mut self, now: &Now) {
+        let sent = self.kernel.term_ends().and(self.kernel.objects()[0].own()).map(|own| own.sent);
+        if let Some(sent) = sent.filter(|&sent| self.config.deputies.is_some() && sent > self.peers.renewed) {
+            self.peers.renewed = sent;
+            self.out.push(Output::Renewed(Some(now.at - sent)));
+            self.reporter.at_risk_since.take_if(|_| self.kernel.ride().is_some());
+        }
+    }
+
+    pub(super) fn ride_report(&self) -> Option<RideReport> {
+        let roster = self
+            .kernel
+            .term_ends()
+            .and(self.kernel.objects()[0].claim())
+            .and_then(|claim| claim.roster.as_ref());
+        let answers = |peer: &&Peer| roster.is_some_and(|roster| roster.listing(peer.elector).is_some());
+        let (deputies, ends) = (
+            self.peers.recruits.wanted().iter().filter(answers).count(),
+            self.kernel.ride().map(|ride| ride.ends),
+        );
+        self.config.deputies.as_ref().map(|_| RideReport { deputies, ends })
+    }
+}

@@ -1,0 +1,96 @@
+//! Guarantee 13, the follower's side: what it may promise the leader, and when it may take the lock as a deputy.
+//!
+//! A deputy is an elector for which the holder's lease runs out early. All that this file does to the lock is to move
+//! that moment, in [`Owner::Theirs`].
+
+use std::time::Duration;
+
+use super::kernel::Kernel;
+use super::object::{Object, Owner};
+use super::permit::Dispatch;
+use crate::format::datagram::{Datagram, Kind};
+use crate::format::record::Stored;
+use crate::time::Moment;
+
+#[derive(Debug, Default)]
+#[cfg_attr(test, derive(Clone))]
+pub struct Deputy {
+    /// The highest version that a claim of ours was to replace.
+    pub(super) claimed_over: u64,
+    /// When we first saw the present claim, and when it runs out for a stranger.
+    pub(super) seen: Moment,
+    pub(super) stated_until: Moment,
+    /// Our listing in it, and since when we have known of that.
+    pub(super) listing: Option<(Place, Moment)>,
+    pub(super) promised: Moment,
+    /// We never use this listing, or an earlier one of that tenure.
+    pub(super) resigned: Option<Place>,
+}
+
+/// A tenure, and the number of a listing in it.
+type Place = (String, Moment);
+
+impl Deputy {
+    /// `old` is what the object was before.
+    pub(super) fn observe(&mut self, now: Moment, old: Option<&Stored>, object: &mut Object, us: u64) {
+        if old.map(|old| &*old.record.claim) != object.claim() {
+            (self.seen, self.stated_until) = (now, object.held_until().unwrap_or_default());
+        }
+        let place = object
+            .claim()
+            .and_then(|claim| Some((claim.tenure.clone()?, claim.roster.as_ref()?.listing(us)?.number)));
+        let since = self
+            .listing
+            .take()
+            .filter(|(known, _)| Some(known) == place.as_ref())
+            .map_or(now, |(_, since)| since);
+        self.listing = place.map(|place| (place, since));
+        self.set_expiry(object);
+    }
+
+    pub(super) fn note_claim(&mut self, object: &Object) {
+        self.claimed_over = self.claimed_over.max(object.stored().map_or(0, Stored::version));
+    }
+
+    fn set_expiry(&self, object: &mut Object) {
+        let early = self.may_take_at(object).unwrap_or(Moment::NEVER);
+        if let Owner::Theirs { until } = &mut object.owner {
+            *until = self.stated_until.min(early);
+        }
+    }
+
+    /// The leader works for a little less than `failover` after it sent the claim, and after it sent a ping that we answered.
+    /// We count from later than either. Before it listed us it may have given its work a whole renew deadline, so we also
+    /// wait a lease from when we learned of the listing. And if we have resigned, the leader no longer counts on us at all.
+    fn may_take_at(&self, object: &Object) -> Option<Moment> {
+        let (roster, ((tenure, number), since)) = (object.claim()?.roster.as_ref()?, self.listing.as_ref()?);
+        let has_resigned = self.resigned.as_ref().is_some_and(|(of, up_to)| of == tenure && number <= up_to);
+        let silent = self.seen.max(self.promised) + Duration::from_millis(roster.failover_millis);
+        (!has_resigned).then_some(silent.max(*since + roster.lease()))
+    }
+}
+
+impl Kernel {
+    /// The answer to a ping of the holder that we last saw, whether or not it lists us. `now` must have been read after the
+    /// ping came.
+    ///
+    /// There is none until we see a version above each that we have claimed over. That claim may yet land, or may have, and
+    /// our answer would keep the old leader at work beside us.
+    pub fn answer(&mut self, now: Moment, ping: &Datagram, resigns: bool) -> Option<Dispatch> {
+        let (deputy, object) = (&mut self.deputy, &mut self.objects[0]);
+        let stored = object.stored().filter(|stored| stored.version > deputy.claimed_over)?;
+        let (claim, tenure) = (&stored.record.claim, format!("{:016x}-{}", ping.from, ping.tenure));
+        let is_holders =
+            ping.kind == Kind::Ping && ping.to == self.id && claim.tenure.as_ref() == Some(&tenure);
+        let address = claim.roster.as_ref().filter(|_| is_holders)?.leader.address;
+        if resigns {
+            let earlier = deputy.resigned.take().filter(|(of, _)| *of == tenure).map(|(_, up_to)| up_to);
+            deputy.resigned = Some((tenure, ping.serial.max(earlier.unwrap_or_default())));
+        } else {
+            deputy.promised = now;
+        }
+        deputy.set_expiry(object);
+        let kind = if resigns { Kind::Resignation } else { Kind::Promise };
+        Some(Dispatch { address, datagram: Datagram { kind, from: self.id, to: ping.from, ..*ping } })
+    }
+}

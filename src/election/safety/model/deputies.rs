@@ -1,0 +1,215 @@
+//! What the lock's model does besides when the candidates take deputies.
+//!
+//! Any leader may list any of the others at any time, and ping whom it likes. A follower may promise, resign or stay silent.
+
+use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lock::{self, Action, Candidate, State, Trouble};
+use super::{DEADLINE, LEASE};
+use crate::Timing;
+use crate::election::safety::Stage;
+use crate::election::{Config, Deputies, Now};
+use crate::format::datagram::Datagram;
+use crate::format::record::{Claim, Stored};
+use crate::format::roster::Peer;
+use crate::time::Moment;
+
+/// A promise is worth two ticks to a slow leader, and a fast deputy waits two. The lease is three ticks, and the long one five.
+const FAILOVER: Duration = LEASE;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Call {
+    /// Claims, with a bit for each candidate that is to be listed.
+    List(usize),
+    Ping(usize),
+    Promise,
+    Resign,
+    HearAnswer,
+    TakeLeave,
+}
+
+pub fn config(plain: Config, id: u64) -> Config {
+    let us = Peer {
+        elector: id,
+        identity: String::new(),
+        key: String::new(),
+        address: ([10, 0, 0, 1], 1).into(),
+        node: None,
+    };
+    let timing = Timing::new(LEASE * 2, DEADLINE * 2, DEADLINE).unwrap();
+    Config { timing, deputies: Some(Deputies { us, failover: FAILOVER, ride_out: Duration::ZERO }), ..plain }
+}
+
+pub fn calls(index: usize, count: usize) -> impl Iterator<Item = (Trouble, Call)> {
+    let lists = (1..1 << count).filter(move |bits| bits >> index & 1 == 0).map(Call::List);
+    let pings = (0..count).filter(move |&other| other != index).map(Call::Ping);
+    let usual =
+        lists.chain(pings).chain([Call::Promise, Call::HearAnswer]).map(|call| (Trouble::Deputies, call));
+    usual.chain([(Trouble::Resignations, Call::Resign), (Trouble::Tenures, Call::TakeLeave)])
+}
+
+impl State {
+    pub fn call_for_deputies(&mut self, index: usize, call: Call) -> Option<()> {
+        let peer = |other: usize| self.candidates[other].kernel.config.deputies.as_ref().unwrap().us.clone();
+        let (peers, now) =
+            (Vec::from_iter((0..self.candidates.len()).map(peer)), self.candidates[index].clock);
+        let kernel = Arc::make_mut(&mut self.candidates[index].kernel);
+        let [ping, answer] = self.datagrams;
+        if !self.bound.has(Trouble::Repeats) && !matches!(call, Call::List(_) | Call::TakeLeave) {
+            self.datagrams = [None; 2];
+        }
+        match call {
+            Call::List(bits) => {
+                kernel.term_ends()?;
+                kernel.want_deputies(
+                    (0..peers.len())
+                        .filter(|other| bits >> other & 1 == 1)
+                        .map(|other| peers[other].clone())
+                        .collect(),
+                );
+                self.act(Action::By(index, lock::Call::Claim(1)))?;
+                Arc::make_mut(&mut self.candidates[index].kernel).want_deputies(Vec::new());
+            }
+            Call::Ping(other) => self.datagrams[0] = Some(kernel.ping(now, &peers[other])?.datagram),
+            Call::Promise | Call::Resign => {
+                self.datagrams[1] = Some(kernel.answer(now, &ping?, call == Call::Resign)?.datagram);
+            }
+            Call::HearAnswer => {
+                kernel.hear_answer(now, &answer?);
+                self.review(index);
+            }
+            Call::TakeLeave => {
+                let write = kernel.take_leave(&Now::new(now, 0))?;
+                self.send(index, 1, write)?;
+            }
+        }
+        Some(())
+    }
+
+    /// As if a lease had passed since the listing, with each ping answered.
+    pub fn list_long_ago(&mut self, count: usize) {
+        let list = lock::Call::Deputies(Call::List((2 << count) - 2));
+        let looks = (0..self.candidates.len()).map(|index| Action::By(index, lock::Call::Look(1)));
+        [Action::By(0, list), Action::Land(0)]
+            .into_iter()
+            .chain(looks)
+            .for_each(|action| self.act(action).unwrap());
+        for Candidate { kernel, clock, works_until, .. } in &mut self.candidates {
+            let kernel = Arc::make_mut(kernel);
+            kernel.deputy.listing.iter_mut().for_each(|(_, since)| *since = Moment(0));
+            if let Stage::Leading(_, until) = &mut kernel.stage {
+                (*until, *works_until) = (*clock + DEADLINE, *clock + DEADLINE);
+            }
+        }
+        (1..=count).for_each(|index| self.act(Action::By(index, lock::Call::Look(1))).unwrap());
+    }
+}
+
+/// A tenure or an id counts by where it first appears. The number of a listing, or the serial of a ping, counts by its order
+/// among those of its tenure.
+#[derive(Default)]
+pub struct Renaming {
+    names: RefCell<Vec<String>>,
+    numbers: RefCell<Vec<(usize, Moment)>>,
+}
+
+impl Renaming {
+    fn name(&self, name: impl ToString) -> usize {
+        let (name, mut names) = (name.to_string(), self.names.borrow_mut());
+        names.iter().position(|known| *known == name).unwrap_or_else(|| (names.push(name), names.len() - 1).1)
+    }
+
+    /// Its order is hashed at the end, when all are known.
+    fn number(&self, tenure: &str, number: Moment) -> usize {
+        self.numbers.borrow_mut().push((self.name(tenure), number));
+        self.name(tenure)
+    }
+
+    pub fn claim(&self, claim: &Claim) -> impl Hash + use<> {
+        let tenure = claim.tenure.as_deref().unwrap_or_default();
+        claim.roster.as_ref().map(|roster| {
+            let listed = roster
+                .listed
+                .iter()
+                .map(|listing| (self.name(listing.deputy.elector), self.number(tenure, listing.number)));
+            (self.name(roster.leader.elector), self.name(tenure), roster.long, Vec::from_iter(listed))
+        })
+    }
+
+    pub fn hash_rest(&self, state: &State, hasher: &mut impl Hasher) {
+        let tenure_of = |leader: u64, tenure: u64| format!("{leader:016x}-{tenure}");
+        let [ping, answer] = state.datagrams;
+        // Only a resignation is compared with the numbers of listings.
+        let resigns = state.bound.has(Trouble::Resignations);
+        let ends = |datagram: Datagram, leader: u64| {
+            let clock = state
+                .candidates
+                .iter()
+                .find(|candidate| candidate.kernel.id == leader)
+                .map(|leader| leader.clock);
+            let tenure = self.number(
+                &tenure_of(leader, datagram.tenure),
+                if resigns { datagram.serial } else { Moment(0) },
+            );
+            (
+                datagram.kind,
+                self.name(datagram.from),
+                self.name(datagram.to),
+                tenure,
+                clock.map(|clock| datagram.serial + DEADLINE - clock),
+            )
+        };
+        (ping.map(|ping| ends(ping, ping.from)), answer.map(|answer| ends(answer, answer.to))).hash(hasher);
+
+        for Candidate { kernel, clock, reply, .. } in &state.candidates {
+            let (left, deputy, object) =
+                (|moment: Moment| moment - *clock, &kernel.deputy, &kernel.objects[0]);
+            let shown = [
+                object.stored(),
+                state.objects[1].as_ref(),
+                reply.as_ref().and_then(|(_, stored)| stored.as_ref()),
+            ];
+            let above = |floor: u64| shown.map(|stored| stored.map(Stored::version).cmp(&Some(floor)));
+            (self.name(kernel.id), above(deputy.claimed_over).map(|order| order.is_gt())).hash(hasher);
+            (left(deputy.seen.max(deputy.promised) + FAILOVER), left(deputy.stated_until)).hash(hasher);
+            deputy
+                .listing
+                .as_ref()
+                .map(|((tenure, number), since)| (self.number(tenure, *number), left(*since + LEASE * 2)))
+                .hash(hasher);
+            deputy.resigned.as_ref().map(|(tenure, up_to)| self.number(tenure, *up_to)).hash(hasher);
+            object.claim().map(|claim| self.claim(claim)).hash(hasher);
+
+            let Some(tenure) = kernel.tenure().map(|tenure| tenure_of(kernel.id, tenure.first_serial)) else {
+                continue;
+            };
+            self.number(&tenure, *clock).hash(hasher);
+            let mut answers = kernel.promises.answers.clone();
+            answers.sort_by_key(|answer| self.name(answer.deputy));
+            for answer in answers {
+                (
+                    self.name(answer.deputy),
+                    left(answer.promised + DEADLINE),
+                    self.number(&tenure, answer.resigned),
+                )
+                    .hash(hasher);
+            }
+            for (limits, over) in kernel.promises.unconfirmed.iter() {
+                (left(limits.until), above(*over).map(|order| order.is_gt())).hash(hasher);
+                for &(deputy, number, sent) in &limits.listed {
+                    (self.name(deputy), self.number(&tenure, number), left(sent + DEADLINE)).hash(hasher);
+                }
+            }
+        }
+        let numbers = self.numbers.borrow();
+        for (index, (tenure, number)) in numbers.iter().enumerate() {
+            numbers[..index]
+                .iter()
+                .filter(|(other, _)| other == tenure)
+                .for_each(|(_, other)| number.cmp(other).hash(hasher));
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! What a Lease stores about deputies. `docs/formats.md` specifies the JSON.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::time::Moment;
+
+pub const MOST_DEPUTIES: usize = 2;
+
+/// An elector that takes datagrams.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peer {
+    /// Its random id, as in its marks.
+    #[serde(with = "hex")]
+    pub elector: u64,
+    pub identity: String,
+    /// Its Ed25519 public key, in base64.
+    pub key: String,
+    pub address: SocketAddr,
+    pub node: Option<String>,
+}
+
+/// Part of each claim of a holder that takes deputies, even while it has none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Roster {
+    pub leader: Peer,
+    pub failover_millis: u64,
+    /// The leader's usual lease.
+    pub lease_millis: u64,
+    /// The claim states the long lease. Any claim that lists a deputy does.
+    pub long: bool,
+    pub listed: Vec<Listing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    #[serde(flatten)]
+    pub deputy: Peer,
+    /// When the deputy was put on the list, by the leader's clock. One that is dismissed and listed again gets a new one.
+    pub number: Moment,
+}
+
+/// A follower's remark that it would be a deputy. The holder's next claim removes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub tenure: String,
+    #[serde(flatten)]
+    pub peer: Peer,
+    /// Above 0, it is from a deputy that tests whether the server takes writes, and counts those tests.
+    pub test: u32,
+}
+
+impl Peer {
+    /// A deputy on the leader's own node would be lost with it.
+    pub fn shares_node_with(&self, other: &Self) -> bool {
+        self.node.is_some() && self.node == other.node
+    }
+}
+
+impl Roster {
+    pub fn listing(&self, elector: u64) -> Option<&Listing> {
+        self.listed.iter().find(|listing| listing.deputy.elector == elector)
+    }
+
+    pub fn lease(&self) -> Duration {
+        Duration::from_millis(self.lease_millis)
+    }
+}
+
+mod hex {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(id: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{id:016x}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        u64::from_str_radix(&String::deserialize(deserializer)?, 16).map_err(D::Error::custom)
+    }
+}
