@@ -14,8 +14,7 @@ use copy::CrateCopy;
 const SIMULATION: &str = "never_two_leaders";
 const GROUP_SIMULATION: &str = "never_two_owners";
 const LOOM: &str = "latch_check";
-/// Each test whose name starts with this is one bound of the model check.
-const MODEL: &str = "small::";
+const DEPUTY_SIMULATION: &str = "never_two_with_deputies";
 
 /// The rule; its guarantee; its file; the code around it, with the rule between « and »; the wrong
 /// version; and the tests that must each notice.
@@ -28,6 +27,8 @@ const DEATH: &str = "election/safety/death.rs";
 const CLOCK: &str = "election/safety/server_clock.rs";
 const HOLDINGS: &str = "election/safety/holdings.rs";
 const SNAPSHOT: &str = "election/safety/snapshot.rs";
+const PROMISES: &str = "election/safety/promises.rs";
+const DEPUTY: &str = "election/safety/deputy.rs";
 const LEDGER: &str = "election/ledger.rs";
 const MEMBER: &str = "election/group/member.rs";
 const KEEPER: &str = "bin/kube-elect/supervisor/deadline.rs";
@@ -72,6 +73,19 @@ const RULES: &[Rule] = &[
     ("an unreadable Lease holds every shard", 12, SNAPSHOT, "«is_known(peer)»", "true", &[GROUP_SIMULATION, "small::edited_lease"]),
     ("a snapshot is of one watch", 12, SNAPSHOT, "if «self.watch != Some(watch)» &&", "false", &["small::free_shard"]),
     ("only a released Lease is deleted", 12, SNAPSHOT, "«peer.is_released() && !self.table.1.0.contains_key(&member)»", "true", &["small::free_shard"]),
+    ("every listed deputy must answer", 1, PROMISES, "fold(limits.until, «Moment::min»)", "|_: Moment, later: Moment| later", &["small::second_deputy"]),
+    ("the long lease ends a ride", 1, PROMISES, "«long.longest_term(&config.timing)»", "std::time::Duration::from_secs(9999)", &["small::dismissed_deputy"]),
+    ("an unconfirmed claim counts", 1, PROMISES, "«limits.add(unconfirmed.clone())»", "", &["large::relisted_deputy"]),
+    ("it is forgotten only at a higher version", 1, PROMISES, "«version > *over»", "true", &["large::relisted_deputy"]),
+    ("work is given a renew deadline at most", 1, PROMISES, "if «allowed <= furthest»", "true", &["large::relisted_deputy"]),
+    ("a promise counts from its ping", 1, PROMISES, "known.promised.max(«answer.serial»)", "now", &["small::stale_deputy"]),
+    ("a resignation is of earlier listings", 1, PROMISES, "«answer.resigned >= number»", "answer.resigned > Moment(0)", &["small::returning_deputy"]),
+    ("a new deputy waits a lease", 1, DEPUTY, "«*since + roster.lease()»", "*since", &["small::new_deputy", DEPUTY_SIMULATION]),
+    ("so does one that was listed anew", 1, DEPUTY, "«Some(known) == place.as_ref()»", "true", &["large::relisted_deputy"]),
+    ("a deputy waits after each claim", 1, DEPUTY, "«self.seen».max", "Moment(0)", &["small::dismissed_deputy"]),
+    ("a deputy waits after each promise", 1, DEPUTY, "deputy.promised = «now»", "Moment(0)", &["small::stale_deputy", DEPUTY_SIMULATION]),
+    ("a deputy that has resigned stays out", 1, DEPUTY, "(«!has_resigned»)", "true", &["small::repeating_deputy"]),
+    ("no answer while our claim may land", 1, DEPUTY, "«stored.version > deputy.claimed_over»", "true", &["small::stale_deputy"]),
 
     // These stand outside the kernel. `docs/safety.md` lists those that it trusts.
     ("an expired term is not extended", 2, LEDGER, "filter(|term| «term.until.is_some()») {", "true", &[SIMULATION, LOOM]),
@@ -92,6 +106,11 @@ const RULES: &[Rule] = &[
     ("a group's list comes in one piece", 12, "shards/cluster.rs", "&& «is_last_page»", "true", &["one_page_is_not"]),
     ("only a hidden table is replaced unread", 12, "shards/cluster.rs", "«!is_labelled(lease, &self.group)»", "true", &["replaces_only_a_hidden_one"]),
 ];
+
+/// Whether the test is one bound of the model check.
+fn is_model(check: &str) -> bool {
+    check.starts_with("small::") || check.starts_with("large::")
+}
 
 const SWITCH: &str = r#"
 fn broken(rule: usize) -> bool {
@@ -125,7 +144,7 @@ fn build_with_switches() -> PathBuf {
 #[test]
 fn each_rule_of_the_kernel_is_left_to_the_model_check() {
     for (rule, .., checks) in RULES.iter().filter(|(_, _, file, ..)| file.starts_with("election/safety/")) {
-        assert!(checks.iter().any(|check| check.starts_with(MODEL)), "{rule}");
+        assert!(checks.iter().any(|check| is_model(check)), "{rule}");
     }
 }
 
@@ -140,9 +159,10 @@ fn each_broken_rule_breaches_the_guarantee_that_it_names() {
                 .env("BREAK", index.to_string())
                 .env("BREACH", guarantee.to_string())
                 .env("SEEDS", "10000");
-            let said = String::from_utf8(command.arg(check).output().unwrap().stdout).unwrap();
+            let said = String::from_utf8(command.args([check, "--include-ignored"]).output().unwrap().stdout)
+                .unwrap();
             // The model knows a breach by its harm, which for most rules is that two are at work.
-            let wanted = if check.starts_with(MODEL) { String::new() } else { format!("{guarantee}: ") };
+            let wanted = if is_model(check) { String::new() } else { format!("{guarantee}: ") };
             match said.lines().find(|line| line.contains(&format!("guarantee {wanted}"))) {
                 Some(breach) => println!("unless {rule}: {breach:.150}"),
                 None => missed.push((rule, check)),

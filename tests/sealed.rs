@@ -23,6 +23,7 @@ const ATTEMPTS: &[(&str, &str, &str)] = &[
     ("change a write", "E0616", "(mut write: Write) { write.record = Default::default(); }"),
     ("begin a term", "E0451", "() -> Begin { Begin { token: 1, until: Default::default() } }"),
     ("extend a term", "E0451", "() -> Extension { Extension { until: Default::default() } }"),
+    ("send a promise", "E0451", "(it: Dispatch) -> Dispatch { Dispatch { address: it.parts().0, datagram: it.parts().1 } }"),
     ("build a death from an id", "E0423", "(file: Contents) -> Death { Death(file) }"),
     ("assume a death", "E0599", "() -> Death { Death::assumed(1) }"),
     ("ask for a write", "E0599", "(write: Write) -> Request { Request::Write(write) }"),
@@ -41,8 +42,9 @@ fn a_policy_cannot_get_at_what_safety_rests_on() {
         let attempts =
             left.iter().enumerate().map(|(index, (.., code))| format!("fn attempt_{index}{code}\n"));
         copy.edit("src/election/policy/attempts.rs", |_| attempts.collect::<String>() + ALLOWED);
-        let output =
-            copy.cargo("check --lib --no-default-features --features shards,lifeline --message-format short");
+        let output = copy.cargo(
+            "check --lib --no-default-features --features shards,lifeline,deputies --message-format short",
+        );
         let said = String::from_utf8(output.stderr).unwrap();
         if left.is_empty() {
             return assert!(output.status.success(), "{said}");
