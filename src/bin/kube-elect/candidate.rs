@@ -39,6 +39,9 @@ impl Candidate {
             .iter()
             .fold(flags.priority.into_iter().fold(builder, Builder::priority), Builder::advertise);
         let builder = if flags.events { builder.record_events("kube-elect") } else { builder };
+        let builder = flags.deputies.iter().fold(builder, Builder::deputies);
+        let builder = flags.failover.into_iter().fold(builder, Builder::failover);
+        let builder = flags.ride_out.into_iter().fold(builder, Builder::ride_out);
         let client = flags.lock.cluster.client()?;
         let elector = more(builder.client(client.clone())).build()?;
         elector.shutdown_on(stop_signal()?);

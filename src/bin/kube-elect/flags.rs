@@ -97,6 +97,16 @@ pub struct Candidate {
     /// Our address, which others learn while we lead.
     #[arg(long, env = "KUBE_ELECT_ADVERTISE", value_name = "TEXT")]
     pub advertise: Option<String>,
+    /// Where to take UDP from other replicas, so that a term outlasts an outage of the API server and a lost leader is
+    /// replaced in seconds. A bare :PORT is on POD_IP.
+    #[arg(long, env = "KUBE_ELECT_DEPUTIES", value_name = "IP:PORT")]
+    pub deputies: Option<String>,
+    /// How long a deputy waits for a silent leader. Default: 3s.
+    #[arg(long, env = "KUBE_ELECT_FAILOVER", value_parser = parse_duration, value_name = "D")]
+    pub failover: Option<Duration>,
+    /// The longest outage that a term with deputies must survive. Default: 3m.
+    #[arg(long, env = "KUBE_ELECT_RIDE_OUT", value_parser = parse_duration, value_name = "D")]
+    pub ride_out: Option<Duration>,
     /// A Service with no selector, whose traffic goes to the leader.
     #[arg(long, env = "KUBE_ELECT_SERVICE", value_name = "NAME")]
     pub service: Option<String>,

@@ -19,8 +19,8 @@ use crate::view::View;
 /// A record that looks old may only come from a slow clock, so it is read again after this long.
 const SECOND_LOOK: Duration = Duration::from_millis(2500);
 const GROUP: &str = "kube-elect/group";
-const HEADINGS: [&str; 8] =
-    ["NAMESPACE", "NAME", "HOLDER", "ADDRESS", "IN OFFICE", "TRANSITIONS", "RENEWING", "SHARDS"];
+const HEADINGS: [&str; 9] =
+    ["NAMESPACE", "NAME", "HOLDER", "ADDRESS", "IN OFFICE", "TRANSITIONS", "RENEWING", "SHARDS", "DEPUTIES"];
 
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +32,9 @@ struct Row {
     acquire_time: Option<String>,
     transitions: u64,
     renewing: bool,
+    /// Their identities. None unless the holder takes deputies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deputies: Option<Vec<String>>,
     /// Of a group's member.
     #[serde(flatten)]
     share: Option<Share>,
@@ -83,7 +86,7 @@ pub fn status(flags: &flags::Status) -> Result<u8> {
             let api = name.iter().fold(api, |api, name| api.field_selector(&format!("metadata.name={name}")));
             return follow(flags, api, renewals, rows);
         }
-        (Format::Table, _) => print_table(&rows, &mut [0; 8], true),
+        (Format::Table, _) => print_table(&rows, &mut [0; HEADINGS.len()], true),
         (Format::Json, None) => print_json(&rows),
         (Format::Json, Some(name)) if !objects.iter().any(is_table) => {
             print_json(rows.first().ok_or_else(|| format!("{name:?} holds no record of an election"))?)
@@ -104,7 +107,7 @@ pub fn status(flags: &flags::Status) -> Result<u8> {
 
 fn follow(flags: &flags::Status, api: Api<Value>, mut renewals: Renewals, mut shown: Vec<Row>) -> Result<u8> {
     let mut view = View::open(api)?;
-    let (mut widths, mut news, mut is_first) = ([0; 8], shown.clone(), true);
+    let (mut widths, mut news, mut is_first) = ([0; HEADINGS.len()], shown.clone(), true);
     loop {
         let printed = match flags.output {
             Format::Table => print_table(&news, &mut widths, std::mem::take(&mut is_first)),
@@ -136,6 +139,7 @@ fn follow(flags: &flags::Status, api: Api<Value>, mut renewals: Renewals, mut sh
             address: None,
             acquire_time: None,
             renewing: false,
+            deputies: None,
             share: None,
             ..row.clone()
         };
@@ -169,10 +173,14 @@ impl Renewals {
                 .as_str()
                 .map(|json| serde_json::from_str::<Value>(json).unwrap_or_default())
         };
+        let mut roster = Value::Null;
         let (record, address, transitions) = if object["kind"] == "Lease" {
             // Another client that takes over leaves our annotation behind.
             let (spec, note) = (&object["spec"], annotation("kube-elect/claim").unwrap_or_default());
             let is_current = ["holderIdentity", "renewTime"].iter().all(|field| note[field] == spec[field]);
+            if is_current {
+                roster = note["deputies"].clone();
+            }
             (spec.clone(), text(&note["address"]).filter(|_| is_current), spec["leaseTransitions"].as_u64())
         } else {
             let record = annotation("control-plane.alpha.kubernetes.io/leader")?;
@@ -188,6 +196,11 @@ impl Renewals {
         let age = changed
             .map(|at| at.elapsed().as_secs())
             .or_else(|| Some(seconds_since(record["renewTime"].as_str()?)?.unsigned_abs()));
+        // With deputies the record states the long lease, but a healthy holder renews well within its usual one.
+        let lease = roster["leaseMillis"]
+            .as_u64()
+            .map(|millis| millis.div_ceil(1000))
+            .or(record["leaseDurationSeconds"].as_u64());
         let holder = text(&record["holderIdentity"]);
         Some(Row {
             namespace: key.0,
@@ -195,8 +208,10 @@ impl Renewals {
             address,
             acquire_time: text(&record["acquireTime"]).filter(|_| holder.is_some()),
             transitions: transitions.unwrap_or_default(),
-            renewing: holder.is_some()
-                && age.is_some_and(|age| Some(age) < record["leaseDurationSeconds"].as_u64()),
+            renewing: holder.is_some() && age.is_some_and(|age| Some(age) < lease),
+            deputies: roster["listed"]
+                .as_array()
+                .map(|listed| listed.iter().filter_map(|deputy| text(&deputy["identity"])).collect()),
             share: annotation("kube-elect/share")
                 .filter(|_| holder.is_some())
                 .and_then(|share| serde_json::from_value(share).ok()),
@@ -230,7 +245,7 @@ fn print_json(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string(value)?.chars().map(escape).collect::<String>())
 }
 
-fn print_table(rows: &[Row], widths: &mut [usize; 8], with_headings: bool) -> io::Result<()> {
+fn print_table(rows: &[Row], widths: &mut [usize; HEADINGS.len()], with_headings: bool) -> io::Result<()> {
     let cells = |row: &Row| {
         let shown = |text: &Option<String>| text.as_deref().map_or("-".to_owned(), plain);
         let in_office =
@@ -253,19 +268,24 @@ fn print_table(rows: &[Row], widths: &mut [usize; 8], with_headings: bool) -> io
             row.transitions.to_string(),
             renewing,
             shown(&share),
+            shown(&row.deputies.as_ref().filter(|all| !all.is_empty()).map(|all| all.join(","))),
         ]
     };
+    // The column appears with the first lock that has deputies, so that other lines stay as they are.
+    let columns =
+        HEADINGS.len() - usize::from(widths[8] == 0 && rows.iter().all(|row| row.deputies.is_none()));
     let lines: Vec<_> = with_headings
         .then(|| HEADINGS.map(str::to_owned))
         .into_iter()
         .chain(rows.iter().map(cells))
         .collect();
-    for (column, width) in widths.iter_mut().enumerate() {
+    for (column, width) in widths.iter_mut().enumerate().take(columns) {
         // One long text must not push every line apart.
         *width = lines.iter().map(|line| line[column].chars().count().min(80)).fold(*width, usize::max);
     }
     lines.iter().try_for_each(|line| {
-        let padded: Vec<_> = line.iter().zip(*widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let padded: Vec<_> =
+            line[..columns].iter().zip(*widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         writeln!(io::stdout(), "{}", padded.join("   ").trim_end())
     })
 }
