@@ -5,12 +5,12 @@ mod support;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use kube_elect::crossbeam_channel::{after, never, select, tick};
-use kube_elect::{Event, StopReason, Term};
+use kube_elect::{Builder, Event, StopReason, Term};
 use support::{Flags, Result, one_line};
 
 const USAGE: &str = "candidate --name NAME [FLAGS]
   --tick D  --drain D  --no-release  --events  --observe  --priority N  --coordinated VERSION
-  --advertise TEXT  --lifeline DIR";
+  --advertise TEXT  --lifeline DIR  --deputies IP:PORT  --failover D  --ride-out D";
 
 fn main() -> std::process::ExitCode {
     support::main(run)
@@ -22,6 +22,7 @@ fn run() -> Result {
     let (mut release, mut record_events, mut observe, mut priority, mut version) =
         (true, false, false, None, None);
     let (mut address, mut lifeline) = (None, None);
+    let (mut deputies, mut failover, mut ride_out) = (None, None, None);
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {
             "tick" => ticks = tick(value.period()?),
@@ -32,6 +33,9 @@ fn run() -> Result {
             "priority" => priority = Some(value.text()?.parse()?),
             "advertise" => address = Some(value.text()?),
             "lifeline" => lifeline = Some(value.text()?),
+            "deputies" => deputies = Some(value.text()?),
+            "failover" => failover = Some(value.duration()?),
+            "ride-out" => ride_out = Some(value.duration()?),
             "coordinated" => version = Some(value.text()?),
             _ => return Ok(false),
         }
@@ -54,7 +58,9 @@ fn run() -> Result {
     if let Some(dir) = lifeline {
         builder = builder.lifeline(dir);
     }
-    let elector = builder.build()?;
+    builder = deputies.into_iter().fold(builder, Builder::deputies);
+    builder = failover.into_iter().fold(builder, Builder::failover);
+    let elector = ride_out.into_iter().fold(builder, Builder::ride_out).build()?;
     let events = elector.subscribe();
     elector.shutdown_on(stop);
     elector.start();

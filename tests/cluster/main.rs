@@ -7,6 +7,7 @@ mod client_go;
 mod controller;
 mod coordinated;
 mod credentials;
+mod deputies;
 mod examples;
 mod faults;
 mod informer;

@@ -203,3 +203,30 @@ fn shares_a_group_through_a_join_a_leave_a_crash_and_a_lifeline() {
         assert_one_owner_at_a_time(&members, COUNT);
     }
 }
+
+/// To a release, the long lease is just a lease, and a roster means nothing.
+#[test]
+fn shares_a_lock_with_a_leader_that_has_deputies() {
+    use crate::deputies::{ON, until_listed};
+    RELEASES.iter().for_each(|release| _ = release.example("candidate"));
+    let lock = Lock::new("leases");
+    let (ns, proxy) = (&*lock, crate::harness::Proxy::to(lock.cluster.port));
+    let flags = format!("{ON} {}", ns.through(&proxy));
+    let mut a = ns.candidate("a", &flags);
+    a.leads();
+    let mut b = ns.candidate("b", &flags);
+    until_listed(ns, &["b"]);
+    let start =
+        |release: &Release| release.start(&lock, true, "candidate", "old", "--tick 10ms").follows("a");
+    let old: Vec<_> = RELEASES.iter().map(start).collect();
+    proxy.black_hole();
+    std::thread::sleep(Namespace::LEASE * 2);
+    proxy.heal();
+    a.expect("recovered");
+    assert_eq!((a.count("stopped"), old.iter().map(|old| old.count("leading")).sum::<usize>()), (0, 0));
+
+    b.stop();
+    a.stop();
+    until("a release to lead", || old.iter().any(|old| old.count("working") > 0));
+    assert_eq!(assert_one_leader_at_a_time(old.iter().chain([&a, &b])).len(), 2);
+}

@@ -107,6 +107,24 @@ impl Cluster {
         self.server.lock().unwrap().take();
     }
 
+    /// Neither process answers or closes a connection while it is frozen.
+    pub fn freeze_server(&self, span: std::time::Duration) {
+        self.freeze("kube-apiserver", span);
+    }
+
+    pub fn freeze_etcd(&self, span: std::time::Duration) {
+        self.freeze("etcd", span);
+    }
+
+    fn freeze(&self, name: &str, span: std::time::Duration) {
+        use rustix::process::{Pid, Signal, kill_process};
+        let id = String::from_utf8(self.pki.read(&format!("{name}.pid"))).unwrap();
+        let id = Pid::from_raw(id.trim().parse().unwrap()).unwrap();
+        kill_process(id, Signal::STOP).unwrap();
+        std::thread::sleep(span);
+        kill_process(id, Signal::CONT).unwrap();
+    }
+
     pub fn start_server(&self) {
         let mut server = self.server.lock().unwrap();
         *server = Some(Daemon::start("kube-apiserver", self.args.iter().map(String::as_str), &self.pki.0));
@@ -199,7 +217,8 @@ impl Request {
 impl Daemon {
     fn start<'a>(name: &str, args: impl Iterator<Item = &'a str>, dir: &Path) -> Self {
         let log = File::create(dir.join(format!("{name}.log"))).unwrap();
-        let mut command = Self::shell(r#""$@" & read -r _; kill -KILL $!; wait"#, dir);
+        let mut command =
+            Self::shell(r#""$@" & echo $! >"${1##*/}.pid"; read -r _; kill -KILL $!; wait"#, dir);
         Self(command.arg(tool(&[name])).args(args).stderr(log).spawn().unwrap())
     }
 
