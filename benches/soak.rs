@@ -28,6 +28,9 @@ const NODES: usize = 5;
 const SHARDS: usize = 7;
 /// The lock's store comes after those of the shards.
 const LOCK: usize = SHARDS;
+/// That of a second lock, which has deputies.
+const RIDDEN: usize = LOCK + 1;
+const RIDE_OUT: std::time::Duration = secs(6);
 /// This node is never ended, so that a leak in it would add up.
 const VETERAN: usize = 0;
 const LIFELINES: &str = "lifelines";
@@ -73,15 +76,19 @@ fn work(node: &str, address: &str) -> Result {
     let timing = Timing::new(secs(2), ms(1500), ms(250))?;
     let mut elector = Elector::builder("soak").identity(node).timing(timing);
     let mut group = Group::builder("shards", SHARDS).identity(node).timing(timing);
+    let mut ridden = Elector::builder("ridden").identity(node).timing(timing);
+    ridden = ridden.deputies("127.0.0.1:0").failover(secs(1)).ride_out(RIDE_OUT);
     if node.parse::<usize>()? % 2 == 1 {
         (elector, group) = (elector.lifeline(LIFELINES), group.lifeline(LIFELINES));
+        ridden = ridden.lifeline(LIFELINES);
     }
-    let (elector, group) = (elector.spawn()?, group.spawn()?);
-    let (handle, member) = (elector.handle(), group.handle());
+    let (elector, ridden, group) = (elector.spawn()?, ridden.spawn()?, group.spawn()?);
+    let (handle, second, member) = (elector.handle(), ridden.handle(), group.handle());
     thread::spawn(move || {
         for signal in signals.forever() {
             if signal == SIGTERM {
                 handle.shutdown();
+                second.shutdown();
                 member.shutdown();
             } else if signal == SIGUSR2 {
                 let stats = HEAP.stats();
@@ -93,8 +100,16 @@ fn work(node: &str, address: &str) -> Result {
     });
     let (member, name, shards_store) = (group.handle(), node.to_owned(), TcpStream::connect(address)?);
     thread::spawn(move || work_on_shards(&name, &member, shards_store).unwrap());
-    let mut store = TcpStream::connect(address)?;
+    let stores = [TcpStream::connect(address)?, TcpStream::connect(address)?];
     println!("ready");
+    thread::scope(|scope| {
+        scope.spawn(|| lead(node, &ridden, RIDDEN, &stores[1]).unwrap());
+        lead(node, &elector, LOCK, &stores[0])
+    })?;
+    Ok(group.join().map(drop)?)
+}
+
+fn lead(node: &str, elector: &Elector, lock: usize, mut store: &TcpStream) -> Result {
     elector.run(|term| {
         // After a voluntary end it works a little longer, which the lock must wait for.
         let mut drain = fastrand::u32(1..20);
@@ -103,13 +118,12 @@ fn work(node: &str, address: &str) -> Result {
             if term.valid_for().is_zero() {
                 break;
             }
-            store.write_all(format!("{LOCK} {node} {} {now}\n", term.token()).as_bytes())?;
+            store.write_all(format!("{lock} {node} {} {now}\n", term.token()).as_bytes())?;
             drain -= u32::from(!term.is_active());
             sleep(ms(1));
         }
-        Result::Ok(())
-    })?;
-    Ok(group.join().map(drop)?)
+        Ok(())
+    })
 }
 
 /// Likewise for each shard, and now and then it gives one up.
@@ -142,6 +156,7 @@ fn soak(changes: u64, seed: u64) {
     let mut nodes: Vec<_> = (0..NODES).map(|index| Node::start(&ns, index, address)).collect();
     let mut minimal = Process::spawn("minimal", ns.command(minimal).arg("minimal"));
     let (mut faults, mut usages, mut heaps) = (BTreeMap::<_, u32>::new(), Vec::new(), Vec::new());
+    let mut rides = 0;
     eprintln!("seed {seed}");
 
     for tenth in 1..=10 {
@@ -156,6 +171,12 @@ fn soak(changes: u64, seed: u64) {
             }
             *faults.entry(name).or_default() += 1;
         }
+        sleep(secs(4)); // So that there are deputies.
+        let last_token = || stores[RIDDEN].lock().unwrap().terms.keys().last().copied();
+        let before = last_token();
+        cluster.freeze_server(RIDE_OUT);
+        sleep(secs(1));
+        rides += u32::from(last_token() == before);
         sleep(secs(4)); // Until every request into a dead connection has timed out.
         for store in stores.iter() {
             let accepted = store.lock().unwrap().accepted;
@@ -178,6 +199,13 @@ fn soak(changes: u64, seed: u64) {
         total(|store| store.accepted),
         total(|store| store.fenced)
     );
+    let ridden = stores[RIDDEN].lock().unwrap();
+    println!(
+        "with deputies: {} changes, {} writes, {rides} of 10 long outages ridden out",
+        ridden.changes(),
+        ridden.accepted
+    );
+    assert!(rides > 5);
     let store = store.lock().unwrap();
     println!(
         "{} changes of leader in {:.0?}: no overlap, no token out of order",
@@ -186,9 +214,10 @@ fn soak(changes: u64, seed: u64) {
     );
     println!("{} writes accepted, {} fenced off; faults: {faults:?}", store.accepted, store.fenced);
     println!("the veteran's live heap at each tenth: bytes {heaps:?}");
-    // Each idle connection keeps its buffers, and their number varies. So the least of three tenths is compared.
-    let least = |heaps: &[u64]| *heaps.iter().min().unwrap();
-    assert!(least(&heaps[7..]) <= least(&heaps[1..4]) + least(&heaps[1..4]) / 10, "the veteran leaks");
+    // The number of idle connections varies, and each keeps about 42 kB of buffers.
+    let rest = |tenth: usize| heaps[tenth] as i64 - 42_000 * usages[tenth][0].sockets as i64;
+    let least = |tenths: std::ops::Range<usize>| tenths.map(rest).min().unwrap();
+    assert!(least(7..10) <= least(1..4) + 16_000, "the veteran leaks");
     for (index, name) in ["the veteran", "minimal"].into_iter().enumerate() {
         let series =
             |figure: fn(&Usage) -> u64| usages.iter().map(|usage| figure(&usage[index])).collect::<Vec<_>>();
@@ -201,8 +230,8 @@ fn soak(changes: u64, seed: u64) {
         println!("{name}, not from files: kB {memory:?}");
         assert!(index != VETERAN || memory[9] <= memory[4] + memory[4] / 10, "{name} grows");
         // A leak on any one kind of fault would pass these. They allow for main, signals and the store,
-        // and in the veteran for a second store and the 8 sockets that a member may use.
-        let (most_threads, most_sockets) = if index == VETERAN { (4 + 3, 8 + 1 + 8) } else { (4, 8) };
+        // and in the veteran for two more stores, the deputies, and the 8 sockets that each further engine may use.
+        let (most_threads, most_sockets) = if index == VETERAN { (4 + 3 + 5, 8 + 3 + 2 * 8) } else { (4, 8) };
         assert!(
             threads.iter().all(|&count| count <= most_threads)
                 && sockets.iter().all(|&count| count <= most_sockets),
@@ -282,10 +311,10 @@ impl Node {
 }
 
 impl Store {
-    /// One for each shard, and the lock's.
-    fn start() -> (Arc<[Mutex<Self>; SHARDS + 1]>, SocketAddr) {
+    /// One for each shard, and one for each lock.
+    fn start() -> (Arc<[Mutex<Self>; RIDDEN + 1]>, SocketAddr) {
         let (listener, stores) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<[Mutex<Self>; SHARDS + 1]>::default());
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<[Mutex<Self>; RIDDEN + 1]>::default());
         let result = (stores.clone(), listener.local_addr().unwrap());
         thread::spawn(move || {
             for (stream, stores) in listener.incoming().flatten().zip(std::iter::repeat(stores)) {

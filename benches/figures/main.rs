@@ -7,6 +7,7 @@ mod harness;
 
 mod chart;
 mod crash;
+mod deputies;
 mod floor;
 mod growth;
 mod inputs;
@@ -23,13 +24,14 @@ use report::Table;
 
 type Part = fn(&Cluster) -> Vec<Table>;
 
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 13] = [
     ("size", size::measure),
     ("queries", speed::queries),
     ("handover", speed::handover),
     ("transfer", moving::transfer),
     ("failover", speed::failover),
     ("crash", crash::measure),
+    ("deputies", deputies::measure),
     ("idle", speed::idle),
     ("growth", growth::measure),
     ("shards", shards::measure),

@@ -10,6 +10,8 @@ use crate::harness::{Namespace, Process, cargo, example};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Peer {
     Ours,
+    /// With deputies, and this failover.
+    Deputies(&'static str),
     ClientGo,
     Kubert,
 }
@@ -25,6 +27,7 @@ impl Peer {
     pub fn name(self) -> &'static str {
         match self {
             Self::Ours => "kube-elect",
+            Self::Deputies(_) => "kube-elect with deputies",
             Self::ClientGo => "client-go",
             Self::Kubert => "kubert",
         }
@@ -46,7 +49,7 @@ impl Peer {
     pub fn follower(self, ns: &Namespace<'_>, kubeconfig: &str) -> Process {
         let mut follower = self.start(ns, kubeconfig);
         follower.expect(match self {
-            Self::Ours => "leader ",
+            Self::Ours | Self::Deputies(_) => "leader ",
             Self::ClientGo => "! *ttempting to acquire",
             Self::Kubert => "following",
         });
@@ -55,14 +58,17 @@ impl Peer {
 
     fn start(self, ns: &Namespace<'_>, kubeconfig: &str) -> Process {
         let mut command = match self {
-            Self::Ours => ns.command(example("candidate")),
+            Self::Ours | Self::Deputies(_) => ns.command(example("candidate")),
             Self::Kubert => ns.command(&*KUBERT),
             Self::ClientGo => {
                 let timing = "--leader-elect-lease-duration 15s --leader-elect-renew-deadline 10s --leader-elect-retry-period 2s";
                 return ns.go_candidate(&["kube-scheduler"], &format!("{timing} --kubeconfig {kubeconfig}"));
             }
         };
-        let argument = if self == Self::Ours {
+        if let Self::Deputies(failover) = self {
+            command.args(["--deputies=127.0.0.1:0", "--failover", failover]);
+        }
+        let argument = if self != Self::Kubert {
             format!("--name={}", Namespace::LOCK)
         } else {
             fastrand::u64(..).to_string()

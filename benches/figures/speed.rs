@@ -19,7 +19,10 @@ const FAILOVERS: usize = 5;
 const IDLE: Duration = secs(300);
 
 /// Runs `each` for all at once.
-fn side_by_side<I: Send, T: Send>(all: impl IntoIterator<Item = I>, each: impl Fn(I) -> T + Sync) -> Vec<T> {
+pub fn side_by_side<I: Send, T: Send>(
+    all: impl IntoIterator<Item = I>,
+    each: impl Fn(I) -> T + Sync,
+) -> Vec<T> {
     thread::scope(|scope| {
         let threads: Vec<_> = all.into_iter().map(|item| scope.spawn(|| each(item))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
