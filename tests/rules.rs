@@ -75,13 +75,13 @@ const RULES: &[Rule] = &[
     ("only a released Lease is deleted", 12, SNAPSHOT, "«peer.is_released() && !self.table.1.0.contains_key(&member)»", "true", &["small::free_shard"]),
     ("every listed deputy must answer", 1, PROMISES, "fold(limits.until, «Moment::min»)", "|_: Moment, later: Moment| later", &["small::second_deputy"]),
     ("the long lease ends a ride", 1, PROMISES, "«long.longest_term(&config.timing)»", "std::time::Duration::from_secs(9999)", &["small::dismissed_deputy"]),
-    ("an unconfirmed claim counts", 1, PROMISES, "«limits.add(unconfirmed.clone())»", "", &["large::relisted_deputy"]),
-    ("it is forgotten only at a higher version", 1, PROMISES, "«version > *over»", "true", &["large::relisted_deputy"]),
-    ("work is given a renew deadline at most", 1, PROMISES, "if «allowed <= furthest»", "true", &["large::relisted_deputy"]),
+    ("an unconfirmed claim counts", 1, PROMISES, "«limits.add(unconfirmed.clone())»", "", &["small::relisted_deputy"]),
+    ("it is forgotten only at a higher version", 1, PROMISES, "«version > *over»", "true", &["small::relisted_deputy"]),
+    ("work is given a renew deadline at most", 1, PROMISES, "if «allowed <= furthest»", "true", &["small::relisted_deputy"]),
     ("a promise counts from its ping", 1, PROMISES, "known.promised.max(«answer.serial»)", "now", &["small::stale_deputy"]),
     ("a resignation is of earlier listings", 1, PROMISES, "«answer.resigned >= number»", "answer.resigned > Moment(0)", &["small::returning_deputy"]),
     ("a new deputy waits a lease", 1, DEPUTY, "«*since + roster.lease()»", "*since", &["small::new_deputy", DEPUTY_SIMULATION]),
-    ("so does one that was listed anew", 1, DEPUTY, "«Some(known) == place.as_ref()»", "true", &["large::relisted_deputy"]),
+    ("so does one that was listed anew", 1, DEPUTY, "«Some(known) == place.as_ref()»", "true", &["small::relisted_deputy"]),
     ("a deputy waits after each claim", 1, DEPUTY, "«self.seen».max", "Moment(0)", &["small::dismissed_deputy"]),
     ("a deputy waits after each promise", 1, DEPUTY, "deputy.promised = «now»", "Moment(0)", &["small::stale_deputy", DEPUTY_SIMULATION]),
     ("a deputy that has resigned stays out", 1, DEPUTY, "(«!has_resigned»)", "true", &["small::repeating_deputy"]),
@@ -107,9 +107,9 @@ const RULES: &[Rule] = &[
     ("only a hidden table is replaced unread", 12, "shards/cluster.rs", "«!is_labelled(lease, &self.group)»", "true", &["replaces_only_a_hidden_one"]),
 ];
 
-/// Whether the test is one bound of the model check.
+/// Whether the test is one bound of the model check. Only the small ones count, since `tests/run` sees those pass unbroken.
 fn is_model(check: &str) -> bool {
-    check.starts_with("small::") || check.starts_with("large::")
+    check.starts_with("small::")
 }
 
 const SWITCH: &str = r#"
@@ -159,8 +159,7 @@ fn each_broken_rule_breaches_the_guarantee_that_it_names() {
                 .env("BREAK", index.to_string())
                 .env("BREACH", guarantee.to_string())
                 .env("SEEDS", "10000");
-            let said = String::from_utf8(command.args([check, "--include-ignored"]).output().unwrap().stdout)
-                .unwrap();
+            let said = String::from_utf8(command.arg(check).output().unwrap().stdout).unwrap();
             // The model knows a breach by its harm, which for most rules is that two are at work.
             let wanted = if is_model(check) { String::new() } else { format!("{guarantee}: ") };
             match said.lines().find(|line| line.contains(&format!("guarantee {wanted}"))) {

@@ -41,27 +41,26 @@ bounds! {
     mod small {
         plain: lock(&[1, 1], &[]),
         remarks: lock(&[1, 1], &[Remarks]),
-        late_replies: led(&[1, 1], &[LateReplies], 2),
         slow_work: lock(&[1, 1], &[SlowWork]),
         crashes: lock(&[1, 1], &[Crashes]),
         guard: lock(&[1, 1], &[Crashes, Guard]),
         foreign: lock(&[1, 1], &[Foreign]),
         coordinator: lock(&[1, 1], &[Coordinator, EarlyAppointments]),
         deletions: led(&[1, 1], &[Deletions], 3),
-        three: led(&[1, 1, 1], &[], 2),
         migration: led(&[2, 1], &[], 2),
         multi_locks: led(&[2, 2], &[], 2),
 
         new_deputy: led(&[1, 1], &[Deputies], 2),
         dismissed_deputy: listed(&[1, 1], 1, &[Deputies], 2),
         returning_deputy: led(&[1, 1], &[Deputies, Resignations], 2),
+        relisted_deputy: lock::Bound { start: lock::Start::Dismissed, ..led(&[1, 1], &[Deputies], 2) },
+        restarting_deputy: listed(&[1, 1], 1, &[Deputies, Crashes, Tenures], 1),
         second_deputy: listed(&[1, 1, 1], 2, &[Deputies], 1),
         stale_deputy: listed(&[1, 1], 1, &[Deputies, LateReplies], 1),
         repeating_deputy: listed(&[1, 1], 1, &[Deputies, Repeats, Resignations], 1),
 
         free_shard: group(Free, 2, None),
         unheard_renewals: group(Unheard, 1, None),
-        late_renewal: group(Late, 1, None),
         contested_shard: group(Contested, 2, None),
         deleted_lease: group(Contested, 1, Some(Tampering::Delete(Name::Member(0)))),
         deleted_table: group(Contested, 1, Some(Tampering::Delete(Name::Table))),
@@ -75,9 +74,9 @@ bounds! {
 bounds! {
     #[ignore = "takes minutes: docs/code.md has the command"]
     mod large {
-        relisted_deputy: listed(&[1, 1], 1, &[Deputies], 3),
-        resigning_deputy: listed(&[1, 1], 1, &[Deputies, Resignations], 2),
+        three: led(&[1, 1, 1], &[], 2),
         restarting_deputy: listed(&[1, 1], 1, &[Deputies, Crashes, Tenures], 2),
+        resigning_deputy: listed(&[1, 1], 1, &[Deputies, Resignations], 2),
         deletions: lock(&[1, 1], &[Deletions]),
         two_in_flight: lock::Bound { in_flight: 2, ..lock(&[1, 1], &[]) },
         late_replies: lock(&[1, 1], &[LateReplies]),

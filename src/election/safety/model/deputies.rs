@@ -98,6 +98,7 @@ impl State {
             .chain(looks)
             .for_each(|action| self.act(action).unwrap());
         for Candidate { kernel, clock, works_until, .. } in &mut self.candidates {
+            *clock = *clock + Duration::from_micros(1); // Or a new listing would get the same number.
             let kernel = Arc::make_mut(kernel);
             kernel.deputy.listing.iter_mut().for_each(|(_, since)| *since = Moment(0));
             if let Stage::Leading(_, until) = &mut kernel.stage {

@@ -62,6 +62,8 @@ pub enum Start {
     Led,
     /// It also has this many deputies, who have been listed for a lease.
     Listed(usize),
+    /// It has just dismissed its one deputy, who has not seen that.
+    Dismissed,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -448,8 +450,13 @@ impl Model for Bound {
                 .clone()
                 .filter(|_| self.start != Start::Empty)
                 .for_each(|action| state.act(action).unwrap());
-            if let Start::Listed(count) = self.start {
-                state.list_long_ago(count);
+            match self.start {
+                Start::Listed(count) => state.list_long_ago(count),
+                Start::Dismissed => {
+                    state.list_long_ago(1);
+                    take(1).into_iter().for_each(|action| state.act(action).unwrap());
+                }
+                Start::Empty | Start::Led => {}
             }
             State { writes_left: self.writes, ..state }
         };
