@@ -18,36 +18,44 @@ const OUTAGES: [u64; 3] = [7, 11, 180];
 const HANDOVERS: usize = 25;
 
 pub fn measure(cluster: &Cluster) -> Vec<Table> {
-    let (mut floor, mut floors) = (Floor::new(&cluster.namespace()), Vec::new());
-    let handovers = [Signal::TERM, Signal::KILL]
-        .map(|signal| successions(cluster, signal, || floors.push(floor.hand_over())));
-    let floors = Samples::from_iter(floors);
-    let ratio =
-        |name: &str, times: &Samples| format!("{name} | {times} | {:.2}", times.median() / floors.median());
-    let quick = [
-        ratio("the floor", &floors),
-        ratio("a handover", &handovers[0]),
-        ratio("a crash, with a guard", &handovers[1]),
-    ];
+    let (quick, floor) = quick_successions(cluster);
     let (lost, rest) = std::thread::scope(|scope| {
         let rest = scope.spawn(|| at_rest(cluster));
-        (lost_node(cluster, floors.median()), rest.join().unwrap())
+        (lost_node(cluster, floor), rest.join().unwrap())
     });
-    vec![Table::new("with deputies | median | worst | median ÷ floor", quick), lost, rest, outages(cluster)]
+    vec![quick, lost, rest, outages(cluster)]
+}
+
+/// Also gives the floor's median.
+fn quick_successions(cluster: &Cluster) -> (Table, f64) {
+    let (mut floor, mut floors) = (Floor::new(&cluster.namespace()), Vec::new());
+    let cases = [
+        ("a handover, plain", Signal::TERM, ""),
+        ("a handover, with deputies", Signal::TERM, "--deputies 127.0.0.1:0"),
+        ("a crash with a guard, plain", Signal::KILL, "--lifeline dir"),
+        ("a crash with a guard, with deputies", Signal::KILL, "--lifeline dir --deputies 127.0.0.1:0"),
+    ];
+    let times = cases.map(|(name, signal, flags)| {
+        (name, successions(cluster, signal, flags, || floors.push(floor.hand_over())))
+    });
+    let floors = Samples::from_iter(floors);
+    let row =
+        |name: &str, times: &Samples| format!("{name} | {times} | {:.2}", times.median() / floors.median());
+    let rows =
+        [row("the floor", &floors)].into_iter().chain(times.iter().map(|(name, times)| row(name, times)));
+    (Table::new("succession | median | worst | median ÷ floor", rows), floors.median())
 }
 
 fn until_it_has_a_deputy(ns: &Namespace<'_>) {
     until("a deputy", || ns.leases().get(Namespace::LOCK).unwrap()["spec"]["leaseDurationSeconds"] == 300);
 }
 
-/// Each leader has its successor as a deputy when the signal comes.
-fn successions(cluster: &Cluster, signal: Signal, mut floor: impl FnMut()) -> Samples {
+/// With deputies, each leader has its successor as a deputy when the signal comes.
+fn successions(cluster: &Cluster, signal: Signal, flags: &str, mut floor: impl FnMut()) -> Samples {
     let ns = cluster.namespace();
-    let flags = format!(
-        "--name lock --deputies 127.0.0.1:0{}",
-        if signal == Signal::KILL { " --lifeline dir" } else { "" }
-    );
-    let start = || Process::spawn("candidate", ns.command(example("candidate")).args(flags.split(' ')));
+    let flags = format!("--name lock {flags}");
+    let start =
+        || Process::spawn("candidate", ns.command(example("candidate")).args(flags.split_whitespace()));
     let _guard =
         Process::spawn("guard", ns.command(built("kube-elect")).args(["guard", "--lifeline", "dir"]));
     let mut leader = start();
@@ -55,7 +63,9 @@ fn successions(cluster: &Cluster, signal: Signal, mut floor: impl FnMut()) -> Sa
     let one = |_| {
         let mut next = start();
         sleep(ms(300));
-        until_it_has_a_deputy(&ns);
+        if flags.contains("deputies") {
+            until_it_has_a_deputy(&ns);
+        }
         floor();
         sleep(ms(200));
         let sent = micros();
