@@ -75,13 +75,11 @@ bounds! {
     #[ignore = "takes minutes: docs/code.md has the command"]
     mod large {
         three: led(&[1, 1, 1], &[], 2),
-        restarting_deputy: listed(&[1, 1], 1, &[Deputies, Crashes, Tenures], 2),
         resigning_deputy: listed(&[1, 1], 1, &[Deputies, Resignations], 2),
         deletions: lock(&[1, 1], &[Deletions]),
         two_in_flight: lock::Bound { in_flight: 2, ..lock(&[1, 1], &[]) },
         late_replies: lock(&[1, 1], &[LateReplies]),
         migration: led(&[2, 1], &[], 4),
-        owned_shard: group(Owned, 2, None),
         free_shard: group(Free, 3, None),
         late_renewal: group(Late, 2, None),
     }

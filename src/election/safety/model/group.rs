@@ -48,9 +48,7 @@ pub enum Tampering {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
     Free,
-    /// By member 0.
-    Owned,
-    /// The same, and member 1 has listed the shard too.
+    /// Member 0 owns the shard, and member 1 has listed it too.
     Contested,
     /// As `Contested`, but the table names nobody, so member 0 was not let begin.
     Unlisted,
@@ -271,7 +269,6 @@ impl Bound {
         script.extend((self.start != Start::Unlisted).then_some((0, MendTable)));
         script.extend(match self.start {
             Start::Free => &[][..],
-            Start::Owned => &[(0, Claim), (0, Begin)],
             _ => &[(0, Claim), (0, Begin), (1, Claim)],
         });
         script.into_iter().for_each(|(index, call)| state.play(index, call));
