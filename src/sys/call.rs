@@ -134,13 +134,12 @@ impl Call {
         if let Interrupt::Running(thread) = interrupt {
             let _ = thread.join();
         }
-        let has_run_out = self.term.as_ref().is_some_and(|term| term.left().is_zero());
-        let cause = if has_run_out {
-            "the request was broken off, since its term has ended"
-        } else {
-            "the request was cancelled"
-        };
-        result.ok_or_else(|| Error::other(cause))
+        result.ok_or_else(|| match &self.term {
+            Some(term) if term.left().is_zero() => {
+                Error::other("the request was broken off, since its term has ended")
+            }
+            _ => Error::other("the request was cancelled"),
+        })
     }
 }
 
