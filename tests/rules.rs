@@ -29,6 +29,7 @@ const HOLDINGS: &str = "election/safety/holdings.rs";
 const SNAPSHOT: &str = "election/safety/snapshot.rs";
 const PROMISES: &str = "election/safety/promises.rs";
 const DEPUTY: &str = "election/safety/deputy.rs";
+const WITH_DEPUTIES: &str = "election/safety/with_deputies.rs";
 const LEDGER: &str = "election/ledger.rs";
 const MEMBER: &str = "election/group/member.rs";
 const KEEPER: &str = "bin/kube-elect/supervisor/deadline.rs";
@@ -78,14 +79,14 @@ const RULES: &[Rule] = &[
     ("an unconfirmed claim counts", 1, PROMISES, "«limits.add(unconfirmed.clone())»", "", &["small::relisted_deputy"]),
     ("it is forgotten only at a higher version", 1, PROMISES, "«version > *over»", "true", &["small::relisted_deputy"]),
     ("work is given a renew deadline at most", 1, PROMISES, "if «allowed <= furthest»", "true", &["small::relisted_deputy"]),
-    ("a promise counts from its ping", 1, PROMISES, "known.promised.max(«answer.serial»)", "now", &["small::stale_deputy"]),
+    ("a promise counts from its ping", 1, WITH_DEPUTIES, "known.promised.max(«answer.serial»)", "now", &["small::stale_deputy"]),
     ("a resignation is of earlier listings", 1, PROMISES, "«answer.resigned >= number»", "answer.resigned > Moment(0)", &["small::returning_deputy"]),
     ("a new deputy waits a lease", 1, DEPUTY, "«*since + roster.lease()»", "*since", &["small::new_deputy", DEPUTY_SIMULATION]),
     ("so does one that was listed anew", 1, DEPUTY, "«Some(known) == place.as_ref()»", "true", &["small::relisted_deputy"]),
     ("a deputy waits after each claim", 1, DEPUTY, "«self.seen».max", "Moment(0)", &["small::dismissed_deputy"]),
-    ("a deputy waits after each promise", 1, DEPUTY, "deputy.promised = «now»", "Moment(0)", &["small::stale_deputy", DEPUTY_SIMULATION]),
+    ("a deputy waits after each promise", 1, WITH_DEPUTIES, "deputy.promised = «now»", "Moment(0)", &["small::stale_deputy", DEPUTY_SIMULATION]),
     ("a deputy that has resigned stays out", 1, DEPUTY, "(«!has_resigned»)", "true", &["small::repeating_deputy"]),
-    ("no answer while our claim may land", 1, DEPUTY, "«stored.version > deputy.claimed_over»", "true", &["small::stale_deputy"]),
+    ("no answer while our claim may land", 1, WITH_DEPUTIES, "«stored.version > deputy.claimed_over»", "true", &["small::stale_deputy"]),
 
     // These stand outside the kernel. `docs/safety.md` lists those that it trusts.
     ("an expired term is not extended", 2, LEDGER, "filter(|term| «term.until.is_some()») {", "true", &[SIMULATION, LOOM]),

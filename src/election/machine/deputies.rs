@@ -3,22 +3,11 @@
 use super::state::Machine;
 use crate::election::leader::RideReport;
 use crate::election::policy::Request;
-use crate::election::policy::deputies::{DeputyRequest, Recruits, Volunteer};
+use crate::election::policy::deputies::DeputyRequest;
 use crate::election::{Now, Output};
 use crate::format::datagram::{Datagram, Kind};
 use crate::format::record::Remark;
 use crate::format::roster::Peer;
-use crate::time::Moment;
-
-#[derive(Default)]
-pub struct Peers {
-    recruits: Recruits,
-    volunteer: Volunteer,
-    /// Those whose datagrams are let in.
-    trusted: Vec<Peer>,
-    /// When the claim was sent that we last reported as a renewal.
-    renewed: Moment,
-}
 
 impl Machine {
     pub(super) fn handle_datagram(&mut self, now: &Now, datagram: Datagram) {

@@ -10,6 +10,8 @@ mod candidate;
 mod deputies;
 mod engine;
 mod leaving;
+#[cfg(feature = "deputies")]
+mod peers;
 mod requests;
 mod state;
 mod terms;

@@ -15,7 +15,7 @@ pub struct Machine {
     pub(super) policies: Vec<Box<dyn Policy>>,
     pub(super) turns: Turns,
     #[cfg(feature = "deputies")]
-    pub(super) peers: super::deputies::Peers,
+    pub(super) peers: super::peers::Peers,
     /// One for each object of the lock, and in coordinated election one more for our LeaseCandidate.
     pub(super) views: Vec<View>,
     pub(super) reporter: Reporter,

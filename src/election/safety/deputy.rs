@@ -5,10 +5,7 @@
 
 use std::time::Duration;
 
-use super::kernel::Kernel;
 use super::object::{Object, Owner};
-use super::permit::Dispatch;
-use crate::format::datagram::{Datagram, Kind};
 use crate::format::record::Stored;
 use crate::time::Moment;
 
@@ -52,7 +49,7 @@ impl Deputy {
         self.claimed_over = self.claimed_over.max(object.stored().map_or(0, Stored::version));
     }
 
-    fn set_expiry(&self, object: &mut Object) {
+    pub(super) fn set_expiry(&self, object: &mut Object) {
         let early = self.may_take_at(object).unwrap_or(Moment::NEVER);
         if let Owner::Theirs { until } = &mut object.owner {
             *until = self.stated_until.min(early);
@@ -67,30 +64,5 @@ impl Deputy {
         let has_resigned = self.resigned.as_ref().is_some_and(|(of, up_to)| of == tenure && number <= up_to);
         let silent = self.seen.max(self.promised) + Duration::from_millis(roster.failover_millis);
         (!has_resigned).then_some(silent.max(*since + roster.lease()))
-    }
-}
-
-impl Kernel {
-    /// The answer to a ping of the holder that we last saw, whether or not it lists us. `now` must have been read after the
-    /// ping came.
-    ///
-    /// There is none until we see a version above each that we have claimed over. That claim may yet land, or may have, and
-    /// our answer would keep the old leader at work beside us.
-    pub fn answer(&mut self, now: Moment, ping: &Datagram, resigns: bool) -> Option<Dispatch> {
-        let (deputy, object) = (&mut self.deputy, &mut self.objects[0]);
-        let stored = object.stored().filter(|stored| stored.version > deputy.claimed_over)?;
-        let (claim, tenure) = (&stored.record.claim, format!("{:016x}-{}", ping.from, ping.tenure));
-        let is_holders =
-            ping.kind == Kind::Ping && ping.to == self.id && claim.tenure.as_ref() == Some(&tenure);
-        let address = claim.roster.as_ref().filter(|_| is_holders)?.leader.address;
-        if resigns {
-            let earlier = deputy.resigned.take().filter(|(of, _)| *of == tenure).map(|(_, up_to)| up_to);
-            deputy.resigned = Some((tenure, ping.serial.max(earlier.unwrap_or_default())));
-        } else {
-            deputy.promised = now;
-        }
-        deputy.set_expiry(object);
-        let kind = if resigns { Kind::Resignation } else { Kind::Promise };
-        Some(Dispatch { address, datagram: Datagram { kind, from: self.id, to: ping.from, ..*ping } })
     }
 }

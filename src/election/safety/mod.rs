@@ -18,6 +18,8 @@ mod server_clock;
 #[cfg(feature = "shards")]
 mod snapshot;
 mod tenure;
+#[cfg(feature = "deputies")]
+mod with_deputies;
 
 #[cfg(feature = "lifeline")]
 pub use self::death::release_for_dead;

@@ -52,7 +52,7 @@ bounds! {
 
         new_deputy: led(&[1, 1], &[Deputies], 2),
         dismissed_deputy: listed(&[1, 1], 1, &[Deputies], 2),
-        returning_deputy: led(&[1, 1], &[Deputies, Resignations], 2),
+        returning_deputy: led(&[1, 1], &[Deputies, Resignations, NoPromises], 2),
         relisted_deputy: lock::Bound { start: lock::Start::Dismissed, ..led(&[1, 1], &[Deputies], 2) },
         restarting_deputy: listed(&[1, 1], 1, &[Deputies, Crashes, Tenures], 1),
         second_deputy: listed(&[1, 1, 1], 2, &[Deputies], 1),
@@ -74,6 +74,7 @@ bounds! {
 bounds! {
     #[ignore = "takes minutes: docs/code.md has the command"]
     mod large {
+        returning_deputy: led(&[1, 1], &[Deputies, Resignations], 2),
         three: led(&[1, 1, 1], &[], 2),
         resigning_deputy: listed(&[1, 1], 1, &[Deputies, Resignations], 2),
         deletions: lock(&[1, 1], &[Deletions]),

@@ -57,6 +57,7 @@ impl State {
         let (peers, now) =
             (Vec::from_iter((0..self.candidates.len()).map(peer)), self.candidates[index].clock);
         let kernel = Arc::make_mut(&mut self.candidates[index].kernel);
+        (call != Call::Promise || !self.bound.has(Trouble::NoPromises)).then_some(())?;
         let [ping, answer] = self.datagrams;
         if !self.bound.has(Trouble::Repeats) && !matches!(call, Call::List(_) | Call::TakeLeave) {
             self.datagrams = [None; 2];

@@ -51,6 +51,8 @@ pub enum Trouble {
     /// time is under way, which may be lost or late.
     Repeats,
     Resignations,
+    /// Followers never promise, which leaves far fewer states.
+    NoPromises,
     /// A leader with deputies ends its tenure, and may begin another. One without them always may.
     Tenures,
 }
