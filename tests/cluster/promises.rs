@@ -27,6 +27,9 @@ const CORRECTED: &[&str] = &[
     // It expects an empty `resourceName` or `resourceNamespace` to be refused. Go reads both as left out.
     // `tests/config.rs` has the rest of that test.
     "an_error_names_the_key",
+    // Now and then its mock takes a write that was broken off before its body for a write of nothing. `tests/replies.rs` has
+    // the same test, with the mock mended.
+    "whatever_a_reply_holds_a_write_is_a_compare_and_swap_that_keeps_the_rest",
 ];
 
 struct Release {
