@@ -8,6 +8,7 @@ mod copy;
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Mutex;
 
 use copy::CrateCopy;
 
@@ -152,22 +153,27 @@ fn each_rule_of_the_kernel_is_left_to_the_model_check() {
 #[test]
 fn each_broken_rule_breaches_the_guarantee_that_it_names() {
     let program = build_with_switches();
-    let mut missed = Vec::new();
-    for (index, &(rule, guarantee, .., checks)) in RULES.iter().enumerate() {
-        for check in checks {
-            let mut command = Command::new(&program);
-            command
-                .env("BREAK", index.to_string())
-                .env("BREACH", guarantee.to_string())
-                .env("SEEDS", "10000");
-            let said = String::from_utf8(command.arg(check).output().unwrap().stdout).unwrap();
-            // The model knows a breach by its harm, which for most rules is that two are at work.
-            let wanted = if is_model(check) { String::new() } else { format!("{guarantee}: ") };
-            match said.lines().find(|line| line.contains(&format!("guarantee {wanted}"))) {
-                Some(breach) => println!("unless {rule}: {breach:.150}"),
-                None => missed.push((rule, check)),
+    let (missed, next) = (Mutex::new(Vec::new()), Mutex::new(RULES.iter().enumerate()));
+    let hunt = || {
+        let take = || next.lock().unwrap().next();
+        for (index, &(rule, guarantee, .., checks)) in std::iter::from_fn(take) {
+            for check in checks {
+                let mut command = Command::new(&program);
+                command
+                    .env("BREAK", index.to_string())
+                    .env("BREACH", guarantee.to_string())
+                    .env("SEEDS", "10000");
+                let said = String::from_utf8(command.arg(check).output().unwrap().stdout).unwrap();
+                // The model knows a breach by its harm, which for most rules is that two are at work.
+                let wanted = if is_model(check) { String::new() } else { format!("{guarantee}: ") };
+                match said.lines().find(|line| line.contains(&format!("guarantee {wanted}"))) {
+                    Some(breach) => println!("unless {rule}: {breach:.150}"),
+                    None => missed.lock().unwrap().push((rule, check)),
+                }
             }
         }
-    }
-    assert_eq!(missed, []);
+    };
+    // A simulation uses only one core.
+    std::thread::scope(|scope| _ = [scope.spawn(hunt), scope.spawn(hunt)]);
+    assert_eq!(missed.into_inner().unwrap(), []);
 }
