@@ -62,16 +62,10 @@ impl Machine {
     }
 
     pub(super) fn ride_report(&self) -> Option<RideReport> {
-        let roster = self
-            .kernel
-            .term_ends()
-            .and(self.kernel.objects()[0].claim())
-            .and_then(|claim| claim.roster.as_ref());
-        let answers = |peer: &&Peer| roster.is_some_and(|roster| roster.listing(peer.elector).is_some());
-        let (deputies, ends) = (
-            self.peers.recruits.wanted().iter().filter(answers).count(),
-            self.kernel.ride().map(|ride| ride.ends),
-        );
-        self.config.deputies.as_ref().map(|_| RideReport { deputies, ends })
+        self.config.deputies.as_ref()?;
+        let roster = self.kernel.own_roster();
+        let is_listed = |peer: &&Peer| roster.is_some_and(|roster| roster.listing(peer.elector).is_some());
+        let deputies = self.peers.recruits.wanted().iter().filter(is_listed).count();
+        Some(RideReport { deputies, ends: self.kernel.ride().map(|ride| ride.ends) })
     }
 }

@@ -21,10 +21,14 @@ impl Kernel {
         self.promises.wanted = deputies;
     }
 
+    /// The roster in the record, while we have a term.
+    pub fn own_roster(&self) -> Option<&Roster> {
+        self.term_ends().and(self.objects[0].claim())?.roster.as_deref()
+    }
+
     /// Whether the next claim would list others than our record does, or go back to the usual lease.
     pub fn has_new_roster(&self) -> bool {
-        let roster = self.term_ends().and(self.objects[0].claim()).and_then(|claim| claim.roster.as_ref());
-        roster.map(|roster| &**roster).is_some_and(|Roster { long, listed, .. }| {
+        self.own_roster().is_some_and(|Roster { long, listed, .. }| {
             (*long && listed.is_empty())
                 || !listed.iter().map(|listing| &listing.deputy).eq(&self.promises.wanted)
         })
@@ -41,6 +45,7 @@ impl Kernel {
         self.promises.unconfirmed.as_ref().is_some_and(|(limits, _)| !limits.listed.is_empty())
     }
 
+    /// None unless we have a term, and our record states the long lease.
     pub fn ride(&self) -> Option<Ride> {
         let (object, deputies) = (&self.objects[0], self.config.deputies.as_ref()?);
         let own =
@@ -94,7 +99,8 @@ impl Kernel {
         })
     }
 
-    /// Gives the object as it was. A long claim is ours for just as long as its term, whenever it was sent.
+    /// Returns the stored state that the observation is about to replace. It also notes until when our long claim is
+    /// surely ours: that is the end of its term, and not a renew deadline after its sending.
     pub(super) fn before_observing(&mut self, index: usize) -> Option<Stored> {
         let (until, object) = (self.term_ends().unwrap_or_default(), &mut self.objects[index]);
         if let (true, Owner::Ours(own)) = (object.claim().is_some_and(Claim::is_long), &mut object.owner) {
