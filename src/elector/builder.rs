@@ -156,7 +156,8 @@ impl Builder {
     }
 
     /// The longest outage of the API server that a term with [deputies](Self::deputies) must survive, up to a day.
-    /// Default: 3 minutes. At the default timing, all but the deputies wait 1.5 times this and 30 s more for a silent leader.
+    /// Default: 3 minutes. At the default timing, a replica that is no deputy waits 1.5 × this + 30 s for a silent leader,
+    /// which is 5 minutes by default.
     #[cfg(feature = "deputies")]
     pub fn ride_out(mut self, ride_out: Duration) -> Self {
         self.own.deputies.ride_out = Some(ride_out);

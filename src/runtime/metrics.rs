@@ -36,7 +36,8 @@ pub struct Metrics {
     pub peers: Option<usize>,
     /// With deputies, how many of ours answer. It is 0 unless we lead.
     pub deputies: Option<usize>,
-    /// With deputies, for how much longer the term can go on if no renewal lands. It is zero unless we have any.
+    /// With deputies, for how much longer the term can go on if no renewal lands. It is zero while we do not lead, or
+    /// have no deputy.
     pub ride_left: Option<Duration>,
 }
 
