@@ -152,6 +152,28 @@ fn a_lock_that_was_not_released_is_taken_up_only_by_reclaim() {
 }
 
 #[test]
+fn what_the_metrics_show_has_already_been_sent_to_subscribers() {
+    let lock = MemoryLock::new();
+    let timing = Timing::new(secs(2), ms(1500), ms(10)).unwrap();
+    let elector = glacial(&lock, "a").timing(timing).spawn().unwrap();
+    let events = elector.subscribe();
+    for is_degraded in [true, false].repeat(10) {
+        if is_degraded {
+            lock.cut_off()
+        } else {
+            lock.heal()
+        }
+        // It spins, since the metrics would be ahead for microseconds only.
+        let deadline = std::time::Instant::now() + PATIENCE;
+        while elector.metrics().degraded != is_degraded {
+            assert!(std::time::Instant::now() < deadline);
+        }
+        let told = words(events.try_iter());
+        assert!(told.contains(if is_degraded { "degraded" } else { "Recovered" }), "{told}");
+    }
+}
+
+#[test]
 fn it_campaigns_again_after_a_loss_unless_told_to_stop() {
     let lock = MemoryLock::new();
     let (elector, term) = leading(brisk(&lock, "a"));

@@ -123,7 +123,7 @@ impl Driver {
                         Some(error) => runtime.warn(error),
                         None => runtime.log(Level::Info, format_args!("requests succeed again")),
                     }
-                    runtime.state().status.fault = fault.map(Arc::new);
+                    runtime.show_fault(fault);
                 }
                 Output::Polling(error) => {
                     runtime.warn(format_args!("polling, which makes handover slower: {error}"))

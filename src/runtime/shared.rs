@@ -121,6 +121,13 @@ impl Shared {
         state.subscribers.has_slow_reader()
     }
 
+    /// None is a recovery. Subscribers are told under the same lock, so that the metrics are never ahead of the events.
+    pub fn show_fault(&self, fault: Option<Error>) {
+        let mut state = self.state();
+        state.status.fault = fault.map(Arc::new);
+        self.publish(&mut state, None);
+    }
+
     pub fn finish(&self, result: Result<Outcome, Error>) {
         let state = &mut *self.state();
         state.result = Some(result);
