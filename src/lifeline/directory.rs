@@ -1,5 +1,6 @@
 //! Finds the dead among a directory's files, and removes the files that are of no more use.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -26,17 +27,24 @@ pub struct Dead {
     pub due: Moment,
 }
 
-pub fn survey(dir: &Path) -> io::Result<Survey> {
-    let mut survey = Survey::default();
+/// The deaths that the last survey found, by their files. A death is for good, so its file is not examined again. In a
+/// crash loop there are dozens of such files, and reading them would delay the next release.
+pub type Known = BTreeMap<PathBuf, Death>;
+
+pub fn survey(dir: &Path, known: &mut Known) -> io::Result<Survey> {
+    let (mut survey, mut earlier) = (Survey::default(), std::mem::take(known));
     for path in fs::read_dir(dir)?.flatten().map(|entry| entry.path()) {
         let kind = path.extension().and_then(|kind| kind.to_str()).unwrap_or_default();
         let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
         if kind == UNFINISHED && is_ours(&path) && age() > Some(UNFINISHED_FOR) {
             let _ = fs::remove_file(&path);
         } else if matches!(kind, LIVE | DEAD) && is_ours(&path) {
-            match examine(&path) {
+            match earlier.remove(&path).map_or_else(|| examine(&path), |death| Ok(Finding::Dead(death))) {
                 Ok(Finding::Alive) => survey.alive.push(path),
-                Ok(Finding::Dead(death)) => survey.dead.extend(note_time_of_death(&path, death)),
+                Ok(Finding::Dead(death)) => {
+                    survey.dead.extend(note_time_of_death(&path, death.clone()));
+                    known.insert(path, death);
+                }
                 Ok(Finding::Removed) => {}
                 Ok(Finding::NoProof(doubt)) => {
                     survey.doubt = Some(doubt);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::directory::survey;
+use super::directory::{Known, survey};
 use crate::Error;
 use crate::election::release_for_dead;
 use crate::lock::{Call, Lock};
@@ -25,6 +25,7 @@ pub type Opener = Box<dyn Fn(&Contents) -> Option<Vec<Arc<dyn Lock>>> + Send>;
 pub struct Sweeper {
     pub dir: PathBuf,
     pub open: Opener,
+    known: Known,
     failing: bool,
     has_told_of_doubt: bool,
 }
@@ -40,7 +41,7 @@ pub struct Swept {
 
 impl Sweeper {
     pub fn new(dir: PathBuf, open: Opener) -> Self {
-        Self { dir, open, failing: false, has_told_of_doubt: false }
+        Self { dir, open, known: Known::new(), failing: false, has_told_of_doubt: false }
     }
 
     pub fn sweep(&mut self) -> Swept {
@@ -58,7 +59,7 @@ impl Sweeper {
 
     fn release_all(&mut self, swept: &mut Swept) -> Result<(), Error> {
         let found =
-            survey(&self.dir).map_err(|error| Error::other(format_args!("{:?}: {error}", self.dir)))?;
+            survey(&self.dir, &mut self.known).map_err(|error| Error::other(format_args!("{:?}: {error}", self.dir)))?;
         let (now, mut locks) = (clock::now(), BTreeMap::<_, Vec<&Death>>::new());
         swept.alive = found.alive;
         if let Some(doubt) = found.doubt.filter(|_| !std::mem::replace(&mut self.has_told_of_doubt, true)) {
