@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use kube_elect::crossbeam_channel::{at, never, select, tick};
-use kube_elect::shards::Event;
+use kube_elect::shards::{Builder, Event};
 use kube_elect::{StopReason, Term};
 use support::{Flags, Result, one_line};
 
@@ -20,7 +20,7 @@ fn main() -> std::process::ExitCode {
 fn run() -> Result {
     let stop = support::stop_signal()?;
     let (mut count, mut cap, mut address, mut lifeline) = (None, usize::MAX, None, None);
-    let (mut ticks, mut drain) = (never(), Duration::ZERO);
+    let (mut ticks, mut drain, mut deputies) = (never(), Duration::ZERO, None);
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {
             "shards" => count = Some(value.text()?.parse()?),
@@ -29,18 +29,16 @@ fn run() -> Result {
             "drain" => drain = value.duration()?,
             "advertise" => address = Some(value.text()?),
             "lifeline" => lifeline = Some(value.text()?),
+            "deputies" => deputies = Some(value.text()?), // So that the library says why a group has none.
             _ => return Ok(false),
         }
         Ok(true)
     })?;
     let mut builder =
         flags.group(None, count.ok_or("--shards is required")?)?.client(flags.client()?).cap(cap);
-    if let Some(address) = address {
-        builder = builder.advertise(address);
-    }
-    if let Some(dir) = lifeline {
-        builder = builder.lifeline(dir);
-    }
+    builder = address.into_iter().fold(builder, Builder::advertise);
+    builder = lifeline.into_iter().fold(builder, Builder::lifeline);
+    builder = deputies.into_iter().fold(builder, Builder::deputies);
     let group = builder.spawn()?;
     let events = group.subscribe();
     group.shutdown_on(stop);

@@ -24,6 +24,7 @@ pub struct Builder {
     common: Settings,
     cap: usize,
     memory: Option<MemoryGroup>,
+    wants_deputies: bool,
 }
 
 impl Group {
@@ -31,7 +32,7 @@ impl Group {
     /// give the same `count`.
     pub fn builder(name: impl Into<String>, count: usize) -> Builder {
         let common = Settings { name: name.into(), shards: Some(count), ..Settings::default() };
-        Builder { common, cap: usize::MAX, memory: None }
+        Builder { common, cap: usize::MAX, memory: None, wants_deputies: false }
     }
 }
 
@@ -42,6 +43,14 @@ impl Builder {
     /// members take turns. Default: none.
     pub fn cap(mut self, cap: usize) -> Self {
         self.cap = cap;
+        self
+    }
+
+    /// A group cannot have deputies. This is here so that whoever tries is given the reason, by [`build`](Self::build).
+    #[cfg(feature = "deputies")]
+    #[doc(hidden)]
+    pub fn deputies(mut self, _address: impl Into<String>) -> Self {
+        self.wants_deputies = true;
         self
     }
 
@@ -71,6 +80,12 @@ impl Builder {
             return Err(Error::invalid(format_args!(
                 "a group cannot have {count} shards: use from 1 to {MOST_SHARDS}"
             )));
+        }
+        if self.wants_deputies {
+            return Err(Error::invalid(
+                "a group of shards cannot have deputies, because a deputy stands in for the one holder of one Lease: \
+                 leave them out, and use a longer lease with a lifeline to outlast an outage",
+            ));
         }
         // It is the value of a label too, which has the same rule.
         names::check_namespace("the group's name", &self.common.name)?;
