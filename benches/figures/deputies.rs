@@ -1,81 +1,29 @@
-//! Deputies beside client-go and our plain elector: outages, a lost node, handover, and the cost at rest.
+//! Deputies beside client-go and our plain elector: outages, a lost node, and the cost at rest.
 
 use std::thread::sleep;
 
-use rustix::process::Signal;
 use serde_json::json;
 
 use crate::floor::Floor;
-use crate::harness::{Cluster, Namespace, Process, Usage, built, example, micros, ms, secs, until};
+use crate::harness::{Cluster, Usage, micros, ms, secs};
 use crate::peers::Peer;
 use crate::report::{Samples, Table, milliseconds};
 use crate::speed::side_by_side;
+use crate::successions::until_it_has_a_deputy;
 
 const DEPUTIES: Peer = Peer::Deputies("3s");
 const THREE: [Peer; 3] = [DEPUTIES, Peer::Ours, Peer::ClientGo];
 /// In seconds. The last is the default ride-out.
 const OUTAGES: [u64; 3] = [7, 11, 180];
-const HANDOVERS: usize = 25;
 
 pub fn measure(cluster: &Cluster) -> Vec<Table> {
-    let (quick, floor) = quick_successions(cluster);
+    let mut floor = Floor::new(&cluster.namespace());
+    let floor = Samples::from_iter((0..25).map(|_| (sleep(ms(100)), floor.hand_over()).1)).median();
     let (lost, rest) = std::thread::scope(|scope| {
         let rest = scope.spawn(|| at_rest(cluster));
         (lost_node(cluster, floor), rest.join().unwrap())
     });
-    vec![quick, lost, rest, outages(cluster)]
-}
-
-/// Also gives the floor's median.
-fn quick_successions(cluster: &Cluster) -> (Table, f64) {
-    let (mut floor, mut floors) = (Floor::new(&cluster.namespace()), Vec::new());
-    let cases = [
-        ("a handover, plain", Signal::TERM, ""),
-        ("a handover, with deputies", Signal::TERM, "--deputies 127.0.0.1:0"),
-        ("a crash with a guard, plain", Signal::KILL, "--lifeline dir"),
-        ("a crash with a guard, with deputies", Signal::KILL, "--lifeline dir --deputies 127.0.0.1:0"),
-    ];
-    let times = cases.map(|(name, signal, flags)| {
-        (name, successions(cluster, signal, flags, || floors.push(floor.hand_over())))
-    });
-    let floors = Samples::from_iter(floors);
-    let row =
-        |name: &str, times: &Samples| format!("{name} | {times} | {:.2}", times.median() / floors.median());
-    let rows =
-        [row("the floor", &floors)].into_iter().chain(times.iter().map(|(name, times)| row(name, times)));
-    (Table::new("succession | median | worst | median ÷ floor", rows), floors.median())
-}
-
-fn until_it_has_a_deputy(ns: &Namespace<'_>) {
-    until("a deputy", || ns.leases().get(Namespace::LOCK).unwrap()["spec"]["leaseDurationSeconds"] == 300);
-}
-
-/// With deputies, each leader has its successor as a deputy when the signal comes.
-fn successions(cluster: &Cluster, signal: Signal, flags: &str, mut floor: impl FnMut()) -> Samples {
-    let ns = cluster.namespace();
-    let flags = format!("--name lock {flags}");
-    let start =
-        || Process::spawn("candidate", ns.command(example("candidate")).args(flags.split_whitespace()));
-    let _guard =
-        Process::spawn("guard", ns.command(built("kube-elect")).args(["guard", "--lifeline", "dir"]));
-    let mut leader = start();
-    leader.expect("leading");
-    let one = |_| {
-        let mut next = start();
-        sleep(ms(300));
-        if flags.contains("deputies") {
-            until_it_has_a_deputy(&ns);
-        }
-        floor();
-        sleep(ms(200));
-        let sent = micros();
-        leader.signal(signal);
-        sleep(ms(150));
-        let took = milliseconds(sent, next.expect("leading").at);
-        leader = next;
-        took
-    };
-    (0..HANDOVERS).map(one).collect()
+    vec![lost, rest, outages(cluster)]
 }
 
 fn lost_node(cluster: &Cluster, floor: f64) -> Table {

@@ -6,7 +6,6 @@
 mod harness;
 
 mod chart;
-mod crash;
 mod deputies;
 mod floor;
 mod growth;
@@ -18,19 +17,21 @@ mod report;
 mod shards;
 mod size;
 mod speed;
+mod successions;
 
 use harness::{Cluster, Options};
 use report::Table;
 
 type Part = fn(&Cluster) -> Vec<Table>;
 
-const PARTS: [(&str, Part); 13] = [
+const PARTS: [(&str, Part); 14] = [
     ("size", size::measure),
+    ("program", size::program),
     ("queries", speed::queries),
     ("handover", speed::handover),
     ("transfer", moving::transfer),
     ("failover", speed::failover),
-    ("crash", crash::measure),
+    ("successions", successions::measure),
     ("deputies", deputies::measure),
     ("idle", speed::idle),
     ("growth", growth::measure),

@@ -7,7 +7,7 @@ use std::thread::sleep;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Namespace, Process, Usage, cargo, secs, target};
+use crate::harness::{Cluster, Namespace, Process, Usage, cargo, secs, static_programs, target};
 use crate::peers::KUBERT;
 use crate::report::{Samples, Table, megabytes};
 
@@ -67,4 +67,15 @@ fn leading(cluster: &Cluster, binary: &Path) -> String {
         median(|usage| usage.anonymous / 1024),
         median(|usage| usage.threads)
     )
+}
+
+/// The static program, as the image has it.
+pub fn program(cluster: &Cluster) -> Vec<Table> {
+    let (program, ns) = (static_programs().join("kube-elect"), cluster.namespace());
+    let mut sidecar =
+        Process::spawn("serve", ns.command(&program).args(["serve", "--name", "lock", "--http", ":0"]));
+    sidecar.expect("! *leading");
+    sleep(secs(21));
+    let (size, resident) = (megabytes(program.metadata().unwrap().len()), Usage::of(sidecar.id()).resident / 1024);
+    vec![Table::new("static program | binary | resident", [format!("`kube-elect serve` | {size} | {resident} kB")])]
 }

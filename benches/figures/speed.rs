@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::floor::Floor;
 use crate::harness::{Cluster, Namespace, Usage, micros, ms, secs, unix_micros};
 use crate::peers::{ALL, KUBERT, Peer};
+use crate::successions::Succession;
 use crate::report::{Samples, Table, milliseconds};
 
 const HANDOVERS: usize = 25;
@@ -84,10 +85,10 @@ pub fn failover(cluster: &Cluster) -> Vec<Table> {
         eprint!(".");
         (milliseconds(killed, led), milliseconds(renewed, led) - 15_000.0)
     };
-    let mut chart = vec![(
-        "kube-elect, guard",
-        crate::crash::guarded(cluster, &mut Floor::new(&cluster.namespace()), &mut Vec::new()),
-    )];
+    let (mut succession, mut floor) = (Succession::guarded(cluster), Floor::new(&cluster.namespace()));
+    let (guarded, floors): (Vec<_>, Vec<_>) = (0..HANDOVERS).map(|_| succession.next(&mut floor)).unzip();
+    drop(succession);
+    let mut chart = vec![("kube-elect, guard", Samples::from_iter(guarded))];
     let rows = ALL.map(|peer| {
         let runs = side_by_side(0..FAILOVERS, |_| one(peer));
         let (since_kill, late): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
@@ -95,10 +96,11 @@ pub fn failover(cluster: &Cluster) -> Vec<Table> {
         format!("{} | {} | {}", peer.name(), chart[chart.len() - 1].1, Samples::from_iter(late))
     });
     crate::chart::add("kill -9", &chart);
+    let floor = format!("the floor | {} | |", Samples::from_iter(floors));
     let guarded = format!("kube-elect with a guard | {} | |", chart[0].1);
     vec![Table::new(
         "failover | median | worst | past the lease, median | worst",
-        [guarded].into_iter().chain(rows),
+        [floor, guarded].into_iter().chain(rows),
     )]
 }
 
