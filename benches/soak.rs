@@ -95,6 +95,7 @@ fn work(node: &str, address: &str) -> Result {
                 println!("heap {}", stats.bytes_allocated - stats.bytes_deallocated);
             } else {
                 handle.step_down();
+                second.step_down();
             }
         }
     });
@@ -163,8 +164,13 @@ fn soak(changes: u64, seed: u64) {
         while store.lock().unwrap().changes() < changes * tenth / 10 {
             let accepted = store.lock().unwrap().accepted;
             until("a leader", || store.lock().unwrap().accepted > accepted + 5);
-            let leader = store.lock().unwrap().terms.values().last().unwrap().node;
-            let index = if rng.u8(..5) == 0 { rng.usize(..NODES) } else { leader };
+            let leader = |lock: usize| stores[lock].lock().unwrap().terms.values().last().map(|term| term.node);
+            let index = match rng.u8(..5) {
+                0 => None,
+                1 | 2 => leader(LOCK),
+                _ => leader(RIDDEN),
+            };
+            let index = index.unwrap_or_else(|| rng.usize(..NODES));
             let (name, ended) = nodes[index].disturb(&cluster, index == VETERAN, &mut rng);
             if ended {
                 nodes[index] = Node::start(&ns, index, address);
