@@ -75,6 +75,7 @@ bounds! {
     #[ignore = "takes minutes: docs/code.md has the command"]
     mod large {
         returning_deputy: led(&[1, 1], &[Deputies, Resignations], 2),
+        second_tenure: listed(&[1, 1], 1, &[Deputies, Tenures], 2),
         three: led(&[1, 1, 1], &[], 2),
         resigning_deputy: listed(&[1, 1], 1, &[Deputies, Resignations], 2),
         deletions: lock(&[1, 1], &[Deletions]),
