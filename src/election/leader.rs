@@ -26,6 +26,7 @@ pub struct Overview {
     pub leader: Option<(Leader, Moment)>,
     /// How often we have seen another holder write its claim.
     pub signs_of_life: u64,
+    pub is_cordoned: bool,
     pub others: Vec<OtherMember>,
     /// None unless this elector takes deputies.
     pub ride: Option<RideReport>,

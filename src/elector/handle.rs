@@ -140,7 +140,7 @@ impl Handle {
     /// ```
     ///
     /// # Errors
-    /// As [`wait_for_term`](Self::wait_for_term), and also if the elector is paused or
+    /// As [`wait_for_term`](Self::wait_for_term), and also if the elector is paused, cordoned or
     /// [degraded](Event::Degraded), since nothing can be told then.
     pub fn try_term(&self) -> Result<Option<Term>, Error> {
         let look = || {
@@ -156,6 +156,9 @@ impl Handle {
             }
             outcome = match look() {
                 _ if self.is_paused() => Err(Error::invalid("the elector is paused: resume it first")),
+                _ if self.runtime.state().overview.is_cordoned => {
+                    Err(Error::invalid("this replica is cordoned: run `kube-elect uncordon` first"))
+                }
                 (signs_of_life, ..) if signs_of_life > seen => Ok(None),
                 // One from an earlier try counts only once a request has failed again.
                 (_, failures, Some(fault)) if old_fault.is_none() || failures > failed => {

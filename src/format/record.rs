@@ -22,6 +22,8 @@ pub struct Record {
     pub(crate) invitation: Option<Arc<Invitation>>,
     #[cfg(feature = "deputies")]
     pub(crate) offer: Option<Arc<Offer>>,
+    /// Those that an operator has cordoned. Electors only read this: their writes leave it as it stands in the object.
+    pub(crate) cordoned: Option<Arc<Vec<String>>>,
     /// Coordinated election: the server chooses the holder of this lock.
     pub(crate) is_managed: bool,
     /// Coordinated election: whom the server would rather see leading.
@@ -48,6 +50,8 @@ pub(crate) struct Claim {
     pub tenure: Option<String>,
     /// Written while an earlier holder may still have been at work.
     pub waiting: bool,
+    /// The holder would hand over if it were cordoned. Earlier releases and other clients would not.
+    pub obeys_cordon: bool,
     #[cfg(feature = "deputies")]
     pub roster: Option<Arc<Roster>>,
     /// Fields that we do not know.
@@ -245,6 +249,7 @@ impl Claim {
             mark: take(&mut rest, "kubeElectMark", text),
             tenure: take(&mut rest, "kubeElectTenure", text),
             waiting: take(&mut rest, "kubeElectWaiting", Value::as_bool).unwrap_or_default(),
+            obeys_cordon: take(&mut rest, "kubeElectObeysCordon", Value::as_bool).unwrap_or_default(),
             unreadable: holder.is_none() && !rest.is_empty(),
             holder: holder.unwrap_or_default(),
             rest,
@@ -263,6 +268,7 @@ impl Claim {
             ("kubeElectMark", self.mark.as_deref().into()),
             ("kubeElectTenure", self.tenure.as_deref().into()),
             ("kubeElectWaiting", self.waiting.then_some(true).into()),
+            ("kubeElectObeysCordon", self.obeys_cordon.then_some(true).into()),
         ];
         let mut fields = self.rest.clone();
         if !self.unreadable {

@@ -1,5 +1,7 @@
 //! The record in an annotation, as ConfigMap and Endpoints locks keep it.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::Record;
@@ -9,6 +11,7 @@ use crate::format::record::{Ask, Claim, Invitation};
 const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 const YIELD: &str = "kube-elect/yield";
 const INVITE: &str = "kube-elect/invite";
+const CORDON: &str = "kube-elect/cordon";
 
 pub struct Annotated([&'static str; 3]);
 
@@ -38,7 +41,10 @@ impl Format for Annotated {
 /// Adds what stands beside the claim, in the same annotations on every kind of object.
 pub fn with_remarks(object: &Value, claim: Claim) -> Record {
     let json = |key| parse(annotation(object, key).unwrap_or_default().as_bytes());
+    let names =
+        |names: &Vec<Value>| names.iter().filter_map(|name| Some(name.as_str()?.to_owned())).collect();
     Record {
+        cordoned: json(CORDON).as_array().map(names).map(Arc::new),
         ask: Ask::from_json(&json(YIELD)),
         invitation: Invitation::from_json(&json(INVITE)),
         ..claim.into()

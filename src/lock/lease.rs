@@ -44,6 +44,7 @@ impl Format for Lease {
             (claim.mark, claim.tenure, claim.key) = (text("mark"), text("tenure"), text("holderKey"));
             claim.address = text("address");
             claim.waiting = note["waiting"] == true;
+            claim.obeys_cordon = note["obeysCordon"] == true;
             #[cfg(feature = "deputies")]
             if !note["deputies"].is_null() {
                 claim.roster = serde_json::from_value(note["deputies"].clone()).ok().map(Arc::new);
@@ -76,6 +77,9 @@ impl Format for Lease {
             });
             if let Some(address) = &claim.address {
                 note["address"] = address.as_str().into();
+            }
+            if claim.obeys_cordon {
+                note["obeysCordon"] = true.into();
             }
             #[cfg(feature = "deputies")]
             if let Some(roster) = &claim.roster {

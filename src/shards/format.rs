@@ -56,8 +56,9 @@ impl Format for GroupLease {
         let Name::Member(id) = self.name else {
             let rest = share::fields(annotation(object, TABLE).unwrap_or_default().to_owned());
             // A lock of the group's name keeps its record in this Lease too. We only look, and never write that.
-            let Claim { holder, renewed, .. } = Claim::clone(&Lease.decode(object).claim);
-            return Claim { holder, renewed, rest, ..Claim::default() }.into();
+            let Record { claim, cordoned, .. } = Lease.decode(object);
+            let Claim { holder, renewed, .. } = Claim::clone(&claim);
+            return Record { cordoned, ..Claim { holder, renewed, rest, ..Claim::default() }.into() };
         };
         // Requests to yield are left out: nobody succeeds to a member's Lease.
         let mut claim = Claim::clone(&Lease.decode(object).claim);

@@ -11,6 +11,7 @@ use super::vacancies::Vacancies;
 use crate::Error;
 use crate::election::machine::Machine;
 use crate::election::net::Outbox;
+use crate::election::policy::Cordon;
 use crate::election::safety::{GroupChange, Hold, Peer, Snapshot, lasts};
 use crate::election::{
     Command, Config, Decision, Engine, Id, Input, Leader, Now, OtherMember, Output, Overview, StopReason,
@@ -39,6 +40,7 @@ pub struct Member {
     out: Outbox,
     life: Life,
     paused: bool,
+    cordon: Cordon,
     /// The membership has ended, and the machine waits for our shards.
     is_draining: bool,
     turn: u64,
@@ -156,6 +158,7 @@ impl Member {
             out: Outbox::new(&config, !id).with_high_ids(),
             life: Life::Built,
             paused: false,
+            cordon: Cordon::default(),
             is_draining: false,
             turn: 0,
             heard: Moment::default(),
@@ -192,9 +195,20 @@ impl Member {
             (self.own_lease().map(Stored::version), self.snapshot.table_lease().cloned());
         self.snapshot.observe(now.at, watch.0, change);
         self.look_for_a_lock(old_table);
+        self.obey_cordon(now);
         // Changes only: each list lacks a Lease that has lost its label, which the machine has to mend.
         if self.own_lease().map(Stored::version) != before {
             self.show_machine(now);
+        }
+    }
+
+    /// A group's cordon stands on its table.
+    fn obey_cordon(&mut self, now: &Now) {
+        let table = self.snapshot.table_lease().map(Stored::record);
+        let Some(news) = self.cordon.update(table.into_iter(), &self.config) else { return };
+        self.out.push(news);
+        if self.cordon.is_set() {
+            self.terms.end_all(now, StopReason::Yielded, &mut self.out);
         }
     }
 
@@ -313,7 +327,8 @@ impl Member {
     }
 
     fn wish(&self, now: &Now) -> Wish {
-        let wants_any = matches!(self.life, Life::Joined) && !self.paused && !self.is_draining;
+        let stays_out = self.paused || self.cordon.is_set() || self.is_draining;
+        let wants_any = matches!(self.life, Life::Joined) && !stays_out;
         // The others would keep shards free for us that we cannot see, and so cannot begin.
         let is_blind = now.reached_or_wake(self.heard + self.config.timing.lease_duration());
         let cap =

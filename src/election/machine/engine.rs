@@ -82,6 +82,7 @@ impl Engine for Machine {
         Overview {
             leader: Leader::of(&self.kernel, now),
             signs_of_life: self.signs_of_life,
+            is_cordoned: self.cordon.is_set(),
             #[cfg(feature = "deputies")]
             ride: self.ride_report(),
             ..Overview::default()
@@ -139,6 +140,8 @@ impl Machine {
         let [old, new] = [object.stored(), stored.as_ref()].map(|stored| Some(stored?.record.claim.clone()));
         let was_known = object.owner() != Owner::Unknown;
         self.kernel.observe(now.at, index, stored);
+        let records = self.kernel.objects().iter().filter_map(Object::record);
+        self.out.queue.extend(self.cordon.update(records, &self.config));
         #[cfg(feature = "deputies")]
         self.note_renewal(now);
         if old == new {
@@ -172,7 +175,9 @@ impl Machine {
             Stage::Following if matches!(self.life, Life::Leaving { .. }) => self.try_to_finish(now),
             Stage::Following => self.try_to_campaign(now),
             Stage::Claiming(_) => self.try_to_begin(now),
-            Stage::Leading(..) if self.is_asked_to_yield(now) => self.end_term(now, StopReason::Yielded),
+            Stage::Leading(..) if self.cordon.is_set() || self.is_asked_to_yield(now) => {
+                self.end_term(now, StopReason::Yielded)
+            }
             Stage::Draining(..) | Stage::Lost => self.enforce_drain_limit(now),
             _ => {}
         }

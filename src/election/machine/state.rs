@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::Error;
 use crate::election::net::{Outbox, Reporter, View};
-use crate::election::policy::{self, CleanUp, Policy, Situation, Turns};
+use crate::election::policy::{self, CleanUp, Cordon, Policy, Situation, Turns};
 use crate::election::safety::Kernel;
 use crate::election::{Config, Decision, Drain, Now, Output, Target};
 use crate::time::Moment;
@@ -14,6 +14,7 @@ pub struct Machine {
     pub(super) kernel: Kernel,
     pub(super) policies: Vec<Box<dyn Policy>>,
     pub(super) turns: Turns,
+    pub(super) cordon: Cordon,
     #[cfg(feature = "deputies")]
     pub(super) peers: super::peers::Peers,
     /// One for each object of the lock, and in coordinated election one more for our LeaseCandidate.
@@ -54,6 +55,7 @@ impl Machine {
             kernel: Kernel::new(config.clone(), seed),
             policies: policy::of(&config).into_iter().chain(policy).collect(),
             turns: Turns::new(&config),
+            cordon: Cordon::default(),
             #[cfg(feature = "deputies")]
             peers: Default::default(),
             views: targets.map(View::new).collect(),
@@ -109,7 +111,7 @@ impl Machine {
     }
 
     pub(super) fn is_campaigning(&self, now: &Now) -> bool {
-        matches!(self.life, Life::Running) && self.turns.is_campaigning(now)
+        matches!(self.life, Life::Running) && !self.cordon.is_set() && self.turns.is_campaigning(now)
     }
 
     pub(super) fn wants_lock(&self, now: &Now) -> bool {

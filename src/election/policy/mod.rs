@@ -4,6 +4,7 @@
 
 #[cfg(feature = "coordinated")]
 mod coordinated;
+mod cordon;
 #[cfg(feature = "deputies")]
 pub mod deputies;
 mod interface;
@@ -14,6 +15,7 @@ mod transfer;
 mod turns;
 mod yielding;
 
+pub use self::cordon::Cordon;
 #[cfg(feature = "coordinated")]
 pub use self::interface::{CandidateRequest, OurCandidate};
 pub use self::interface::{CleanUp, Policy, Request, Situation};

@@ -61,6 +61,7 @@ impl Tenure {
             transitions,
             key: config.priority_key.clone(),
             address: config.address.clone(),
+            obeys_cordon: true,
             ..Claim::default()
         }
     }
