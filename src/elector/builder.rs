@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::settings::{LockSettings, Store};
-use super::{Elector, LeaderElectionConfig, assemble, journal};
+use super::{Elector, Event, LeaderElectionConfig, assemble, journal};
 use crate::election::{Priority, Transfer};
 use crate::lock::{Lock, MemoryLock};
 use crate::runtime::{Settings, common_setters};
@@ -275,11 +275,21 @@ impl Builder {
         self.own.policy = Some(Box::new(Transfer::new(to.map(str::to_owned), timeout)));
         self.common.config.priority_key = None;
         let mut elector = self.observer(true).build()?;
-        elector.subscribe().iter().for_each(drop); // It closes at the end.
+        let mut refusal = None;
+        // The channel closes at the end. A refusal is reported only once it has lasted, so to wait longer is of no use.
+        for event in elector.subscribe() {
+            if let Event::Degraded { error } = event
+                && error.is_refusal()
+            {
+                refusal = Some(error.context("the transfer has failed"));
+                elector.shutdown();
+            }
+        }
         elector.running.threads = Default::default(); // They only have the watch left to close, which is no part of the transfer.
         let state = elector.runtime.state();
         let (result, status) = (state.result.clone().unwrap_or(Ok(Outcome::NotHeld)), state.status.clone());
         drop(state);
+        refusal.map_or(Ok(()), Err)?;
         match (result, status.leader, status.fault) {
             (Ok(_), Some(leader), _) => Ok(Leader::clone(&leader)),
             (Ok(_), None, _) => Err(Error::other("the new leader has already let the lock go")),
