@@ -5,6 +5,7 @@
 //! If the command ends by itself, the lock is released and its exit status becomes ours.
 //! `kube-elect run` is the full form of this, and has the code that the two share.
 
+#[allow(dead_code, unused_imports, reason = "the example uses only a part")]
 #[path = "../src/bin/kube-elect/supervisor/mod.rs"]
 mod supervisor;
 mod support;
@@ -12,7 +13,7 @@ mod support;
 use std::time::Duration;
 
 use kube_elect::crossbeam_channel::never;
-use supervisor::Keeper;
+use supervisor::{End, Keeper, Rules};
 use support::{Flags, Result};
 
 fn main() -> std::process::ExitCode {
@@ -37,11 +38,14 @@ fn run() -> Result {
     let builder = flags.elector(Some("supervise"))?.client(flags.client()?);
     let elector = builder.drain_limit(grace + Duration::from_secs(5)).spawn()?;
     elector.shutdown_on(stop);
-    let mut exit = None;
+    let (rules, mut exit) = (Rules::new(flags.rest.clone(), flags.timing.lease_duration(), grace), None);
     elector.run(|term| -> Result {
-        exit = Keeper::start(&flags.rest)?.run(term, grace, &never())?;
-        if exit.is_some() {
-            elector.shutdown();
+        match Keeper::start(&rules)?.run(term, &never(), drop)? {
+            End::Exited(status) => {
+                exit = Some(status);
+                elector.shutdown();
+            }
+            _ => term.step_down(),
         }
         Ok(())
     })?;

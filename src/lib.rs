@@ -10,6 +10,8 @@ mod election;
 mod elector;
 mod error;
 mod format;
+#[cfg(feature = "http")]
+pub mod http;
 #[cfg(feature = "lifeline")]
 pub mod lifeline;
 pub mod lock;

@@ -41,7 +41,7 @@ pub struct Flags {
     name: Option<String>,
     identity: Option<String>,
     client: ClientBuilder,
-    timing: Timing,
+    pub timing: Timing,
     lock: LockKind,
     /// What is left: arguments that are no flags.
     pub rest: Vec<std::ffi::OsString>,

@@ -1,106 +1,115 @@
 //! What we say over HTTP, and the promises made in saying it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use kube_elect::http::{Listener, Request, Response, Server};
 use kube_elect::{Handle, Metrics, Term, parse_duration};
 use serde_json::{Value, json};
-use touche::{Body, Method, Request, Response};
 
 use crate::Result;
 
 const LONGEST_POLL: Duration = Duration::from_secs(300);
-/// Half of the server's connections.
-const MOST_POLLS: usize = 64;
 
 pub struct Answers {
     elector: Handle,
     valid_for: Duration,
     state: Mutex<State>,
-    changed: Condvar,
+    server: OnceLock<Server>,
 }
 
 struct State {
     term: Option<Term>,
     promised_until: Instant,
-    polls: usize,
 }
 
 /// While this lives, answers may say that we lead. Dropping it waits until the last of them has run out.
 pub struct Promising<'a>(&'a Answers);
 
 impl Answers {
-    pub fn new(elector: &Handle, valid_for: Duration) -> Result<Arc<Self>> {
-        let state = Mutex::new(State { term: None, promised_until: Instant::now(), polls: 0 });
-        let answers = Arc::new(Self { elector: elector.clone(), valid_for, state, changed: Condvar::new() });
-        let (theirs, events) = (answers.clone(), elector.subscribe());
-        std::thread::Builder::new().spawn(move || {
-            events.iter().for_each(|_| (drop(theirs.state()), theirs.changed.notify_all()).1)
-        })?;
-        Ok(answers)
+    pub fn new(elector: &Handle, valid_for: Duration) -> Arc<Self> {
+        let state = Mutex::new(State { term: None, promised_until: Instant::now() });
+        Arc::new(Self { elector: elector.clone(), valid_for, state, server: OnceLock::new() })
+    }
+
+    /// For as long as the process lives.
+    pub fn serve(
+        self: &Arc<Self>,
+        listener: Listener,
+        reply: fn(&Arc<Self>, &Request) -> Response,
+    ) -> Result {
+        log::info!("listening on {}", listener.address());
+        let answers = self.clone();
+        let _ = self.server.set(listener.serve(move |request| reply(&answers, request))?);
+        let (answers, events) = (self.clone(), self.elector.subscribe());
+        std::thread::Builder::new().spawn(move || events.iter().for_each(|_| answers.wake_long_polls()))?;
+        Ok(())
     }
 
     pub fn promise(&self, term: &Term) -> Promising<'_> {
         self.state().term = Some(term.clone());
-        self.changed.notify_all();
+        self.wake_long_polls();
         Promising(self)
     }
 
-    pub fn reply(&self, request: &Request<Body>) -> Response<String> {
-        if ![Method::GET, Method::HEAD].contains(request.method()) {
-            return text(405, "only GET is allowed");
+    pub fn reply(self: &Arc<Self>, request: &Request) -> Response {
+        // HAProxy checks with OPTIONS, unless it is told otherwise.
+        if !["GET", "HEAD", "OPTIONS"].contains(&request.method()) {
+            return Response::text(405, "only GET, HEAD and OPTIONS are allowed")
+                .header("allow", "GET, HEAD, OPTIONS");
         }
-        match request.uri().path() {
-            "/" | "/leader" => self.tell(request),
-            "/healthz" => {
-                self.elector.health().map_or_else(|error| text(500, &error.to_string()), |()| text(200, "ok"))
-            }
-            "/metrics" => {
-                respond(200, "text/plain; version=0.0.4", Metrics::prometheus(&[self.elector.metrics()]))
-            }
-            _ => text(404, "there are /, /leader, /healthz and /metrics"),
+        match request.path() {
+            "/" | "/leader" => self.tell_after_wait(request),
+            "/healthz" => match self.elector.health() {
+                Ok(()) => Response::text(200, "ok"),
+                Err(error) => Response::text(500, &error.to_string()),
+            },
+            "/metrics" => Response::new(
+                200,
+                "text/plain; version=0.0.4",
+                Metrics::prometheus(&[self.elector.metrics()]),
+            ),
+            _ => Response::text(404, "there are /, /leader, /healthz and /metrics"),
         }
     }
 
     /// As the retired sidecar did, on any path.
-    pub fn reply_as_legacy(&self) -> Response<String> {
-        let name = self.promised(&mut self.state())["name"].take();
-        respond(200, "application/json", json!({ "name": name }).to_string())
+    pub fn reply_as_legacy(&self) -> Response {
+        Response::new(200, "application/json", json!({ "name": self.promised()["name"] }).to_string())
     }
 
-    fn tell(&self, request: &Request<Body>) -> Response<String> {
-        let wait = request
-            .uri()
-            .query()
-            .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("wait=")));
-        let wait = match wait.map(parse_duration).transpose() {
-            Ok(wait) => wait.unwrap_or_default().min(LONGEST_POLL),
-            Err(error) => return text(400, &format!("wait: {error}")),
+    fn tell_after_wait(self: &Arc<Self>, request: &Request) -> Response {
+        let must_lead = request.path() == "/leader";
+        let wait = match request.parameter("wait").as_deref().map(parse_duration) {
+            None | Some(Ok(Duration::ZERO)) => return self.tell(must_lead),
+            Some(Ok(wait)) => wait.min(LONGEST_POLL),
+            Some(Err(error)) => return Response::text(400, &format!("wait: {error}")),
         };
-        let mut state = self.state();
-        if !wait.is_zero() {
-            if state.polls == MOST_POLLS {
-                return text(429, "too many long polls");
-            }
-            let known = request.headers().get("if-none-match").and_then(|tag| tag.to_str().ok());
-            let known = known.map_or_else(|| tag(&self.present(&state).0), str::to_owned);
-            state.polls += 1;
-            let waited =
-                self.changed.wait_timeout_while(state, wait, |state| tag(&self.present(state).0) == known);
-            state = waited.unwrap_or_else(PoisonError::into_inner).0;
-            state.polls -= 1;
-        }
-        let body = self.promised(&mut state);
-        let status = if request.uri().path() == "/leader" && body["isLeader"] == false { 503 } else { 200 };
-        let mut response = respond(status, "application/json", format!("{body}\n"));
-        response.headers_mut().extend(tag(&body).parse().map(|tag| (touche::header::ETAG, tag)));
-        response
+        // A proxy may have made the tag a weak one, and a client may send several.
+        let known = request.header("if-none-match").map_or_else(|| self.tag(), str::to_owned);
+        let (watcher, teller) = (self.clone(), self.clone());
+        Response::long_poll(wait, move || !known.contains(&watcher.tag()), move || teller.tell(must_lead))
+    }
+
+    fn tell(&self, must_lead: bool) -> Response {
+        let body = self.promised();
+        let status = if must_lead && body["isLeader"] == false { 503 } else { 200 };
+        Response::new(status, "application/json", format!("{body}\n")).header("etag", &tag(&body))
+    }
+
+    fn tag(&self) -> String {
+        tag(&self.present(&self.state()).0)
+    }
+
+    fn wake_long_polls(&self) {
+        self.server.get().inspect(|server| server.wake());
     }
 
     /// The time counts from now, which is later than the client counts it from.
-    fn promised(&self, state: &mut State) -> Value {
-        let (mut body, valid_for) = self.present(state);
+    fn promised(&self) -> Value {
+        let mut state = self.state();
+        let (mut body, valid_for) = self.present(&state);
         state.promised_until = state.promised_until.max(Instant::now() + valid_for);
         body["validForMs"] = (valid_for.as_millis() as u64).into();
         body
@@ -136,7 +145,7 @@ impl Drop for Promising<'_> {
         let mut state = self.0.state();
         let (term, until) = (state.term.take(), state.promised_until);
         drop(state);
-        self.0.changed.notify_all();
+        self.0.wake_long_polls();
         std::thread::sleep(until.saturating_duration_since(Instant::now()));
         drop(term);
     }
@@ -146,16 +155,4 @@ fn tag(body: &Value) -> String {
     let mut hasher = DefaultHasher::new();
     ["name", "token", "address"].map(|field| body[field].as_str()).hash(&mut hasher);
     format!("\"{:x}\"", hasher.finish())
-}
-
-fn text(status: u16, line: &str) -> Response<String> {
-    respond(status, "text/plain", format!("{line}\n"))
-}
-
-fn respond(status: u16, content_type: &'static str, body: String) -> Response<String> {
-    let head = Response::builder()
-        .status(status)
-        .header("content-type", content_type)
-        .header("cache-control", "no-store");
-    head.body(body).unwrap_or_default()
 }

@@ -1,17 +1,16 @@
 //! What `run` and `serve` both set up.
 
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube_elect::crossbeam_channel::{Receiver, bounded};
+use kube_elect::http::Listener;
 use kube_elect::routing::Router;
 use kube_elect::{Builder, Elector};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::answers::Answers;
 use crate::check::{self, Check};
-use crate::{Result, flags, http, supervisor};
+use crate::signals::stop_signal;
+use crate::{Result, flags, supervisor};
 
 /// On top of the times that we know a drain to take.
 const SLACK: Duration = Duration::from_secs(5);
@@ -26,12 +25,13 @@ pub struct Candidate {
 impl Candidate {
     pub fn new(
         flags: &flags::Candidate,
-        listener: Option<TcpListener>,
+        listener: Option<Listener>,
         grace: Duration,
         more: impl FnOnce(Builder) -> Builder,
     ) -> Result<Self> {
         if let Some(Check::Command(words)) = &flags.check {
-            supervisor::find_program(words[0].as_ref()).map_err(|(_, cause)| format!("--check: {cause}"))?;
+            supervisor::find_program(words.all[0].as_ref())
+                .map_err(|(_, cause)| format!("--check: {cause}"))?;
         }
         let builder = flags.lock.builder()?.drain_limit(grace.max(flags.valid_for).saturating_add(SLACK));
         let builder = flags
@@ -50,14 +50,11 @@ impl Candidate {
             .as_ref()
             .map(|service| Router::spawn(&elector, &client, service, flags.pod_ip))
             .transpose()?;
-        let answers = Answers::new(&elector, flags.valid_for)?;
-        if let Some(listener) = listener {
-            let answers = answers.clone();
-            http::serve(listener, move |request| answers.reply(request))?;
-        }
+        let answers = Answers::new(&elector, flags.valid_for);
+        listener.map(|listener| answers.serve(listener, Answers::reply)).transpose()?;
         if let Some(check) = flags.check.clone() {
             let (handle, interval, timeout) = (elector.handle(), flags.check_interval, flags.check_timeout);
-            let passed = check.run(timeout).map_err(|cause| check::fail(&handle, &cause)).is_ok();
+            let passed = check.run(timeout).map_err(|failure| check::fail(&handle, &failure)).is_ok();
             std::thread::Builder::new().spawn(move || check.repeat(&handle, passed, interval, timeout))?;
         }
         Ok(Self { elector, answers, router })
@@ -72,10 +69,8 @@ impl Candidate {
     }
 }
 
-/// Disconnects on SIGTERM or SIGINT.
-pub fn stop_signal() -> Result<Receiver<()>> {
-    let (mut signals, (sender, receiver)) =
-        (signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?, bounded(0));
-    std::thread::Builder::new().spawn(move || (signals.forever().next(), drop(sender)))?;
-    Ok(receiver)
+/// A bare `:PORT` is on loopback.
+pub fn listen(address: &str) -> Result<Listener> {
+    let host = if address.starts_with(':') { "127.0.0.1" } else { "" };
+    Ok(Listener::bind(&format!("{host}{address}"))?)
 }

@@ -3,16 +3,17 @@
 mod answers;
 mod candidate;
 mod check;
+mod cordon;
 mod flags;
-mod http;
 mod logger;
 mod run;
 mod serve;
+mod signals;
 mod status;
+mod stored;
 mod supervisor;
 mod terminal;
 mod tools;
-mod view;
 
 use std::process::ExitCode;
 
@@ -22,9 +23,10 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 
 fn main() -> ExitCode {
     supervisor::become_keeper_if_asked();
-    let command = flags::parse();
-    logger::install();
-    let result = match command {
+    let (line, doubts) = flags::parse();
+    logger::install(line.timestamps);
+    doubts.iter().for_each(|doubt| log::warn!("{doubt}"));
+    let result = match line.command {
         Command::Run(flags) => reaping(|| run::run(&flags)),
         // A check can leave orphans too.
         Command::Serve(flags) if flags.candidate.check.is_some() => reaping(|| serve::serve(&flags)),
@@ -32,7 +34,11 @@ fn main() -> ExitCode {
         Command::Legacy(flags) => serve::legacy(flags),
         Command::Status(flags) => status::status(&flags),
         Command::Transfer(flags) => tools::transfer(&flags),
+        Command::Cordon(flags) => cordon::cordon(&flags, true),
+        Command::Uncordon(flags) => cordon::cordon(&flags, false),
         Command::Guard(flags) => tools::guard(&flags),
+        Command::Version => tools::version(),
+        Command::Completion { shell } => tools::completion(shell),
     };
     let code = result.unwrap_or_else(|error| {
         log::error!("{error}");

@@ -2,27 +2,27 @@
 
 use std::time::Duration;
 
+use kube_elect::http::Listener;
 use kube_elect::{Elector, LockKind, Timing};
 
 use crate::answers::Answers;
-use crate::candidate::{Candidate, stop_signal};
-use crate::{Result, flags, http};
+use crate::candidate::{self, Candidate};
+use crate::signals::stop_signal;
+use crate::{Result, flags};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub fn serve(flags: &flags::Serve) -> Result<u8> {
-    let listener = http::listen(flags.candidate.http.as_deref().unwrap_or("127.0.0.1:4040"))?;
+    let listener = candidate::listen(flags.candidate.http.as_deref().unwrap_or("127.0.0.1:4040"))?;
     let candidate = Candidate::new(&flags.candidate, Some(listener), Duration::ZERO, |builder| builder)?;
     lead(&candidate.elector, &candidate.answers)?;
     candidate.finish().map(|()| 0)
 }
 
 pub fn legacy(flags: flags::Legacy) -> Result<u8> {
-    // In Go, a bare port is on every address.
-    let address = flags.http.filter(|address| !address.is_empty());
-    let address =
-        address.map(|address| if address.starts_with(':') { format!("0.0.0.0{address}") } else { address });
-    let listener = address.as_deref().map(http::listen).transpose()?;
+    // Here a bare port is on every address, as in Go.
+    let listener =
+        flags.http.as_deref().filter(|address| !address.is_empty()).map(Listener::bind).transpose()?;
     let mut cluster = flags::Cluster::default();
     cluster.namespace = Some(flags.election_namespace);
     cluster.service_account_dir =
@@ -33,11 +33,8 @@ pub fn legacy(flags: flags::Legacy) -> Result<u8> {
         Elector::builder(flags.election).lock_kind(LockKind::Endpoints).timing(Timing::from_ttl(flags.ttl)?);
     let elector = builder.identity(identity).client(cluster.client()?).build()?;
     elector.shutdown_on(stop_signal()?);
-    let answers = Answers::new(&elector, Duration::from_secs(1))?;
-    if let Some(listener) = listener {
-        let answers = answers.clone();
-        http::serve(listener, move |_| answers.reply_as_legacy())?;
-    }
+    let answers = Answers::new(&elector, Duration::from_secs(1));
+    listener.map(|listener| answers.serve(listener, |answers, _| answers.reply_as_legacy())).transpose()?;
     lead(&elector, &answers)?;
     Ok(elector.join().map(|_| 0)?)
 }

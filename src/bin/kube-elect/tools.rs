@@ -1,23 +1,43 @@
-//! `kube-elect transfer` and `kube-elect guard`.
+//! The small commands: `transfer`, `guard`, `version` and `completion`.
 
 use std::io::Write;
 use std::time::Instant;
 
+use clap::CommandFactory;
+use kube_elect::Client;
 use kube_elect::lifeline::Guard;
 
-use crate::candidate::stop_signal;
+use crate::cordon::no_such_lock;
+use crate::signals::stop_signal;
 use crate::terminal::plain;
-use crate::{Result, flags};
+use crate::{Result, flags, stored};
 
 pub fn transfer(flags: &flags::Transfer) -> Result<u8> {
     if log::max_level() == log::LevelFilter::Info {
         log::set_max_level(log::LevelFilter::Warn); // The one line below says it all.
     }
-    let builder = flags.lock.builder()?.client(flags.lock.cluster.client()?);
-    let started = Instant::now();
-    let leader = builder.transfer(flags.to.as_deref(), flags.timeout)?;
+    let (builder, client, started) = (flags.lock.builder()?, flags.lock.cluster.client()?, Instant::now());
+    let leader =
+        builder.client(client.clone()).transfer(flags.to.as_deref(), flags.timeout).map_err(|error| {
+            let (message, place) = (error.to_string(), &flags.lock.place);
+            (message == "nobody holds the lock")
+                .then(|| why_nobody_holds(&client, place))
+                .flatten()
+                .unwrap_or(message)
+        })?;
     writeln!(std::io::stdout(), "{} leads, after {:.1?}", plain(&leader.identity), started.elapsed())?;
     Ok(0)
+}
+
+/// To the library, a lock that does not exist is simply free, and so is a group's table.
+fn why_nobody_holds(client: &Client, place: &flags::Place) -> Option<String> {
+    let found: Vec<_> = stored::apis(client, place.lock).iter().map(|api| api.get(&place.name)).collect();
+    if found.iter().all(|object| object.as_ref().is_err_and(|error| error.is_not_found())) {
+        return Some(no_such_lock(client, place));
+    }
+    found.iter().flatten().any(stored::is_table).then(|| {
+        format!("{:?} is a group of shards, which has no leader: use `kube-elect cordon` to move a member's shards away", place.name)
+    })
 }
 
 pub fn guard(flags: &flags::Guard) -> Result<u8> {
@@ -26,4 +46,14 @@ pub fn guard(flags: &flags::Guard) -> Result<u8> {
     log::info!("guarding {}", flags.lifeline.display());
     let _ = stop.recv();
     Ok(0)
+}
+
+pub fn version() -> Result<u8> {
+    Ok(write!(std::io::stdout(), "{}", flags::Line::command().render_version()).map(|()| 0)?)
+}
+
+pub fn completion(shell: clap_complete::Shell) -> Result<u8> {
+    let mut script = Vec::new(); // The generator panics if it cannot write.
+    clap_complete::generate(shell, &mut flags::Line::command(), "kube-elect", &mut script);
+    Ok(std::io::stdout().write_all(&script).map(|()| 0)?)
 }

@@ -1,10 +1,12 @@
-//! Finding, killing and reaping the processes below this one.
+//! Adopting, killing and reaping the processes below this one.
 
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 use signal_hook::consts::SIGCHLD;
+
+use super::processes::Process;
 
 /// `__WNOTHREAD`: only the children of the calling thread.
 const OF_THIS_THREAD: WaitOptions = WaitOptions::from_bits_retain(0x2000_0000);
@@ -35,45 +37,17 @@ impl Drop for Closer {
     }
 }
 
-pub fn adopt_orphans() -> io::Result<()> {
-    fs::read("/proc/thread-self/children").map_err(|error| {
-        io::Error::other(format!(
-            "cannot follow a command's processes: {error}; mount /proc, on a kernel with CONFIG_PROC_CHILDREN"
-        ))
-    })?;
-    Ok(set_child_subreaper(Some(getpid()))?)
+/// Gives this process, by which its children are then found.
+pub fn adopt_orphans() -> io::Result<Process> {
+    set_child_subreaper(Some(getpid()))?;
+    Process::this()
 }
 
-/// Those of the main thread: what it started itself, and all orphans.
-pub fn adopted() -> Vec<Pid> {
-    children_in(format!("/proc/self/task/{}", own_name()).as_ref())
-}
-
-/// As /proc knows us.
-fn own_name() -> String {
-    fs::read_link("/proc/self").unwrap_or_default().display().to_string()
-}
-
-pub fn descendants() -> Vec<Pid> {
-    let (mut found, mut done) = (adopted(), 0);
-    while let Some(parent) = found.get(done) {
-        let threads =
-            fs::read_dir(format!("/proc/{}/task", parent.as_raw_pid())).into_iter().flatten().flatten();
-        found.extend(threads.flat_map(|thread| children_in(&thread.path())).collect::<Vec<_>>());
-        done += 1;
-    }
-    found
-}
-
-/// Returns when none is left. Each child that dies leaves its own children to us, so they are next.
-pub fn kill_adopted(mut reap: impl FnMut()) {
+/// Kills the children that `find` gives, until it gives None. Each child that dies leaves its own children to us, so
+/// they are next.
+pub fn kill_all(mut find: impl FnMut() -> Option<Vec<Pid>>) {
     let (mut refused, started) = (false, Instant::now());
-    loop {
-        reap();
-        let children = adopted();
-        if children.is_empty() {
-            return;
-        }
+    while let Some(children) = find() {
         let is_refused = |&child: &Pid| kill_process(child, Signal::KILL) == Err(rustix::io::Errno::PERM);
         if children.into_iter().filter(is_refused).count() > 0 && !std::mem::replace(&mut refused, true) {
             // From another thread, because a stalled output must not hold up the killing.
@@ -85,7 +59,11 @@ pub fn kill_adopted(mut reap: impl FnMut()) {
     }
 }
 
-fn children_in(thread: &std::path::Path) -> Vec<Pid> {
-    let text = fs::read_to_string(thread.join("children")).unwrap_or_default();
-    text.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect()
+/// For the supervisor, when its keeper has died. What is left of the command is then ours, and the main thread reaps it.
+pub fn kill_orphans() -> io::Result<()> {
+    let this = Process::this()?;
+    let look = || Some(this.children_in_other_sessions()).filter(|found| !found.is_empty());
+    // One look can miss a process whose parent dies while we look.
+    kill_all(|| look().or_else(look));
+    Ok(())
 }

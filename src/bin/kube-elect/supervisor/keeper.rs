@@ -8,93 +8,186 @@ use std::thread;
 use std::time::Duration;
 
 use kube_elect::crossbeam_channel::{Receiver, select, unbounded};
-use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process, kill_process_group, wait};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process, kill_process_group, setsid, wait};
+use rustix_libc_wrappers::process::SignalExt;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
-use super::children::{adopt_orphans, descendants, kill_adopted};
-use super::instructions::{IS_KEEPER, Instruction, uptime};
+use super::children::{adopt_orphans, kill_all};
+use super::messages::{self, IS_KEEPER, Instruction, Report, Start, uptime};
+use super::processes::Process;
+use super::program::explain;
 
 /// A sleep does not count a suspend, so the clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// To find descendants that have left the command's process group, we read all of `/proc`. Most commands are gone this
+/// soon after their stop signal, and their handover is then spared that.
+const STRAYS_AFTER: Duration = Duration::from_millis(10);
+
+/// A command that has been started.
+struct Running {
+    this: Process,
+    /// Of the command, and of its process group.
+    id: Pid,
+    start: Start,
+    /// As a shell would give it, once the command itself has ended.
+    status: Option<i32>,
+    is_stopping: bool,
+    was_suspended: bool,
+    /// When the strays are to get this stop signal.
+    strays: Option<(Duration, Signal)>,
+}
 
 /// Does not return in a keeper. That exits with the command's status, once all its descendants are gone.
 pub fn become_keeper_if_asked() {
     if std::env::var_os(IS_KEEPER).is_none() {
         return;
     }
-    let command: Vec<_> = std::env::args_os().skip(1).collect();
-    std::process::exit(keep(&command).unwrap_or_else(|error| {
-        let (code, cause) = match error.kind() {
-            io::ErrorKind::NotFound => (127, "not found".to_owned()),
-            _ => (126, error.to_string()),
-        };
-        let _ = writeln!(
-            io::stderr(),
-            "kube-elect: cannot run {:?}: {cause}",
-            command.first().cloned().unwrap_or_default()
-        );
-        code
+    let mut args = std::env::args_os().skip(1);
+    let program = args.next().unwrap_or_default();
+    std::process::exit(keep(&program, args).unwrap_or_else(|error| {
+        let (code, message) = explain(&program, &error);
+        let _ = writeln!(io::stderr(), "kube-elect: {message}");
+        code.into()
     }));
 }
 
-fn keep(command: &[OsString]) -> io::Result<i32> {
-    adopt_orphans()?;
-    let (instructions, exits) = listen()?;
-    let (Ok(Instruction::KillAt(mut kill_at)), Ok(Instruction::Start { token })) =
-        (instructions.recv(), instructions.recv())
-    else {
-        return Ok(0);
-    };
-    let (Some((program, args)), true) = (command.split_first(), !kill_at.has_passed(uptime())) else {
-        return Ok(0);
-    };
-    let mut command = Command::new(program);
-    command.args(args).env_remove(IS_KEEPER).env("KUBE_ELECT_TOKEN", token.to_string());
-    let id = Pid::from_child(&command.stdin(Stdio::null()).process_group(0).spawn()?);
+fn keep(program: &OsString, args: impl Iterator<Item = OsString>) -> io::Result<i32> {
+    // A session of our own serves twice. We survive a kill of the supervisor's process group, and can clean up. And the
+    // command has no controlling terminal, which would suspend it at its first prompt while it held the lock.
+    setsid()?;
+    let (this, input) = (adopt_orphans()?, messages::receive_input(io::stdin())?);
+    let (instructions, signals) = listen()?;
+    let start = instructions.iter().find_map(|instruction| match instruction {
+        Instruction::Start(start) => Some(start),
+        _ => (report(Report::Well), None).1,
+    });
+    let Some(start) = start.filter(|start| !start.kill_at.has_passed(uptime())) else { return Ok(0) };
+    report(Report::Starting);
+    let child = Command::new(program)
+        .args(args)
+        .env_remove(IS_KEEPER)
+        .env("KUBE_ELECT_TOKEN", start.token.to_string())
+        .stdin(input.map_or_else(Stdio::null, Stdio::from))
+        .process_group(0)
+        .spawn()?;
+    let id = Pid::from_child(&child);
+    report(Report::Started { id: id.as_raw_pid() });
+    let mut running =
+        Running { this, id, start, status: None, is_stopping: false, was_suspended: false, strays: None };
+    running.follow(&instructions, &signals);
+    Ok(running.kill(&instructions))
+}
 
-    let (mut status, mut stopping) = (None, false);
-    // Says whether any child is left.
-    let reap = |status: &mut Option<i32>| loop {
-        match wait(WaitOptions::NOHANG) {
-            Ok(Some((child, how))) if child == id => {
-                *status = how.exit_status().or(how.terminating_signal().map(|signal| 128 + signal))
+impl Running {
+    /// Returns when whatever is left has to be killed. Once the command is told to stop, its descendants get their
+    /// time too.
+    fn follow(&mut self, instructions: &Receiver<Instruction>, signals: &Receiver<i32>) {
+        while self.reap() {
+            let (now, Start { kill_at, notice, stop_signal, .. }) = (uptime(), &self.start);
+            if self.status.is_some() && !self.is_stopping {
+                return report(Report::KilledLeftovers);
+            } else if kill_at.has_passed(now) {
+                return report(Report::KilledAtDeadline);
             }
-            Ok(Some(_)) => {}
-            result => return result.is_ok(),
+            let mut sleep = kill_at.left(now);
+            if !self.is_stopping && sleep <= *notice {
+                self.stop(*stop_signal, true);
+            } else if !self.is_stopping {
+                sleep -= *notice;
+            }
+            if let Some((_, signal)) = self.strays.take_if(|(at, _)| now >= *at) {
+                let is_stray = |&other: &Pid| getpgid(Some(other)).is_ok_and(|group| group != self.id);
+                self.this
+                    .descendants()
+                    .into_iter()
+                    .filter(is_stray)
+                    .for_each(|stray| _ = kill_process(stray, signal));
+                continue;
+            }
+            select! {
+                recv(instructions) -> instruction => match instruction {
+                    Ok(instruction) => self.obey(instruction),
+                    Err(_) => return,
+                },
+                recv(signals) -> _ => {}
+                default(sleep.min(if self.strays.is_some() { STRAYS_AFTER } else { LONGEST_SLEEP })) => {}
+            }
         }
-    };
-    // When told to stop, the descendants get their time too.
-    while reap(&mut status) && (status.is_none() || stopping) && !kill_at.has_passed(uptime()) {
-        select! {
-            recv(instructions) -> instruction => match instruction {
-                Ok(Instruction::KillAt(at)) => kill_at.move_to(uptime(), at),
-                Ok(Instruction::Signal(number)) if status.is_none() => _ = Signal::from_named_raw(number).map(|signal| kill_process(id, signal)),
-                Ok(Instruction::Stop) => {
-                    stopping = true;
-                    let _ = kill_process_group(id, Signal::TERM);
-                    let strays = descendants().into_iter().filter(|&other| getpgid(Some(other)).is_ok_and(|group| group != id));
-                    strays.for_each(|stray| _ = kill_process(stray, Signal::TERM));
+    }
+
+    fn obey(&mut self, instruction: Instruction) {
+        match instruction {
+            Instruction::Ping => report(Report::Well),
+            Instruction::KillAt(at) => self.start.kill_at.move_to(uptime(), at),
+            Instruction::Pass(signal) if self.status.is_none() => {
+                report(Report::Passed { signal });
+                let _ = Signal::from_raw(signal).map(|signal| kill_process(self.id, signal));
+            }
+            // Many programs take a second stop signal as an order to quit at once.
+            Instruction::Stop(signal) if !self.is_stopping => self.stop(signal, false),
+            _ => {}
+        }
+    }
+
+    fn stop(&mut self, number: i32, is_notice: bool) {
+        self.is_stopping = true;
+        report(Report::Stopping { signal: number, is_notice });
+        let Some(signal) = Signal::from_raw(number) else { return };
+        if self.start.spares_descendants {
+            let _ = kill_process(self.id, signal);
+        } else {
+            let _ = kill_process_group(self.id, signal);
+            self.strays = Some((uptime() + STRAYS_AFTER, signal));
+        }
+        if self.was_suspended {
+            let _ = kill_process_group(self.id, Signal::CONT); // Or it could not act on its stop signal.
+        }
+    }
+
+    /// Returns the command's status when no descendant is left.
+    fn kill(mut self, instructions: &Receiver<Instruction>) -> i32 {
+        if self.status.is_none() {
+            let _ = kill_process_group(self.id, Signal::KILL);
+        }
+        kill_all(|| {
+            instructions.try_iter().for_each(|_| report(Report::Well));
+            self.reap().then(|| self.this.children())
+        });
+        self.status.unwrap_or(1)
+    }
+
+    /// Says whether any child is left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(Some((child, how))) if child == self.id && how.stopped() => {
+                    self.was_suspended = true;
+                    report(Report::Suspended { signal: how.stopping_signal().unwrap_or_default() });
                 }
-                Ok(_) => {}
-                Err(_) => break,
-            },
-            recv(exits) -> _ => {}
-            default(kill_at.left(uptime()).min(LONGEST_SLEEP)) => {}
+                Ok(Some((child, how))) if child == self.id => {
+                    let (status, signal) = (how.exit_status(), how.terminating_signal());
+                    report(signal.map_or(Report::Exited { status: status.unwrap_or(1) }, |signal| {
+                        Report::EndedBy { signal }
+                    }));
+                    self.status = status.or(signal.map(|signal| 128 + signal));
+                }
+                Ok(Some(_)) => {}
+                result => return result.is_ok(),
+            }
         }
     }
-    if status.is_none() {
-        let _ = kill_process_group(id, Signal::KILL);
-    }
-    kill_adopted(|| _ = reap(&mut status));
-    Ok(status.unwrap_or(1))
+}
+
+fn report(report: Report) {
+    messages::send(io::stdin(), &report);
 }
 
 /// The instructions, and a message for each signal. Those that would end us are caught and mean nothing.
 fn listen() -> io::Result<(Receiver<Instruction>, Receiver<i32>)> {
     let mut signals =
-        signal_hook::iterator::Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2])?;
-    let ((instruction, instructions), (exit, exits)) = (unbounded(), unbounded());
-    thread::Builder::new().spawn(move || signals.forever().try_for_each(|signal| exit.send(signal)))?;
+        signal_hook::iterator::Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2])?;
+    let ((instruction, instructions), (signal, caught)) = (unbounded(), unbounded());
+    thread::Builder::new().spawn(move || signals.forever().try_for_each(|number| signal.send(number)))?;
     let read = move || {
         io::stdin()
             .lines()
@@ -102,5 +195,5 @@ fn listen() -> io::Result<(Receiver<Instruction>, Receiver<i32>)> {
             .try_for_each(|one| instruction.send(one))
     };
     thread::Builder::new().spawn(read)?;
-    Ok((instructions, exits))
+    Ok((instructions, caught))
 }

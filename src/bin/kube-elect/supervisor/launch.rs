@@ -1,98 +1,206 @@
 //! The supervisor's side: starting a keeper, and telling it how the term goes.
 
-use std::ffi::{OsStr, OsString};
-use std::io::{self, Write};
+use std::ffi::OsString;
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::time::Duration;
 
 use kube_elect::Term;
-use kube_elect::crossbeam_channel::{Receiver, bounded, never, select};
+use kube_elect::crossbeam_channel::{Receiver, bounded, never, select, unbounded};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::children::kill_adopted;
+use super::children::kill_orphans;
 use super::deadline::Deadline;
-use super::instructions::{IS_KEEPER, Instruction, uptime};
+use super::messages::{self, IS_KEEPER, Instruction, Report, Start, uptime};
+use super::minder::{News, PINGS_IN_A_LEASE, mind};
 
 /// How often the keeper is told of renewals. Near the term's end it is more often.
 const UPDATE_EVERY: Duration = Duration::from_millis(250);
 /// How long the keeper gets to kill the command before we do.
 const KEEPERS_TIME: Duration = Duration::from_millis(100);
 
+/// How the command is run and stopped.
+pub struct Rules {
+    pub command: Vec<OsString>,
+    /// A keeper that is not well is found out within this time.
+    pub lease: Duration,
+    /// From the stop signal to SIGKILL.
+    pub grace: Duration,
+    /// The stop signal comes this long before the term would run out.
+    pub notice: Duration,
+    /// Whoever ends the term may change it just before.
+    pub stop_signal: Arc<AtomicI32>,
+    pub spares_descendants: bool,
+    pub passes_input: bool,
+}
+
+/// How a run ended. Nothing of the command is left by then.
+pub enum End {
+    /// The command ended by itself in an active term, with this status.
+    Exited(u8),
+    /// The term is over, or has to be given up.
+    Interrupted,
+    /// The command was stopped because the term was about to run out. The term may yet be saved.
+    Noticed,
+    /// The keeper failed before it had started the command, so another keeper may try.
+    NotStarted,
+}
+
 /// One that waits for its term.
-pub struct Keeper(Child);
+pub struct Keeper<'a> {
+    rules: &'a Rules,
+    id: Pid,
+    socket: Arc<UnixStream>,
+    news: Receiver<News>,
+}
 
-impl Keeper {
-    pub fn start(command: &[OsString]) -> io::Result<Self> {
-        let mut keeper = Command::new("/proc/self/exe");
-        keeper.arg0("kube-elect-keeper").args(command).env(IS_KEEPER, "1");
-        // Its own group, so that a kill of ours leaves it to clean up.
-        keeper.stdin(Stdio::piped()).process_group(0).spawn().map(Self)
-    }
+/// What we know of a run so far.
+#[derive(Default)]
+struct Progress {
+    has_started: bool,
+    was_noticed: bool,
+    grace_ends: Option<Duration>,
+}
 
-    /// Returns when nothing of the command is left: with its status if it ended by itself, in an active term.
-    pub fn run(mut self, term: &Term, grace: Duration, signals: &Receiver<i32>) -> io::Result<Option<u8>> {
-        let (instructions, id, (exit, exited)) = (self.0.stdin.take(), Pid::from_child(&self.0), bounded(1));
-        // All that can fail comes before the command starts.
-        std::thread::Builder::new().spawn(move || exit.send(self.0.wait()))?;
-        let mut instructions = instructions.ok_or(io::ErrorKind::BrokenPipe)?;
-        rustix::io::ioctl_fionbio(&instructions, true)?;
-        let mut tell = |instruction: &Instruction| {
-            _ = instructions
-                .write_all((serde_json::to_string(instruction).unwrap_or_default() + "\n").as_bytes())
-        };
-        let kill_at = |latest| Deadline::of_term(uptime, || term.valid_for(), latest);
-        let mut promised = kill_at(if term.is_active() { Duration::MAX } else { Duration::ZERO });
-        tell(&Instruction::KillAt(promised));
-        tell(&Instruction::Start { token: term.token().get() });
-
-        let (mut ended, mut expired, mut limit) =
-            (term.ended().clone(), term.expired().clone(), Duration::MAX);
-        let status = loop {
-            select! {
-                recv(exited) -> status => break status.ok().and_then(Result::ok).and_then(|status| status.code()),
-                recv(signals) -> signal => signal.into_iter().for_each(|signal| tell(&Instruction::Signal(signal))),
-                recv(ended) -> _ => {
-                    (ended, limit) = (never(), uptime().saturating_add(grace));
-                    tell(&Instruction::Stop);
-                }
-                recv(expired) -> _ => expired = never(),
-                default(UPDATE_EVERY.min(promised.left(uptime()) / 8).max(Duration::from_millis(5))) => {}
-            }
-            if !promised.has_passed(uptime()) {
-                promised = kill_at(limit);
-                tell(&Instruction::KillAt(promised));
-            } else if promised.has_passed(uptime().saturating_sub(KEEPERS_TIME)) && exited.is_empty() {
-                let _ = kill_process(id, Signal::KILL); // It may be frozen.
-            }
-        };
-        if status.is_none() {
-            kill_adopted(|| {}); // Its children are ours now, and the main thread reaps them.
-        }
-        match status {
-            // Also if we were frozen for so long that the keeper killed the command, and a renewal then got through.
-            _ if !term.is_active() || promised.has_passed(uptime()) => Ok(None),
-            Some(code) => Ok(Some(code as u8)),
-            None => Err(io::Error::other("the command's keeper was killed")),
+impl Rules {
+    /// With SIGTERM for all, no notice and no input.
+    pub fn new(command: Vec<OsString>, lease: Duration, grace: Duration) -> Self {
+        let stop_signal = Arc::new(Signal::TERM.as_raw().into());
+        Self {
+            command,
+            lease,
+            grace,
+            notice: Duration::ZERO,
+            stop_signal,
+            spares_descendants: false,
+            passes_input: false,
         }
     }
 }
 
-/// As the system will look for it. An error has the exit code that a shell would give.
-#[allow(dead_code, reason = "the example leaves the search to the keeper")]
-pub fn find_program(program: &OsStr) -> Result<(), (u8, String)> {
-    let path = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    let places: Vec<_> = match program.as_encoded_bytes().contains(&b'/') {
-        true => vec![Path::new(program).to_owned()],
-        false => std::env::split_paths(&path).map(|dir| dir.join(program)).collect(),
-    };
-    let mut files = places.iter().filter(|place| place.is_file()).peekable();
-    if files.peek().is_none() {
-        Err((127, format!("cannot run {program:?}: not found")))
-    } else if files.any(|file| rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()) {
-        Ok(())
-    } else {
-        Err((126, format!("cannot run {program:?}: it is not executable")))
+impl<'a> Keeper<'a> {
+    pub fn start(rules: &'a Rules) -> io::Result<Self> {
+        let ((socket, theirs), (sender, news)) = (UnixStream::pair()?, unbounded());
+        socket.set_read_timeout(Some(rules.lease / PINGS_IN_A_LEASE))?;
+        messages::send_input(&socket, Some(io::stdin().as_fd()).filter(|_| rules.passes_input))?;
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0("kube-elect-keeper")
+            .args(&rules.command)
+            .env(IS_KEEPER, "1")
+            .stdin(OwnedFd::from(theirs));
+        let (socket, (spawned, id)) = (Arc::new(socket), bounded(1));
+        let minders = socket.clone();
+        // That thread starts the keeper too, since the start blocks for ever if the new process is frozen just then.
+        std::thread::Builder::new().spawn(move || {
+            let child = command.spawn();
+            drop(command); // It has the keeper's end of the socket, which must close when the keeper exits.
+            match child {
+                Ok(child) => {
+                    let _ = spawned.send(Ok(Pid::from_child(&child)));
+                    mind(child, &minders, &sender);
+                }
+                Err(error) => _ = spawned.send(Err(error)),
+            }
+        })?;
+        let id = id
+            .recv_timeout(rules.lease)
+            .map_err(|_| io::Error::other("the command's keeper did not start"))??;
+        Ok(Self { rules, id, socket, news })
+    }
+
+    /// Before its run, a keeper has no news but that of its end.
+    pub fn is_gone(&self) -> bool {
+        !self.news.is_empty()
+    }
+
+    /// Returns when nothing of the command is left. `signals` are passed on to the command. `tell` must not block.
+    pub fn run(self, term: &Term, signals: &Receiver<i32>, tell: impl Fn(Report)) -> io::Result<End> {
+        let (rules, began, mut run) = (self.rules, uptime(), Progress::default());
+        let kill_at = |latest| Deadline::of_term(uptime, || term.valid_for(), latest);
+        let mut promised = kill_at(if term.is_active() { Duration::MAX } else { Duration::ZERO });
+        self.send(&Instruction::Start(Start {
+            token: term.token().get(),
+            kill_at: promised,
+            notice: rules.notice,
+            stop_signal: rules.stop_signal.load(SeqCst),
+            spares_descendants: rules.spares_descendants,
+        }));
+
+        let (mut ended, mut expired) = (term.ended().clone(), term.expired().clone());
+        let (status, was_silent) = loop {
+            let until_it_acts =
+                promised.left(uptime() + if run.was_noticed { Duration::ZERO } else { rules.notice });
+            select! {
+                recv(self.news) -> news => match news {
+                    Ok(News::Report(report)) => (run.hear(report, rules.grace), tell(report)).1,
+                    Ok(News::Gone { status, was_silent }) => break (status, was_silent),
+                    Err(_) => break (None, false),
+                },
+                recv(signals) -> signal => signal.into_iter().for_each(|signal| self.send(&Instruction::Pass(signal))),
+                recv(ended) -> _ => {
+                    ended = never();
+                    run.begin_grace(rules.grace);
+                    self.send(&Instruction::Stop(rules.stop_signal.load(SeqCst)));
+                }
+                recv(expired) -> _ => expired = never(),
+                default((until_it_acts / 8).clamp(Duration::from_millis(5), UPDATE_EVERY)) => {}
+            }
+            if !promised.has_passed(uptime()) {
+                promised = kill_at(run.grace_ends.unwrap_or(Duration::MAX));
+                self.send(&Instruction::KillAt(promised));
+            }
+            let is_slow_to_start = !run.has_started && uptime() - began > rules.lease / 4;
+            let is_slow_to_kill = promised.has_passed(uptime().saturating_sub(KEEPERS_TIME));
+            if (is_slow_to_start || is_slow_to_kill) && self.news.is_empty() {
+                let _ = kill_process(self.id, Signal::KILL); // It may be frozen.
+            }
+        };
+        if status.is_none() {
+            kill_orphans()?;
+            run.has_started.then(|| tell(Report::KilledWithKeeper));
+        }
+        match status {
+            _ if !term.is_active() => Ok(End::Interrupted),
+            _ if run.was_noticed => Ok(End::Noticed),
+            // We were frozen for so long that the keeper killed the command, and a renewal then got through.
+            _ if promised.has_passed(uptime()) => Ok(End::Interrupted),
+            _ if !run.has_started => Ok(End::NotStarted),
+            Some(status) => Ok(End::Exited(status)),
+            None if was_silent => {
+                Err(io::Error::other("the command's keeper stopped answering, so both were killed"))
+            }
+            None => Err(io::Error::other("the command's keeper was killed")),
+        }
+    }
+
+    fn send(&self, instruction: &Instruction) {
+        messages::send(&*self.socket, instruction);
+    }
+}
+
+impl Drop for Keeper<'_> {
+    fn drop(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Write); // The end of its instructions ends the keeper.
+    }
+}
+
+impl Progress {
+    fn hear(&mut self, report: Report, grace: Duration) {
+        self.has_started |= report == Report::Starting;
+        if let Report::Stopping { is_notice: true, .. } = report {
+            self.was_noticed = true;
+            self.begin_grace(grace);
+        }
+    }
+
+    fn begin_grace(&mut self, grace: Duration) {
+        self.grace_ends.get_or_insert(uptime().saturating_add(grace));
     }
 }

@@ -1,7 +1,7 @@
 //! Runs a command for one term, and sees to it that nothing of it outlives the term.
 //!
 //! ```text
-//! supervisor ──instructions──▶ keeper ──▶ command ──▶ its descendants
+//! supervisor ◀──messages──▶ keeper ──▶ command ──▶ its descendants
 //! ```
 //!
 //! The keeper is a second copy of this program. It is a subreaper, so descendants that lose their parent
@@ -10,11 +10,15 @@
 
 mod children;
 mod deadline;
-mod instructions;
 mod keeper;
 mod launch;
+mod messages;
+mod minder;
+mod processes;
+mod program;
 
 pub use self::children::reaping_orphans;
 pub use self::keeper::become_keeper_if_asked;
-#[allow(unused_imports, reason = "the example leaves the search to the keeper")]
-pub use self::launch::{Keeper, find_program};
+pub use self::launch::{End, Keeper, Rules};
+pub use self::messages::Report;
+pub use self::program::{explain, find_program};

@@ -1,4 +1,4 @@
-//! The command line.
+//! The commands and their flags, with the help for each.
 
 use std::ffi::OsString;
 use std::net::IpAddr;
@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use kube_elect::{Builder, Client, Elector, Error, LockKind, Timing, parse_duration};
 
 use crate::check::Check;
+use crate::signals;
 
 const EXAMPLES: &str = "Examples:
   kube-elect run --name billing -- ./send-invoices
@@ -16,17 +17,24 @@ const EXAMPLES: &str = "Examples:
   kube-elect serve --name billing --http 127.0.0.1:4040
   kube-elect status -A
   kube-elect transfer --name billing --to billing-1
+  kube-elect cordon --name billing billing-1
   kube-elect guard --lifeline /lifeline
 
-Exit codes: 0 done; 1 an error; 2 a bad flag. `run` gives the command's own, or 69 if with --no-wait its
-check fails, 75 if with --no-wait another leads, 126 or 127 if the command cannot be run.";
+Each flag can also come from a variable, such as KUBE_ELECT_LEASE_DURATION for --lease-duration.
+
+The exit code is 0 when done, 1 after an error and 2 after a bad flag. `run` exits with the command's own status, or
+with 126 or 127 if the command cannot be run. With --no-wait it exits with 69 if the check fails, and with 75 if
+another replica leads.";
 
 /// Kubernetes leader election for programs in any language.
 #[derive(Parser)]
-#[command(name = "kube-elect", version, after_help = EXAMPLES)]
-struct Line {
+#[command(name = "kube-elect", version, after_help = EXAMPLES, args_override_self = true)]
+pub struct Line {
+    /// Begin each line of the log with the time, in UTC.
+    #[arg(long, global = true, help_heading = "Log")]
+    pub timestamps: bool,
     #[command(subcommand)]
-    command: Command,
+    pub command: Command,
 }
 
 #[derive(Subcommand)]
@@ -40,8 +48,16 @@ pub enum Command {
     Status(Status),
     /// Moves the lead to another candidate.
     Transfer(Transfer),
+    /// Keeps a replica from leading, or from owning shards, until `uncordon`.
+    Cordon(Cordon),
+    /// Lets a cordoned replica lead again.
+    Uncordon(Cordon),
     /// Frees the lock of an elector the moment that its process dies.
     Guard(Guard),
+    /// Prints the version.
+    Version,
+    /// Prints a script that completes commands and flags in a shell.
+    Completion { shell: clap_complete::Shell },
     #[command(skip)]
     Legacy(Legacy),
 }
@@ -49,40 +65,47 @@ pub enum Command {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Cluster")]
 pub struct Cluster {
-    /// Default: the context's or the pod's.
-    #[arg(long, short, env = "KUBE_ELECT_NAMESPACE")]
+    /// The lock's namespace. Default: the context's or the Pod's.
+    #[arg(long, short)]
     pub namespace: Option<String>,
-    /// Default: as kubectl finds it, else the pod's service account.
-    #[arg(long, env = "KUBE_ELECT_KUBECONFIG", value_name = "FILE")]
+    /// The kubeconfig to use. Default: as kubectl finds it, else the Pod's service account.
+    #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context.
-    #[arg(long, env = "KUBE_ELECT_CONTEXT")]
+    #[arg(long)]
     context: Option<String>,
     /// Where the pod's token, ca.crt and namespace are.
-    #[arg(long, env = "KUBE_ELECT_SERVICE_ACCOUNT_DIR", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     pub service_account_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Lock")]
-pub struct Lock {
+pub struct Place {
     /// The lock's name.
-    #[arg(long, env = "KUBE_ELECT_NAME")]
-    name: String,
+    #[arg(long)]
+    pub name: String,
     /// leases, configmaps, endpoints, configmapsleases or endpointsleases.
-    #[arg(long, env = "KUBE_ELECT_LOCK", default_value = "leases", value_name = "KIND")]
-    lock: LockKind,
+    #[arg(long, default_value = "leases", value_name = "KIND")]
+    pub lock: LockKind,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Lock")]
+pub struct Lock {
+    #[command(flatten)]
+    pub place: Place,
     /// Who we are. Default: the host's name and a random suffix.
-    #[arg(long, env = "KUBE_ELECT_IDENTITY")]
-    identity: Option<String>,
+    #[arg(long)]
+    pub identity: Option<String>,
     /// How long others wait for a silent leader.
-    #[arg(long, env = "KUBE_ELECT_LEASE_DURATION", default_value = "15s", value_parser = parse_duration, value_name = "D")]
+    #[arg(long, default_value = "15s", value_parser = parse_duration, value_name = "D")]
     lease_duration: Duration,
     /// How long a term lasts with no renewal.
-    #[arg(long, env = "KUBE_ELECT_RENEW_DEADLINE", default_value = "10s", value_parser = parse_duration, value_name = "D")]
+    #[arg(long, default_value = "10s", value_parser = parse_duration, value_name = "D")]
     renew_deadline: Duration,
     /// The time between renewals.
-    #[arg(long, env = "KUBE_ELECT_RETRY_PERIOD", default_value = "2s", value_parser = parse_duration, value_name = "D")]
+    #[arg(long, default_value = "2s", value_parser = parse_duration, value_name = "D")]
     retry_period: Duration,
     #[command(flatten)]
     pub cluster: Cluster,
@@ -92,44 +115,44 @@ pub struct Lock {
 #[command(next_help_heading = "Candidate")]
 pub struct Candidate {
     /// The highest number leads.
-    #[arg(long, env = "KUBE_ELECT_PRIORITY", allow_negative_numbers = true, value_name = "N")]
+    #[arg(long, allow_negative_numbers = true, value_name = "N")]
     pub priority: Option<i64>,
     /// Our address, which others learn while we lead.
-    #[arg(long, env = "KUBE_ELECT_ADVERTISE", value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT")]
     pub advertise: Option<String>,
     /// Where to take UDP from other replicas, so that a term outlasts an outage of the API server and a lost leader is
     /// replaced in seconds. A bare :PORT is on POD_IP.
-    #[arg(long, env = "KUBE_ELECT_DEPUTIES", value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT")]
     pub deputies: Option<String>,
     /// How long a deputy waits for a silent leader. Default: 3s.
-    #[arg(long, env = "KUBE_ELECT_FAILOVER", value_parser = parse_duration, value_name = "D")]
+    #[arg(long, value_parser = parse_duration, value_name = "D")]
     pub failover: Option<Duration>,
     /// The longest outage that a term with deputies must survive. Default: 3m.
-    #[arg(long, env = "KUBE_ELECT_RIDE_OUT", value_parser = parse_duration, value_name = "D")]
+    #[arg(long, value_parser = parse_duration, value_name = "D")]
     pub ride_out: Option<Duration>,
     /// A Service with no selector, whose traffic goes to the leader.
-    #[arg(long, env = "KUBE_ELECT_SERVICE", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     pub service: Option<String>,
     /// Our address in that Service. Default: POD_IP.
-    #[arg(long, env = "KUBE_ELECT_POD_IP", value_name = "IP")]
+    #[arg(long, value_name = "IP")]
     pub pod_ip: Option<IpAddr>,
     /// Record Kubernetes Events on the lock.
-    #[arg(long, env = "KUBE_ELECT_EVENTS")]
+    #[arg(long)]
     pub events: bool,
     /// A command, or an http:// URL, that must succeed for this replica to lead.
-    #[arg(long, env = "KUBE_ELECT_CHECK", value_name = "COMMAND")]
+    #[arg(long, value_name = "COMMAND")]
     pub check: Option<Check>,
     /// The time between checks.
-    #[arg(long, env = "KUBE_ELECT_CHECK_INTERVAL", default_value = "2s", value_parser = above_zero, value_name = "D")]
+    #[arg(long, default_value = "2s", value_parser = above_zero, value_name = "D")]
     pub check_interval: Duration,
     /// A check that takes longer has failed.
-    #[arg(long, env = "KUBE_ELECT_CHECK_TIMEOUT", default_value = "5s", value_parser = above_zero, value_name = "D")]
+    #[arg(long, default_value = "5s", value_parser = above_zero, value_name = "D")]
     pub check_timeout: Duration,
     /// Where to answer. A bare :PORT is on loopback. Default for serve: 127.0.0.1:4040.
-    #[arg(long, env = "KUBE_ELECT_HTTP", value_name = "ADDRESS")]
+    #[arg(long, value_name = "ADDRESS")]
     pub http: Option<String>,
-    /// The longest that an answer over HTTP is valid for, and so that a release waits.
-    #[arg(long, env = "KUBE_ELECT_VALID_FOR", default_value = "1s", value_parser = above_zero, value_name = "D")]
+    /// How long a client may act on an "isLeader" answer. A handover waits this long.
+    #[arg(long, default_value = "1s", value_parser = above_zero, value_name = "D")]
     pub valid_for: Duration,
     #[command(flatten)]
     pub lock: Lock,
@@ -137,17 +160,33 @@ pub struct Candidate {
 
 #[derive(Args)]
 pub struct Run {
-    /// The time from SIGTERM to SIGKILL when a term ends.
-    #[arg(long, env = "KUBE_ELECT_GRACE", default_value = "10s", value_parser = parse_duration, value_name = "D")]
+    /// How long the command has to stop, from its stop signal to SIGKILL.
+    #[arg(long, default_value = "10s", value_parser = parse_duration, value_name = "D")]
     pub grace: Duration,
-    /// Run once, and exit with 75 if another is alive and leads.
-    #[arg(long, env = "KUBE_ELECT_NO_WAIT")]
+    /// The signal that the command gets when it must stop. It stops `run` too.
+    #[arg(long, default_value = "TERM", value_parser = signals::parse, value_name = "NAME")]
+    pub stop_signal: i32,
+    /// Send the stop signal to the command alone. Its descendants can then work until the grace is over.
+    #[arg(long)]
+    pub stop_command_only: bool,
+    /// Send the stop signal this long before the term would run out. Without it, the command is killed unwarned when
+    /// the lock cannot be renewed. The command then survives an outage that is this much shorter.
+    #[arg(long, default_value = "0s", value_parser = parse_duration, value_name = "D")]
+    pub notice: Duration,
+    /// Pass standard input on to the command.
+    #[arg(long)]
+    pub stdin: bool,
+    /// Wait for the lock, and run the command once. Exit with 1 if anything keeps the command from finishing.
+    #[arg(long, conflicts_with = "no_wait")]
+    pub job: bool,
+    /// As --job, but do not wait: exit with 75 if another replica is alive and leads.
+    #[arg(long)]
     pub no_wait: bool,
     /// A directory through which a restart or a guard frees the lock as soon as we and the command are dead.
-    #[arg(long, env = "KUBE_ELECT_LIFELINE", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     pub lifeline: Option<PathBuf>,
     /// How long after that death, for stores that check no token.
-    #[arg(long, env = "KUBE_ELECT_LIFELINE_DELAY", default_value = "0s", value_parser = parse_duration, value_name = "D")]
+    #[arg(long, default_value = "0s", value_parser = parse_duration, value_name = "D")]
     pub lifeline_delay: Duration,
     /// The program and its arguments. No shell is used.
     #[arg(last = true, required = true)]
@@ -164,20 +203,23 @@ pub struct Serve {
 
 #[derive(Args)]
 pub struct Status {
-    /// Only this lock.
-    #[arg(long, env = "KUBE_ELECT_NAME")]
-    pub name: Option<String>,
+    /// Show only the lock or group of this name.
+    #[arg(value_name = "NAME", conflicts_with_all = ["name", "all_namespaces"])]
+    bare_name: Option<String>,
+    /// The same as NAME.
+    #[arg(long)]
+    name: Option<String>,
     /// leases, configmaps or endpoints. A multi-lock shows as its Lease.
-    #[arg(long, env = "KUBE_ELECT_LOCK", default_value = "leases", value_name = "KIND")]
+    #[arg(long, default_value = "leases", value_name = "KIND")]
     pub lock: LockKind,
     /// The locks of every namespace.
-    #[arg(long, short = 'A', env = "KUBE_ELECT_ALL_NAMESPACES", conflicts_with = "name")]
+    #[arg(long, short = 'A', conflicts_with = "name")]
     pub all_namespaces: bool,
     /// The format.
-    #[arg(long, short, env = "KUBE_ELECT_OUTPUT", default_value = "table")]
+    #[arg(long, short, default_value = "table")]
     pub output: Format,
     /// Go on, with a line for each change.
-    #[arg(long, short, env = "KUBE_ELECT_WATCH")]
+    #[arg(long, short)]
     pub watch: bool,
     #[command(flatten)]
     pub cluster: Cluster,
@@ -185,26 +227,38 @@ pub struct Status {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
+    #[value(alias = "wide")]
     Table,
     Json,
 }
 
 #[derive(Args)]
 pub struct Transfer {
-    /// Default: any other candidate.
-    #[arg(long, env = "KUBE_ELECT_TO", value_name = "IDENTITY")]
+    /// The identity that is to lead. Default: any other candidate.
+    #[arg(long, value_name = "IDENTITY")]
     pub to: Option<String>,
     /// How long to wait, the holder's drain included.
-    #[arg(long, env = "KUBE_ELECT_TIMEOUT", default_value = "60s", value_parser = above_zero, value_name = "D")]
+    #[arg(long, default_value = "60s", value_parser = above_zero, value_name = "D")]
     pub timeout: Duration,
     #[command(flatten)]
     pub lock: Lock,
 }
 
 #[derive(Args)]
+pub struct Cordon {
+    /// The replica's identity, as `status` shows it. A Pod's name also stands for that Pod's default identities.
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub identity: String,
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub cluster: Cluster,
+}
+
+#[derive(Args)]
 pub struct Guard {
     /// The directory that the electors use.
-    #[arg(long, env = "KUBE_ELECT_LIFELINE", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     pub lifeline: PathBuf,
     #[command(flatten)]
     pub cluster: Cluster,
@@ -232,16 +286,8 @@ pub struct Legacy {
     /// Prefer the pod's service account to a kubeconfig.
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub use_cluster_credentials: Option<bool>,
-    #[arg(long, env = "KUBE_ELECT_SERVICE_ACCOUNT_DIR", hide = true)]
+    #[arg(long, hide = true)]
     pub service_account_dir: Option<PathBuf>,
-}
-
-/// A line that starts with a flag and names an `--election` is the old sidecar's.
-pub fn parse() -> Command {
-    let args: Vec<_> = std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned()).collect();
-    let is_legacy = args.first().is_some_and(|arg| arg.starts_with("--"))
-        && args.iter().any(|arg| arg.starts_with("--election"));
-    if is_legacy { Command::Legacy(Legacy::parse()) } else { Line::parse().command }
 }
 
 fn above_zero(text: &str) -> crate::Result<Duration> {
@@ -251,7 +297,11 @@ fn above_zero(text: &str) -> crate::Result<Duration> {
 impl Cluster {
     pub fn client(&self) -> Result<Client, Error> {
         let mut builder = Client::builder().interactive(true);
-        builder = self.namespace.iter().fold(builder, |builder, name| builder.namespace(name));
+        builder = self
+            .namespace
+            .iter()
+            .filter(|name| !name.is_empty())
+            .fold(builder, |builder, name| builder.namespace(name));
         builder = self.kubeconfig.iter().fold(builder, |builder, path| builder.kubeconfig(path));
         builder = self.context.iter().fold(builder, |builder, name| builder.context(name));
         self.service_account_dir.iter().fold(builder, |builder, dir| builder.service_account_dir(dir)).build()
@@ -259,11 +309,18 @@ impl Cluster {
 }
 
 impl Lock {
+    pub fn timing(&self) -> Result<Timing, Error> {
+        Timing::new(self.lease_duration, self.renew_deadline, self.retry_period)
+    }
+
     pub fn builder(&self) -> Result<Builder, Error> {
-        let timing = Timing::new(self.lease_duration, self.renew_deadline, self.retry_period)?;
-        Ok(self
-            .identity
-            .iter()
-            .fold(Elector::builder(&self.name).timing(timing).lock_kind(self.lock), Builder::identity))
+        let builder = Elector::builder(&self.place.name).timing(self.timing()?).lock_kind(self.place.lock);
+        Ok(self.identity.iter().fold(builder, Builder::identity))
+    }
+}
+
+impl Status {
+    pub fn name(&self) -> Option<&str> {
+        self.bare_name.as_deref().or(self.name.as_deref())
     }
 }

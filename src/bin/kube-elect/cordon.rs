@@ -1,0 +1,102 @@
+//! `kube-elect cordon` and `uncordon`. They only edit the mark on the lock: each elector obeys that by itself.
+
+use std::io::Write;
+
+use kube_elect::controller::Api;
+use kube_elect::{Client, Error};
+use serde_json::{Value, json};
+
+use crate::stored::{self, CORDON, GROUP};
+use crate::terminal::plain;
+use crate::{Result, flags};
+
+/// Each conflict is with a renewal, so two in a row are already rare.
+const ATTEMPTS: usize = 10;
+
+/// With `is_cordoned` false, it uncordons.
+pub fn cordon(flags: &flags::Cordon, is_cordoned: bool) -> Result<u8> {
+    let (client, identity) = (flags.cluster.client()?, &flags.identity);
+    let (mut last, mut has_changed) = (None, false);
+    // Each object of a multi-lock gets the mark, since some replicas may use only one of them.
+    for api in stored::apis(&client, flags.place.lock) {
+        let mut attempts = std::iter::repeat_with(|| mark(&api, flags, is_cordoned)).take(ATTEMPTS);
+        match attempts.find(|result| !result.as_ref().is_err_and(Error::is_conflict)) {
+            Some(Ok((object, changed))) => {
+                (last, has_changed) = (Some((api, object)), has_changed || changed)
+            }
+            Some(Err(error)) if error.is_not_found() => {}
+            Some(Err(error)) => return Err(error.into()),
+            None => return Err("the lock changes faster than we can write it: try again".into()),
+        }
+    }
+    let (api, object) = last.ok_or_else(|| no_such_lock(&client, &flags.place))?;
+    let (already, verb) =
+        (if has_changed { "" } else { "already " }, if is_cordoned { "cordoned" } else { "uncordoned" });
+    writeln!(std::io::stdout(), "{} {already}{verb}", plain(identity))?;
+    if is_cordoned {
+        warn_of_holders_that_cannot_obey(&api, object, &flags.place.name);
+        if let Some(pod) = pod_of(identity) {
+            log::warn!(
+                "{identity:?} ends in a random part, which a restart changes: cordon {pod:?} to keep that Pod out"
+            );
+        }
+    } else if let others @ [_, ..] = &stored::cordoned(&object)[..] {
+        log::info!("still cordoned: {}", others.join(", "));
+    }
+    Ok(0)
+}
+
+pub fn no_such_lock(client: &Client, place: &flags::Place) -> String {
+    let (name, kind, namespace) = (&place.name, place.lock, client.namespace());
+    format!(
+        "there is no lock {name:?} among the {kind} of the namespace {namespace:?}: check --name, --namespace and --lock"
+    )
+}
+
+/// Gives the object, and whether it had to be changed. A replace needs only `update`, which every elector has.
+fn mark(
+    api: &Api<Value>,
+    flags: &flags::Cordon,
+    is_cordoned: bool,
+) -> std::result::Result<(Value, bool), Error> {
+    let mut object = api.get(&flags.place.name)?;
+    let mut names = stored::cordoned(&object);
+    if names.contains(&flags.identity) == is_cordoned {
+        return Ok((object, false));
+    }
+    names.retain(|name| *name != flags.identity);
+    names.extend(is_cordoned.then(|| flags.identity.clone()));
+    let mut annotations = object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+    annotations.remove(CORDON);
+    annotations.extend((!names.is_empty()).then(|| (CORDON.to_owned(), json!(names).to_string().into())));
+    object
+        .get_mut("metadata")
+        .and_then(Value::as_object_mut)
+        .map(|metadata| metadata.insert("annotations".to_owned(), annotations.into()));
+    api.replace(&flags.place.name, &object).map(|object| (object, true))
+}
+
+fn warn_of_holders_that_cannot_obey(api: &Api<Value>, object: Value, name: &str) {
+    let members = stored::is_table(&object).then(|| api.label_selector(&format!("{GROUP}={name}")).list());
+    let members = members
+        .transpose()
+        .inspect_err(|error| log::warn!("cannot tell whether the members obey a cordon: {error}"));
+    let records = members.ok().flatten().unwrap_or(vec![object]);
+    for holder in records
+        .iter()
+        .filter_map(stored::record)
+        .filter(|record| !record.obeys_cordon)
+        .filter_map(|record| record.holder())
+    {
+        log::warn!(
+            "{holder:?} runs client-go or an older release of kube-elect, and such a replica ignores a cordon: to keep one \
+             from working, stop it"
+        );
+    }
+}
+
+/// The Pod's name in a default identity.
+fn pod_of(identity: &str) -> Option<&str> {
+    let (pod, random) = identity.rsplit_once('_')?;
+    (random.len() == 16 && random.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(pod)
+}

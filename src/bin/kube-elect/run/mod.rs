@@ -1,0 +1,138 @@
+//! `kube-elect run`.
+
+mod journal;
+mod rules;
+
+use std::time::{Duration, Instant};
+
+use kube_elect::crossbeam_channel::Receiver;
+use kube_elect::{Builder, Term};
+
+use crate::candidate::{self, Candidate};
+use crate::supervisor::{End, Keeper, Rules, find_program};
+use crate::{Result, flags, signals};
+
+/// `EX_UNAVAILABLE` and `EX_TEMPFAIL` of sysexits.h.
+const CHECK_FAILED: u8 = 69;
+const TRY_LATER: u8 = 75;
+/// How often a follower sees whether its keeper has to be replaced.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// If so many keepers in a row fail to start the command, the next one would fail too.
+const MOST_FAILED_STARTS: usize = 3;
+
+struct Runner<'a> {
+    flags: &'a flags::Run,
+    rules: &'a Rules,
+    candidate: &'a Candidate,
+    signals: Receiver<i32>,
+}
+
+pub fn run(flags: &flags::Run) -> Result<u8> {
+    if let Err((code, cause)) = find_program(&flags.command[0]) {
+        log::error!("{cause}");
+        return Ok(code);
+    }
+    let rules = rules::from(flags)?;
+    let listener = flags.candidate.http.as_deref().map(candidate::listen).transpose()?;
+    // An answer that we gave just before dying is still valid for that long.
+    let promised = listener.as_ref().map(|_| flags.candidate.valid_for).unwrap_or_default();
+    let with_lifeline = |builder| {
+        flags
+            .lifeline
+            .iter()
+            .fold(builder, Builder::lifeline)
+            .lifeline_delay(flags.lifeline_delay.saturating_add(promised))
+    };
+    let caught = signals::catch(rules.stop_signal.clone())?;
+    let candidate = Candidate::new(&flags.candidate, listener, flags.grace, with_lifeline)?;
+    candidate.elector.shutdown_on(caught.stop);
+    let code =
+        Runner { flags, rules: &rules, candidate: &candidate, signals: caught.for_the_command }.campaign()?;
+    candidate.finish().map(|()| code)
+}
+
+impl<'a> Runner<'a> {
+    /// Returns our exit code.
+    fn campaign(&self) -> Result<u8> {
+        let (elector, is_once) = (&self.candidate.elector, self.flags.no_wait || self.flags.job);
+        loop {
+            // Started beforehand, to keep that out of the handover.
+            let mut keeper = self.start_keeper()?;
+            let term = loop {
+                let term = match self.flags.no_wait {
+                    true => elector.try_term(),
+                    false => (elector.start(), elector.wait_for_term_timeout(LOOK_EVERY)).1,
+                };
+                match term {
+                    Ok(Some(term)) => break term,
+                    Ok(None) if self.flags.no_wait => {
+                        log::info!("another leads, so the command is not run");
+                        return Ok(TRY_LATER);
+                    }
+                    Ok(None) if keeper.is_gone() => keeper = self.replace_keeper()?,
+                    Ok(None) => {}
+                    Err(error) if error.is_shut_down() && is_once => {
+                        log::error!("we were stopped before the command could run");
+                        return Ok(1);
+                    }
+                    Err(error) if error.is_shut_down() => return Ok(0),
+                    Err(_) if self.flags.no_wait && elector.is_paused() => return Ok(CHECK_FAILED),
+                    Err(error) => return Err(error.into()),
+                }
+            };
+            let status = self.lead(keeper, &term, is_once)?;
+            if status.is_none() && is_once {
+                log::error!("the term ended before the command did");
+            }
+            if let Some(code) = status.or(is_once.then_some(1)) {
+                elector.shutdown();
+                return Ok(code);
+            }
+        }
+    }
+
+    /// Returns the command's status if it ended by itself, and None if the term is over for it.
+    fn lead(&self, mut keeper: Keeper<'a>, term: &Term, is_once: bool) -> Result<Option<u8>> {
+        let (_promising, mut failed_starts) = (self.candidate.answers.promise(term), 0);
+        while self.wait_until_past_notice(term) {
+            self.signals.try_iter().for_each(drop); // They were meant for no command.
+            keeper = match keeper.run(term, &self.signals, |report| journal::log(report, self.rules, term))? {
+                End::Exited(status) => return Ok(Some(status)),
+                End::Noticed if !is_once => self.start_keeper()?,
+                End::Noticed | End::Interrupted => break,
+                End::NotStarted if failed_starts + 1 == MOST_FAILED_STARTS => {
+                    return Err("no keeper has managed to start the command".into());
+                }
+                End::NotStarted => {
+                    failed_starts += 1;
+                    self.replace_keeper()?
+                }
+            };
+        }
+        Ok(None)
+    }
+
+    /// Waits until the term has more time left than the notice, or the command would be stopped at once. False if the
+    /// term ends first, or if renewals are so slow that it never has that much.
+    fn wait_until_past_notice(&self, term: &Term) -> bool {
+        let (notice, began) = (self.rules.notice, Instant::now());
+        while term.valid_for() <= notice {
+            if began.elapsed() > notice * 2 || !term.sleep(Duration::from_millis(20)) {
+                return false;
+            }
+        }
+        term.is_active()
+    }
+
+    fn start_keeper(&self) -> Result<Keeper<'a>> {
+        let _lifeline = self.candidate.elector.inherit_lifeline()?;
+        Ok(Keeper::start(self.rules)?)
+    }
+
+    fn replace_keeper(&self) -> Result<Keeper<'a>> {
+        log::warn!(
+            "the keeper died or stopped answering before it had started the command, so it is replaced"
+        );
+        self.start_keeper()
+    }
+}

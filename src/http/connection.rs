@@ -1,0 +1,112 @@
+//! One connection, from its request to its end. Nothing here waits.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::time::{Duration, Instant};
+
+use super::request::Request;
+use super::response::{LongPoll, Response};
+use crate::sys::threads::catch;
+
+/// For the request to arrive, and again for the client to take the answer.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub type Answer = Box<dyn FnMut(&Request) -> Response + Send>;
+
+pub struct Connection {
+    pub stream: TcpStream,
+    pub stage: Stage,
+    /// When the present stage is cut short.
+    pub until: Instant,
+    is_head: bool,
+}
+
+pub enum Stage {
+    Reading(Vec<u8>),
+    Polling(LongPoll),
+    /// What is left to send.
+    Writing(Vec<u8>),
+    /// We read what is left of the request. If we closed with that unread, the client could lose our answer to a reset.
+    Closing,
+    Closed,
+}
+
+impl Connection {
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        Ok(Self {
+            stream,
+            stage: Stage::Reading(Vec::new()),
+            until: Instant::now() + TIMEOUT,
+            is_head: false,
+        })
+    }
+
+    /// The socket is ready for what this stage waits for. `may_poll` says whether there is room for another long poll.
+    pub fn go_on(&mut self, answer: &mut Answer, may_poll: bool) {
+        let mut bytes = [0; 8192];
+        let result = match &self.stage {
+            Stage::Writing(rest) => self.stream.write(rest),
+            _ => self.stream.read(&mut bytes),
+        };
+        let count = match result {
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
+                return;
+            }
+            result => result.unwrap_or(0),
+        };
+        match &mut self.stage {
+            // The client has gone. If it has only closed its own half, it can still read an answer.
+            Stage::Polling(_) if count == 0 => self.cut_short(),
+            _ if count == 0 => self.stage = Stage::Closed,
+            Stage::Reading(head) => {
+                head.extend(&bytes[..count]);
+                if let Some(request) = Request::parse(head) {
+                    let response =
+                        request.map_or_else(|refusal| refusal, |request| self.answer(&request, answer));
+                    self.respond(response, may_poll);
+                }
+            }
+            Stage::Writing(rest) if count < rest.len() => _ = rest.drain(..count),
+            Stage::Writing(_) => {
+                let _ = self.stream.shutdown(Shutdown::Write);
+                self.stage = Stage::Closing;
+            }
+            Stage::Polling(_) | Stage::Closing | Stage::Closed => {}
+        }
+    }
+
+    /// Answers a long poll whose answer is ready.
+    pub fn look_again(&mut self) {
+        if let Stage::Polling(poll) = &mut self.stage
+            && catch("a long poll", &mut poll.is_ready).unwrap_or(true)
+        {
+            self.cut_short();
+        }
+    }
+
+    /// Answers a long poll, and closes any other connection.
+    pub fn cut_short(&mut self) {
+        if let Stage::Polling(poll) = std::mem::replace(&mut self.stage, Stage::Closed) {
+            self.respond(without_panic(poll.answer), false);
+        }
+    }
+
+    fn answer(&mut self, request: &Request, answer: &mut Answer) -> Response {
+        self.is_head = request.method() == "HEAD";
+        // `OPTIONS *` asks about the server as a whole.
+        if request.path() == "*" { Response::text(200, "ok") } else { without_panic(|| answer(request)) }
+    }
+
+    fn respond(&mut self, mut response: Response, may_poll: bool) {
+        (self.until, self.stage) = match response.poll.take().filter(|_| may_poll) {
+            Some(poll) => (poll.until, Stage::Polling(poll)),
+            None => (Instant::now() + TIMEOUT, Stage::Writing(response.to_bytes(!self.is_head))),
+        };
+        self.look_again();
+    }
+}
+
+fn without_panic(answer: impl FnOnce() -> Response) -> Response {
+    catch("the handler", answer).unwrap_or_else(|_| Response::text(500, "the handler panicked"))
+}
