@@ -6,9 +6,9 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Instant;
 
-use kube_elect::shards::Group;
 use kube_elect::lock::MemoryLock;
 use kube_elect::routing::Router;
+use kube_elect::shards::Group;
 use kube_elect::{Elector, LockKind, StopReason};
 use rustix::process::Signal;
 use serde_json::{Value, json};

@@ -12,6 +12,7 @@ use crate::harness::{
     target, until,
 };
 use crate::locks::Lock;
+use crate::program;
 use crate::shards::{COUNT, leases, settle};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -156,6 +157,9 @@ fn share_a_lock(release: &Release, lock: &Lock) {
         let mut a = start(first, "a", "");
         a.leads();
         let mut b = start(!first, "b", GLACIAL).follows("a");
+        // A release cannot obey a cordon, but keeps it through all its writes.
+        let said = program::output(lock, &format!("cordon --name lock --lock {} nobody", lock.kind));
+        assert_eq!(said.contains("an older release"), first, "{said}");
         a.kill();
         b.leads();
 
@@ -175,6 +179,7 @@ fn share_a_lock(release: &Release, lock: &Lock) {
         all.extend([a, b, c, d]);
     }
     assert_eq!(assert_one_leader_at_a_time(&all).len(), 10);
+    assert!(program::output(lock, &format!("status lock --lock {}", lock.kind)).contains(" nobody"));
 }
 
 #[test]

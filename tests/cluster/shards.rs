@@ -17,7 +17,7 @@ use crate::harness::{
 
 pub const COUNT: usize = 6;
 
-fn member(ns: &Namespace<'_>, identity: &str, flags: &str) -> Process {
+pub fn member(ns: &Namespace<'_>, identity: &str, flags: &str) -> Process {
     Process::spawn(
         identity,
         &mut ns.example("shards", identity, &format!("--shards {COUNT} --tick 20ms {flags}")),

@@ -1,11 +1,16 @@
 //! The program `kube-elect`.
 
+mod cordon;
+mod http;
+mod line;
 mod run;
 mod serve;
 mod tools;
+mod wrapper;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -14,6 +19,27 @@ use crate::harness::{Namespace, Process};
 /// `kube-elect run` with a shell script as its command.
 pub fn run(ns: &Namespace<'_>, identity: &str, flags: &str, script: &str) -> Process {
     Process::spawn(identity, ns.program(identity, &format!("run {flags} -- sh -c")).arg(script))
+}
+
+/// A command that is not given the lock's name by its variable.
+fn start(ns: &Namespace<'_>, args: &str) -> Process {
+    Process::spawn(args, ns.program("ops", args).env_remove("KUBE_ELECT_NAME"))
+}
+
+/// All that such a command prints. It must succeed.
+pub fn output(ns: &Namespace<'_>, args: &str) -> String {
+    let mut process = start(ns, args);
+    assert!(process.wait().success());
+    process.lines("").join("\n")
+}
+
+/// `inner` with its arguments and variables, started through another program.
+fn through(ns: &Namespace<'_>, outer: &str, inner: &Command) -> Command {
+    let (program, args) = outer.split_once(' ').unwrap();
+    let mut command = ns.command(program);
+    command.args(args.split(' ')).arg(inner.get_program()).args(inner.get_args());
+    command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
 }
 
 /// The numbers on the next line that starts with `word`.

@@ -6,7 +6,7 @@ use std::thread::sleep;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use super::{address, get, numbers, run};
+use super::{address, get, numbers, run, through};
 use crate::harness::{ADMIN_TOKEN, Cluster, Namespace, Process, Proxy, Sink, built, is_alive, secs, until};
 
 /// Prints the ids of itself, of an orphan in a session of its own that ignores SIGTERM, and of its keeper.
@@ -66,12 +66,7 @@ fn as_the_first_process_it_reaps_orphans_and_takes_nobodys_status() {
         json!({ "exec": { "apiVersion": credential["apiVersion"], "command": "sh", "args": args } }),
     );
     let inner = ns.program("a", &format!("run {flag} --check-interval 20ms --check"));
-    let mut command = ns.command("unshare");
-    command
-        .args("--map-root-user --pid --fork --mount-proc --kill-child".split(' '))
-        .arg(inner.get_program())
-        .args(inner.get_args());
-    command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut command = through(&ns, "unshare --map-root-user --pid --fork --mount-proc --kill-child", &inner);
     let script = "for n in 1 2 3 4 5; do (sleep 0.1 &); done; sleep 3; echo zombies $(grep -l ') Z ' /proc/[0-9]*/stat | wc -l)";
     let mut first =
         Process::spawn("a", command.args(["sh -c 'sleep 0.01 & exit 0'", "--", "sh", "-c", script]));
@@ -153,6 +148,10 @@ fn a_mistake_fails_before_the_election_with_its_cause() {
         ("run --lease-duration 1s -- true", 1, "lease duration (1s)"),
         ("run --lifeline /proc/none -- true", 1, "cannot keep a lifeline"),
         ("run --service web -- true", 1, "POD_IP"),
+        ("run --notice 2500ms -- true", 1, "--notice would stop*use 2.375s or less"),
+        ("run --notice 1s --deputies 127.0.0.1:0 -- true", 1, "use 900ms or less, or raise --failover"),
+        ("run --stop-signal SEGV -- true", 2, "no signal that can stop a command"),
+        ("run --check=| -- true", 2, "no shell runs it*sh -c"),
         ("serve --lifeline x", 2, "unexpected argument"),
         (&in_use, 1, "cannot listen on*in use"),
     ] {

@@ -1,17 +1,17 @@
 //! `kube-elect serve`, and the retired sidecar's form.
 
-use std::io::Write;
-use std::net::TcpStream;
-use std::thread::{self, sleep};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::{address, get, request};
-use crate::harness::{Cluster, Namespace, Process, Usage, built, eventually, ms, secs, until};
+use crate::harness::{
+    Cluster, Namespace, Process, assert_one_leader_at_a_time, built, eventually, ms, secs, until,
+};
 
-fn serve(ns: &Namespace<'_>, identity: &str, flags: &str) -> (Process, String) {
+pub fn serve(ns: &Namespace<'_>, identity: &str, flags: &str) -> (Process, String) {
     let mut process =
         Process::spawn(identity, &mut ns.program(identity, &format!("serve --http :0 {flags}")));
     let at = address(&mut process);
@@ -19,7 +19,7 @@ fn serve(ns: &Namespace<'_>, identity: &str, flags: &str) -> (Process, String) {
     (process, at)
 }
 
-fn leads(at: &str) {
+pub fn leads(at: &str) {
     until("the lead", || get(at, "/leader").0 == 200);
 }
 
@@ -78,28 +78,41 @@ fn a_release_waits_for_the_last_promise_and_a_long_poll_tells_of_it() {
 }
 
 #[test]
-fn slow_idle_and_oversized_requests_cost_neither_the_lead_nor_the_probes() {
+fn the_python_client_never_works_beside_a_successor() {
     let ns = Cluster::shared().namespace();
-    let (a, at) = serve(&ns, "a", "");
-    leads(&at);
-    let (token, mut held) = (get(&at, "/").1["token"].clone(), Vec::new());
-    let endless = format!("GET / HTTP/1.1\r\nx: {}", "y".repeat(1 << 16));
-    let kinds = [
-        "",
-        "GET / HT",
-        "GET /?wait=5m HTTP/1.1\r\n\r\n",
-        "GET / HTTP/1.1\r\ncontent-length: 999999999999\r\n\r\n",
-        &endless,
-    ];
-    for text in kinds.iter().cycle().take(600) {
-        let mut stream = TcpStream::connect(&at).unwrap();
-        let _ = stream.write_all(text.as_bytes());
-        held.push(stream);
-        sleep(ms(5));
-    }
-    let usage = Usage::of(a.id());
-    assert!(usage.threads < 300 && usage.sockets < 450 && usage.anonymous < 40 << 20, "{usage:?}");
-    assert_eq!((get(&at, "/healthz").0, &get(&at, "/").1["token"]), (200, &token));
+    let script = "import sys, time, kube_elect
+elector = kube_elect.Elector(sys.argv[1])
+print('first', elector.wait_for_term(timeout=0.1) is not None)
+while True:
+    term = elector.wait_for_term()
+    print(f'leading token={term.token}')
+    while True:
+        now = time.time_ns() // 1000
+        if not term.is_valid(seconds=0.1): break
+        print('working', now)
+        time.sleep(0.01)
+    print('stopped')";
+    let start = |name: &str, at: &str| {
+        let mut command = ns.command("python3");
+        command
+            .env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/clients/python"))
+            .env("HTTP_PROXY", "http://127.0.0.1:1");
+        Process::spawn(name, command.args(["-uB", "-c", script, at]))
+    };
+    let (mut a, at_a) = serve(&ns, "a", "");
+    leads(&at_a);
+    let (mut b, at_b) = serve(&ns, "b", "");
+    let (mut first, mut second) = (start("first", &at_a), start("second", &at_b));
+    first.expect("first True");
+    second.expect("first False");
+    first.leads();
+    a.signal(Signal::STOP);
+    second.leads();
+    first.expect("stopped");
+    a.signal(Signal::CONT);
+    b.stop();
+    first.leads();
+    assert_eq!(assert_one_leader_at_a_time([&first, &second]).len(), 3);
 }
 
 #[test]
@@ -119,6 +132,7 @@ fn the_retired_sidecars_command_line_works_as_it_stands() {
     let names = |at: &str, name: &str| until(name, || get(at, "/any") == (200, json!({ "name": name })));
     let (at_a, mut a) = start("a");
     names(&at_a, "a");
+    assert!(request(&at_a, "POST / HTTP/1.1").starts_with("HTTP/1.1 200"));
     let (at_b, _b) = start("b");
     names(&at_b, "a");
     let lock = eventually("the lock", || ns.api("v1", "endpoints").get("example").ok());

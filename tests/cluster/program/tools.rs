@@ -2,20 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Namespace, Process};
+use super::{output, start};
+use crate::harness::{Cluster, Process};
 use crate::locks::Lock;
 
 crate::on_every_lock!(status_shows_what_transfer_does);
-
-fn start(ns: &Namespace<'_>, args: &str) -> Process {
-    Process::spawn(args, ns.program("ops", args).env_remove("KUBE_ELECT_NAME"))
-}
-
-fn output(ns: &Namespace<'_>, args: &str) -> String {
-    let mut process = start(ns, args);
-    assert!(process.wait().success());
-    process.lines("").join("\n")
-}
 
 fn status_shows_what_transfer_does(lock: &Lock) {
     let flags = format!("--name lock --lock {} -n {}", lock.kind, lock.name);
@@ -53,4 +44,33 @@ fn status_lists_client_gos_leases_and_dead_ones_and_tames_their_text() {
         .map(|row| json!([row["name"], row["renewing"]]))
         .collect();
     assert!(ours == [json!(["go", true]), json!(["lock", false])] && rows.len() > 2, "{ours:?}");
+}
+
+#[test]
+fn transfer_says_what_is_wrong() {
+    let ns = Cluster::shared().namespace();
+    let mut a = ns.candidate("a", "");
+    let mut member = Process::spawn("m", &mut ns.example("shards", "m", "--shards 2 --name group"));
+    a.leads();
+    member.expect("gained");
+    let reader = ns.flag(json!({}), json!({ "token": ns.account("reader", &["get", "watch"]) }));
+    let stranger = ns.flag(json!({}), json!({ "token": ns.account("stranger", &["create"]) }));
+    let cases = [
+        (
+            "--name typo".to_owned(),
+            r#"error: there is no lock "typo" among the leases of the namespace "test-"#,
+        ),
+        ("--name lock -n nowhere".to_owned(), r#"error: there is no lock "lock" * "nowhere""#),
+        ("--name group".to_owned(), "error: *is a group of shards*cordon"),
+        ("--name lock --identity b".to_owned(), "warn: --identity says who is asking*--to"),
+        (format!("--name lock {reader}"), "error: *403"),
+        (format!("--name lock {stranger}"), "error: *403"),
+    ];
+    // None of them may wait for the time limit.
+    for (mut process, message) in
+        cases.map(|(flags, message)| (start(&ns, &format!("transfer --timeout 1h {flags}")), message))
+    {
+        assert_eq!((process.wait().code(), process.count(&format!("! kube-elect: {message}"))), (Some(1), 1));
+        assert_eq!(process.count("! *warn: --identity"), usize::from(message.starts_with("warn")));
+    }
 }
