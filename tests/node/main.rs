@@ -39,6 +39,7 @@ fn console(ns: &Namespace<'_>) -> String {
     String::from_utf8_lossy(&std::fs::read(ns.dir.join("console")).unwrap_or_default()).into_owned()
 }
 
+/// Its kernel has no IPv6, and the manifests' probes must work all the same.
 fn boot(ns: &Namespace<'_>) -> Process {
     let ca = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, ns.cluster.pki.read("ca.crt"));
     let cluster = json!({ "server": "https://10.96.0.1", "certificate-authority": null, "certificate-authority-data": ca });
@@ -61,18 +62,26 @@ fn boot(ns: &Namespace<'_>) -> Process {
             "-netdev",
             &network,
             "-append",
-            "console=ttyS0 quiet panic=-1 mitigations=off",
+            "console=ttyS0 quiet panic=-1 mitigations=off ipv6.disable=1",
         ]),
     )
 }
 
-/// With no change but the timing.
+/// With no change but the timing, and what it takes to have deputies on one node.
 fn apply(ns: &Namespace<'_>, manifest: &str, name: &str) {
     let text = std::fs::read_to_string(format!("{ROOT}/{manifest}")).unwrap();
     let timing =
         format!("--name, {name}, --lease-duration, {LEASE}, --renew-deadline, 300s, --retry-period, 5s");
+    // A container that ignored its stop signal would hold the lock for all of this time.
     let text = text
+        .replace(
+            "serviceAccountName: billing",
+            "serviceAccountName: billing\n      terminationGracePeriodSeconds: 3600",
+        )
         .replace(&format!("--name, {name}"), &timing)
+        .replace("--deputies,", "--failover, 600s, --deputies,")
+        .replace("replicas: 3", "replicas: 2")
+        .replace("name: NODE_NAME", if name == "ledger" { "name: UNUSED" } else { "name: NODE_NAME" })
         .replace("--check,", "--check-timeout, 60s, --check,")
         .replace("port: http }", "port: http }\n            timeoutSeconds: 60");
     ns.kubectl(&format!(
@@ -111,6 +120,10 @@ fn roll_out_and_delete(ns: &Namespace<'_>, manifest: &str, name: &str) -> Value 
             eventually(ns, "the route", || {
                 is_routed(ns.api("discovery.k8s.io/v1", "endpointslices").get("web-leader").ok()?)
             });
+        }
+        if name == "ledger" {
+            let has_deputy = |lease: &Value| lease["metadata"]["annotations"].to_string().contains("number");
+            eventually(ns, "a deputy", || ns.leases().get(name).ok().filter(has_deputy));
         }
         pod
     };
@@ -179,6 +192,7 @@ fn the_manifests_get_through_a_rollout_a_deletion_and_an_oom_kill() {
         for (manifest, name) in [
             ("deploy/sidecar.yaml", "reports"),
             ("deploy/routed.yaml", "web"),
+            ("deploy/deputies.yaml", "ledger"),
             ("examples/service.yaml", "service"),
         ] {
             scope.spawn(move || roll_out_and_delete(ns, manifest, name));
