@@ -164,7 +164,8 @@ fn soak(changes: u64, seed: u64) {
         while store.lock().unwrap().changes() < changes * tenth / 10 {
             let accepted = store.lock().unwrap().accepted;
             until("a leader", || store.lock().unwrap().accepted > accepted + 5);
-            let leader = |lock: usize| stores[lock].lock().unwrap().terms.values().last().map(|term| term.node);
+            let leader =
+                |lock: usize| stores[lock].lock().unwrap().terms.values().last().map(|term| term.node);
             let index = match rng.u8(..5) {
                 0 => None,
                 1 | 2 => leader(LOCK),

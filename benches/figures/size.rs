@@ -76,6 +76,10 @@ pub fn program(cluster: &Cluster) -> Vec<Table> {
         Process::spawn("serve", ns.command(&program).args(["serve", "--name", "lock", "--http", ":0"]));
     sidecar.expect("! *leading");
     sleep(secs(21));
-    let (size, resident) = (megabytes(program.metadata().unwrap().len()), Usage::of(sidecar.id()).resident / 1024);
-    vec![Table::new("static program | binary | resident", [format!("`kube-elect serve` | {size} | {resident} kB")])]
+    let (size, resident) =
+        (megabytes(program.metadata().unwrap().len()), Usage::of(sidecar.id()).resident / 1024);
+    vec![Table::new(
+        "static program | binary | resident",
+        [format!("`kube-elect serve` | {size} | {resident} kB")],
+    )]
 }

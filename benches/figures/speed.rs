@@ -12,8 +12,8 @@ use serde_json::json;
 use crate::floor::Floor;
 use crate::harness::{Cluster, Namespace, Usage, micros, ms, secs, unix_micros};
 use crate::peers::{ALL, KUBERT, Peer};
-use crate::successions::Succession;
 use crate::report::{Samples, Table, milliseconds};
+use crate::successions::Succession;
 
 const HANDOVERS: usize = 25;
 const FAILOVERS: usize = 5;

@@ -102,7 +102,12 @@ pub fn measure(cluster: &Cluster) -> Vec<Table> {
         };
         (0..=RUNS).map(one).skip(1).collect::<Samples>()
     };
-    rows.extend([("a start on a free lock", starts(Process::stop)), ("a restart after a crash", starts(Process::kill))]);
-    let row = |(name, times): &(&str, Samples)| format!("{name} | {times} | {:.2}", times.median() / rows[0].1.median());
+    rows.extend([
+        ("a start on a free lock", starts(Process::stop)),
+        ("a restart after a crash", starts(Process::kill)),
+    ]);
+    let row = |(name, times): &(&str, Samples)| {
+        format!("{name} | {times} | {:.2}", times.median() / rows[0].1.median())
+    };
     vec![Table::new("succession | median | worst | median ÷ floor", rows.iter().map(row))]
 }
