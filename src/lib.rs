@@ -15,6 +15,8 @@ pub mod http;
 #[cfg(feature = "lifeline")]
 pub mod lifeline;
 pub mod lock;
+#[cfg(any(feature = "controller", feature = "http"))]
+mod replica;
 #[cfg(feature = "routing")]
 pub mod routing;
 mod runtime;
@@ -33,6 +35,8 @@ pub use crate::elector::{Builder, Elector, Event, Handle, LeaderElectionConfig};
 pub use crate::error::Error;
 pub use crate::format::go::parse_duration;
 pub use crate::lock::kind::LockKind;
+#[cfg(any(feature = "controller", feature = "http"))]
+pub use crate::replica::Replica;
 pub use crate::runtime::{Identity, Metrics, Term, Token};
 
 #[cfg(all(doctest, feature = "controller"))]

@@ -222,9 +222,9 @@ fn the_lock_moves_when_the_last_worker_has_returned_and_its_calls_end_with_the_t
 #[test]
 fn it_campaigns_only_once_every_cache_is_filled() {
     let (server, elector, [widgets, _]) = setting(&["a"]);
-    let refused = Informer::spawn(server.client().api::<Value>("v1", "maps").label_selector("a=b")).unwrap();
+    let refused = Informer::spawn(server.client().api::<Value>("v1", "maps").label_selector("a=(")).unwrap();
     let replica = Replica::leading(&elector, Reconciler::new(&widgets).owns(&refused));
-    assert!(refused.errors().recv_timeout(PATIENCE).unwrap().to_string().contains("no selectors"));
+    assert!(refused.errors().recv_timeout(PATIENCE).unwrap().to_string().contains("in the selector"));
     replica.expect_only(0);
     assert!(!elector.is_leader());
     elector.shutdown();

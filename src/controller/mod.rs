@@ -18,65 +18,29 @@
 //! # Ok::<(), kube_elect::Error>(())
 //! ```
 //!
-//! # Handlers
-//!
-//! For work that needs each addition, change and deletion by itself, a [`Controller`] hands them to a [`Handler`].
-//!
-//! ```no_run
-//! use kube_elect::controller::{Context, Controller, Handler, HandlerResult, Informer, Object};
-//! use kube_elect::{Client, Elector};
-//! use serde_json::Value;
-//!
-//! struct Greeter;
-//!
-//! impl Handler<Value> for Greeter {
-//!     fn add(&mut self, cx: &Context<'_>, map: &Object<Value>) -> HandlerResult {
-//!         cx.recorder().normal(&map.reference(), "Seen", "the leader has seen this");
-//!         Ok(())
-//!     }
-//! }
-//!
-//! let client = Client::discover()?;
-//! let informer = Informer::spawn(client.api::<Value>("v1", "configmaps"))?;
-//! let elector = Elector::builder("greeter").client(client).build()?;
-//! Controller::new(&elector, &informer).run(&mut Greeter)?;
-//! # Ok::<(), kube_elect::Error>(())
-//! ```
+//! Start with the [`Reconciler`]. [`Controller`] and [`Handler`] are an older way to do the same, and are kept for the
+//! programs that use them.
 
-mod api;
-mod backlog;
-mod cache;
 mod context;
-mod decode;
-mod feed;
-mod finalizers;
 mod handler;
 mod informer;
-mod key;
 mod memory;
-mod object;
-mod outage;
-mod own_writes;
-mod queue;
+mod objects;
 mod reconciler;
-mod reflector;
-mod retries;
-mod runner;
-mod shared_queue;
-mod source;
-mod subscriptions;
 mod timers;
-mod triggers;
 mod users_code;
-mod workers;
 
-pub use self::api::Api;
-pub use self::context::Context;
-pub use self::feed::Change;
-pub use self::handler::{Handler, HandlerResult};
-pub use self::informer::Informer;
-pub use self::key::Key;
+pub use self::context::call::Context;
+pub use self::context::conditions::Conditions;
+pub use self::handler::methods::{Handler, HandlerResult};
+pub use self::handler::runner::Controller;
+pub use self::informer::feed::Change;
+pub use self::informer::filter::generation_changed;
+pub use self::informer::handle::Informer;
+pub use self::informer::index::Index;
 pub use self::memory::MemoryServer;
-pub use self::object::Object;
-pub use self::reconciler::{Next, ReconcileResult, Reconciler};
-pub use self::runner::Controller;
+pub use self::objects::api::Api;
+pub use self::objects::key::Key;
+pub use self::objects::object::Object;
+pub use self::reconciler::next::{Next, ReconcileResult};
+pub use self::reconciler::settings::Reconciler;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use super::key::Key;
+use super::objects::key::Key;
 
 pub struct Timers<V> {
     by_time: BTreeSet<(Instant, Key)>,

@@ -158,8 +158,8 @@ macro_rules! common_methods {
         /// For a liveness probe. A replica with no term is healthy, and so is one that cannot reach the server.
         ///
         /// # Errors
-        /// If our thread, our calls to the lock or a controller's informer have stalled, if we have
-        /// ended with an error, or if work still holds a term that ended longer ago than the drain limit
+        /// If our thread, our calls to the lock or a controller's informer have stalled, if a reconciler's call has
+        /// passed its time limit, if we have ended with an error, or if work still holds a term that ended longer ago than the drain limit
         /// and one lease (15 s at most).
         pub fn health(&self) -> Result<(), Error> {
             self.runtime.health_at($crate::sys::clock::now(), std::time::Instant::now())

@@ -1,4 +1,4 @@
-//! Whether a restart of the process would help.
+//! Whether a restart of the process would help, and whether the process is ready to take over.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -29,6 +29,8 @@ impl Runtime {
                 .try_for_each(|pulse| pulse.check(instant, self.slack()))?;
         }
         drop(state);
+        #[cfg(feature = "controller")]
+        self.workloads().iter().try_for_each(|workload| workload.health(instant))?;
         for (shard, slot) in self.slots.iter().enumerate() {
             let Some(term) = slot.with_ledger(|ledger, _| ledger.straggler()) else { continue };
             let (token, age) = (term.token, now - term.ended_at.unwrap_or(now));
@@ -42,6 +44,26 @@ impl Runtime {
             }
         }
         Ok(())
+    }
+
+    /// A follower is ready too, or a rollout would wait for ever on its first new Pod.
+    #[cfg(feature = "http")]
+    pub fn readiness(&self) -> Result<(), Error> {
+        let state = self.state();
+        if state.is_shutting_down || state.result.is_some() {
+            return Err(Error::other("shutting down"));
+        }
+        drop(state);
+        #[cfg(feature = "controller")]
+        self.workloads().iter().try_for_each(|workload| workload.readiness())?;
+        // This covers the time before a reconciler runs, since that starts us only once its caches are filled.
+        let was_started = self.slots[0].with_ledger(|ledger, _| ledger.was_started());
+        if was_started { Ok(()) } else { Err(Error::other("not started yet")) }
+    }
+
+    #[cfg(feature = "controller")]
+    pub fn workloads(&self) -> Vec<Arc<dyn super::workload::Workload>> {
+        self.state().workloads.all()
     }
 
     /// How late a thread, or the end of the work, may be.

@@ -135,7 +135,7 @@ impl Metrics {
                 };
                 for (labels, value) in samples(elector) {
                     let highest = series
-                        .entry(format!("name=\"{}\"{labels}{kind}", escape(&elector.name)))
+                        .entry(format!("name=\"{}\"{labels}{kind}", escape_label(&elector.name)))
                         .or_insert(value);
                     *highest = value.max(*highest);
                 }
@@ -148,7 +148,7 @@ impl Metrics {
 
     /// Not `namespace`, which Prometheus sets to the pod's.
     fn label(&self) -> String {
-        format!(",lock_namespace=\"{}\"", escape(&self.namespace))
+        format!(",lock_namespace=\"{}\"", escape_label(&self.namespace))
     }
 
     fn sample(&self, value: Option<f64>) -> Vec<(String, f64)> {
@@ -156,6 +156,6 @@ impl Metrics {
     }
 }
 
-fn escape(label: &str) -> String {
+pub fn escape_label(label: &str) -> String {
     label.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }

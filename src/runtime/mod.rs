@@ -22,6 +22,8 @@ mod term_info;
 #[cfg(feature = "controller")]
 mod term_limit;
 mod token;
+#[cfg(feature = "controller")]
+pub(crate) mod workload;
 
 /// What `latch` is built from.
 mod primitives {
@@ -38,6 +40,8 @@ pub use self::identity::Identity;
 #[cfg(test)]
 pub(crate) use self::inbox::Inbox;
 pub use self::metrics::Metrics;
+#[cfg(feature = "controller")]
+pub(crate) use self::metrics::escape_label;
 pub(crate) use self::running::{Running, owns_handle};
 pub(crate) use self::settings::{Settings, common_setters};
 pub(crate) use self::slot::Holder;

@@ -41,6 +41,8 @@ pub struct State {
     pub counts: Counts,
     /// The threads without which the engine is of no use.
     pub pulses: Vec<Weak<Pulse>>,
+    #[cfg(feature = "controller")]
+    pub workloads: super::workload::Workloads,
     pub is_shutting_down: bool,
     pub result: Option<Result<Outcome, Error>>,
     #[cfg(feature = "lifeline")]

@@ -31,6 +31,8 @@ const CORRECTED: &[&str] = &[
     // Now and then its mock takes a write that was broken off before its body for a write of nothing. `tests/replies.rs` has
     // the same test, with the mock mended.
     "whatever_a_reply_holds_a_write_is_a_compare_and_swap_that_keeps_the_rest",
+    // It expects a `MemoryServer` to refuse a valid selector. `tests/reconciler.rs` has the same test, with one that is not valid.
+    "it_campaigns_only_once_every_cache_is_filled",
 ];
 
 struct Release {

@@ -1,21 +1,22 @@
 //! Objects and a context for unit tests.
 
+mod fields;
+mod history;
+mod selector;
 mod store;
 
 use std::fmt;
-use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::store::Store;
-use super::decode::{Head, Kind};
 use super::{Context, Object};
 use crate::lock::MemoryLock;
 use crate::{Client, Elector, Error, Recorder, Term};
 
-/// Stands in for the API server in your own tests of a reconciler or a [`Handler`](super::Handler).
+/// Stands in for the API server in your own tests of a reconciler.
 ///
 /// ```
 /// use kube_elect::controller::{Context, MemoryServer, Next, Object, ReconcileResult};
@@ -33,9 +34,12 @@ use crate::{Client, Elector, Error, Recorder, Term};
 /// # Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
 /// ```
 ///
-/// It has every resource, and serves each call of an [`Api`](super::Api) and of an informer, with versions,
-/// conflicts, generations and finalizers. It validates nothing, collects no garbage, refuses selectors, lets any
-/// write set `status`, and takes an apply for a merge patch that may create. It keeps every change until it is dropped.
+/// It has every resource, and serves each call of an [`Api`](super::Api) and of an informer, with versions, conflicts,
+/// generations, finalizers, selectors and server-side apply. [`Api::get_object`](super::Api::get_object) reads an object
+/// back for a second call of your function. It keeps every change until it is dropped.
+///
+/// It has no schemas, controllers or garbage collector, lets any write set `status`, and applies a list as one field. The
+/// manual's page on operators lists each known difference from a real server.
 pub struct MemoryServer {
     client: Client,
     recorder: Recorder,
@@ -50,7 +54,7 @@ impl MemoryServer {
     /// # Errors
     /// If a thread cannot start.
     pub fn new() -> Result<Self, Error> {
-        let client = Client::in_memory(Box::new(Store::new()));
+        let client = Client::in_memory(Box::<Store>::default());
         let elector = Elector::builder("test").identity("test").lock(MemoryLock::new()).spawn()?;
         let (term, recorder) = (elector.wait_for_term()?, Recorder::new(client.clone(), "test"));
         Ok(Self { client, recorder, term, _elector: elector })
@@ -63,7 +67,7 @@ impl MemoryServer {
 
     /// A context with an active term, for calling the code directly.
     pub fn context(&self) -> Context<'_> {
-        Context::tied(&self.term, &self.client, &self.recorder)
+        Context::tied(&self.term, &self.client, &self.recorder, "test")
     }
 
     /// Stores an object in place of any of its name, and gives it as an informer would. It goes into its
@@ -81,7 +85,7 @@ impl MemoryServer {
             metadata.remove("resourceVersion");
         }
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
-        let (Some(api_version), Some(kind), Some(name)) =
+        let (Some(api_version), Some(_), Some(name)) =
             (text("/apiVersion"), text("/kind"), text("/metadata/name"))
         else {
             return Err(Error::invalid("the object needs apiVersion, kind and metadata.name"));
@@ -91,11 +95,17 @@ impl MemoryServer {
             (api, Some(namespace)) => api.in_namespace(namespace),
             (api, None) => api,
         };
-        let json =
-            if api.get(name).is_ok() { api.replace(name, &object) } else { api.create(&object) }?.to_string();
-        let (head, kind) = (Head::of(&json)?, Kind { api_version: api_version.into(), name: kind.into() });
-        let value = head.decode(&kind, &json)?;
-        Ok(Object::new(&head, &json, kind, Arc::new(api.source), value))
+        let mut object = object.clone();
+        match api.get(name) {
+            Ok(old) => {
+                ["uid", "resourceVersion"]
+                    .iter()
+                    .for_each(|field| object["metadata"][field] = old["metadata"][field].clone());
+                api.replace(name, &object)
+            }
+            Err(_) => api.create(&object),
+        }
+        .and_then(|stored| Object::from_reply(api.source.into(), stored.to_string().as_bytes()))
     }
 }
 

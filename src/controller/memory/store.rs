@@ -1,12 +1,14 @@
 //! Answers a client's requests from a map of objects.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use crossbeam_channel::{Receiver, Sender, select};
 use serde_json::{Value, json};
 
+use super::fields::{Manager, Managers, merge};
+use super::history::{History, Place, Scope, Write};
+use super::selector::Selector;
 use crate::Error;
 use crate::client::{Resource, Responder, Route, Verb};
 use crate::error::Kind;
@@ -15,34 +17,13 @@ use crate::sys::call::Call;
 use crate::sys::clock;
 use crate::sys::sync::lock;
 
+#[derive(Default)]
 pub struct Store(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    objects: BTreeMap<Place, Value>,
-    /// A line of a watch for each change. The first has version 1.
-    history: Vec<(Place, String)>,
-    watches: Vec<(Resource, Sender<String>)>,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
-    api_version: String,
-    plural: String,
-    namespace: Option<String>,
-    name: String,
-}
-
-struct Watch<'a> {
-    call: &'a Call,
-    lines: Receiver<String>,
-    unread: VecDeque<u8>,
-}
-
-impl Store {
-    pub fn new() -> Self {
-        Self(Mutex::default())
-    }
+    objects: BTreeMap<Place, (Arc<Value>, Managers)>,
+    history: History,
 }
 
 impl Responder for Store {
@@ -53,17 +34,16 @@ impl Responder for Store {
         body: &[u8],
     ) -> Result<Box<dyn Read + 'a>, Error> {
         call.check_time()?;
-        let query = |name| route.query.iter().find(|(key, _)| *key == name).map_or("", |(_, value)| *value);
-        if !(query("labelSelector").is_empty() && query("fieldSelector").is_empty()) {
-            return Err(Error::invalid("a MemoryServer has no selectors: leave them out in the test"));
-        }
-        let mut state = lock(&self.0);
+        let selector = Selector::parse(query(route, "labelSelector"), query(route, "fieldSelector"));
+        let selector =
+            selector.map_err(|part| refusal(400, &format!("cannot read {part:?} in the selector")))?;
+        let (scope, mut state) = (Scope(route.resource.clone(), selector), lock(&self.0));
         let reply = match route.verb {
             Verb::Watch => {
-                let lines = state.watch(route.resource, query("resourceVersion").parse().unwrap_or_default());
-                return Ok(Box::new(Watch { call, lines, unread: VecDeque::new() }));
+                let version = query(route, "resourceVersion").parse().unwrap_or_default();
+                return Ok(Box::new(state.history.watch(call, scope, version)));
             }
-            Verb::List => state.list(route.resource),
+            Verb::List => state.list(&scope),
             _ => state.act(route, serde_json::from_slice(body).unwrap_or_default())?,
         };
         Ok(Box::new(io::Cursor::new(reply.to_string())))
@@ -71,114 +51,130 @@ impl Responder for Store {
 }
 
 impl State {
-    fn list(&self, resource: &Resource) -> Value {
-        let items = self.objects.iter().filter(|(place, _)| place.is_in(resource)).map(|(_, object)| object);
+    fn list(&self, scope: &Scope) -> Value {
+        let items = self.objects.iter().filter(|(place, (object, _))| scope.has(place, object));
         json!({
-            "apiVersion": resource.api_version, "kind": "List", "items": Vec::from_iter(items),
-            "metadata": { "resourceVersion": self.history.len().to_string() },
+            "apiVersion": scope.0.api_version, "kind": "List", "items": Vec::from_iter(items.map(|(_, (object, _))| &**object)),
+            "metadata": { "resourceVersion": self.history.version().to_string() },
         })
-    }
-
-    fn watch(&mut self, resource: &Resource, version: usize) -> Receiver<String> {
-        let (sender, lines) = crossbeam_channel::unbounded();
-        let missed = self.history.iter().skip(version).filter(|(place, _)| place.is_in(resource));
-        missed.for_each(|(_, line)| _ = sender.send(line.clone()));
-        self.watches.push((resource.clone(), sender));
-        lines
     }
 
     /// A request about one object.
     fn act(&mut self, route: &Route<'_>, body: Value) -> Result<Value, Error> {
-        let name = route.name.or(body["metadata"]["name"].as_str());
-        let Resource { api_version, plural, namespace, .. } = route.resource.clone();
-        let name = name.ok_or_else(|| refusal(Kind::Invalid, 422, "it has no metadata.name"))?.to_owned();
-        let place = Place { api_version, plural, namespace, name };
-        let Some(old) = self.objects.get(&place).cloned() else {
-            return match route.verb {
-                Verb::Apply if !route.status && body["metadata"]["uid"].is_string() => {
-                    Err(refusal(Kind::Conflict, 409, "no object has that uid"))
-                }
-                Verb::Create | Verb::Apply if !route.status => self.write(place, &Value::Null, body),
-                _ => Err(refusal(Kind::NotFound, 404, "not found")),
-            };
+        let place = self.place(route, &body)?;
+        let (old, mut managers) = self.objects.get(&place).cloned().unwrap_or_default();
+        check(route, &old, &body)?;
+        let body = match body.get("status") {
+            Some(status) if route.status => json!({ "status": status }),
+            None if route.status => json!({}),
+            _ => body,
         };
-        let expected = &body[if route.verb == Verb::Delete { "preconditions" } else { "metadata" }];
-        let differs = |field: &str| !expected[field].is_null() && expected[field] != old["metadata"][field];
-        let mut new = old.clone();
+        let mut new = Value::clone(&old);
         match route.verb {
-            Verb::Create => return Err(refusal(Kind::Conflict, 409, "it already exists")),
-            _ if differs("resourceVersion") || (route.verb == Verb::Delete && differs("uid")) => {
-                return Err(refusal(Kind::Conflict, 409, "the object has been modified"));
+            Verb::Get | Verb::List | Verb::Watch => return Ok(new),
+            Verb::Create | Verb::Update => new = body,
+            Verb::Patch => merge(&mut new, &body),
+            Verb::Apply => {
+                let manager = Manager::Applier {
+                    name: query(route, "fieldManager").to_owned(),
+                    is_of_status: route.status,
+                };
+                let applied = managers.apply(&mut new, &manager, query(route, "force") == "true", &body);
+                applied.map_err(|field| refusal(409, &format!("another manager has set .{field}")))?;
             }
-            Verb::Update => new = body,
-            Verb::Patch | Verb::Apply if route.status => {
-                body.get("status").into_iter().for_each(|status| merge(&mut new["status"], status));
-            }
-            Verb::Patch | Verb::Apply => merge(&mut new, &body),
             Verb::Delete => new["metadata"]["deletionTimestamp"] = format_time(clock::wall()).into(),
-            Verb::Get | Verb::List | Verb::Watch => return Ok(old),
         }
-        self.write(place, &old, new)
+        if route.verb != Verb::Apply {
+            managers.note_write(&old, &new);
+        }
+        self.write(place, old, new, managers)
     }
 
-    /// As on a real server, a write that changes nothing makes no new version.
-    fn write(&mut self, place: Place, old: &Value, mut new: Value) -> Result<Value, Error> {
+    fn place(&self, route: &Route<'_>, body: &Value) -> Result<Place, Error> {
+        let text = |field| body["metadata"][field].as_str().filter(|text| !text.is_empty());
+        let generated = text("generateName").map(|prefix| format!("{prefix}{:05x}", self.history.version()));
+        let name = route.name.or(text("name")).map(str::to_owned).or(generated);
+        let Resource { api_version, plural, namespace, .. } = route.resource.clone();
+        let name = name.ok_or_else(|| refusal(422, "it has no metadata.name or metadata.generateName"))?;
+        Ok(Place { api_version, plural, namespace, name })
+    }
+
+    /// `old` is null for a new object. As on a real server, a write that changes nothing makes no new version.
+    fn write(
+        &mut self,
+        place: Place,
+        old: Arc<Value>,
+        mut new: Value,
+        managers: Managers,
+    ) -> Result<Value, Error> {
         if !new.is_object() {
-            return Err(refusal(Kind::Invalid, 400, "it is no object"));
+            return Err(refusal(400, "it is no object"));
         }
-        let is_new = |finalizer| !finalizers(old).contains(finalizer);
-        if old["metadata"]["deletionTimestamp"].is_string() && finalizers(&new).iter().any(is_new) {
-            return Err(refusal(Kind::Invalid, 422, "it is being deleted, and takes no new finalizer"));
+        if is_being_deleted(&old) && finalizers(&new).iter().any(|name| !finalizers(&old).contains(name)) {
+            return Err(refusal(422, "it is being deleted, and takes no new finalizer"));
         }
-        let version = self.history.len() + 1;
-        let has_new_content = content(old) != content(&new);
+        let version = self.history.version() + 1;
+        let is_new_generation =
+            content(&old) != content(&new) || (is_being_deleted(&new) && !is_being_deleted(&old));
         let defaults = json!({ "uid": format!("uid-{version}"), "generation": 1 });
         let mut ours = json!({ "name": place.name, "namespace": place.namespace });
         for field in ["uid", "generation", "resourceVersion", "deletionTimestamp"] {
             let choices = [&old["metadata"][field], &new["metadata"][field], &defaults[field]];
             ours[field] = choices.into_iter().find(|value| !value.is_null()).cloned().unwrap_or_default();
         }
-        if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| has_new_content) {
+        if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| is_new_generation) {
             ours["generation"] = generation.saturating_add(1).into();
         }
         merge(&mut new["metadata"], &ours);
         if new == *old {
+            self.objects.insert(place, (old, managers));
             return Ok(new);
         }
 
         new["metadata"]["resourceVersion"] = version.to_string().into();
-        let is_gone = new["metadata"]["deletionTimestamp"].is_string() && finalizers(&new).is_empty();
-        let line =
-            format!("{}\n", json!({ "type": if is_gone { "DELETED" } else { "MODIFIED" }, "object": new }));
-        self.watches.retain(|(resource, lines)| !place.is_in(resource) || lines.send(line.clone()).is_ok());
-        self.history.push((place.clone(), line));
+        let (is_gone, stored) =
+            (is_being_deleted(&new) && finalizers(&new).is_empty(), Arc::new(new.clone()));
         if is_gone {
             self.objects.remove(&place);
         } else {
-            self.objects.insert(place, new.clone());
+            self.objects.insert(place.clone(), (stored.clone(), managers));
         }
+        self.history.push(Write { place, old: Some(old).filter(|old| !old.is_null()), new: stored, is_gone });
         Ok(new)
     }
 }
 
-impl Place {
-    fn is_in(&self, resource: &Resource) -> bool {
-        (&self.api_version, &self.plural) == (&resource.api_version, &resource.plural)
-            && (resource.namespace.is_none() || resource.namespace == self.namespace)
-    }
+/// Refuses a request as the real server would, for what it expects of the object. `old` is null if there is none.
+fn check(route: &Route<'_>, old: &Value, body: &Value) -> Result<(), Error> {
+    let expected = &body[if route.verb == Verb::Delete { "preconditions" } else { "metadata" }];
+    let is_set = |field: &str| expected[field].as_str().is_some_and(|text| !text.is_empty());
+    let differs = |field: &str| is_set(field) && expected[field] != old["metadata"][field];
+    let (status, cause) = match route.verb {
+        Verb::Create if old.is_null() => return Ok(()),
+        Verb::Create => (409, "it already exists"),
+        Verb::Apply if old.is_null() && !route.status && is_set("uid") => (409, "no object has that uid"),
+        Verb::Apply if old.is_null() && !route.status => return Ok(()),
+        _ if old.is_null() => (404, "not found"),
+        _ if differs("resourceVersion") => (409, "the object has been modified"),
+        Verb::Patch | Verb::Apply if differs("uid") && !route.status => {
+            (422, "metadata.uid cannot be changed")
+        }
+        Verb::Update | Verb::Delete if differs("uid") => (409, "the object has another uid"),
+        Verb::Update if !is_set("resourceVersion") && needs_version(route.resource) => {
+            (422, "metadata.resourceVersion must be set for a replace")
+        }
+        _ => return Ok(()),
+    };
+    Err(refusal(status, cause))
 }
 
-impl Read for Watch<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.unread.is_empty() {
-            select! {
-                recv(self.lines) -> line => self.unread = line.unwrap_or_default().into_bytes().into(),
-                recv(self.call.cancelled()) -> _ => {}
-                default(self.call.time_left()) => {}
-            }
-        }
-        self.unread.read(buffer)
-    }
+/// Most built-in resources can be replaced with no version. A Lease cannot, nor can a custom resource.
+fn needs_version(resource: &Resource) -> bool {
+    resource.plural == "leases" || (resource.group().contains('.') && !resource.group().ends_with(".k8s.io"))
+}
+
+fn query<'a>(route: &Route<'a>, name: &str) -> &'a str {
+    route.query.iter().find(|(key, _)| *key == name).map_or("", |(_, value)| *value)
 }
 
 /// What the generation counts the changes of.
@@ -187,23 +183,19 @@ fn content(object: &Value) -> Vec<(&String, &Value)> {
     fields.filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status")).collect()
 }
 
+fn is_being_deleted(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
+}
+
 fn finalizers(object: &Value) -> &[Value] {
     object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
 }
 
-fn refusal(kind: Kind, status: u16, cause: &str) -> Error {
+fn refusal(status: u16, cause: &str) -> Error {
+    let kind = match status {
+        404 => Kind::NotFound,
+        409 => Kind::Conflict,
+        _ => Kind::Invalid,
+    };
     Error::new(kind, cause).with_status(status)
-}
-
-/// A JSON merge patch.
-fn merge(target: &mut Value, patch: &Value) {
-    let Value::Object(fields) = patch else { return target.clone_from(patch) };
-    let mut merged = if let Value::Object(old) = target.take() { old } else { serde_json::Map::new() };
-    for (name, value) in fields {
-        match value {
-            Value::Null => _ = merged.remove(name),
-            _ => merge(merged.entry(name).or_insert(Value::Null), value),
-        }
-    }
-    *target = merged.into();
 }

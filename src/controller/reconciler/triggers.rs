@@ -1,23 +1,27 @@
 //! Where a reconciler's keys come from, and the thread that gathers them.
 
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, TryRecvError};
 
-use super::feed::{Change, Feed};
-use super::key::Key;
-use super::object::Object;
-use super::own_writes::Cause;
+use super::calls::Calls;
+use super::queue::Reason;
 use super::shared_queue::SharedQueue;
 use crate::Error;
+use crate::controller::informer::feed::{Change, Feed};
+use crate::controller::objects::key::Key;
+use crate::controller::objects::object::Object;
+use crate::controller::objects::own_writes::Cause;
+use crate::sys::sync::lock;
 use crate::sys::threads::{Pulse, catch};
 
 pub trait Trigger: Send {
     /// Passes over what has happened so far: a term starts with every key anyway.
     fn skip_present(&mut self) {}
 
-    /// The keys of the next change, if there has been one, and the write behind it if that is known.
-    fn poll(&mut self) -> Option<(Vec<Key>, Option<Cause>)>;
+    /// The keys of the next change, if there has been one.
+    fn poll(&mut self) -> Option<(Vec<Key>, Reason)>;
 
     /// Adds what says that there may be one, and returns when there is one regardless.
     fn listen<'a>(&'a self, select: &mut Select<'a>) -> Option<Instant>;
@@ -34,7 +38,7 @@ impl<U: Send + Sync, F: FnMut(&Object<U>) -> Vec<Key> + Send> Trigger for Mapped
         self.0.skip_present();
     }
 
-    fn poll(&mut self) -> Option<(Vec<Key>, Option<Cause>)> {
+    fn poll(&mut self) -> Option<(Vec<Key>, Reason)> {
         let Self(feed, keys_of) = self;
         let _ = feed.bell().0.try_recv();
         let change = feed.poll()?;
@@ -48,7 +52,13 @@ impl<U: Send + Sync, F: FnMut(&Object<U>) -> Vec<Key> + Send> Trigger for Mapped
             }
             change => keys_of(change.object()),
         };
-        Some((keys, (!feed.is_merged).then(|| cause_of(&change))))
+        let reason = match &change {
+            Change::Updated { old, new } if old.resource_version() == new.resource_version() => {
+                Reason::Routine
+            }
+            change => Reason::Change((!feed.is_merged).then(|| cause_of(change))),
+        };
+        Some((keys, reason))
     }
 
     fn listen<'a>(&'a self, select: &mut Select<'a>) -> Option<Instant> {
@@ -67,10 +77,10 @@ fn cause_of<U>(change: &Change<U>) -> Cause {
 }
 
 impl Trigger for Channel {
-    fn poll(&mut self) -> Option<(Vec<Key>, Option<Cause>)> {
+    fn poll(&mut self) -> Option<(Vec<Key>, Reason)> {
         let received = self.0.as_ref()?.try_recv();
         self.0.take_if(|_| received == Err(TryRecvError::Disconnected));
-        received.ok().map(|key| (vec![key], None))
+        received.ok().map(|key| (vec![key], Reason::Change(None)))
     }
 
     fn listen<'a>(&'a self, select: &mut Select<'a>) -> Option<Instant> {
@@ -80,30 +90,38 @@ impl Trigger for Channel {
 }
 
 /// Takes one change from each in turn, until the queue is closed.
+///
+/// It also warns of slow calls, because it is the one thread that runs whether or not we have a term.
 pub fn gather(
     mut triggers: Vec<Box<dyn Trigger>>,
     queue: &SharedQueue,
+    calls: &Mutex<Calls>,
     pulse: &Pulse,
     report: &dyn Fn(Error),
 ) {
+    let mut warn_at = Instant::now();
     while !queue.closed.has_fired() {
+        if Instant::now() >= warn_at {
+            let warnings;
+            (warnings, warn_at) = lock(calls).warnings(Instant::now());
+            warnings.into_iter().for_each(report);
+        }
         let mut is_idle = true;
         for trigger in &mut triggers {
             pulse.expect_within(Duration::ZERO); // The user's mapping may block.
             let polled = catch("a mapping", || trigger.poll());
             is_idle &= matches!(polled, Ok(None));
             polled.map_or_else(report, |news| {
-                news.into_iter().for_each(|(keys, cause)| queue.add(keys, cause))
+                news.into_iter().for_each(|(keys, reason)| queue.add(keys, reason))
             });
         }
         if is_idle {
             pulse.expect_at(None);
             let mut select = Select::new();
             select.recv(queue.closed.receiver());
-            match triggers.iter().filter_map(|trigger| trigger.listen(&mut select)).min() {
-                Some(at) => _ = select.ready_deadline(at),
-                None => _ = select.ready(),
-            }
+            let until =
+                triggers.iter().filter_map(|trigger| trigger.listen(&mut select)).fold(warn_at, Instant::min);
+            let _ = select.ready_deadline(until);
         }
     }
     pulse.expect_at(None);

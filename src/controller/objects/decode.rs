@@ -36,6 +36,7 @@ pub struct Meta {
     pub resource_version: String,
     pub generation: Option<i64>,
     pub deletion_timestamp: Option<IgnoredAny>,
+    pub deletion_grace_period_seconds: Option<i64>,
     pub finalizers: Option<Box<[String]>>,
     pub owner_references: Option<Box<[OwnerReference]>>,
 }

@@ -24,7 +24,7 @@ impl Key {
         self.0.split_once('/').map_or("", |(_, name)| name)
     }
 
-    pub(super) fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         self.0.strip_prefix('/').unwrap_or(&self.0)
     }
 }

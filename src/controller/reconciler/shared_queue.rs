@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::key::Key;
-use super::own_writes::{Cause, OwnWrite};
-use super::queue::{Queue, Verdict};
+use super::queue::{Load, Queue, Reason, Verdict};
 use crate::Term;
+use crate::controller::objects::key::Key;
+use crate::controller::objects::own_writes::OwnWrite;
 use crate::sys::sync::{Signal, lock};
 
 pub type ShardOf = Box<dyn Fn(&Key) -> usize + Send + Sync>;
@@ -32,11 +32,11 @@ impl SharedQueue {
     }
 
     /// Drops the keys that are not ours.
-    pub fn add(&self, keys: impl IntoIterator<Item = Key>, cause: Option<Cause>) {
+    pub fn add(&self, keys: impl IntoIterator<Item = Key>, reason: Reason) {
         for key in keys {
             let (shard, mut state) = ((self.shard_of)(&key), lock(&self.state));
             if state.terms.contains_key(&shard) {
-                state.queue.add(key, cause);
+                state.queue.add(Instant::now(), key, reason);
                 drop(state);
                 self.changed.notify_one();
             }
@@ -58,16 +58,19 @@ impl SharedQueue {
         drop(state);
         // Listed only now, so that an object which came meanwhile is in the list or was added by its change.
         if !gained.is_empty() {
-            self.add(all_keys().into_iter().filter(|key| gained.contains(&(self.shard_of)(key))), None);
+            self.add(
+                all_keys().into_iter().filter(|key| gained.contains(&(self.shard_of)(key))),
+                Reason::Routine,
+            );
         }
     }
 
-    /// Blocks until a key's turn has come. None once the queue is closed.
-    pub fn take(&self) -> Option<(Key, Term)> {
+    /// Blocks until a key's turn has come, and says how long it waited. None once the queue is closed.
+    pub fn take(&self) -> Option<(Key, Term, Duration)> {
         let mut state = lock(&self.state);
         while !self.closed.has_fired() {
             let now = Instant::now();
-            let Some(key) = state.queue.pop(now) else {
+            let Some((key, waited)) = state.queue.pop(now) else {
                 let sleep = state.queue.next_time().map_or(Duration::MAX, |at| at - now);
                 state = self.changed.wait_timeout(state, sleep).unwrap_or_else(PoisonError::into_inner).0;
                 continue;
@@ -80,7 +83,7 @@ impl SharedQueue {
             if state.queue.has_ready() || state.queue.next_time().is_some() {
                 self.changed.notify_one();
             }
-            return Some((key, term));
+            return Some((key, term, waited));
         }
         None
     }
@@ -90,6 +93,10 @@ impl SharedQueue {
         let mut state = lock(&self.state);
         let verdict = if term.is_active() { verdict } else { Verdict::Done };
         state.queue.finish(Instant::now(), key, verdict, written);
+    }
+
+    pub fn load(&self) -> Load {
+        lock(&self.state).queue.load()
     }
 
     pub fn close(&self) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::key::Key;
+use crate::controller::objects::key::Key;
 
 /// A short burst is passed on change by change. Past this, only the object's latest state waits.
 const PER_OBJECT: usize = 4;

@@ -9,11 +9,13 @@ use serde::de::DeserializeOwned;
 
 use super::cache::Cache;
 use super::feed::Feed;
+use super::filter::Filter;
 use super::reflector::Reflector;
-use super::source::Source;
-use super::{Api, Change, Key, Object, subscriptions};
+use super::subscriptions;
 use crate::Error;
 use crate::client::Verb;
+use crate::controller::objects::source::Source;
+use crate::controller::{Api, Change, Key, Object};
 use crate::sys::call::Call;
 use crate::sys::host::random;
 use crate::sys::logging;
@@ -42,6 +44,7 @@ const LONGEST_STALL: Duration = Duration::from_secs(15);
 /// ```
 pub struct Informer<T> {
     running: Arc<Running<T>>,
+    filter: Option<Filter<T>>,
     resync: Duration,
 }
 
@@ -68,7 +71,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
         threads.spawn("kube-elect-list", DEFAULT_STACK, || reflector.run(rng))?;
         let running =
             Running { source, cache, life, threads: threads.into(), subscriptions: Mutex::default() };
-        Ok(Self { running: Arc::new(running), resync: Duration::MAX })
+        Ok(Self { running: Arc::new(running), filter: None, resync: Duration::MAX })
     }
 
     /// A channel with every present object as an addition, and then each change. It closes when the
@@ -99,6 +102,23 @@ impl<T> Informer<T> {
     #[must_use]
     pub fn resync(self, period: Duration) -> Self {
         Self { resync: if period.is_zero() { Duration::MAX } else { period }, ..self }
+    }
+
+    /// Makes subscriptions, reconcilers and controllers that start from the returned value skip each update for which
+    /// `test(old, new)` is false. It replaces an earlier filter. The cache itself still takes every update.
+    ///
+    /// Additions, deletions and resyncs always pass, and so does the update that begins a deletion.
+    ///
+    /// ```no_run
+    /// use kube_elect::controller::{Informer, generation_changed};
+    ///
+    /// let widgets = kube_elect::Client::discover()?.api::<serde_json::Value>("example.com/v1", "widgets");
+    /// let widgets = Informer::spawn(widgets)?.filter(generation_changed); // A change of status calls nobody.
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
+    #[must_use]
+    pub fn filter(self, test: impl Fn(&Object<T>, &Object<T>) -> bool + Send + Sync + 'static) -> Self {
+        Self { filter: Some(Filter::new(Arc::new(test))), ..self }
     }
 
     /// Blocks until the cache has been filled for the first time.
@@ -146,30 +166,40 @@ impl<T> Informer<T> {
     }
 
     /// What went wrong: objects that did not decode, the start of each spell of failing requests,
-    /// and the errors of any [`Reconciler`](super::Reconciler) or [`Controller`](super::Controller) of
+    /// and the errors of any [`Reconciler`](crate::controller::Reconciler) or [`Controller`](crate::controller::Controller) of
     /// this informer. The latest 256 are
     /// kept, each for one reader. All are logged as warnings too.
     pub fn errors(&self) -> Receiver<Error> {
         self.running.cache.errors.1.clone()
     }
 
-    pub(super) fn feed(&self) -> Feed<T> {
-        Feed::new(self.running.cache.clone(), self.resync)
+    /// Fails until the cache has been filled for the first time.
+    pub(crate) fn readiness(&self) -> Result<(), Error> {
+        let Running { cache, source, .. } = &*self.running;
+        let context = |cause: Error| {
+            cause.context(format_args!("the cache of {} is not filled", source.resource.plural))
+        };
+        if cache.synced.has_fired() { Ok(()) } else { self.health().map_err(context) }
     }
 
-    pub(super) fn cache(&self) -> &Arc<Cache<T>> {
+    pub(crate) fn feed(&self) -> Feed<T> {
+        Feed::new(self.running.cache.clone(), self.filter.clone(), self.resync)
+    }
+
+    pub(crate) fn cache(&self) -> &Arc<Cache<T>> {
         &self.running.cache
     }
 
-    pub(super) fn source(&self) -> &Source {
+    pub(crate) fn source(&self) -> &Source {
         &self.running.source
     }
 }
 
 /// An informer of any type.
-pub(super) trait Followed: Send + Sync {
+pub(crate) trait Followed: Send + Sync {
     fn synced(&self) -> &Signal;
     fn pulse(&self) -> &Arc<Pulse>;
+    fn readiness(&self) -> Result<(), Error>;
 }
 
 impl<T: Send + Sync> Followed for Informer<T> {
@@ -180,11 +210,15 @@ impl<T: Send + Sync> Followed for Informer<T> {
     fn pulse(&self) -> &Arc<Pulse> {
         &self.running.cache.pulse
     }
+
+    fn readiness(&self) -> Result<(), Error> {
+        self.readiness()
+    }
 }
 
 impl<T> Clone for Informer<T> {
     fn clone(&self) -> Self {
-        Self { running: self.running.clone(), resync: self.resync }
+        Self { running: self.running.clone(), filter: self.filter.clone(), resync: self.resync }
     }
 }
 

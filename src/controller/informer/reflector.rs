@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 
 use super::cache::{Cache, Objects};
-use super::decode::{Head, Kind, decode_patched};
-use super::object::Object;
 use super::outage::Outage;
-use super::source::Source;
 use crate::client::{Route, Verb, WatchEvent};
+use crate::controller::objects::decode::{Head, Kind, decode_patched};
+use crate::controller::objects::object::Object;
+use crate::controller::objects::source::Source;
 use crate::sys::call::Call;
 use crate::sys::clock::deadline_after;
 use crate::sys::sync::lock;

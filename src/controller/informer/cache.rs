@@ -7,9 +7,10 @@ use std::time::Instant;
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
 use super::backlog::Backlog;
-use super::key::Key;
-use super::object::Object;
 use crate::Error;
+use crate::controller::objects::key::Key;
+use crate::controller::objects::object::Object;
+use crate::controller::objects::unseen::Unseen;
 use crate::sys::logging;
 use crate::sys::sync::{Signal, lock};
 use crate::sys::threads::{Pulse, catch};
@@ -35,11 +36,18 @@ pub struct Cache<T> {
     pub heard: Mutex<Instant>,
     /// Of the thread that fills it.
     pub pulse: Arc<Pulse>,
+    pub unseen: Arc<Mutex<Unseen>>,
 }
 
 struct State<T> {
     objects: Objects<T>,
     mailboxes: Vec<Weak<Mailbox<T>>>,
+    indexes: Vec<Weak<dyn Indexer<T>>>,
+}
+
+pub trait Indexer<T>: Send + Sync {
+    /// An object has come, changed or gone. It fails if the user's function panics.
+    fn update(&self, old: Option<&Object<T>>, new: Option<&Object<T>>) -> Result<(), Error>;
 }
 
 pub struct Mailbox<T> {
@@ -60,13 +68,14 @@ pub enum Pending<T> {
 impl<T> Cache<T> {
     pub fn new() -> Self {
         Self {
-            state: Mutex::new(State { objects: Objects::new(), mailboxes: Vec::new() }),
+            state: Mutex::new(State { objects: Objects::new(), mailboxes: Vec::new(), indexes: Vec::new() }),
             synced: Signal::default(),
             closed: Signal::default(),
             errors: crossbeam_channel::bounded(UNREAD_ERRORS),
             trouble: Mutex::default(),
             heard: Mutex::new(Instant::now()),
             pulse: Arc::new(Pulse::new("the informer's thread")),
+            unseen: Arc::default(),
         }
     }
 
@@ -88,10 +97,11 @@ impl<T> Cache<T> {
 
     pub fn set(&self, key: Key, object: Option<Object<T>>) {
         let mut state = lock(&self.state);
-        match &object {
+        let old = match &object {
             Some(object) => state.objects.insert(key.clone(), object.clone()),
             None => state.objects.remove(&key),
         };
+        self.reindex(&state.indexes, old.as_ref(), object.as_ref());
         state.post(|news| {
             news.take_if(|news| news.objects() > state.objects.len() + MOST_DELETED);
             news.iter_mut().for_each(|news| news.push(key.clone(), object.clone()));
@@ -100,9 +110,26 @@ impl<T> Cache<T> {
 
     pub fn replace(&self, objects: Objects<T>) {
         let mut state = lock(&self.state);
-        state.objects = objects;
+        let mut old = std::mem::replace(&mut state.objects, objects);
+        for (key, new) in &state.objects {
+            self.reindex(&state.indexes, old.remove(key).as_ref(), Some(new));
+        }
+        old.values().for_each(|gone| self.reindex(&state.indexes, Some(gone), None));
         state.post(|news| *news = None);
         self.synced.fire();
+    }
+
+    /// Fills it, and keeps it up to date until it is dropped.
+    pub fn add_index(&self, index: Arc<dyn Indexer<T>>) {
+        let (index, mut state) = ([Arc::downgrade(&index)], lock(&self.state));
+        state.objects.values().for_each(|object| self.reindex(&index, None, Some(object)));
+        state.indexes.retain(|index| index.strong_count() > 0);
+        state.indexes.extend(index);
+    }
+
+    fn reindex(&self, indexes: &[Weak<dyn Indexer<T>>], old: Option<&Object<T>>, new: Option<&Object<T>>) {
+        let failures = indexes.iter().filter_map(|index| index.upgrade()?.update(old, new).err());
+        failures.for_each(|error| self.report(error));
     }
 
     pub fn mailbox(&self) -> Arc<Mailbox<T>> {

@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, select};
 
 use super::cache::{Cache, Mailbox, Objects, Pending};
-use super::key::Key;
-use super::object::Object;
+use super::filter::Filter;
+use crate::controller::objects::key::Key;
+use crate::controller::objects::object::Object;
 use crate::sys::clock::deadline_after;
 
-/// What happened to an object, from [`Informer::subscribe`](super::Informer::subscribe).
+/// What happened to an object, from [`Informer::subscribe`](crate::controller::Informer::subscribe).
 #[non_exhaustive]
 pub enum Change<T> {
     /// It exists, and is new to this consumer.
@@ -40,15 +41,16 @@ pub struct Feed<T> {
     pub gives_stale: bool,
     /// The latest change from `poll` may stand for several, or for none.
     pub is_merged: bool,
+    filter: Option<Filter<T>>,
     resync: Duration,
     resync_at: Instant,
 }
 
 impl<T> Feed<T> {
-    pub fn new(cache: Arc<Cache<T>>, resync: Duration) -> Self {
+    pub fn new(cache: Arc<Cache<T>>, filter: Option<Filter<T>>, resync: Duration) -> Self {
         let (mailbox, resync_at) = (cache.mailbox(), deadline_after(resync));
         let (known, ready) = Default::default();
-        Self { cache, mailbox, known, ready, gives_stale: false, is_merged: false, resync, resync_at }
+        Self { cache, mailbox, known, ready, gives_stale: false, is_merged: false, filter, resync, resync_at }
     }
 
     /// The next change, if there is one already.
@@ -115,6 +117,12 @@ impl<T> Feed<T> {
         self.gives_stale || Object::is_fit_for_work(object)
     }
 
+    /// A filter that panics loses no update.
+    fn passes(&self, old: &Object<T>, new: &Object<T>) -> bool {
+        let verdict = self.filter.as_ref().map_or(Ok(true), |filter| filter.passes(old, new));
+        verdict.map_err(|error| self.cache.report(error)).unwrap_or(true)
+    }
+
     fn note(&mut self, key: Key, new: Option<Object<T>>) {
         let new = match new {
             Some(new) if !self.gives(&new) => {
@@ -128,7 +136,7 @@ impl<T> Feed<T> {
         };
         match (old, new) {
             (Some(old), Some(new)) if old.uid() == new.uid() => {
-                if old.resource_version() != new.resource_version() {
+                if old.resource_version() != new.resource_version() && self.passes(&old, &new) {
                     self.ready.push_back(Change::Updated { old, new });
                 }
             }
@@ -147,7 +155,7 @@ impl<T> Change<T> {
         }
     }
 
-    pub(super) fn verb(&self) -> &'static str {
+    pub(crate) fn verb(&self) -> &'static str {
         match self {
             Self::Added(_) => "add",
             Self::Updated { .. } => "update",

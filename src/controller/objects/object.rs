@@ -5,16 +5,17 @@ use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::decode::{Head, Kind, OwnerReference};
 use super::key::Key;
 use super::source::Source;
-use crate::ObjectRef;
+use crate::{Error, ObjectRef};
 
-/// An object as an [`Informer`](super::Informer) last saw it. It dereferences to your type, and
+/// An object as an [`Informer`](crate::controller::Informer) last saw it. It dereferences to your type, and
 /// knows its name whether or not that type does. Clones are cheap. It keeps its informer's client
-/// alive, for [`Context::api`](super::Context::api).
+/// alive, for [`Context::api`](crate::controller::Context::api).
 ///
 /// What your type may have a method for too is an associated function, as on `Arc`: `Object::key(&object)`.
 pub struct Object<T>(Arc<Inner<T>>);
@@ -77,8 +78,8 @@ impl<T> Object<T> {
     }
 
     /// An entry for a child's `metadata.ownerReferences` that makes this its controller. The cluster then
-    /// deletes the child with it, and [`Reconciler::owns`](super::Reconciler::owns) finds it from the child.
-    /// The child must be in its namespace, if it has one.
+    /// deletes the child with it, and [`Reconciler::owns`](crate::controller::Reconciler::owns) finds it from the child.
+    /// The child must be in its namespace, if it has one. [`Context::apply_child`](crate::controller::Context::apply_child) sees to both.
     pub fn owner_reference(object: &Self) -> Value {
         let mut reference = object.reference().to_json();
         reference["controller"] = true.into();
@@ -107,21 +108,34 @@ impl<T> Object<T> {
     }
 
     /// Work on a stale object would act on a state that is no longer true. Only a finalizer has to run regardless.
-    pub(super) fn is_fit_for_work(object: &Self) -> bool {
+    pub(crate) fn is_fit_for_work(object: &Self) -> bool {
         !Self::is_stale(object)
             || (Self::is_being_deleted(object) && matches!(object.0.content, Content::Patched(_)))
     }
 
-    pub(super) fn generation(object: &Self) -> Option<i64> {
+    pub(crate) fn generation(object: &Self) -> Option<i64> {
         object.0.generation
     }
 
-    pub(super) fn new(head: &Head, json: &str, kind: Kind, source: Arc<Source>, value: T) -> Self {
+    pub(crate) fn new(head: &Head, json: &str, kind: Kind, source: Arc<Source>, value: T) -> Self {
         Self::with(head, kind, source, Content::Present(value), head.body_for_finalizers(json))
     }
 
+    /// From the server's answer to a read or a write of one object.
+    pub(crate) fn from_reply(source: Arc<Source>, reply: &[u8]) -> Result<Self, Error>
+    where
+        T: DeserializeOwned,
+    {
+        let json = String::from_utf8_lossy(reply);
+        let head = Head::of(&json)?;
+        let kind =
+            head.kind(&Kind { api_version: source.resource.api_version.as_str().into(), name: "".into() });
+        let value = head.decode(&kind, &json)?;
+        Ok(Self::new(&head, &json, kind, source, value))
+    }
+
     /// `patch` decodes an earlier body under the metadata that `head` was read from.
-    pub(super) fn stale(head: &Head, known: &Self, patch: impl FnOnce(&str) -> Option<T>) -> Self {
+    pub(crate) fn stale(head: &Head, known: &Self, patch: impl FnOnce(&str) -> Option<T>) -> Self {
         let Inner { kind, source, content, body, .. } = &*known.0;
         let last_good = if let Content::Old(last_good) = content { last_good } else { known };
         let content =
@@ -152,15 +166,15 @@ impl<T> Object<T> {
         }))
     }
 
-    pub(super) fn kind(&self) -> &Kind {
+    pub(crate) fn kind(&self) -> &Kind {
         &self.0.kind
     }
 
-    pub(super) fn owners(&self) -> &[OwnerReference] {
+    pub(crate) fn owners(&self) -> &[OwnerReference] {
         &self.0.owners
     }
 
-    pub(super) fn source(&self) -> &Source {
+    pub(crate) fn source(&self) -> &Arc<Source> {
         &self.0.source
     }
 }

@@ -3,27 +3,31 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::{Api, Object, finalizers};
+use super::finalizers;
+use crate::controller::objects::source::Source;
+use crate::controller::{Api, Object};
 use crate::{Client, Error, Recorder, Term};
 
-/// What a [`Reconciler`](super::Reconciler)'s function or a [`Handler`](super::Handler) works with.
+/// What a [`Reconciler`](crate::controller::Reconciler)'s function or a [`Handler`](crate::controller::Handler) works with.
 #[derive(Debug)]
 pub struct Context<'a> {
     term: &'a Term,
     client: Client,
     recorder: Recorder,
-    pub(super) retry: Cell<Option<Duration>>,
+    /// The field manager of the children.
+    pub(crate) manager: &'a str,
+    pub(crate) retry: Cell<Option<Duration>>,
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn new(term: &'a Term, client: Client, recorder: Recorder) -> Self {
-        Self { term, client, recorder, retry: Cell::new(None) }
+    pub(crate) fn new(term: &'a Term, client: Client, recorder: Recorder, manager: &'a str) -> Self {
+        Self { term, client, recorder, manager, retry: Cell::new(None) }
     }
 
     /// Nothing that it gives sends anything after the term.
-    pub(super) fn tied(term: &'a Term, client: &Client, recorder: &Recorder) -> Self {
+    pub(crate) fn tied(term: &'a Term, client: &Client, recorder: &Recorder, manager: &'a str) -> Self {
         let countdown = term.countdown();
-        Self::new(term, client.tied_to(countdown.clone()), recorder.tied_to(countdown))
+        Self::new(term, client.tied_to(countdown.clone()), recorder.tied_to(countdown), manager)
     }
 }
 
@@ -41,7 +45,7 @@ impl Context<'_> {
     /// The calls on `object`: the resource that it came from, through any informer, in its namespace.
     /// They wait no longer than the term is valid, and send nothing once it has expired.
     pub fn api<T>(&self, object: &Object<T>) -> Api<T> {
-        let mut source = object.source().clone();
+        let mut source = Source::clone(object.source());
         source.resource.namespace = object.namespace().map(str::to_owned);
         Api::of(source).tied_to(self.term)
     }
@@ -50,10 +54,12 @@ impl Context<'_> {
     /// nothing if the object has it already, and keeps whatever others have changed meanwhile. The Role
     /// needs `patch` and `get`.
     ///
+    /// In a reconciler, prefer [`Reconciler::finalizer`](crate::controller::Reconciler::finalizer), which adds and removes it for you.
+    ///
     /// # Errors
     /// If a request fails, or the object is gone or being deleted.
     pub fn add_finalizer<T>(&self, object: &Object<T>, finalizer: &str) -> Result<(), Error> {
-        finalizers::set(&self.api(object).source, object, finalizer, true)
+        finalizers::set(&self.api(object).source, object, finalizer, true).map(drop)
     }
 
     /// Likewise removes it, and no other.
@@ -63,7 +69,7 @@ impl Context<'_> {
     pub fn remove_finalizer<T>(&self, object: &Object<T>, finalizer: &str) -> Result<(), Error> {
         match finalizers::set(&self.api(object).source, object, finalizer, false) {
             Err(error) if error.is_not_found() => Ok(()),
-            result => result,
+            result => result.map(drop),
         }
     }
 

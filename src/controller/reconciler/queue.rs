@@ -1,11 +1,12 @@
 //! The keys that wait to be reconciled: each once, in turn, and never beside itself. It reads no clock.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::key::Key;
-use super::own_writes::{Cause, OwnWrite};
-use super::timers::Timers;
+use super::lanes::{Lane, Lanes};
+use crate::controller::objects::key::Key;
+use crate::controller::objects::own_writes::{Cause, OwnWrite};
+use crate::controller::timers::Timers;
 use crate::time::Backoff;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(300) };
@@ -18,14 +19,18 @@ const MOST_CAUSES: usize = 4096;
 pub struct Queue {
     /// A key with nothing to come has no entry.
     entries: HashMap<Key, Entry>,
-    ready: VecDeque<Key>,
+    ready: Lanes,
     timers: Timers<()>,
     rng: fastrand::Rng,
+    /// How often a key has become ready.
+    adds: u64,
 }
 
 #[derive(Default)]
 struct Entry {
     stage: Stage,
+    /// A key stays in its lane when its timer brings it back, so that a pass which fails does not hold up the changes.
+    lane: Lane,
     /// In a row.
     failures: u32,
     /// Boxed, since most keys have none.
@@ -58,25 +63,50 @@ pub enum Verdict {
     AgainAt(Instant),
     /// The function may have asked for a time, in place of the back-off.
     Failed(Option<Instant>),
+    /// The function was not called, because the cache is behind. The count of failures stays as it is.
+    NotBefore(Instant),
+}
+
+/// Why a key is queued.
+#[derive(Clone, Copy)]
+pub enum Reason {
+    /// With no cause, the change is taken for someone else's.
+    Change(Option<Cause>),
+    Routine,
+}
+
+/// For the metrics.
+pub struct Load {
+    pub changes: usize,
+    pub routine: usize,
+    pub adds: u64,
 }
 
 impl Queue {
     pub fn new(seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
-        Self { entries: HashMap::new(), ready: VecDeque::new(), timers: Timers::new(), rng }
+        Self { entries: HashMap::new(), ready: Lanes::default(), timers: Timers::new(), rng, adds: 0 }
     }
 
-    /// With no `cause`, the change is taken for someone else's.
-    pub fn add(&mut self, key: Key, cause: Option<Cause>) {
+    pub fn add(&mut self, now: Instant, key: Key, reason: Reason) {
+        let (lane, cause) = match reason {
+            Reason::Change(cause) => (Lane::Change, cause),
+            Reason::Routine => (Lane::Routine, None),
+        };
         let entry = self.entries.entry(key.clone()).or_default();
         match entry.stage {
             Stage::Waiting
                 if entry.writes.as_ref().zip(cause).is_some_and(|(writes, cause)| writes.include(&cause)) => {
             }
             Stage::Waiting => {
-                entry.stage = Stage::Ready;
+                (entry.stage, entry.lane) = (Stage::Ready, lane);
                 self.timers.cancel(&key);
-                self.ready.push_back(key);
+                self.ready.push(now, key, lane);
+                self.adds += 1;
+            }
+            Stage::Ready if lane == Lane::Change => {
+                entry.lane = lane;
+                self.ready.promote(&key);
             }
             Stage::Running => {
                 let seen = &mut entry.writes.get_or_insert_default().seen;
@@ -89,25 +119,27 @@ impl Queue {
         }
     }
 
-    /// The key is not given again before its [`finish`](Self::finish).
-    pub fn pop(&mut self, now: Instant) -> Option<Key> {
+    /// The next key, and how long it has waited for its turn. It is not given again before its [`finish`](Self::finish).
+    pub fn pop(&mut self, now: Instant) -> Option<(Key, Duration)> {
         while let Some((key, ())) = self.timers.pop_due(now) {
-            self.add(key, None);
+            let is_routine = self.entries.get(&key).is_some_and(|entry| entry.lane == Lane::Routine);
+            self.add(now, key, if is_routine { Reason::Routine } else { Reason::Change(None) });
         }
-        let key = self.ready.pop_front()?;
+        let (key, since) = self.ready.pop()?;
         self.entries.get_mut(&key)?.stage = Stage::Running;
-        Some(key)
+        Some((key, now.saturating_duration_since(since)))
     }
 
     /// `written` is what the run has written. If it failed, those writes do not cut its wait short.
     pub fn finish(&mut self, now: Instant, key: Key, verdict: Verdict, written: Vec<OwnWrite>) {
-        let Some(Entry { stage, failures, writes }) = self.entries.remove(&key) else { return };
+        let Some(Entry { stage, lane, failures, writes }) = self.entries.remove(&key) else { return };
         let Writes { mut ours, seen } = writes.map(|writes| *writes).unwrap_or_default();
         ours.retain(|write| now < write.sent + LONGEST_ECHO);
         ours.extend(written);
         let (again_at, failures, ours) = match verdict {
             Verdict::Done => (None, 0, Vec::new()),
             Verdict::AgainAt(at) => (Some(at), 0, Vec::new()),
+            Verdict::NotBefore(at) => (Some(at), failures, ours),
             Verdict::Failed(Some(at)) => (Some(at), 0, ours),
             Verdict::Failed(None) => {
                 let failures = failures.saturating_add(1);
@@ -116,15 +148,23 @@ impl Queue {
         };
         if let Some(at) = again_at {
             let writes = (!ours.is_empty()).then(|| Box::new(Writes { ours, seen: Vec::new() }));
-            self.entries.insert(key.clone(), Entry { stage: Stage::Waiting, failures, writes });
+            self.entries.insert(key.clone(), Entry { stage: Stage::Waiting, lane, failures, writes });
             self.timers.set(key.clone(), at, ());
         }
         let causes = seen.into_iter().map(Some).chain((stage == Stage::Outdated).then_some(None));
-        causes.for_each(|cause| self.add(key.clone(), cause));
+        causes.for_each(|cause| self.add(now, key.clone(), Reason::Change(cause)));
+    }
+
+    pub fn load(&self) -> Load {
+        Load {
+            changes: self.ready.len(Lane::Change),
+            routine: self.ready.len(Lane::Routine),
+            adds: self.adds,
+        }
     }
 
     pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+        self.ready.len(Lane::Change) + self.ready.len(Lane::Routine) > 0
     }
 
     pub fn next_time(&self) -> Option<Instant> {
@@ -160,6 +200,8 @@ mod tests {
 
     use super::*;
 
+    const CHANGE: Reason = Reason::Change(None);
+
     fn key(name: impl ToString) -> Key {
         Key::new(None, &name.to_string())
     }
@@ -167,10 +209,10 @@ mod tests {
     #[test]
     fn a_busy_key_is_queued_once_and_goes_to_the_back() {
         let (mut queue, now) = (Queue::new(0), Instant::now());
-        ["busy", "a", "busy", "b", "busy"].into_iter().for_each(|name| queue.add(key(name), None));
+        ["busy", "a", "busy", "b", "busy"].into_iter().for_each(|name| queue.add(now, key(name), CHANGE));
         let next = |_| {
-            let taken = queue.pop(now).unwrap();
-            queue.add(key("busy"), None);
+            let taken = queue.pop(now).unwrap().0;
+            queue.add(now, key("busy"), CHANGE);
             queue.finish(now, taken.clone(), Verdict::Done, Vec::new());
             taken.to_string()
         };
@@ -178,11 +220,40 @@ mod tests {
     }
 
     #[test]
+    fn a_change_goes_ahead_of_the_pass_and_the_pass_ends_under_a_stream_of_changes() {
+        let (mut queue, now) = (Queue::new(0), Instant::now());
+        (0..100).for_each(|index| queue.add(now, key(index), Reason::Routine));
+        ["new", "99"].into_iter().for_each(|name| queue.add(now, key(name), CHANGE));
+        let mut turns = Vec::new();
+        while queue.load().routine > 0 && turns.len() < 1000 {
+            queue.add(now, key(format!("busy-{}", turns.len())), CHANGE);
+            let (taken, _) = queue.pop(now).unwrap();
+            turns.push(taken.to_string());
+            queue.finish(now, taken, Verdict::Done, Vec::new());
+        }
+        assert_eq!(turns[..5], ["new", "99", "busy-0", "0", "busy-1"]);
+        assert_eq!((turns.len(), turns.iter().filter(|&name| name == "99").count()), (99 * 4, 1));
+    }
+
+    #[test]
+    fn the_retries_of_a_pass_do_not_hold_up_a_change() {
+        let (mut queue, now) = (Queue::new(0), Instant::now());
+        (0..100).for_each(|index| queue.add(now, key(index), Reason::Routine));
+        while let Some((taken, _)) = queue.pop(now) {
+            queue.finish(now, taken, Verdict::Failed(None), Vec::new());
+        }
+        let later = now + Duration::from_secs(1);
+        queue.pop(later);
+        queue.add(later, key("new"), CHANGE);
+        assert_eq!(queue.pop(later).unwrap().0, key("new"));
+    }
+
+    #[test]
     fn each_failure_doubles_the_wait_up_to_five_minutes_and_a_success_resets_it() {
         let (mut queue, mut now) = (Queue::new(0), Instant::now());
-        queue.add(key("a"), None);
+        queue.add(now, key("a"), CHANGE);
         let mut wait_after = |verdict: fn(Instant) -> Verdict| {
-            let taken = queue.pop(now).unwrap();
+            let taken = queue.pop(now).unwrap().0;
             queue.finish(now, taken, verdict(now), Vec::new());
             let due = queue.next_time().unwrap();
             assert_eq!(queue.pop(due - Duration::from_nanos(1)), None);
@@ -206,18 +277,22 @@ mod tests {
                 match rng.u8(..10) {
                     0..3 => {
                         expected.insert(some.clone());
-                        queue.add(some, None);
+                        queue.add(now, some, if rng.bool() { CHANGE } else { Reason::Routine });
                     }
                     3..6 => {
                         let taken = queue.pop(now);
                         assert!(
-                            taken.is_none_or(|key| expected.remove(&key) && running.insert(key)),
+                            taken.is_none_or(|(key, _)| expected.remove(&key) && running.insert(key)),
                             "seed {seed}"
                         );
                     }
                     6..9 if running.remove(&some) => {
-                        let verdict =
-                            [Verdict::Done, Verdict::Failed(None), Verdict::AgainAt(now)][rng.usize(..3)];
+                        let verdict = [
+                            Verdict::Done,
+                            Verdict::Failed(None),
+                            Verdict::AgainAt(now),
+                            Verdict::NotBefore(now),
+                        ][rng.usize(..4)];
                         expected.extend((!matches!(verdict, Verdict::Done)).then(|| some.clone()));
                         queue.finish(now, some, verdict, Vec::new());
                     }
@@ -229,7 +304,7 @@ mod tests {
                 }
             }
             running.into_iter().for_each(|key| queue.finish(now, key, Verdict::Done, Vec::new()));
-            while let Some(key) = queue.pop(now + BACKOFF.longest * 2) {
+            while let Some((key, _)) = queue.pop(now + BACKOFF.longest * 2) {
                 assert!(expected.remove(&key), "seed {seed}");
                 queue.finish(now, key, Verdict::Done, Vec::new());
             }

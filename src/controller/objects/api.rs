@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -9,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::decode::{Head, decode};
+use super::object::Object;
 use super::source::Source;
 use crate::client::{Resource, Route, Verb};
 use crate::{Client, Error, Term};
@@ -29,7 +31,7 @@ use crate::{Client, Error, Term};
 /// # Ok::<(), kube_elect::Error>(())
 /// ```
 pub struct Api<T> {
-    pub(super) source: Source,
+    pub(crate) source: Source,
     object: PhantomData<fn() -> T>,
 }
 
@@ -77,13 +79,13 @@ impl<T> Api<T> {
 
     /// The same, but its calls wait no longer than `term` is [valid](Term::valid_for), and send nothing after
     /// that. With deputies, a call may take up to the renew deadline, and is broken off if the term runs out first.
-    /// It does not hold the term, and an [`Informer`](super::Informer) made from it is not tied.
+    /// It does not hold the term, and an [`Informer`](crate::controller::Informer) made from it is not tied.
     #[must_use]
     pub fn tied_to(&self, term: &Term) -> Self {
         self.with(|source| source.client = source.client.tied_to(term.countdown()))
     }
 
-    pub(super) fn of(source: Source) -> Self {
+    pub(crate) fn of(source: Source) -> Self {
         Self { source, object: PhantomData }
     }
 
@@ -101,6 +103,12 @@ impl<T: DeserializeOwned> Api<T> {
     /// If the request fails, or the reply is no `T`. The same holds for each call below.
     pub fn get(&self, name: &str) -> Result<T, Error> {
         self.call(&self.source.resource.one(Verb::Get, name), "")
+    }
+
+    /// Reads one object, and gives it as an informer would. A test uses this to call a reconciler's function a second time.
+    pub fn get_object(&self, name: &str) -> Result<Object<T>, Error> {
+        let reply = self.source.request(&self.source.resource.one(Verb::Get, name), &[])?;
+        Object::from_reply(Arc::new(self.source.clone()), &reply)
     }
 
     /// Reads all objects, in pages.
@@ -142,12 +150,23 @@ impl<T: DeserializeOwned> Api<T> {
     /// An apply creates a deleted object again, even with an old `metadata.resourceVersion`. To change only the
     /// object that you have read, set `metadata.uid`: the apply is then a conflict if that object is gone.
     pub fn apply(&self, name: &str, manager: &str, object: &impl Serialize) -> Result<T, Error> {
-        self.apply_to(self.source.resource.one(Verb::Apply, name), manager, object)
+        self.apply_to(self.source.resource.one(Verb::Apply, name), manager, object, true)
     }
 
-    /// The same for the status subresource of an object that exists.
+    /// As [`apply`](Self::apply), but it takes no field from anyone. If another manager has set one of the fields to another
+    /// value, nothing is changed, and the error is a [conflict](Error::is_conflict) that names the field.
+    pub fn apply_unforced(&self, name: &str, manager: &str, object: &impl Serialize) -> Result<T, Error> {
+        self.apply_to(self.source.resource.one(Verb::Apply, name), manager, object, false)
+    }
+
+    /// As [`apply`](Self::apply), for the status subresource of an object that exists.
     pub fn apply_status(&self, name: &str, manager: &str, object: &impl Serialize) -> Result<T, Error> {
-        self.apply_to(Route { status: true, ..self.source.resource.one(Verb::Apply, name) }, manager, object)
+        self.apply_to(
+            Route { status: true, ..self.source.resource.one(Verb::Apply, name) },
+            manager,
+            object,
+            true,
+        )
     }
 
     /// Deletes an object, and in the background what it owns, as kubectl does.
@@ -173,9 +192,15 @@ impl<T: DeserializeOwned> Api<T> {
         self.source.request(&self.source.resource.one(Verb::Delete, name), options.as_bytes()).map(drop)
     }
 
-    fn apply_to(&self, route: Route<'_>, manager: &str, object: &impl Serialize) -> Result<T, Error> {
-        let query = [("fieldManager", manager), ("force", "true")];
-        let mut object = serde_json::to_value(object).map_err(not_json)?;
+    fn apply_to(
+        &self,
+        route: Route<'_>,
+        manager: &str,
+        object: &impl Serialize,
+        force: bool,
+    ) -> Result<T, Error> {
+        let query = [("fieldManager", manager), ("force", if force { "true" } else { "false" })];
+        let mut object = to_json(object)?;
         // To create it, the server wants the name in the body too.
         let metadata = object.as_object_mut().map(|fields| fields.entry("metadata").or_insert(json!({})));
         if let Some(Value::Object(metadata)) = metadata {
@@ -204,6 +229,10 @@ impl<T> fmt::Debug for Api<T> {
 
 fn encode(body: &impl Serialize) -> Result<String, Error> {
     serde_json::to_string(body).map_err(not_json)
+}
+
+pub fn to_json(value: &impl Serialize) -> Result<Value, Error> {
+    serde_json::to_value(value).map_err(not_json)
 }
 
 fn not_json(error: serde_json::Error) -> Error {

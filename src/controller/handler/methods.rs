@@ -1,11 +1,11 @@
 //! What a controller calls.
 
-use super::{Context, Object};
+use crate::controller::{Context, Object};
 
 /// What each method of a [`Handler`] returns.
 pub type HandlerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
-/// The work of a [`Controller`](super::Controller). Its methods are called one at a time, and by
+/// The work of a [`Controller`](crate::controller::Controller), which is deprecated. Its methods are called one at a time, and by
 /// default do nothing.
 ///
 /// Each term brings `start`, an `add` for every object that exists, the changes, and `stop`. What

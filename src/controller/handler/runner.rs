@@ -6,13 +6,41 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 use super::retries::Retries;
-use super::users_code::{UsersError, adopt, wait_for_sync};
-use super::{Change, Context, Handler, HandlerResult, Informer};
+use crate::controller::users_code::{UsersError, adopt, wait_for_sync};
+use crate::controller::{Change, Context, Handler, HandlerResult, Informer};
 use crate::sys::clock::deadline_after;
 use crate::sys::threads::catch;
 use crate::{Error, Handle, Recorder, Term};
 
-/// Hands an informer's objects to a [`Handler`] while an elector leads. See the [module](super#handlers).
+/// Hands an informer's objects to a [`Handler`] while an elector leads.
+///
+/// This is deprecated in favour of the [`Reconciler`](crate::controller::Reconciler), which has retries, workers, shards and metrics.
+/// It keeps working, and gives no compiler warning.
+///
+/// ```no_run
+/// use kube_elect::controller::{Context, Controller, Handler, HandlerResult, Informer, Object};
+/// use kube_elect::{Client, Elector};
+/// use serde_json::Value;
+///
+/// struct Greeter;
+///
+/// impl Handler<Value> for Greeter {
+///     fn add(&mut self, cx: &Context<'_>, map: &Object<Value>) -> HandlerResult {
+///         cx.recorder().normal(&map.reference(), "Seen", "the leader has seen this");
+///         Ok(())
+///     }
+/// }
+///
+/// let client = Client::discover()?;
+/// let informer = Informer::spawn(client.api::<Value>("v1", "configmaps"))?;
+/// let elector = Elector::builder("greeter").client(client).build()?;
+/// Controller::new(&elector, &informer).run(&mut Greeter)?;
+/// # Ok::<(), kube_elect::Error>(())
+/// ```
+///
+/// No `add`, `update` or `delete` begins once the term has ended, but one that is running is not interrupted. The lock is
+/// released after `stop`. An error from any method but `start` is reported, and the controller goes on. In a handler,
+/// [`Context::api`] is tied to the term and [`Context::client`] is not.
 pub struct Controller<T> {
     elector: Handle,
     informer: Informer<T>,
@@ -53,7 +81,12 @@ impl<T> Controller<T> {
         self.elector.start();
         let mut failures = 0;
         self.elector.run(|term| {
-            let cx = Context::new(term, self.informer.source().client.clone(), self.recorder.clone());
+            let cx = Context::new(
+                term,
+                self.informer.source().client.clone(),
+                self.recorder.clone(),
+                self.elector.name(),
+            );
             let served = self.serve(&cx, handler).map_err(|error| self.give_up(term, error, failures));
             let stopped =
                 self.call("stop", || handler.stop(&cx)).map_err(|error| self.give_up(term, error, failures));

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use super::Change;
-use super::object::Object;
-use super::timers::Timers;
+use crate::controller::Change;
+use crate::controller::objects::object::Object;
+use crate::controller::timers::Timers;
 
 /// Each with whether the call succeeded.
 pub struct Retries<T>(Timers<(Change<T>, bool)>);

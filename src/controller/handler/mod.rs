@@ -1,0 +1,5 @@
+//! The deprecated controller, which hands each change to a handler.
+
+pub mod methods;
+pub mod retries;
+pub mod runner;

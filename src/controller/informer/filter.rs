@@ -1,0 +1,41 @@
+//! Which updates a consumer of an informer is told of.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use crate::Error;
+use crate::controller::objects::object::Object;
+use crate::sys::threads::catch;
+
+type Test<T> = dyn Fn(&Object<T>, &Object<T>) -> bool + Send + Sync;
+
+/// Wrapped so that an informer with a filter is as unwind-safe as one without.
+pub struct Filter<T>(AssertUnwindSafe<Arc<Test<T>>>);
+
+/// A [filter](crate::controller::Informer::filter) that passes an update only if it changes `metadata.generation`. For most
+/// resources, that means a change of the `spec`, and none of the status, labels or annotations.
+///
+/// Some resources have no generation, such as ConfigMaps and Secrets. Each of their updates passes.
+pub fn generation_changed<T>(old: &Object<T>, new: &Object<T>) -> bool {
+    Object::generation(new).is_none() || Object::generation(old) != Object::generation(new)
+}
+
+impl<T> Filter<T> {
+    pub fn new(test: Arc<Test<T>>) -> Self {
+        Self(AssertUnwindSafe(test))
+    }
+
+    /// It fails if the user's function panics.
+    pub fn passes(&self, old: &Object<T>, new: &Object<T>) -> Result<bool, Error> {
+        // A finalizer has to run, and an object that did not decode may have work waiting.
+        let must_pass =
+            (Object::is_being_deleted(new) && !Object::is_being_deleted(old)) || Object::is_stale(old);
+        if must_pass { Ok(true) } else { catch("a filter", || (self.0)(old, new)) }
+    }
+}
+
+impl<T> Clone for Filter<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.0.0.clone())
+    }
+}

@@ -1,0 +1,11 @@
+//! A cache that follows the server, and the ways to read it.
+
+pub mod backlog;
+pub mod cache;
+pub mod feed;
+pub mod filter;
+pub mod handle;
+pub mod index;
+pub mod outage;
+pub mod reflector;
+pub mod subscriptions;

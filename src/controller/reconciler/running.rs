@@ -1,0 +1,216 @@
+//! A reconciler at work. The calling thread follows the terms and runs none of the user's code, one thread
+//! gathers keys, and the workers call the function.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::calls::Calls;
+use super::clean_up::Function;
+use super::next::ReconcileResult;
+use super::settings::Reconciler;
+use super::shared_queue::{ShardOf, SharedQueue};
+use super::triggers::gather;
+use super::vitals::Vitals;
+use super::worker::Worker;
+use crate::controller::informer::cache::Cache;
+use crate::controller::users_code::wait_for_sync;
+use crate::controller::{Context, Object};
+use crate::replica::sealed::Role;
+#[cfg(feature = "shards")]
+use crate::shards::{self, Event};
+use crate::sys::host::random;
+use crate::sys::sync::lock;
+use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Pulse, Threads, spawn_scoped};
+use crate::{Error, Handle, Recorder, Replica, Term};
+
+const MOST_WORKERS: usize = 1024;
+
+/// Gives the queue its terms, for as long as the reconciler is healthy.
+struct Foreman<'a, T> {
+    vitals: &'a Vitals,
+    cache: &'a Cache<T>,
+    /// Of the informers, and of the thread that gathers keys.
+    pulses: Vec<Arc<Pulse>>,
+    longest_stall: Duration,
+}
+
+impl<T: Send + Sync + 'static> Reconciler<T> {
+    /// Blocks, and reconciles in each term until the elector is shut down. A term starts with every object,
+    /// and the lock is released when the last call of `reconcile` has returned.
+    ///
+    /// Use an elector from [`build`](crate::Builder::build): it then campaigns only once all caches are
+    /// filled. An informer or a mapping that stalls gives the lock up, and fails [`Handle::health`].
+    ///
+    /// # Errors
+    /// If a setting is not valid, or the elector [stops at a loss](Error::is_lost), fails, or is
+    /// an observer.
+    pub fn run(
+        self,
+        elector: &Handle,
+        reconcile: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync,
+    ) -> Result<(), Error> {
+        self.run_as(elector, reconcile)
+    }
+
+    /// As [`run`](Self::run), but on every member of a group at once: each reconciles the objects whose
+    /// [`Key`](crate::controller::Key) is in one of its shards, under that shard's term. Needs the feature `shards`.
+    ///
+    /// # Errors
+    /// If a setting is not valid, or we were refused for our count of shards or have failed. If
+    /// an informer or a mapping stalls, or a call passes its time limit, we leave the group and say so.
+    #[cfg(feature = "shards")]
+    pub fn run_sharded(
+        self,
+        group: &shards::Handle,
+        reconcile: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync,
+    ) -> Result<(), Error> {
+        self.run_as(group, reconcile)
+    }
+
+    /// As [`run`](Self::run) for an elector, and as `run_sharded` for a group. [`Replica`] shows how a program chooses
+    /// between the two when it starts.
+    ///
+    /// # Errors
+    /// As those two.
+    pub fn run_as(
+        mut self,
+        replica: &dyn Replica,
+        reconcile: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Sync,
+    ) -> Result<(), Error> {
+        if !(1..=MOST_WORKERS).contains(&self.workers) {
+            let count = self.workers;
+            return Err(Error::invalid(format_args!(
+                "a reconciler cannot have {count} workers: use from 1 to {MOST_WORKERS}"
+            )));
+        }
+        if self.time_limit.is_zero() {
+            return Err(Error::invalid(
+                "a reconciler's time limit must be above zero: for no limit, set none",
+            ));
+        }
+        match self.clean_up.take() {
+            Some(clean_up) => {
+                self.with_workers(replica, &|cx, object| clean_up.around(cx, object, &reconcile))
+            }
+            None => self.with_workers(replica, &reconcile),
+        }
+    }
+
+    fn with_workers(self, replica: &dyn Replica, function: &Function<'_, T>) -> Result<(), Error> {
+        let Self {
+            informer,
+            informers,
+            mut triggers,
+            workers,
+            recorder,
+            time_limit,
+            name,
+            field_manager,
+            ..
+        } = self;
+        let (runtime, cache, source) = (replica.runtime(), informer.cache(), informer.source());
+        let queue = Arc::new(SharedQueue::new(shard_of(replica), random()?));
+        let calls = Arc::new(Mutex::new(Calls::new(time_limit)));
+        let vitals =
+            &Arc::new(Vitals { name, workers, queue: queue.clone(), calls: calls.clone(), informers });
+        runtime.state().workloads.add(Arc::<Vitals>::downgrade(vitals));
+
+        let gatherer = Arc::new(Pulse::new("the reconciler's mapping"));
+        let pulses: Vec<_> =
+            vitals.informers.iter().map(|informer| informer.pulse()).chain([&gatherer]).cloned().collect();
+        let longest_stall = pulses.iter().map(|pulse| runtime.depend_on(pulse)).max().unwrap_or_default();
+        let foreman = Foreman { vitals, cache, pulses, longest_stall };
+        let recorder = recorder.unwrap_or_else(|| Recorder::new(source.client.clone(), &runtime.name));
+        let field_manager = field_manager.as_deref().unwrap_or(&runtime.name);
+        let worker = Worker { vitals, cache, source, recorder, field_manager, function };
+
+        vitals.informers.iter().for_each(|informer| wait_for_sync(informer.synced(), runtime));
+        triggers.iter_mut().for_each(|trigger| trigger.skip_present());
+        let (mut keys, cache) = (Threads::default(), cache.clone());
+        let gather = move || gather(triggers, &queue, &calls, &gatherer, &|error| cache.report(error));
+        keys.spawn("kube-elect-keys", DEFAULT_STACK, gather)?;
+        let result = thread::scope(|scope| {
+            let started =
+                (0..workers).try_for_each(|_| spawn_scoped(scope, "kube-elect-work", || worker.work()));
+            let result = started.and_then(|()| match replica.role() {
+                Role::Elector(elector) => foreman.lead(elector),
+                #[cfg(feature = "shards")]
+                Role::Member(group) => foreman.share(group),
+            });
+            vitals.queue.close();
+            result
+        });
+        keys.wait(PATIENCE); // With a limit, since the user's mapping may never return.
+        result
+    }
+}
+
+fn shard_of(replica: &dyn Replica) -> ShardOf {
+    match replica.role() {
+        Role::Elector(_) => Box::new(|_| 0),
+        #[cfg(feature = "shards")]
+        Role::Member(group) => {
+            let group = group.clone();
+            Box::new(move |key| group.shard_of(key.text()))
+        }
+    }
+}
+
+impl<T> Foreman<'_, T> {
+    fn lead(&self, elector: &Handle) -> Result<(), Error> {
+        elector.start();
+        let mut stalls = 0;
+        elector.run(|term| {
+            let mut checked = self.check().inspect(|_| self.set_terms([(0, Some(term.clone()))].into()));
+            while checked.as_ref().is_ok_and(|&next_check| term.sleep(next_check)) {
+                checked = self.check();
+            }
+            if let Err(error) = &checked {
+                term.step_down_for(elector.penalty(stalls));
+                self.cache.report(error.clone());
+            }
+            stalls = if checked.is_ok() { 0 } else { stalls.saturating_add(1) };
+            self.set_terms([(0, None)].into());
+            Ok(())
+        })
+    }
+
+    #[cfg(feature = "shards")]
+    fn share(&self, group: &shards::Handle) -> Result<(), Error> {
+        let events = group.subscribe();
+        group.start();
+        let mut next_check = Duration::ZERO;
+        loop {
+            let first = match events.recv_timeout(next_check) {
+                Err(error) if error.is_disconnected() => {
+                    return group.runtime.state().result.clone().transpose().map(drop);
+                }
+                received => received.ok(),
+            };
+            // Each batch costs a pass over all keys.
+            let changes = first.into_iter().chain(events.try_iter()).filter_map(|event| match event {
+                Event::Gained { shard, token } => Some((shard, group.term(shard, token))),
+                Event::Lost { shard, .. } => Some((shard, None)),
+                _ => None,
+            });
+            // Stepping down would not do: a member that stays is handed its share again.
+            next_check = self.check().inspect_err(|error| {
+                group.shutdown();
+                self.cache.report(error.clone());
+            })?;
+            self.set_terms(changes.collect());
+        }
+    }
+
+    fn set_terms(&self, changes: BTreeMap<usize, Option<Term>>) {
+        self.vitals.queue.set_terms(changes, || self.cache.keys());
+    }
+
+    /// Returns how soon to check again.
+    fn check(&self) -> Result<Duration, Error> {
+        self.pulses.iter().try_for_each(|pulse| pulse.confirm(self.longest_stall, thread::sleep))?;
+        Ok(lock(&self.vitals.calls).time_left(Instant::now())?.min(self.longest_stall / 4))
+    }
+}

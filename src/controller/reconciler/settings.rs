@@ -1,0 +1,150 @@
+//! A reconciler's settings.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+use serde::de::DeserializeOwned;
+
+use super::clean_up::CleanUp;
+use super::next::ReconcileResult;
+use super::triggers::{Channel, Mapped, Trigger};
+use crate::Recorder;
+use crate::controller::informer::handle::Followed;
+use crate::controller::{Context, Informer, Key, Object};
+
+/// Calls one function for each object of an informer that may need work, while we lead or own its shard. See
+/// the [module](crate::controller).
+///
+/// An object is queued once however often it changes, and is never worked on twice at once. A term begins with a pass over
+/// all objects, but an object that changes goes ahead of that pass.
+///
+/// The function gets the object's latest state in the cache. If the function has written to the object, the next call
+/// waits until the cache shows that write, for 5 s at most. The function is not called for an object that is gone, nor for
+/// one that is [stale](Object::is_stale), unless that is being deleted.
+#[must_use = "it does nothing until it is run"]
+pub struct Reconciler<T> {
+    pub(crate) informer: Informer<T>,
+    /// That one too.
+    pub(crate) informers: Vec<Arc<dyn Followed>>,
+    pub(crate) triggers: Vec<Box<dyn Trigger>>,
+    pub(crate) workers: usize,
+    pub(crate) recorder: Option<Recorder>,
+    pub(crate) clean_up: Option<CleanUp<T>>,
+    pub(crate) time_limit: Duration,
+    pub(crate) name: String,
+    pub(crate) field_manager: Option<String>,
+}
+
+impl<T: Send + Sync + 'static> Reconciler<T> {
+    /// For this informer's objects. Errors and panics go to its [channel](Informer::errors) and to the log.
+    pub fn new(informer: &Informer<T>) -> Self {
+        let (informers, triggers) = (Vec::new(), Vec::new());
+        Self {
+            informer: informer.clone(),
+            informers,
+            triggers,
+            workers: 1,
+            recorder: None,
+            clean_up: None,
+            time_limit: Duration::MAX,
+            name: informer.source().resource.plural.clone(),
+            field_manager: None,
+        }
+        .watches(informer, |object| [Object::key(object).clone()])
+    }
+
+    /// Reconciles an object also when one of these changes that names it as an
+    /// [owner](Object::owner_reference).
+    pub fn owns<U: Send + Sync + 'static>(self, children: &Informer<U>) -> Self {
+        let cache = self.informer.cache().clone();
+        self.watches(children, move |child| {
+            let owners = child.owners().iter().filter_map(|owner| {
+                // A reference does not say whether its owner has a namespace.
+                let find = |namespace| cache.get(&Key::new(namespace, &owner.name));
+                find(child.namespace()).or_else(|| find(None)).filter(|found| found.kind().is_that_of(owner))
+            });
+            owners.map(|owner| Object::key(&owner).clone()).collect::<Vec<_>>()
+        })
+    }
+
+    /// When one of these changes, reconciles the objects that `keys_of` gives for its old and its new state.
+    /// That runs on every replica, and must not block. An [index](Informer::index) finds the keys with no scan.
+    pub fn watches<U: Send + Sync + 'static, K: IntoIterator<Item = Key>>(
+        mut self,
+        others: &Informer<U>,
+        mut keys_of: impl FnMut(&Object<U>) -> K + Send + 'static,
+    ) -> Self {
+        let keys_of = move |object: &Object<U>| keys_of(object).into_iter().collect();
+        let mut feed = others.feed();
+        feed.gives_stale = true; // An owner may be able to mend a child that no longer decodes.
+        self.triggers.push(Box::new(Mapped(feed, keys_of)));
+        self.informers.push(Arc::new(others.clone()));
+        self
+    }
+
+    /// Reconciles each key that arrives here. One that is not ours at the time is dropped, not passed on.
+    pub fn listens(mut self, keys: Receiver<Key>) -> Self {
+        self.triggers.push(Box::new(Channel(Some(keys))));
+        self
+    }
+
+    /// How many threads call the function, from 1 to 1,024. Default: 1.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers, ..self }
+    }
+
+    /// Keeps each object from vanishing until `clean_up` has undone what lies outside the cluster. `name` is the
+    /// finalizer, such as `example.com/cleanup`. A reconciler has one at most. The Role needs `patch` and `get`.
+    ///
+    /// The finalizer is added before your main function first gets an object. Once the object is being deleted, `clean_up` is
+    /// called in place of that function. When `clean_up` returns [`Next::Done`](crate::controller::Next::Done), the finalizer is removed.
+    /// After an error or [`Next::After`](crate::controller::Next::After) it stays, and `clean_up` is called again. A crash can repeat
+    /// the call too, so it must be safe to run twice.
+    pub fn finalizer(
+        self,
+        name: &str,
+        clean_up: impl Fn(&Context<'_>, &Object<T>) -> ReconcileResult + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: DeserializeOwned,
+    {
+        Self { clean_up: Some(CleanUp::new(name, Box::new(clean_up))), ..self }
+    }
+
+    /// How long one call may run. By default there is no limit, and a call that has run for a minute only gets a warning.
+    ///
+    /// A thread cannot be interrupted. So a call that passes the limit fails [`Handle::health`](crate::Handle::health), for
+    /// the kubelet to restart the process, and we step down, or leave the group. The standby takes over when the call
+    /// returns, or else after the [drain limit](crate::Builder::drain_limit) and a lease.
+    pub fn time_limit(self, limit: Duration) -> Self {
+        Self { time_limit: limit, ..self }
+    }
+
+    /// The label `controller` of its metrics. Default: the resource's plural, such as `widgets`. If two reconcilers of one
+    /// elector have the same name, the second gets `-2` appended.
+    pub fn name(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
+    /// The field manager of [`Context::apply_child`]. Default: the name of the lock or the group. Keep it the same from one
+    /// version of your program to the next, because an apply removes only the fields that the same manager has set.
+    pub fn field_manager(self, manager: &str) -> Self {
+        Self { field_manager: Some(manager.to_owned()), ..self }
+    }
+
+    /// The recorder that the function gets. Default: one with the lock's or group's name as its component.
+    pub fn recorder(self, recorder: Recorder) -> Self {
+        Self { recorder: Some(recorder), ..self }
+    }
+}
+
+impl<T> fmt::Debug for Reconciler<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reconciler")
+            .field("resource", self.informer.source())
+            .field("workers", &self.workers)
+            .finish_non_exhaustive()
+    }
+}
