@@ -3,13 +3,10 @@
 
 mod support;
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::thread;
 use std::time::Duration;
 
-use kube_elect::crossbeam_channel::{Receiver, TryRecvError};
-use kube_elect::{Handle, Identity, Metrics};
+use kube_elect::Identity;
+use kube_elect::http::Probes;
 use support::{Flags, Result};
 
 fn main() -> std::process::ExitCode {
@@ -25,24 +22,16 @@ fn run() -> Result {
         }
         Ok(true)
     })?;
-    let listener =
-        TcpListener::bind(&address).map_err(|error| format!("cannot listen on {address}: {error}"))?;
-    println!("listening {}", listener.local_addr()?);
-
     let mut builder = flags.elector(Some("service"))?.client(flags.client()?).record_events("service");
     if std::env::var_os("POD_NAME").is_some() {
         builder = builder.identity(Identity::pod_name());
     }
-    let elector = builder.spawn()?;
-    elector.shutdown_on(stop.clone());
-
-    let handle = elector.handle();
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let (handle, stop) = (handle.clone(), stop.clone());
-            thread::spawn(move || answer(&stream, &handle, &stop));
-        }
-    });
+    // It starts only once the port is open, so that a replica which cannot be probed never leads.
+    let elector = builder.build()?;
+    let probes = Probes::new(&elector).serve(&address)?;
+    elector.shutdown_on(stop);
+    elector.start();
+    println!("listening {}", probes.address());
 
     elector.run(|term| -> Result {
         println!("leading token={}", term.token());
@@ -53,24 +42,4 @@ fn run() -> Result {
     })?;
     elector.join()?;
     Ok(())
-}
-
-fn answer(mut stream: &TcpStream, elector: &Handle, stop: &Receiver<()>) -> Result {
-    stream.set_read_timeout(Some(Duration::from_secs(5)))?;
-    let lines = BufReader::new(stream.take(16 * 1024)).lines().map_while(std::io::Result::ok);
-    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let path = head.first().and_then(|line| line.split([' ', '?']).nth(1));
-    let (status, body) = match path.unwrap_or_default() {
-        "/healthz" => match elector.health() {
-            Ok(()) => ("200 OK", "ok\n".to_owned()),
-            Err(error) => ("500 Internal Server Error", format!("{error}\n")),
-        },
-        // A follower is ready too, or a rollout would wait for ever on its first new pod.
-        "/readyz" if stop.try_recv() == Err(TryRecvError::Empty) => ("200 OK", "ok\n".to_owned()),
-        "/readyz" => ("503 Service Unavailable", "shutting down\n".to_owned()),
-        "/metrics" => ("200 OK", Metrics::prometheus(&[elector.metrics()])),
-        _ => ("404 Not Found", "not found\n".to_owned()),
-    };
-    let headers = format!("content-type: text/plain; version=0.0.4\r\ncontent-length: {}", body.len());
-    Ok(write!(stream, "HTTP/1.1 {status}\r\n{headers}\r\nconnection: close\r\n\r\n{body}")?)
 }

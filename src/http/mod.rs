@@ -1,5 +1,7 @@
 //! A small HTTP server for probes and metrics. Needs the feature `http`, and Unix.
 //!
+//! [`Probes`] serves `/healthz`, `/readyz` and `/metrics` in one call. For routes of your own, use a [`Listener`].
+//!
 //! One thread serves all connections, and each connection gets one answer. The server is built so that no load on its
 //! port can cost the process its term:
 //!
@@ -20,12 +22,14 @@
 
 mod connection;
 mod listener;
+mod probes;
 mod request;
 mod response;
 mod server;
 mod socket;
 
 pub use self::listener::Listener;
+pub use self::probes::Probes;
 pub use self::request::Request;
 pub use self::response::Response;
 pub use self::server::Server;

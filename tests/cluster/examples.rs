@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::faults::GLACIAL;
-use crate::harness::{Cluster, Namespace, Process, Proxy, Sink, example, is_alive, until};
+use crate::harness::{Cluster, Namespace, Process, Proxy, Sink, example, get, is_alive, until};
 use crate::informer::put;
 
 fn run(ns: &Namespace<'_>, example: &str, identity: &str, flags: &str) -> Process {
@@ -256,11 +256,6 @@ fn service_runs_from_its_manifests_with_their_account() {
         );
         let address = service.expect("listening ").text.replace("listening ", "");
         (service, address)
-    };
-    let get = |address: &str, path: &str| {
-        let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
-        stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: x\r\n\r\n").as_bytes()).unwrap();
-        stream.read_to_string(&mut reply).map(|_| reply).unwrap()
     };
     let probes_pass = |address: &str| {
         let path = |probe: &str| container[probe]["httpGet"]["path"].as_str().unwrap();

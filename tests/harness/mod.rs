@@ -4,6 +4,7 @@
 
 mod cluster;
 mod gateway;
+mod http;
 mod namespace;
 mod pki;
 mod process;
@@ -15,6 +16,7 @@ mod wait;
 
 pub use self::cluster::{ADMIN_TOKEN, Cluster, Options, Request};
 pub use self::gateway::Gateway;
+pub use self::http::get;
 pub use self::namespace::Namespace;
 pub use self::pki::Pki;
 pub use self::process::{
