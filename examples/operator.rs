@@ -2,39 +2,27 @@
 
 mod support;
 
+use kube_elect::Replica;
 use kube_elect::controller::{Context, Informer, Next, Object, ReconcileResult, Reconciler};
+use kube_elect::http::Probes;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use support::{Flags, Result};
 
 const NAME: &str = "operator";
-const FINALIZER: &str = "example.com/cleanup";
 
 fn reconcile(cx: &Context<'_>, widget: &Object<Value>) -> ReconcileResult {
-    let name = widget.name();
-    if Object::is_being_deleted(widget) {
-        if Object::finalizers(widget).iter().any(|finalizer| finalizer == FINALIZER) {
-            // What lies outside the cluster is undone here. The cluster itself deletes the ConfigMap.
-            println!("finalized {name}");
-            cx.remove_finalizer(widget, FINALIZER)?;
-        }
-        return Ok(Next::Done);
-    }
-    cx.add_finalizer(widget, FINALIZER)?;
-
-    let map = json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": { "name": name, "ownerReferences": [Object::owner_reference(widget)] },
-        "data": widget["spec"]["data"].as_object().cloned().unwrap_or_default(),
-    });
-    cx.client().api::<IgnoredAny>("v1", "configmaps").apply(name, NAME, &map)?;
-
+    let data = widget["spec"]["data"].as_object().cloned().unwrap_or_default();
+    cx.apply_child(widget, "configmaps", &json!({ "apiVersion": "v1", "kind": "ConfigMap", "data": data }))?;
     let generation = &widget["metadata"]["generation"];
-    if widget["status"]["observedGeneration"] != *generation {
-        cx.api(widget).patch_status(name, &json!({ "status": { "observedGeneration": generation } }))?;
-    }
-    println!("reconciled {name}");
+    cx.update_status(widget, &widget["status"], |status| status["observedGeneration"] = generation.clone())?;
+    println!("reconciled {}", widget.name());
+    Ok(Next::Done)
+}
+
+fn clean_up(_: &Context<'_>, widget: &Object<Value>) -> ReconcileResult {
+    // What lies outside the cluster is undone here. The cluster itself deletes the ConfigMap.
+    println!("finalized {}", widget.name());
     Ok(Next::Done)
 }
 
@@ -43,10 +31,11 @@ fn main() -> std::process::ExitCode {
 }
 
 fn run() -> Result {
-    let (stop, mut shards) = (support::stop_signal()?, None);
-    let flags = Flags::parse("operator [--shards N] [FLAGS]", |flag, value| {
+    let (stop, mut shards, mut http) = (support::stop_signal()?, None, None);
+    let flags = Flags::parse("operator [--shards N] [--http ADDRESS] [FLAGS]", |flag, value| {
         match flag {
             "shards" => shards = Some(value.text()?.parse()?),
+            "http" => http = Some(value.text()?),
             _ => return Ok(false),
         }
         Ok(true)
@@ -55,18 +44,15 @@ fn run() -> Result {
     let widgets = Informer::spawn(client.api("example.com/v1", "widgets"))?;
     // A ConfigMap only leads to its owner, so the cache keeps no content.
     let maps = Informer::spawn(client.api::<IgnoredAny>("v1", "configmaps"))?;
-    let reconciler = Reconciler::new(&widgets).owns(&maps).workers(4);
 
-    if let Some(count) = shards {
-        let group = flags.group(Some(NAME), count)?.client(client).build()?;
-        group.shutdown_on(stop);
-        reconciler.run_sharded(&group, reconcile)?;
-        group.join()?;
-    } else {
-        let elector = flags.elector(Some(NAME))?.client(client).build()?;
-        elector.shutdown_on(stop);
-        reconciler.run(&elector, reconcile)?;
-        elector.join()?;
-    }
-    Ok(())
+    let replica: Box<dyn Replica> = match shards {
+        Some(count) => Box::new(flags.group(Some(NAME), count)?.client(client).build()?),
+        None => Box::new(flags.elector(Some(NAME))?.client(client).build()?),
+    };
+    replica.shutdown_on(stop);
+    let probes = http.map(|address| Probes::new(&replica).serve(&address)).transpose()?;
+    probes.iter().for_each(|probes| eprintln!("listening {}", probes.address()));
+
+    let reconciler = Reconciler::new(&widgets).owns(&maps).finalizer("example.com/cleanup", clean_up);
+    Ok(reconciler.field_manager(NAME).workers(4).run_as(&replica, reconcile)?)
 }

@@ -4,6 +4,7 @@
 mod harness;
 
 mod client_go;
+mod contract;
 mod controller;
 mod coordinated;
 mod credentials;
@@ -23,6 +24,7 @@ mod program;
 mod promises;
 mod routing;
 mod shards;
+mod site;
 mod stale;
 mod strain;
 mod trouble;

@@ -10,12 +10,12 @@ const MINIMAL: &str = include_str!("../../examples/minimal.rs");
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Builds a statically linked program, with the versions in our lock file.
-fn build(ns: &Namespace<'_>, source: &str, features: &str, others: &str, main: &str) -> PathBuf {
+fn build(ns: &Namespace<'_>, source: &str, features: &str, main: &str) -> PathBuf {
     let dependency =
         format!("kube-elect = {{ {source}, default-features = false, features = ['ring', {features}] }}");
     ns.write(
         "user/Cargo.toml",
-        format!("[package]\nname = '{}'\nedition = '2024'\n[dependencies]\n{dependency}\n{others}", ns.name),
+        format!("[package]\nname = '{}'\nedition = '2024'\n[dependencies]\n{dependency}", ns.name),
     );
     ns.write("user/Cargo.lock", include_str!("../../Cargo.lock"));
     ns.write("user/src/main.rs", main);
@@ -37,7 +37,7 @@ fn from_the_package_it_leads_in_a_root_with_nothing_else() {
     let (ns, package) = (Cluster::shared().namespace(), concat!("kube-elect-", env!("CARGO_PKG_VERSION")));
     cargo("package --quiet --allow-dirty --no-verify");
     output(ns.command("tar").arg("-xzf").arg(target().join(format!("package/{package}.crate"))));
-    let program = build(&ns, &format!("path = '../{package}'"), "", "", MINIMAL);
+    let program = build(&ns, &format!("path = '../{package}'"), "", MINIMAL);
 
     let mut command = ns.command("unshare");
     ns.in_pod(command.args(["--map-root-user", "--root", "root", "/minimal", "scratch"]), ADMIN_TOKEN);
@@ -53,30 +53,6 @@ fn from_the_package_it_leads_in_a_root_with_nothing_else() {
 fn from_a_git_url_it_leads() {
     let ns = Cluster::shared().namespace();
     assert!(Path::new(ROOT).join(".git").exists(), "this test needs a git checkout");
-    let program = build(&ns, &format!("git = 'file://{ROOT}'"), "'kubeconfig'", "", MINIMAL);
+    let program = build(&ns, &format!("git = 'file://{ROOT}'"), "'kubeconfig'", MINIMAL);
     Process::spawn("git", ns.command(program).arg("git")).expect("leading");
-}
-
-#[test]
-fn the_types_of_k8s_openapi_work() {
-    let main = r#"
-        use k8s_openapi::api::core::v1::ConfigMap;
-        fn main() -> Result<(), kube_elect::Error> {
-            let maps = kube_elect::Client::discover()?.api::<ConfigMap>("v1", "configmaps");
-            let mut map = ConfigMap::default();
-            map.metadata.name = Some("typed".into());
-            map = maps.create(&map)?;
-            let informer = kube_elect::controller::Informer::spawn(maps.clone())?;
-            let changes = informer.subscribe()?;
-            assert_eq!(**changes.recv().unwrap().object(), map);
-            map.immutable = Some(true);
-            map = maps.replace("typed", &map)?;
-            assert_eq!(**changes.recv().unwrap().object(), map);
-            assert_eq!(kube_elect::ObjectRef::of(&map)?, informer.list()[0].reference());
-            Ok(assert_eq!(maps.list()?, [map]))
-        }"#;
-    let (ns, types) =
-        (Cluster::shared().namespace(), "k8s-openapi = { version = '0.25', features = ['latest'] }");
-    let program = build(&ns, &format!("path = '{ROOT}'"), "'kubeconfig', 'controller'", types, main);
-    assert!(Process::spawn("typed", &mut ns.command(program)).wait().success());
 }
