@@ -11,6 +11,7 @@ mod floor;
 mod growth;
 mod inputs;
 mod moving;
+mod operators;
 mod peers;
 mod reconciler;
 mod report;
@@ -24,7 +25,7 @@ use report::Table;
 
 type Part = fn(&Cluster) -> Vec<Table>;
 
-const PARTS: [(&str, Part); 14] = [
+const PARTS: [(&str, Part); 15] = [
     ("size", size::measure),
     ("program", size::program),
     ("queries", speed::queries),
@@ -37,6 +38,7 @@ const PARTS: [(&str, Part); 14] = [
     ("growth", growth::measure),
     ("shards", shards::measure),
     ("reconciler", reconciler::measure),
+    ("operators", operators::measure),
     ("informer", inputs::informer),
     ("kubeconfig", inputs::kubeconfig),
 ];

@@ -13,38 +13,52 @@ use crate::report::{Samples, Table, megabytes};
 
 pub fn measure(cluster: &Cluster) -> Vec<Table> {
     let row = |name: &str, binary: &Path, tree: &str, runs: bool| {
-        let crates = cargo(&format!("tree --edges normal --prefix none {tree}")).replace(" (*)", "");
-        let (bytes, crates) =
-            (binary.metadata().unwrap().len(), crates.lines().collect::<HashSet<_>>().len());
+        let (bytes, crates) = (binary.metadata().unwrap().len(), crates(tree));
         let usage = if runs { leading(cluster, binary) } else { "| |".to_owned() };
         format!("{name} | {} | {usage} | {crates}", megabytes(bytes))
     };
     let ours = |features: &str| {
         let tree = format!("--no-default-features --features {features}");
         // Without a kubeconfig it would look for this machine's service account.
-        row(&format!("`minimal` with {features}"), &minimal(features), &tree, features.contains("kubeconfig"))
+        row(
+            &format!("`minimal` with {features}"),
+            &package("minimal", features, "").0,
+            &tree,
+            features.contains("kubeconfig"),
+        )
     };
     let mut rows = ["ring", "aws-lc-rs,kubeconfig", "ring,kubeconfig"].map(ours).to_vec();
     rows.push(row("kubert with ring", &KUBERT, "--manifest-path benches/kubert/Cargo.toml", true));
     vec![Table::new("program | binary | resident | of that, not from files | threads | crates", rows)]
 }
 
-/// As a package of its own: an example gets every feature that the tests use.
-fn minimal(features: &str) -> PathBuf {
-    let (root, dir) = (env!("CARGO_MANIFEST_DIR"), target().join("minimal"));
+/// `arguments` tell `cargo tree` which package and features are meant.
+pub fn crates(arguments: &str) -> usize {
+    let tree = cargo(&format!("tree --edges normal --prefix none {arguments}")).replace(" (*)", "");
+    tree.lines().collect::<HashSet<_>>().len()
+}
+
+/// Builds an example as a package of its own, because in ours it gets every feature that the tests use. Gives the
+/// binary, and the arguments that name the package to cargo.
+pub fn package(example: &str, features: &str, dependencies: &str) -> (PathBuf, String) {
+    let (root, dir) = (env!("CARGO_MANIFEST_DIR"), target().join(example));
     let (_, profile) = include_str!("../../Cargo.toml").split_once("[profile.small]").unwrap();
     let manifest = format!(
-        "package = {{ name = 'minimal', edition = '2024' }}
-        bin = [{{ name = 'minimal', path = '{root}/examples/minimal.rs' }}]
-        dependencies.kube-elect = {{ path = '{root}', default-features = false, features = {:?} }}
+        "package = {{ name = '{example}', edition = '2024' }}
+        bin = [{{ name = '{example}', path = '{root}/examples/{example}.rs' }}]
+        lints.rust.unexpected_cfgs = 'allow'
+        [dependencies]
+        kube-elect = {{ path = '{root}', default-features = false, features = {:?} }}
+        {dependencies}
         [profile.small]{profile}",
         Vec::from_iter(features.split(','))
     );
     fs::create_dir_all(&dir).unwrap();
     fs::write(dir.join("Cargo.toml"), manifest).unwrap();
     fs::copy(Path::new(root).join("Cargo.lock"), dir.join("Cargo.lock")).unwrap();
-    cargo(&format!("build --profile small --manifest-path {}/Cargo.toml", dir.display()));
-    dir.join("target/small/minimal")
+    let arguments = format!("--manifest-path {}/Cargo.toml", dir.display());
+    cargo(&format!("build --profile small {arguments}"));
+    (dir.join("target/small").join(example), arguments)
 }
 
 /// After ten renewals. Where the system places the libraries moves the figure, so nine run at once.
