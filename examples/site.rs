@@ -40,14 +40,15 @@ fn reconcile(cx: &Context<'_>, site: &Object<Site>, secrets: &Informer<Secret>) 
         return Ok(Next::Done);
     };
     let data = Some([("PAGE".to_owned(), page.clone())].into());
-    cx.apply_child(site, "configmaps", &ConfigMap { data, ..ConfigMap::default() })?;
+    let map = cx.apply_child(site, "configmaps", &ConfigMap { data, ..ConfigMap::default() })?;
+    let versions = json!({ "page": map.metadata.resource_version, "secret": secret.resource_version() });
 
     let labels = json!({ "site": site.name() });
     let env =
         json!([{ "configMapRef": { "name": site.name() } }, { "secretRef": { "name": secret.name() } }]);
     let pod = json!({
-        // A new version of the Secret restarts the Pods.
-        "metadata": { "labels": labels, "annotations": { "example.com/secret": secret.resource_version() } },
+        // A new version of the ConfigMap or the Secret restarts the Pods.
+        "metadata": { "labels": labels, "annotations": versions },
         "spec": { "containers": [{ "name": "web", "image": "example.com/web", "envFrom": env }] },
     });
     let spec = json!({ "replicas": replicas, "selector": { "matchLabels": labels }, "template": pod });

@@ -134,7 +134,8 @@ fn imports() -> BTreeMap<Name, BTreeSet<Name>> {
 fn each_layer_uses_only_those_before_it() {
     let rows =
         include_str!("../docs/code.md").lines().skip_while(|line| !line.starts_with("| layer")).skip(2);
-    let layers: Vec<_> = rows.map_while(|row| Some(row.strip_prefix("| `")?.split_once('/')?.0)).collect();
+    let layers: Vec<_> =
+        rows.map_while(|row| Some(row.strip_prefix("| `")?.split_once(['/', '.'])?.0)).collect();
     let place = |file: &Name| {
         layers.iter().position(|layer| *layer == file[0]).unwrap_or_else(|| panic!("{file:?} has no layer"))
     };

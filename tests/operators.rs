@@ -190,9 +190,11 @@ fn a_finalizer_comes_before_the_work_and_goes_after_the_clean_up() {
     });
     assert_eq!(story.recv_timeout(PATIENCE).unwrap(), r#"work ["a.b/ours"]"#);
     shop.api.patch("a", &json!({ "metadata": { "finalizers": ["a.b/ours", "a.b/theirs"] } })).unwrap();
+    shop.api.patch("a", &json!({ "metadata": { "finalizers": ["a.b/theirs"] } })).unwrap();
+    assert_eq!(story.recv_timeout(PATIENCE).unwrap(), r#"work ["a.b/theirs", "a.b/ours"]"#);
     shop.api.delete("a").unwrap();
     for result in [Err("not yet".into()), Ok(Next::After(ms(1))), Ok(Next::Done)] {
-        assert_eq!(story.recv_timeout(PATIENCE).unwrap(), r#"clean ["a.b/ours", "a.b/theirs"]"#);
+        assert_eq!(story.recv_timeout(PATIENCE).unwrap(), r#"clean ["a.b/theirs", "a.b/ours"]"#);
         results.send(result).unwrap();
     }
     until("ours to go", || Object::finalizers(&shop.api.get_object("a").unwrap()) == ["a.b/theirs"]);
@@ -262,6 +264,8 @@ fn a_status_is_written_only_when_it_differs_and_keeps_what_others_wrote() {
     let ready = json!({ "type": "Ready", "status": "True", "reason": "Why", "message": "m", "observedGeneration": 1, "lastTransitionTime": "2020-01-01T00:00:00Z" });
     assert_eq!(read()["status"], json!({ "theirs": 1, "url": "u", "conditions": [old("Theirs"), ready] }));
 
+    let once = read();
+    assert_eq!(["v", "u"].map(|url| update(&once, Some(url), Some(true), "m").unwrap()), [true, true]);
     assert!(update(&read(), None, None, &format!("a{}", "é".repeat(20_000))).unwrap());
     let (status, ready) = (&read()["status"], read()["status"]["conditions"][1].clone());
     let (since, message) =

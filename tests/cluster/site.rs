@@ -36,7 +36,7 @@ fn site_keeps_its_children_in_the_sites_namespace_with_its_role() {
         .apply("a", "test", &json!({ "apiVersion": "example.com/v1", "kind": "Site", "spec": spec }))
         .unwrap();
     let ready_says = |message: &str| {
-        let ready = || sites.get("a").unwrap()["status"]["conditions"][0].take();
+        let ready = || sites.get("a").unwrap()["status"]["conditions"][0].clone();
         eventually(message, || Some(ready()).filter(|ready| ready["message"] == message))
     };
     let first = ready_says("the Secret does not exist");
@@ -54,8 +54,7 @@ fn site_keeps_its_children_in_the_sites_namespace_with_its_role() {
         secrets.patch("key", &json!({ "stringData": { "a": "b" } })).unwrap()["metadata"]["resourceVersion"]
             .take();
     until("a restart for the new Secret", || {
-        deployments.get("a").unwrap()["spec"]["template"]["metadata"]["annotations"]["example.com/secret"]
-            == version
+        deployments.get("a").unwrap()["spec"]["template"]["metadata"]["annotations"]["secret"] == version
     });
     let site = sites.get("a").unwrap();
     assert_eq!(site["status"]["conditions"][1], theirs);

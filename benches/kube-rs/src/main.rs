@@ -99,7 +99,7 @@ impl Shared {
         let (data, force) =
             (Some([("PAGE".to_owned(), site.spec.page.clone())].into()), PatchParams::apply("site").force());
         let map = ConfigMap { metadata: metadata.clone(), data, ..ConfigMap::default() };
-        Api::<ConfigMap>::namespaced(self.client.clone(), &namespace)
+        let map = Api::<ConfigMap>::namespaced(self.client.clone(), &namespace)
             .patch(&name, &force, &Patch::Apply(map))
             .await?;
 
@@ -110,7 +110,7 @@ impl Shared {
             "replicas": site.spec.replicas,
             "selector": { "matchLabels": labels },
             "template": {
-                "metadata": { "labels": labels, "annotations": { "example.com/secret": secret.resource_version() } },
+                "metadata": { "labels": labels, "annotations": { "page": map.resource_version(), "secret": secret.resource_version() } },
                 "spec": { "containers": [{ "name": "web", "image": "example.com/web", "envFrom": env }] },
             },
         }});

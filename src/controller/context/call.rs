@@ -1,12 +1,11 @@
 //! What each call of a reconciler or a handler is given.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use super::finalizers;
 use crate::controller::objects::source::Source;
 use crate::controller::{Api, Object};
-use crate::{Client, Error, Recorder, Term};
+use crate::{Client, Recorder, Term};
 
 /// What a [`Reconciler`](crate::controller::Reconciler)'s function or a [`Handler`](crate::controller::Handler) works with.
 #[derive(Debug)]
@@ -17,11 +16,13 @@ pub struct Context<'a> {
     /// The field manager of the children.
     pub(crate) manager: &'a str,
     pub(crate) retry: Cell<Option<Duration>>,
+    /// The uid and the version of the object whose status or finalizers we have changed last.
+    pub(crate) swapped: RefCell<String>,
 }
 
 impl<'a> Context<'a> {
     pub(crate) fn new(term: &'a Term, client: Client, recorder: Recorder, manager: &'a str) -> Self {
-        Self { term, client, recorder, manager, retry: Cell::new(None) }
+        Self { term, client, recorder, manager, retry: Cell::new(None), swapped: RefCell::default() }
     }
 
     /// Nothing that it gives sends anything after the term.
@@ -48,29 +49,6 @@ impl Context<'_> {
         let mut source = Source::clone(object.source());
         source.resource.namespace = object.namespace().map(str::to_owned);
         Api::of(source).tied_to(self.term)
-    }
-
-    /// Keeps `object` from vanishing until the finalizer, such as `example.com/cleanup`, is removed. It sends
-    /// nothing if the object has it already, and keeps whatever others have changed meanwhile. The Role
-    /// needs `patch` and `get`.
-    ///
-    /// In a reconciler, prefer [`Reconciler::finalizer`](crate::controller::Reconciler::finalizer), which adds and removes it for you.
-    ///
-    /// # Errors
-    /// If a request fails, or the object is gone or being deleted.
-    pub fn add_finalizer<T>(&self, object: &Object<T>, finalizer: &str) -> Result<(), Error> {
-        finalizers::set(&self.api(object).source, object, finalizer, true).map(drop)
-    }
-
-    /// Likewise removes it, and no other.
-    ///
-    /// # Errors
-    /// If a request fails. An object that is gone is no error.
-    pub fn remove_finalizer<T>(&self, object: &Object<T>, finalizer: &str) -> Result<(), Error> {
-        match finalizers::set(&self.api(object).source, object, finalizer, false) {
-            Err(error) if error.is_not_found() => Ok(()),
-            result => result.map(drop),
-        }
     }
 
     /// For Kubernetes Events. A reconciler's are dropped if they still wait when the term expires.

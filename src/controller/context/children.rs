@@ -26,6 +26,9 @@ impl Context<'_> {
     /// namespace, the child goes into its own `metadata.namespace`. The field manager is the name of the lock or the group,
     /// unless you have [set another](crate::controller::Reconciler::field_manager).
     ///
+    /// An object of that name that exists already is adopted, and will be deleted with `owner`. So choose a name that nobody
+    /// else uses. Two owners that apply one child would take it from each other without end.
+    ///
     /// # Errors
     /// If the request fails, or the child has no `apiVersion`, or names another namespace than its owner's.
     pub fn apply_child<T, C: Serialize + DeserializeOwned>(

@@ -2,31 +2,56 @@
 
 use serde_json::{Value, json};
 
-use super::swap::swap;
+use super::call::Context;
 use crate::controller::objects::decode::Head;
 use crate::controller::objects::source::Source;
 use crate::controller::{Api, Key, Object};
 use crate::sys::sync::lock;
 use crate::{Error, Term};
 
-/// Returns the server's reply, if something was written.
-pub fn set<T>(
-    source: &Source,
-    object: &Object<T>,
-    finalizer: &str,
-    is_wanted: bool,
-) -> Result<Option<Vec<u8>>, Error> {
-    lock(&source.finalizers).insert(finalizer.to_owned());
-    swap(source, object, false, |present| {
-        let mut finalizers: Vec<Value> = match present {
-            Some(present) => present["metadata"]["finalizers"].as_array().cloned().unwrap_or_default(),
-            None => Object::finalizers(object).iter().cloned().map(Value::from).collect(),
-        };
-        let was_there = finalizers.iter().any(|name| name == finalizer);
-        finalizers.retain(|name| name != finalizer);
-        finalizers.extend(is_wanted.then(|| finalizer.into()));
-        Ok((was_there != is_wanted).then(|| json!({ "metadata": { "finalizers": finalizers } })))
-    })
+impl Context<'_> {
+    /// Keeps `object` from vanishing until the finalizer, such as `example.com/cleanup`, is removed. It sends
+    /// nothing if the object has it already, and keeps whatever others have changed meanwhile. The Role
+    /// needs `patch` and `get`.
+    ///
+    /// In a reconciler, prefer [`Reconciler::finalizer`](crate::controller::Reconciler::finalizer), which adds and removes it for you.
+    ///
+    /// # Errors
+    /// If a request fails, or the object is gone or being deleted.
+    pub fn add_finalizer<T>(&self, object: &Object<T>, finalizer: &str) -> Result<(), Error> {
+        self.set_finalizer(object, finalizer, true).map(drop)
+    }
+
+    /// Likewise removes it, and no other.
+    ///
+    /// # Errors
+    /// If a request fails. An object that is gone is no error.
+    pub fn remove_finalizer<T>(&self, object: &Object<T>, finalizer: &str) -> Result<(), Error> {
+        match self.set_finalizer(object, finalizer, false) {
+            Err(error) if error.is_not_found() => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// Returns the server's reply, if something was written.
+    pub(crate) fn set_finalizer<T>(
+        &self,
+        object: &Object<T>,
+        finalizer: &str,
+        is_wanted: bool,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        lock(&object.source().finalizers).insert(finalizer.to_owned());
+        self.swap(object, false, |present| {
+            let mut finalizers: Vec<Value> = match present {
+                Some(present) => present["metadata"]["finalizers"].as_array().cloned().unwrap_or_default(),
+                None => Object::finalizers(object).iter().cloned().map(Value::from).collect(),
+            };
+            let was_there = finalizers.iter().any(|name| name == finalizer);
+            finalizers.retain(|name| name != finalizer);
+            finalizers.extend(is_wanted.then(|| finalizer.into()));
+            Ok((was_there != is_wanted).then(|| json!({ "metadata": { "finalizers": finalizers } })))
+        })
+    }
 }
 
 /// For a key that is not in the cache. An object that stops matching the informer's selectors looks deleted, but it

@@ -5,6 +5,7 @@
 
 use serde_json::Value;
 
+use super::call::Context;
 use crate::Error;
 use crate::client::{Route, Verb};
 use crate::controller::objects::decode::decode;
@@ -14,28 +15,55 @@ use crate::error::Kind;
 
 const ATTEMPTS: usize = 5;
 
-/// `patch_for` is given None for the object as it is cached, and after a conflict the object as it was read. It returns
-/// None if there is nothing to change. The result is the server's reply, if something was written.
-pub fn swap<T>(
+impl Context<'_> {
+    /// `patch_for` is given None for the object as it is cached, or else a later state of it. It returns None if there
+    /// is nothing to change. The result is the server's reply, if something was written.
+    pub(crate) fn swap<T>(
+        &self,
+        object: &Object<T>,
+        status: bool,
+        patch_for: impl FnMut(Option<&Value>) -> Result<Option<Value>, Error>,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        // After a first write in this call, `object` is out of date. A second that undoes the first would look needless.
+        let (source, state) =
+            (self.api(object).source, format!("{} {}", object.uid(), object.resource_version()));
+        let latest = (*self.swapped.borrow() == state).then(|| read(&source, object)).transpose()?;
+        let reply = swap(&source, object, latest, status, patch_for)?;
+        if reply.is_some() {
+            self.swapped.replace(state);
+        }
+        Ok(reply)
+    }
+}
+
+fn swap<T>(
     source: &Source,
     object: &Object<T>,
+    mut present: Option<Value>,
     status: bool,
     mut patch_for: impl FnMut(Option<&Value>) -> Result<Option<Value>, Error>,
 ) -> Result<Option<Vec<u8>>, Error> {
-    let route = Route { status, ..source.resource.one(Verb::Patch, object.name()) };
-    let (mut present, mut version, mut attempts) = (None, Value::from(object.resource_version()), 0);
+    let (route, mut attempts) = (Route { status, ..source.resource.one(Verb::Patch, object.name()) }, 0);
     while let Some(mut patch) = patch_for(present.as_ref())? {
-        patch["metadata"]["resourceVersion"] = version;
+        patch["metadata"]["resourceVersion"] = present
+            .map_or(object.resource_version().into(), |mut present| {
+                present["metadata"]["resourceVersion"].take()
+            });
         attempts += 1;
         match source.request(&route, patch.to_string().as_bytes()) {
             Err(error) if error.is_conflict() && attempts < ATTEMPTS => {}
             result => return result.map(Some),
         }
-        let read: Value = decode(&source.request(&source.resource.one(Verb::Get, object.name()), &[])?)?;
-        if read["metadata"]["uid"] != object.uid() {
-            return Err(Error::new(Kind::NotFound, "it was deleted and created again").context(route));
-        }
-        (version, present) = (read["metadata"]["resourceVersion"].clone(), Some(read));
+        present = Some(read(source, object)?);
     }
     Ok(None)
+}
+
+fn read<T>(source: &Source, object: &Object<T>) -> Result<Value, Error> {
+    let route = source.resource.one(Verb::Get, object.name());
+    let present: Value = decode(&source.request(&route, &[])?)?;
+    if present["metadata"]["uid"] != object.uid() {
+        return Err(Error::new(Kind::NotFound, "it was deleted and created again").context(route));
+    }
+    Ok(present)
 }

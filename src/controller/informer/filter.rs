@@ -27,9 +27,10 @@ impl<T> Filter<T> {
 
     /// It fails if the user's function panics.
     pub fn passes(&self, old: &Object<T>, new: &Object<T>) -> Result<bool, Error> {
-        // A finalizer has to run, and an object that did not decode may have work waiting.
-        let must_pass =
-            (Object::is_being_deleted(new) && !Object::is_being_deleted(old)) || Object::is_stale(old);
+        // A finalizer has to run, or to be put back. An object that did not decode may have work waiting.
+        let must_pass = (Object::is_being_deleted(new) && !Object::is_being_deleted(old))
+            || Object::finalizers(old).iter().any(|finalizer| !Object::finalizers(new).contains(finalizer))
+            || Object::is_stale(old);
         if must_pass { Ok(true) } else { catch("a filter", || (self.0)(old, new)) }
     }
 }

@@ -107,7 +107,7 @@ impl<T> Informer<T> {
     /// Makes subscriptions, reconcilers and controllers that start from the returned value skip each update for which
     /// `test(old, new)` is false. It replaces an earlier filter. The cache itself still takes every update.
     ///
-    /// Additions, deletions and resyncs always pass, and so does the update that begins a deletion.
+    /// Additions, deletions and resyncs always pass, and so does an update that begins a deletion or removes a finalizer.
     ///
     /// ```no_run
     /// use kube_elect::controller::{Informer, generation_changed};

@@ -6,7 +6,6 @@ use serde::de::DeserializeOwned;
 
 use super::next::{Next, ReconcileResult};
 use crate::Error;
-use crate::controller::context::finalizers;
 use crate::controller::objects::source::Source;
 use crate::controller::{Context, Object};
 
@@ -37,7 +36,7 @@ impl<T> CleanUp<T> {
         reconcile: &Function<'_, T>,
     ) -> ReconcileResult {
         if !Object::is_being_deleted(object) {
-            return match finalizers::set(&cx.api(object).source, object, &self.finalizer, true) {
+            return match cx.set_finalizer(object, &self.finalizer, true) {
                 // The cached version is out of date now, and a conditional write from it would be a conflict.
                 Ok(Some(reply)) => reconcile(cx, &(self.decode)(object.source().clone(), &reply)?),
                 Ok(None) => reconcile(cx, object),

@@ -14,7 +14,7 @@ pub enum Lane {
     /// Something has happened to the object.
     #[default]
     Change,
-    /// The pass over all objects at the start of a term, or a resync.
+    /// The pass over all objects at the start of a term, a resync, or a call that the function asked for later.
     Routine,
 }
 

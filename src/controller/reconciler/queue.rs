@@ -29,7 +29,7 @@ pub struct Queue {
 #[derive(Default)]
 struct Entry {
     stage: Stage,
-    /// A key stays in its lane when its timer brings it back, so that a pass which fails does not hold up the changes.
+    /// A retry stays in its lane, so that a pass which fails does not hold up the changes.
     lane: Lane,
     /// In a row.
     failures: u32,
@@ -146,6 +146,8 @@ impl Queue {
                 (Some(now + BACKOFF.jittered(failures, &mut self.rng)), failures, ours)
             }
         };
+        // Objects that all ask to be called every few seconds are a pass too.
+        let lane = if matches!(verdict, Verdict::AgainAt(_)) { Lane::Routine } else { lane };
         if let Some(at) = again_at {
             let writes = (!ours.is_empty()).then(|| Box::new(Writes { ours, seen: Vec::new() }));
             self.entries.insert(key.clone(), Entry { stage: Stage::Waiting, lane, failures, writes });
@@ -236,16 +238,20 @@ mod tests {
     }
 
     #[test]
-    fn the_retries_of_a_pass_do_not_hold_up_a_change() {
-        let (mut queue, now) = (Queue::new(0), Instant::now());
-        (0..100).for_each(|index| queue.add(now, key(index), Reason::Routine));
-        while let Some((taken, _)) = queue.pop(now) {
-            queue.finish(now, taken, Verdict::Failed(None), Vec::new());
+    fn neither_the_retries_of_a_pass_nor_periodic_calls_hold_up_a_change() {
+        let (now, second) = (Instant::now(), Duration::from_secs(1));
+        for (reason, verdict) in
+            [(Reason::Routine, Verdict::Failed(None)), (CHANGE, Verdict::AgainAt(now + second))]
+        {
+            let mut queue = Queue::new(0);
+            (0..100).for_each(|index| queue.add(now, key(index), reason));
+            while let Some((taken, _)) = queue.pop(now) {
+                queue.finish(now, taken, verdict, Vec::new());
+            }
+            queue.pop(now + second);
+            queue.add(now + second, key("new"), CHANGE);
+            assert_eq!(queue.pop(now + second).unwrap().0, key("new"));
         }
-        let later = now + Duration::from_secs(1);
-        queue.pop(later);
-        queue.add(later, key("new"), CHANGE);
-        assert_eq!(queue.pop(later).unwrap().0, key("new"));
     }
 
     #[test]

@@ -117,7 +117,8 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     ///
     /// A thread cannot be interrupted. So a call that passes the limit fails [`Handle::health`](crate::Handle::health), for
     /// the kubelet to restart the process, and we step down, or leave the group. The standby takes over when the call
-    /// returns, or else after the [drain limit](crate::Builder::drain_limit) and a lease.
+    /// returns, or else after the [drain limit](crate::Builder::drain_limit) and a lease. `run` itself returns only
+    /// when the call has.
     pub fn time_limit(self, limit: Duration) -> Self {
         Self { time_limit: limit, ..self }
     }
