@@ -122,6 +122,21 @@ fn a_new_object_goes_ahead_of_the_first_pass() {
 }
 
 #[test]
+fn the_echo_of_our_own_write_waits_behind_the_pass() {
+    let (shop, (sender, calls)) = (Shop::with(&["a", "b", "c"]), unbounded());
+    let (reconciler, handle) = (Reconciler::new(&shop.widgets), shop.elector.handle());
+    thread::spawn(move || {
+        reconciler.run(&handle, |cx, widget| {
+            cx.update_status(widget, &widget["status"], |status| *status = 1.into())?;
+            thread::sleep(ms(100));
+            Ok(sender.send(widget.name().to_owned()).map(|()| Next::Done)?)
+        })
+    });
+    assert_eq!([(); 3].map(|()| calls.recv_timeout(PATIENCE).unwrap()), ["a", "b", "c"]);
+    assert_eq!(calls.recv_timeout(PATIENCE).unwrap(), "a");
+}
+
+#[test]
 fn a_filter_skips_updates_but_no_deletion_and_its_panic_loses_none() {
     let shop = Shop::with(&["a"]);
     let calls =

@@ -27,12 +27,12 @@ struct Recording {
 }
 
 /// A hash of an object's uid and version. The version is empty for its deletion.
-#[derive(Clone, Copy, PartialEq)]
-struct State(u64);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct State(u64);
 
 #[derive(Clone, Copy)]
 pub struct OwnWrite {
-    result: State,
+    pub result: State,
     is_of_status: bool,
     pub sent: Instant,
 }
@@ -40,7 +40,7 @@ pub struct OwnWrite {
 /// The one write that a change came from.
 #[derive(Clone, Copy)]
 pub struct Cause {
-    result: State,
+    pub result: State,
     is_new_generation: bool,
     seen: Instant,
 }

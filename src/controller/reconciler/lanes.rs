@@ -5,8 +5,7 @@ use std::time::Instant;
 
 use crate::controller::objects::key::Key;
 
-/// While both lanes have keys, the routine lane gets one turn after this many changes. A call that writes is followed by
-/// a change, so with fewer turns for changes, the echoes of a pass would pile up in front of a real change.
+/// While both lanes have keys, the routine lane gets one turn after this many changes.
 const CHANGES_IN_A_ROW: u8 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -14,7 +13,8 @@ pub enum Lane {
     /// Something has happened to the object.
     #[default]
     Change,
-    /// The pass over all objects at the start of a term, a resync, or a call that the function asked for later.
+    /// The pass over all objects at the start of a term, a resync, a call that the function asked for later, or the
+    /// echo of its own write.
     Routine,
 }
 

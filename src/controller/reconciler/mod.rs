@@ -3,6 +3,7 @@
 
 pub mod calls;
 pub mod clean_up;
+pub mod echoes;
 pub mod histogram;
 pub mod lanes;
 pub mod next;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use super::echoes::Echoes;
 use super::lanes::{Lane, Lanes};
 use crate::controller::objects::key::Key;
 use crate::controller::objects::own_writes::{Cause, OwnWrite};
@@ -21,6 +22,7 @@ pub struct Queue {
     entries: HashMap<Key, Entry>,
     ready: Lanes,
     timers: Timers<()>,
+    echoes: Echoes,
     rng: fastrand::Rng,
     /// How often a key has become ready.
     adds: u64,
@@ -85,11 +87,20 @@ pub struct Load {
 impl Queue {
     pub fn new(seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
-        Self { entries: HashMap::new(), ready: Lanes::default(), timers: Timers::new(), rng, adds: 0 }
+        Self {
+            entries: HashMap::new(),
+            ready: Lanes::default(),
+            timers: Timers::new(),
+            echoes: Echoes::default(),
+            rng,
+            adds: 0,
+        }
     }
 
     pub fn add(&mut self, now: Instant, key: Key, reason: Reason) {
         let (lane, cause) = match reason {
+            // Each call of a pass that writes is followed by such a change. They would double the time to the end of the pass.
+            Reason::Change(Some(cause)) if self.echoes.include(&cause) => (Lane::Routine, Some(cause)),
             Reason::Change(cause) => (Lane::Change, cause),
             Reason::Routine => (Lane::Routine, None),
         };
@@ -135,6 +146,7 @@ impl Queue {
         let Some(Entry { stage, lane, failures, writes }) = self.entries.remove(&key) else { return };
         let Writes { mut ours, seen } = writes.map(|writes| *writes).unwrap_or_default();
         ours.retain(|write| now < write.sent + LONGEST_ECHO);
+        self.echoes.expect(now, &written);
         ours.extend(written);
         let (again_at, failures, ours) = match verdict {
             Verdict::Done => (None, 0, Vec::new()),
