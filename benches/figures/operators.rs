@@ -39,23 +39,31 @@ pub fn measure(_: &Cluster) -> Vec<Table> {
     let size = |(name, binary, manifest): &(&str, PathBuf, &str)| {
         format!("{name} | {} | {}", megabytes(binary.metadata().unwrap().len()), crates(manifest))
     };
-    let runs = [1000, 10_000].into_iter().flat_map(|count| {
-        peers
-            .iter()
-            .map(move |(name, binary, _)| format!("{count} | {name} | {}", converge(binary, count)))
-            .inspect(|row| eprintln!("{row}"))
-    });
+    // The two take turns, so that a slow spell of the machine weighs on both.
+    let runs = [(1000, 3), (10_000, 1)]
+        .into_iter()
+        .flat_map(|(count, rounds)| {
+            let runs = Vec::from_iter(
+                (0..rounds).map(|_| peers.each_ref().map(|(_, binary, _)| converge(binary, count))),
+            );
+            [0, 1].map(|peer| {
+                let median =
+                    |column: usize| Samples::from_iter(runs.iter().map(|run| run[peer][column])).median();
+                let ([converged, at_rest, cpu, change], memory) =
+                    ([0, 1, 2, 3].map(median).map(time), megabytes(median(4) as u64));
+                format!("{count} | {} | {converged} | {at_rest} | {cpu} | {change} | {memory}", peers[peer].0)
+            })
+        })
+        .inspect(|row| eprintln!("{row}"));
     vec![
         Table::new("operator | binary | crates", peers.iter().map(size)),
-        Table::new(
-            "Sites | operator | all have a status | at rest | CPU | peak memory | a change, median | worst",
-            runs,
-        ),
+        Table::new("Sites | operator | all have a status | at rest | CPU | a change | peak memory", runs),
     ]
 }
 
-/// Each run has a control plane of its own, because the operators watch all namespaces.
-fn converge(binary: &Path, count: usize) -> String {
+/// Each run has a control plane of its own, because the operators watch all namespaces. It gives four times in
+/// milliseconds, and the bytes of memory.
+fn converge(binary: &Path, count: usize) -> [f64; 5] {
     let cluster = Cluster::start(Options { no_audit: true, ..Options::default() });
     let ns = cluster.namespace();
     fill(&ns, count);
@@ -77,9 +85,8 @@ fn converge(binary: &Path, count: usize) -> String {
         let before = std::mem::replace(&mut usage, Usage::of(operator.id()));
         at_rest = if usage.cpu > before.cpu { start.elapsed() } else { at_rest };
     }
-    let [converged, at_rest, cpu] =
-        [converged, at_rest, usage.cpu].map(|span| time(span.as_secs_f64() * 1e3));
-    format!("{converged} | {at_rest} | {cpu} | {} | {}", megabytes(usage.peak), changes(&ns))
+    let [converged, at_rest, cpu] = [converged, at_rest, usage.cpu].map(|span| span.as_secs_f64() * 1e3);
+    [converged, at_rest, cpu, changes(&ns).median(), usage.peak as f64]
 }
 
 /// Ten Sites share a Secret.
