@@ -11,7 +11,7 @@ use kube_elect::{StopReason, Term};
 use support::{Flags, Result, one_line};
 
 const USAGE: &str = "shards --name NAME --shards N [FLAGS]
-  --tick D  --drain D  --cap N  --advertise TEXT  --lifeline DIR";
+  --tick D  --drain D  --cap N  --rolling  --advertise TEXT  --lifeline DIR";
 
 fn main() -> std::process::ExitCode {
     support::main(run)
@@ -21,10 +21,12 @@ fn run() -> Result {
     let stop = support::stop_signal()?;
     let (mut count, mut cap, mut address, mut lifeline) = (None, usize::MAX, None, None);
     let (mut ticks, mut drain, mut deputies) = (never(), Duration::ZERO, None);
+    let mut is_rolling = false;
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {
             "shards" => count = Some(value.text()?.parse()?),
             "cap" => cap = value.text()?.parse()?,
+            "rolling" => is_rolling = true,
             "tick" => ticks = tick(value.period()?),
             "drain" => drain = value.duration()?,
             "advertise" => address = Some(value.text()?),
@@ -34,8 +36,11 @@ fn run() -> Result {
         }
         Ok(true)
     })?;
-    let mut builder =
-        flags.group(None, count.ok_or("--shards is required")?)?.client(flags.client()?).cap(cap);
+    let mut builder = flags
+        .group(None, count.ok_or("--shards is required")?)?
+        .client(flags.client()?)
+        .cap(cap)
+        .rolling(is_rolling);
     builder = address.into_iter().fold(builder, Builder::advertise);
     builder = lifeline.into_iter().fold(builder, Builder::lifeline);
     builder = deputies.into_iter().fold(builder, Builder::deputies);

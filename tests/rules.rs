@@ -14,6 +14,7 @@ use copy::CrateCopy;
 
 const SIMULATION: &str = "never_two_leaders";
 const GROUP_SIMULATION: &str = "never_two_owners";
+const ROLLING_SIMULATION: &str = "never_two_forms";
 const LOOM: &str = "latch_check";
 const DEPUTY_SIMULATION: &str = "never_two_with_deputies";
 
@@ -28,6 +29,7 @@ const DEATH: &str = "election/safety/death.rs";
 const CLOCK: &str = "election/safety/server_clock.rs";
 const HOLDINGS: &str = "election/safety/holdings.rs";
 const SNAPSHOT: &str = "election/safety/snapshot.rs";
+const ROLLING: &str = "election/safety/rolling.rs";
 const PROMISES: &str = "election/safety/promises.rs";
 const DEPUTY: &str = "election/safety/deputy.rs";
 const WITH_DEPUTIES: &str = "election/safety/with_deputies.rs";
@@ -74,6 +76,12 @@ const RULES: &[Rule] = &[
     ("an earlier Lease accounts for nothing", 12, SNAPSHOT, "«peer.membership() >= Some(token)»", "true", &["small::recreated_lease"]),
     ("an unreadable Lease holds every shard", 12, SNAPSHOT, "«is_known(peer)»", "true", &[GROUP_SIMULATION, "small::edited_lease"]),
     ("a snapshot is of one watch", 12, SNAPSHOT, "if «self.watch != Some(watch)» &&", "false", &["small::free_shard"]),
+    ("a rolling group's claim limits each shard's term", 14, HOLDINGS, "map_or(Moment::NEVER, |cover| «cover.until»)", "Moment::NEVER", &[ROLLING_SIMULATION, "small::rolling_record_expires"]),
+    ("a member counts from a write before the claim", 14, ROLLING, "«*version <= snapshot.record_is_after»", "true", &["small::rolling_record_expires"]),
+    ("a change of the table renews no claim", 14, SNAPSHOT, "if «self.record.claim() != Some(&claim)» {", "true", &["small::rolling_record_expires"]),
+    ("a group takes only an open record", 14, ROLLING, "None if «is_open» =>", "true", &[ROLLING_SIMULATION, "small::rolling_from_a_lock"]),
+    ("the last member releases the record", 14, ROLLING, "(«have_all_left» &&", "true", &[ROLLING_SIMULATION, "small::rolling_members"]),
+    ("a shard's token is above the last leader's", 7, HOLDINGS, "version.max(«floor»)", "0", &["small::rolling_from_a_lock"]),
     ("only a released Lease is deleted", 12, SNAPSHOT, "«peer.is_released() && !self.table.1.0.contains_key(&member)»", "true", &["small::free_shard"]),
     ("every listed deputy must answer", 1, PROMISES, "fold(limits.until, «Moment::min»)", "|_: Moment, later: Moment| later", &["small::second_deputy"]),
     ("the long lease ends a ride", 1, PROMISES, "«long.longest_term(&config.timing)»", "std::time::Duration::from_secs(9999)", &["small::dismissed_deputy"]),

@@ -28,6 +28,9 @@ pub struct Overview {
     pub signs_of_life: u64,
     pub is_cordoned: bool,
     pub others: Vec<OtherMember>,
+    /// Whom a member of a rolling group is waiting for, in words.
+    #[cfg(feature = "shards")]
+    pub waits_for: Option<String>,
     /// None unless this elector takes deputies.
     pub ride: Option<RideReport>,
 }

@@ -10,6 +10,10 @@ use crate::format::record::{Claim, Record};
 /// The field of a claim that holds the text of a [`Share`], or of a [`Table`].
 pub const TEXT: &str = "kubeElectGroup";
 
+const GROUP_OF: &str = "a group of ";
+const OF_A_GROUP: &str = "-group";
+const SHARDS: &str = " shards";
+
 /// One of a group's Leases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Name {
@@ -66,10 +70,29 @@ impl Table {
         Self(entries.into_iter().filter_map(|(id, token)| Some((parse_id(&id)?, token))).collect())
     }
 
-    pub fn to_record(&self) -> Record {
+    /// `record` with this table in it. Its claim stays as it is: that belongs to a lock, or to a rolling group.
+    pub fn beside(&self, record: &Record) -> Record {
         let entries = self.0.iter().map(|(id, &token)| (format!("{id:016x}"), token.into())).collect();
-        Claim { rest: fields(Value::Object(entries).to_string()), ..Claim::default() }.into()
+        let claim = Claim { rest: fields(Value::Object(entries).to_string()), ..Claim::clone(&record.claim) };
+        Record { claim: claim.into(), ..record.clone() }
     }
+}
+
+/// The holder's name in the claim of a rolling group. No Pod can be called that.
+pub fn group_holder(count: usize) -> String {
+    format!("{GROUP_OF}{count}{SHARDS}")
+}
+
+/// The tenure of a rolling group whose first claim has this mark. An elector's tenure ends in a number.
+pub fn group_tenure(mark: &str) -> String {
+    format!("{mark}{OF_A_GROUP}")
+}
+
+/// The count of shards, if this is the claim of a rolling group. The name alone does not show that, since a lock's replica
+/// can be given any name. If we took its claim for the group's, we would renew it and work beside it.
+pub fn rolling_count(claim: &Claim) -> Option<usize> {
+    claim.tenure.as_ref()?.strip_suffix(OF_A_GROUP)?;
+    claim.holder.strip_prefix(GROUP_OF)?.strip_suffix(SHARDS)?.parse().ok()
 }
 
 pub fn text(claim: &Claim) -> Option<&str> {

@@ -23,16 +23,17 @@ const MOST_SHARDS: usize = 4096;
 pub struct Builder {
     common: Settings,
     cap: usize,
+    is_rolling: bool,
     memory: Option<MemoryGroup>,
     wants_deputies: bool,
 }
 
 impl Group {
     /// Settings for joining the group called `name`, which has from 1 to 4,096 shards. Every member must
-    /// give the same `count`.
+    /// give the same `count`. To change it with no stop, use [`rolling`](Builder::rolling).
     pub fn builder(name: impl Into<String>, count: usize) -> Builder {
         let common = Settings { name: name.into(), shards: Some(count), ..Settings::default() };
-        Builder { common, cap: usize::MAX, memory: None, wants_deputies: false }
+        Builder { common, cap: usize::MAX, is_rolling: false, memory: None, wants_deputies: false }
     }
 }
 
@@ -43,6 +44,17 @@ impl Builder {
     /// members take turns. Default: none.
     pub fn cap(mut self, cap: usize) -> Self {
         self.cap = cap;
+        self
+    }
+
+    /// Makes an ordinary rolling update safe: from a lock with the group's name to the group, from one count of shards to
+    /// another, and back to the lock. We recommend it. Default: off, because a program may use a lock and a group of one name
+    /// at once on purpose.
+    ///
+    /// The group then holds that lock's record as one holder. While a lock's leader or members with another count are at
+    /// work, we wait for them, and stay healthy and ready. [`waits_for`](Handle::waits_for) says whom we wait for.
+    pub fn rolling(mut self, is_rolling: bool) -> Self {
+        self.is_rolling = is_rolling;
         self
     }
 
@@ -102,7 +114,7 @@ impl Builder {
         let objects = vec![store.lease(Name::Member(id))];
         let targets =
             Targets { objects, group: Some(store.clone()), stack: SMALL_STACK, ..Targets::default() };
-        let member = |config| Box::new(Member::new(config, id, count, self.cap)) as _;
+        let member = |config| Box::new(Member::new(config, id, count, self.cap, self.is_rolling)) as _;
         #[cfg_attr(not(feature = "lifeline"), expect(unused_mut))]
         let mut running = launch(&self.common, targets, journal, member)?;
         // To a guard, a member's Lease is an ordinary lock. A restart has a new one, and releases its predecessor's.

@@ -55,10 +55,9 @@ impl Format for GroupLease {
     fn decode(&self, object: &Value) -> Record {
         let Name::Member(id) = self.name else {
             let rest = share::fields(annotation(object, TABLE).unwrap_or_default().to_owned());
-            // A lock of the group's name keeps its record in this Lease too. We only look, and never write that.
-            let Record { claim, cordoned, .. } = Lease.decode(object);
-            let Claim { holder, renewed, .. } = Claim::clone(&claim);
-            return Record { cordoned, ..Claim { holder, renewed, rest, ..Claim::default() }.into() };
+            // The claim is that of a lock with the group's name, or of a rolling group.
+            let record = Lease.decode(object);
+            return Record { claim: Claim { rest, ..Claim::clone(&record.claim) }.into(), ..record };
         };
         // Requests to yield are left out: nobody succeeds to a member's Lease.
         let mut claim = Claim::clone(&Lease.decode(object).claim);
@@ -75,12 +74,16 @@ impl Format for GroupLease {
         claim.into()
     }
 
-    fn encode(&self, object: &mut Value, _: Option<&Record>, record: &Record) {
+    fn encode(&self, object: &mut Value, old: Option<&Record>, record: &Record) {
         let (labels, text) = (&mut object["metadata"]["labels"], share::text(&record.claim));
         if labels.is_object() || labels.is_null() {
             labels[LABEL] = self.group.as_str().into();
         }
         let Name::Member(id) = self.name else {
+            // A write that replaces a hidden table has not seen the claim there, and has no claim of its own.
+            if record.claim.mark.is_some() && old.is_some_and(|old| old.claim.mark != record.claim.mark) {
+                Lease.encode(object, None, record);
+            }
             return set_annotation(object, TABLE, text.map(str::to_owned));
         };
         Lease.encode(object, None, record);
@@ -148,7 +151,7 @@ mod tests {
 
         let (format, table) = (GroupLease { name: Name::Table, ..format }, Table([(0xff, 40)].into()));
         let mut written = json!({});
-        format.encode(&mut written, None, &table.to_record());
+        format.encode(&mut written, None, &table.beside(&Record::default()));
         assert_eq!(written["metadata"]["annotations"], json!({ TABLE: r#"{"00000000000000ff":40}"# }));
         assert_eq!(Table::of(&format.decode(&written)), table);
     }

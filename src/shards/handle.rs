@@ -63,6 +63,12 @@ impl Handle {
         owner.map(|owner| owner.leader.clone())
     }
 
+    /// Whom a [rolling](super::Builder::rolling) member is waiting for, in words for people, such as `the members with 8
+    /// shards`. It is `None` once our own form of the work has its turn.
+    pub fn waits_for(&self) -> Option<String> {
+        self.runtime.state().overview.waits_for.clone()
+    }
+
     /// A channel of [`Event`]s that starts with the shards that we own, and closes when we have left. A
     /// reader that falls 8,192 events behind misses whole terms, and is then told the present.
     ///

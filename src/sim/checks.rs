@@ -13,7 +13,6 @@ use super::{secs, vacancy};
 use crate::Timing;
 use crate::election::StopReason;
 use crate::format::record::Claim;
-use crate::format::share::Name;
 use crate::time::Moment;
 
 /// With `BREACH=N`, only a breach of guarantee N counts. That is how a broken rule is hunted.
@@ -32,6 +31,8 @@ pub struct Checks {
     pub asked: bool,
     /// For each slot.
     last_terms: BTreeMap<usize, Reign>,
+    /// The highest token of each form.
+    tokens: BTreeMap<usize, u64>,
     overlapping: bool,
     /// For how long two have led, as guarantee 6 allows.
     pub excused: Duration,
@@ -117,23 +118,29 @@ impl World {
         }
     }
 
-    /// An overlap can only start where a term begins or is extended. Another count cuts the keys up differently, so
+    /// An overlap can only start where a term begins or is extended. Another [form](super::node::Spec::form) cuts the keys up differently, so
     /// any shard of that may overlap this one.
-    pub fn check_one_owner(&mut self, slot: usize, count: usize) {
+    pub fn check_one_owner(&mut self, slot: usize, form: usize) {
         let ours = self.nodes.iter().flat_map(|node| {
             node.at_work(self.now)
-                .filter(move |work| work.slot == slot || node.spec.count != count)
-                .map(|work| (work.reign, node.spec.count))
+                .filter(move |work| work.slot == slot || node.spec.form() != form)
+                .map(|work| (work.reign, node.spec.form()))
         });
-        let go = self.go.iter().filter(|go| go.leads_until > self.now).map(|go| (go.reign, count));
+        let go = self.go.iter().filter(|go| go.leads_until > self.now).map(|go| (go.reign, form));
         let owners: Vec<_> = ours.chain(go).collect();
         let clashes = |(index, a): (usize, &(Reign, usize))| {
-            owners[..index].iter().any(|b| (a.1 == count || b.1 == count) && !self.is_excused(a.0, b.0))
+            owners[..index].iter().any(|b| (a.1 == form || b.1 == form) && !self.is_excused(a.0, b.0))
         };
         let (holds, is_group) = (!owners.iter().enumerate().any(clashes), self.is_group());
         self.checks.overlapping = !is_group && owners.len() > 1;
         self.check(
-            if is_group { 12 } else { 1 },
+            if self.nodes.iter().any(|node| node.spec.rolling) {
+                14
+            } else if is_group {
+                12
+            } else {
+                1
+            },
             holds,
             format_args!("slot {slot} has two owners: {owners:x?}"),
         );
@@ -145,8 +152,7 @@ impl World {
     fn is_excused(&self, a: Reign, b: Reign) -> bool {
         let was_touched = |object| self.checks.tamperings.iter().any(|tampering| tampering.object == object);
         if self.is_group() {
-            return was_touched(TABLE)
-                && [a, b].iter().any(|reign| was_touched(Key::Group(Name::Member(reign.id))));
+            return was_touched(TABLE) && [a, b].iter().any(|reign| was_touched(Key::Member(reign.id)));
         }
         let is_between = |version| {
             (a.first_write..b.token).contains(&version) || (b.first_write..a.token).contains(&version)
@@ -158,7 +164,7 @@ impl World {
     pub fn was_tampered_with(&self, node: usize) -> bool {
         let (node, objects) = (&self.nodes[node], self.nodes[node].objects());
         let touches = |tampering: &Tampering| {
-            objects.contains(&tampering.object)
+            (objects.contains(&tampering.object) || (node.spec.rolling && tampering.object == TABLE))
                 && node.work.last().is_none_or(|work| tampering.version > work.reign.first_write)
         };
         self.checks.server_is_misled || self.checks.tamperings.iter().any(touches)
@@ -172,6 +178,15 @@ impl World {
             node.process.as_ref().is_some_and(|process| node.clock(self.now) >= process.vanished_until);
         let has_room = self.shares()[index] < node.spec.cap || !node.spec.is_member();
         let last = self.checks.last_terms.insert(slot, reign).unwrap_or_default();
+        let (form, is_rolling) = (node.spec.form(), self.nodes.iter().any(|node| node.spec.rolling));
+        let is_above_other_forms =
+            self.checks.tokens.iter().all(|(&other, &highest)| other == form || token > highest);
+        self.checks.tokens.entry(form).and_modify(|highest| *highest = token.max(*highest)).or_insert(token);
+        self.check(
+            7,
+            is_above_other_forms || !is_rolling,
+            format_args!("token {token} is below one of another form"),
+        );
         let rises = token > last.token || self.is_excused(reign, last);
         self.check(7, rises, format_args!("in slot {slot}, token {token} follows {}", last.token));
         self.check(6, waited, format_args!("n{index} did not wait out a holder that vanished"));
@@ -186,12 +201,12 @@ impl World {
         let node = &self.nodes[index];
         let claims_sent = &node.process.as_ref().unwrap().claims_sent;
         let sent = node.objects().iter().map(|object| claims_sent.get(object).copied()).min().flatten();
-        let (deadline, count) = (node.spec.timing.renew_deadline(), node.spec.count);
+        let (deadline, form) = (node.spec.timing.renew_deadline(), node.spec.form());
         let longest = node.spec.deputies.map_or(deadline, |(_, ride_out)| ride_out + deadline * 2);
         let earned =
             sent.is_some_and(|sent| until <= sent + longest) && until <= node.clock(self.now) + deadline;
         self.check(2, earned, format_args!("n{index}'s term outlasts the deadline of its last write"));
-        self.check_one_owner(slot, count);
+        self.check_one_owner(slot, form);
     }
 
     pub fn check_stop(&mut self, node: usize, slot: usize, reason: StopReason) {
@@ -210,7 +225,7 @@ impl World {
     /// A write of one of our electors is about to change the claim in an object.
     pub fn check_write(&mut self, pid: Pid, object: Key, old: &Claim, new: &Claim) {
         let (node, name) = (&self.nodes[pid.node], pid.node);
-        if node.spec.is_member() {
+        if let Key::Member(_) = object {
             return;
         }
         let (since, writer) = self.checks.changed.get(&object).copied().unwrap_or_default();

@@ -8,7 +8,6 @@ use super::world::{Happening, World};
 use super::{ms, secs};
 use crate::election::{Write, release_for_dead};
 use crate::format::record::{Claim, Stored};
-use crate::format::share::Name;
 use crate::format::time::{format_time, parse_time};
 use crate::lock::lease::Lease;
 use crate::lock::object::Format;
@@ -65,7 +64,7 @@ impl World {
                 ..Claim::default()
             };
             self.store(LEASE, Some(&claim), false);
-            self.check_one_owner(0, 1);
+            self.check_one_owner(0, 0);
         }
         self.after(if writes { secs(2) } else { secs(2) + jitter }, Happening::GoStep);
     }
@@ -91,9 +90,7 @@ impl World {
         let old = write.previous().map(Stored::record);
         // A member's Lease names its writer, which also covers one that tampering has put back.
         let is_dead = match object {
-            Key::Group(Name::Member(id)) => {
-                self.nodes.iter().all(|node| node.id != id || node.process.is_none())
-            }
+            Key::Member(id) => self.nodes.iter().all(|node| node.id != id || node.process.is_none()),
             _ => self.checks.changed[&object]
                 .1
                 .is_some_and(|writer| writer.life < self.nodes[writer.node].life),
@@ -179,5 +176,5 @@ impl World {
 
 /// A guard knows a member's Lease only as an ordinary lock.
 fn as_lock(object: Key) -> Box<dyn Format> {
-    if let Key::Group(_) = object { Box::new(Lease) } else { object.format() }
+    if let Key::Member(_) = object { Box::new(Lease) } else { object.format() }
 }

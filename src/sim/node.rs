@@ -12,7 +12,6 @@ use crate::election::{
     Transfer,
 };
 use crate::format::roster::Peer;
-use crate::format::share::Name;
 use crate::runtime::Stepper;
 use crate::time::Moment;
 use crate::{Error, Timing};
@@ -26,6 +25,7 @@ pub struct Spec {
     /// The group's count of shards, or 1 for a lock.
     pub count: usize,
     pub cap: usize,
+    pub rolling: bool,
     /// Seconds on this node's clock for each true second.
     pub rate: f64,
     /// How long the work takes to stop.
@@ -154,6 +154,7 @@ impl Default for Spec {
             objects: vec![LEASE],
             count: 1,
             cap: 1,
+            rolling: false,
             odd_drain: None,
             rate: 1.0,
             drain: Duration::ZERO,
@@ -182,6 +183,11 @@ impl Spec {
 
     pub fn is_member(&self) -> bool {
         self.objects.is_empty()
+    }
+
+    /// Its count of shards, or 0 for a lock.
+    pub fn form(&self) -> usize {
+        if self.is_member() { self.count } else { 0 }
     }
 
     pub fn drain_of(&self, slot: usize) -> Duration {
@@ -217,7 +223,7 @@ impl Spec {
             ..Config::plain(&self.identity, self.timing)
         });
         if self.is_member() {
-            return Box::new(Member::new(config, id, self.count, self.cap));
+            return Box::new(Member::new(config, id, self.count, self.cap, self.rolling));
         }
         let policy: Option<Box<dyn Policy>> = match (&self.transfer, &config.priority_key) {
             (Some(to), _) => Some(Box::new(Transfer::new(to.clone(), secs(30)))),
@@ -243,11 +249,7 @@ impl Node {
 
     /// Those that bear its claims.
     pub fn objects(&self) -> Vec<Key> {
-        if self.spec.is_member() {
-            vec![Key::Group(Name::Member(self.id))]
-        } else {
-            self.spec.objects.clone()
-        }
+        if self.spec.is_member() { vec![Key::Member(self.id)] } else { self.spec.objects.clone() }
     }
 
     pub fn engine(&self) -> &dyn Engine {

@@ -13,7 +13,6 @@ use crate::election::{
     Command, DRAIN_LIMIT, Decision, Input, Ledger, Now, Op, Output, Reply, Target, Transition,
 };
 use crate::format::record::Change;
-use crate::format::share::Name;
 use crate::runtime::{Host, Step, Stepper};
 use crate::sys::death::Death;
 use crate::time::Moment;
@@ -325,8 +324,8 @@ impl World {
                     Op::Read(target) => place(*target),
                     Op::Write(write) => objects[write.object()],
                     Op::Stand { .. } | Op::Withdraw => place(Target::Candidate),
-                    Op::WriteToGroup(name, _) => Key::Group(*name),
-                    Op::Remove(removal) => Key::Group(Name::Member(removal.member())),
+                    Op::WriteToGroup(name, _) => Key::of(*name),
+                    Op::Remove(removal) => Key::Member(removal.member()),
                 };
                 process.under_way.push(id);
                 let sockets = process.under_way.len() + if node.spec.is_member() { 1 } else { 2 };

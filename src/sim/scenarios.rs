@@ -95,3 +95,4 @@ mod guarantees;
 mod lifeline;
 mod moving;
 mod priority;
+mod rolling;

@@ -23,7 +23,8 @@ use crate::time::Moment;
 
 pub const CONFIG_MAP: Key = Key::ConfigMap;
 pub const LEASE: Key = Key::Lease;
-pub const TABLE: Key = Key::Group(Name::Table);
+/// A group's table is in the Lease of the lock that has its name.
+pub const TABLE: Key = Key::Lease;
 
 /// Names an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +33,8 @@ pub enum Key {
     Lease,
     /// This node's LeaseCandidate.
     Candidate(usize),
-    Group(Name),
+    /// By its id.
+    Member(u64),
 }
 
 #[derive(Default)]
@@ -65,11 +67,28 @@ pub struct Watcher {
 }
 
 impl Key {
+    pub fn of(name: Name) -> Self {
+        if let Name::Member(id) = name { Self::Member(id) } else { TABLE }
+    }
+
+    /// What the group sees of this object: nothing, unless it has the label.
+    fn in_group(self, stored: &Stored) -> Option<(Name, Stored)> {
+        let json = stored.object.as_ref().filter(|json| !json["metadata"]["labels"].is_null())?;
+        match self {
+            Self::Member(id) => Some((Name::Member(id), stored.clone())),
+            TABLE => Some((
+                Name::Table,
+                Stored { record: group_format(Name::Table).decode(json), ..stored.clone() },
+            )),
+            _ => None,
+        }
+    }
+
     pub fn format(self) -> Box<dyn Format> {
         match self {
             Self::ConfigMap => Box::new(Annotated::CONFIG_MAP),
             Self::Lease | Self::Candidate(_) => Box::new(Lease),
-            Self::Group(name) => Box::new(GroupLease { group: "group".to_owned(), name }),
+            Self::Member(id) => Box::new(group_format(Name::Member(id))),
         }
     }
 }
@@ -81,11 +100,7 @@ impl Server {
 
     /// The Leases that have the group's label.
     pub fn group(&self) -> BTreeMap<Name, Stored> {
-        let member = |(key, stored): (&Key, &Stored)| match key {
-            Key::Group(name) if is_labelled(stored) => Some((*name, stored.clone())),
-            _ => None,
-        };
-        self.objects.iter().filter_map(member).collect()
+        self.objects.iter().filter_map(|(key, stored)| key.in_group(stored)).collect()
     }
 }
 
@@ -109,9 +124,7 @@ impl World {
             (_, Op::Write(write)) if write.previous().map(Stored::version) == version => {
                 Ok(self.land(pid, sent, object, &write))
             }
-            (_, Op::WriteToGroup(_, write)) if write.previous().map(Stored::version) == version => {
-                Ok(self.apply(object, &write))
-            }
+            (_, Op::WriteToGroup(name, write)) => self.write_to_group(name, &write),
             (_, Op::Remove(removal)) if Some(removal.version()) == version => {
                 Ok(match self.json(object)["metadata"]["finalizers"] {
                     Value::Null => self.store_json(object, None, false),
@@ -144,6 +157,25 @@ impl World {
             self.server.creations.entry(object).or_insert(write.clone());
         }
         self.apply(object, write)
+    }
+
+    /// As in `shards/cluster.rs`, the permit to create the table also replaces one that has no label.
+    fn write_to_group(&mut self, name: Name, write: &Write) -> Result<Option<Stored>, Error> {
+        let (object, format) = (Key::of(name), group_format(name));
+        let present = self.server.objects.get(&object).cloned();
+        let is_hidden =
+            name == Name::Table && present.as_ref().is_some_and(|lease| object.in_group(lease).is_none());
+        let expected = write.previous().map(Stored::version);
+        if expected != present.as_ref().map(Stored::version) && !(is_hidden && expected.is_none()) {
+            return Err(Error::conflict());
+        }
+        let old = present.as_ref().map(|lease| format.decode(lease.object.as_ref().unwrap()));
+        let new = self.edit(object, |json| format.encode(json, old.as_ref(), write.record()));
+        let claim = |lease: &Option<Stored>| lease.as_ref().map(|lease| lease.record.claim.clone());
+        if claim(&present) != claim(&new) && name == Name::Table {
+            self.checks.changed.insert(object, (self.now, None));
+        }
+        Ok(new)
     }
 
     fn apply(&mut self, object: Key, write: &Write) -> Option<Stored> {
@@ -229,18 +261,17 @@ impl World {
             object,
             [&old, &new].map(|stored| stored.as_ref().map(|stored| &*stored.record.claim)),
         );
+        let change = match [&new, &old].map(|stored| object.in_group(stored.as_ref()?)) {
+            [Some((name, new)), _] => Some(GroupChange::Changed(name, new)),
+            [None, old] => old.map(|(name, _)| GroupChange::Deleted(name, version)),
+        };
         for index in 0..self.server.watchers.len() {
             let Watcher { id, object: watched, .. } = self.server.watchers[index];
-            let input = match (watched, object, new.clone()) {
-                (Some(watched), _, new) if watched == object => {
-                    Input::Changed(id, new.map_or(Change::Deleted(version), Change::Stored))
+            let input = match (watched, &change) {
+                (Some(watched), _) if watched == object => {
+                    Input::Changed(id, new.clone().map_or(Change::Deleted(version), Change::Stored))
                 }
-                (None, Key::Group(name), Some(new)) if is_labelled(&new) => {
-                    Input::GroupChanged(id, GroupChange::Changed(name, new))
-                }
-                (None, Key::Group(name), _) if old.as_ref().is_some_and(is_labelled) => {
-                    Input::GroupChanged(id, GroupChange::Deleted(name, version))
-                }
+                (None, Some(change)) => Input::GroupChanged(id, change.clone()),
                 _ => continue,
             };
             self.tell(index, input, is_tampering);
@@ -255,7 +286,7 @@ impl World {
         let is_taken = new.is_none_or(|new| new.mark.as_ref().is_some_and(|mark| mark.contains("took")));
         match object {
             Key::ConfigMap | Key::Lease if old != new => self.vacancies.note_write(0, self.now),
-            Key::Group(_) if !is_taken => {
+            Key::Member(_) if !is_taken => {
                 let shards =
                     [old, new].into_iter().flatten().filter_map(Share::of).flat_map(|share| share.shards);
                 shards.for_each(|shard| self.vacancies.note_write(shard, self.now));
@@ -324,6 +355,6 @@ impl World {
     }
 }
 
-fn is_labelled(stored: &Stored) -> bool {
-    stored.object.as_ref().is_some_and(|json| !json["metadata"]["labels"].is_null())
+fn group_format(name: Name) -> GroupLease {
+    GroupLease { group: "group".to_owned(), name }
 }

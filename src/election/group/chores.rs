@@ -49,7 +49,8 @@ struct Flight {
 /// Which chores are ours at present.
 pub struct Duties {
     pub take: bool,
-    pub table: bool,
+    /// The write to the table's Lease, if one is due.
+    pub table: Option<Write>,
     pub remove: bool,
 }
 
@@ -58,7 +59,14 @@ impl Chores {
         self.kinds.iter().map(|kind| &kind.lane)
     }
 
-    pub fn act(&mut self, now: &Now, snapshot: &Snapshot, duties: &Duties, out: &mut Outbox) {
+    /// Whether a write of ours may have replaced this version of the table.
+    pub fn may_have_replaced(&self, table: Option<u64>) -> bool {
+        let subject = (Name::Table, table);
+        self.flight.as_ref().is_some_and(|flight| flight.subject == subject)
+            || self.kinds.iter().any(|kind| kind.done.contains_key(&subject))
+    }
+
+    pub fn act(&mut self, now: &Now, snapshot: &Snapshot, duties: Duties, out: &mut Outbox) {
         let timing = out.timing;
         if let Some(&Flight { id, sent, .. }) = self.flight.as_ref() {
             let allowed =
@@ -71,10 +79,9 @@ impl Chores {
             self.handle_reply(now.at, id, Some(&Error::other("a write to the group is not answered")), out);
         }
         let take = |(id, _)| Some(Chore::write(Name::Member(id), snapshot.take(now, id)?));
-        let mend = || snapshot.mend_table(now).map(|write| Chore::write(Name::Table, write));
         let wanted: [Option<Vec<_>>; 3] = [
             duties.take.then(|| snapshot.others().filter_map(take).collect()),
-            duties.table.then(|| mend().into_iter().collect()),
+            duties.table.map(|write| vec![Chore::write(Name::Table, write)]),
             duties.remove.then(|| to_remove(now, snapshot, out)),
         ];
         for (index, (chores, kind)) in wanted.into_iter().zip(&mut self.kinds).enumerate() {

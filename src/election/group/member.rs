@@ -3,70 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::chores::{Chores, Duties};
-use super::feed::Feed;
+use super::chores::Duties;
 use super::plan::{Seat, plan};
-use super::terms::Terms;
-use super::vacancies::Vacancies;
-use crate::Error;
-use crate::election::machine::Machine;
-use crate::election::net::Outbox;
-use crate::election::policy::Cordon;
-use crate::election::safety::{GroupChange, Hold, Peer, Snapshot, lasts};
+use super::state::{Life, Member};
+use crate::election::safety::{GroupChange, Hold, Peer, lasts};
 use crate::election::{
     Command, Config, Decision, Engine, Id, Input, Leader, Now, OtherMember, Output, Overview, StopReason,
 };
-use crate::error::Alarm;
 use crate::format::record::{Change, Stored};
-use crate::format::share::{Share, Wish};
+use crate::format::share::{Share, Wish, rolling_count};
 use crate::time::Moment;
-
-pub struct Member {
-    config: Arc<Config>,
-    id: u64,
-    count: usize,
-    cap: usize,
-    /// Holds our own Lease. Its work is all of our shards.
-    machine: Machine,
-    /// The watch that the machine has asked for. It is served from the feed.
-    watch: Option<Id>,
-    /// As last attached to the machine's claims.
-    share: Share,
-    snapshot: Snapshot,
-    terms: Terms,
-    vacancies: Vacancies,
-    feed: Feed,
-    chores: Chores,
-    out: Outbox,
-    life: Life,
-    paused: bool,
-    cordon: Cordon,
-    /// The membership has ended, and the machine waits for our shards.
-    is_draining: bool,
-    turn: u64,
-    /// When the feed last gave an update, or our membership began.
-    heard: Moment,
-    /// When our present membership will have lasted a lease.
-    settles_at: Moment,
-    /// After an outage everyone looks expired, so they get a moment to renew before we take anything.
-    takes_from: Moment,
-    machines_fault: Option<Error>,
-    alarm: Alarm,
-    has_told_of_lock: bool,
-    /// Since when the snapshot has been incomplete, and whether we have said so.
-    incomplete: Option<(Moment, bool)>,
-}
-
-#[derive(Clone)]
-enum Life {
-    Built,
-    /// We write nothing before we know that no member has another count.
-    Looking,
-    Joined,
-    /// With no error, it is an ordinary shutdown.
-    Leaving(Option<Error>),
-    Finished,
-}
 
 impl Engine for Member {
     fn handle(&mut self, now: &Now, input: Input) {
@@ -94,6 +40,7 @@ impl Engine for Member {
     fn advance(&mut self, now: &Now) -> Moment {
         loop {
             self.follow_machine(now);
+            self.try_to_finish(now);
             if let Life::Finished = self.life {
                 return Moment::NEVER;
             } else if !self.out.queue.is_empty() {
@@ -101,12 +48,14 @@ impl Engine for Member {
                 return now.at;
             }
             now.take_next();
-            self.check_count(now);
+            self.terms.follow_record(now, &self.snapshot, &mut self.out);
+            self.join_or_not(now);
             self.move_shards(now);
             let ours = self.objects().first().map_or(0, |lease| lease.version);
             self.feed.maintain(now, self.snapshot.version().unwrap_or_default(), ours, &mut self.out);
-            self.chores.act(now, &self.snapshot, &self.duties(now), &mut self.out);
+            self.chores.act(now, &self.snapshot, self.duties(now), &mut self.out);
             self.report(now);
+            self.try_to_finish(now);
             let next = now.take_next().min(self.machine.advance(now));
             if self.machine.outputs().is_empty() {
                 return next;
@@ -132,7 +81,8 @@ impl Engine for Member {
                 share,
             })
         };
-        Overview { others: self.snapshot.others().filter_map(other).collect(), ..Overview::default() }
+        let others = self.snapshot.others().filter_map(other).collect();
+        Overview { others, waits_for: self.waits_for.clone(), ..Overview::default() }
     }
 
     fn objects(&self) -> Vec<&Stored> {
@@ -141,37 +91,6 @@ impl Engine for Member {
 }
 
 impl Member {
-    /// The id must be random.
-    pub fn new(config: Arc<Config>, id: u64, count: usize, cap: usize) -> Self {
-        Self {
-            id,
-            count,
-            cap: cap.min(count),
-            machine: Machine::new(config.clone(), None, id),
-            watch: None,
-            share: Share::default(),
-            snapshot: Snapshot::new(config.clone(), id),
-            terms: Terms::new(&config, count),
-            vacancies: Vacancies::new(count, config.timing.patience() * 2),
-            feed: Feed::default(),
-            chores: Chores::default(),
-            out: Outbox::new(&config, !id).with_high_ids(),
-            life: Life::Built,
-            paused: false,
-            cordon: Cordon::default(),
-            is_draining: false,
-            turn: 0,
-            heard: Moment::default(),
-            settles_at: Moment::NEVER,
-            takes_from: Moment::default(),
-            machines_fault: None,
-            alarm: Alarm::default(),
-            has_told_of_lock: false,
-            incomplete: None,
-            config,
-        }
-    }
-
     /// For the member as a whole.
     fn obey(&mut self, now: &Now, command: Command) {
         match command {
@@ -220,34 +139,24 @@ impl Member {
     fn look_for_a_lock(&mut self, old_table: Option<Stored>) {
         let (Some(old), Some(new)) = (old_table, self.snapshot.table_lease()) else { return };
         let (old, new) = (&old.record.claim, &new.record.claim);
-        let is_renewed = !new.is_free() && old.renewed != new.renewed;
+        let is_renewed = !new.is_free() && old.renewed != new.renewed && rolling_count(new).is_none();
         if is_renewed
+            && !self.is_rolling
             && matches!(self.life, Life::Joined)
             && !std::mem::replace(&mut self.has_told_of_lock, true)
         {
             self.out.push(Output::Warning(format!(
                 "{:?} leads a lock that has this group's name. A lock and a group do not keep each other out, so if \
-                 both do the same work, it runs twice: stop one of them",
+                 both do the same work, it runs twice: stop one of them, or make the group rolling",
                 new.holder
             )));
         }
-    }
-
-    fn tell_machine(&mut self, now: &Now, command: Command) {
-        self.machine.handle(now, command.into());
     }
 
     fn show_machine(&mut self, now: &Now) {
         let (Some(id), Some(version)) = (self.watch, self.snapshot.version()) else { return };
         let change = self.own_lease().cloned().map_or(Change::Deleted(version), Change::Stored);
         self.machine.handle(now, Input::Changed(id, change));
-    }
-
-    fn leave(&mut self, now: &Now, error: Option<Error>) {
-        if !matches!(self.life, Life::Leaving(_) | Life::Finished) {
-            self.life = Life::Leaving(error);
-            self.tell_machine(now, Command::Shutdown);
-        }
     }
 
     fn follow_machine(&mut self, now: &Now) {
@@ -257,13 +166,7 @@ impl Member {
                 Output::Watch { id, .. } => self.watch = Some(id),
                 Output::Fault(fault) => self.machines_fault = fault,
                 Output::Polling(_) => {}
-                Output::Finished(result) => {
-                    let refusal = match std::mem::replace(&mut self.life, Life::Finished) {
-                        Life::Leaving(error) => error,
-                        _ => None,
-                    };
-                    self.out.push(Output::Finished(refusal.map_or(result, Err)));
-                }
+                Output::Finished(result) => self.part(now, result),
                 other => self.out.push(other),
             }
         }
@@ -278,11 +181,7 @@ impl Member {
                 self.settles_at = now.at + self.config.timing.lease_duration();
                 self.takes_from = self.takes_from.min(now.at + self.config.timing.patience() * 3);
             }
-            Decision::Extend(extension) => {
-                for (shard, extension) in self.terms.holdings.extend(&extension) {
-                    self.out.push(Output::Decision(shard, Decision::Extend(extension)));
-                }
-            }
+            Decision::Extend(extension) => self.terms.follow_membership(&extension, &mut self.out),
             Decision::End(reason) => {
                 self.terms.holdings.leave();
                 self.terms.end_all(now, reason, &mut self.out);
@@ -295,34 +194,6 @@ impl Member {
                 }
             }
             Decision::Expire => self.terms.expire_all(&mut self.out),
-        }
-    }
-
-    /// A member with another count is waited out if it is dead. If it renews, one of us has to go: the one
-    /// that has not joined, else the side that has no shards, else the one with the higher id.
-    fn check_count(&mut self, now: &Now) {
-        let others =
-            || self.snapshot.others().filter_map(|(id, peer)| Some((id, peer, peer.share.as_ref()?)));
-        let is_looking = matches!(self.life, Life::Looking);
-        let is_idle = self.terms.holdings.is_empty()
-            && others().all(|(.., share)| share.count != self.count || share.shards.is_empty());
-        let stays = others()
-            .filter(|(_, peer, share)| share.count != self.count && peer.renewed.is_some())
-            .find(|&(id, _, share)| is_looking || (is_idle && (!share.shards.is_empty() || id < self.id)));
-        if let Some((_, peer, share)) = stays.filter(|(_, peer, _)| peer.object.is_held(now)) {
-            let error = Error::invalid(format_args!(
-                "we were given {} shards, but the group's member {:?} has {}: use the same count, or stop every member first",
-                self.count,
-                peer.object.claim().map_or("", |claim| &claim.holder),
-                share.count
-            ));
-            self.leave(now, Some(error));
-        } else if is_looking
-            && self.snapshot.version().is_some()
-            && others().all(|(.., share)| share.count == self.count)
-        {
-            self.life = Life::Joined;
-            self.tell_machine(now, Command::Start);
         }
     }
 
@@ -381,9 +252,12 @@ impl Member {
             (!is_settled, id) < (!self.share.wish.settled, self.id) && is_lively(now, &self.config, peer)
         };
         let tidies = membership.is_some() && !self.snapshot.others().any(is_before_us);
+        let mends = tidies || membership.is_some_and(|token| !self.snapshot.is_in_table(token));
+        let mend = mends.then(|| self.snapshot.mend_table(now)).flatten();
         Duties {
-            take: matches!(self.life, Life::Looking | Life::Joined) && now.reached_or_wake(self.takes_from),
-            table: tidies || membership.is_some_and(|token| !self.snapshot.is_in_table(token)),
+            take: matches!(self.life, Life::Looking)
+                || (matches!(self.life, Life::Joined) && now.reached_or_wake(self.takes_from)),
+            table: if self.is_rolling { self.record_write(now, mend, tidies) } else { mend },
             remove: tidies,
         }
     }
@@ -400,7 +274,10 @@ impl Member {
             self.out.push(Output::Fault(self.alarm.fault().cloned()));
         }
 
-        if self.snapshot.version().is_none() || self.snapshot.is_complete(now, self.count) {
+        if self.snapshot.version().is_none()
+            || self.waits_for.is_some()
+            || self.snapshot.is_complete(now, self.count)
+        {
             return self.incomplete = None;
         }
         let (since, was_told) = self.incomplete.get_or_insert((now.at, false));

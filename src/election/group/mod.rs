@@ -2,13 +2,17 @@
 //!
 //! A member holds a Lease of its own through an ordinary [`Machine`](super::Machine). `feed` follows all the
 //! group's Leases, `plan` says which shards we would like, and `chores` tidies up after other members.
-//! `member` joins those to the part of the kernel that permits a shard's term.
+//! `member` joins those to the part of the kernel that permits a shard's term. `joining` decides whether to be in the group
+//! at all, and `rolling` keeps the record that a rolling group holds against a lock.
 
 mod chores;
 mod feed;
+mod joining;
 mod member;
 mod plan;
+mod rolling;
+mod state;
 mod terms;
 mod vacancies;
 
-pub use self::member::Member;
+pub use self::state::Member;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::plan::Plan;
 use crate::election::net::Outbox;
-use crate::election::safety::{Hold, Holdings, Snapshot};
+use crate::election::safety::{Extension, Hold, Holdings, Snapshot};
 use crate::election::{Command, Config, Decision, Drain, Now, Output, StopReason};
 use crate::time::Moment;
 
@@ -15,6 +15,9 @@ pub struct Terms {
     rest: Duration,
     /// The shards that the program gave up, and until when we leave them alone unless another has had them.
     resting: BTreeMap<usize, Moment>,
+    /// A claim of ours has met another's while we could begin nothing, for example because the table cannot be written. A
+    /// clash usually ends because the earlier writer begins. If neither can, the two would dodge each other without end.
+    is_blocked: bool,
     shards: Vec<Shard>,
 }
 
@@ -27,12 +30,18 @@ struct Shard {
 }
 
 impl Terms {
-    pub fn new(config: &Config, count: usize) -> Self {
+    pub fn new(config: &Config, count: usize, is_rolling: bool) -> Self {
+        let timing = config.timing;
         Self {
-            holdings: Holdings::new(count, config.timing.lease_duration()),
+            holdings: if is_rolling {
+                Holdings::rolling(count, timing)
+            } else {
+                Holdings::new(count, timing.lease_duration())
+            },
             drain_limit: config.drain_limit,
             rest: config.timing.retry_period(),
             resting: BTreeMap::new(),
+            is_blocked: false,
             shards: vec![Shard::default(); count],
         }
     }
@@ -77,6 +86,24 @@ impl Terms {
         self.holdings.shards(|_| true).into_iter().for_each(|shard| self.expire(shard, out));
     }
 
+    /// In a rolling group, the terms last only as long as the group's claim.
+    pub fn follow_record(&mut self, now: &Now, snapshot: &Snapshot, out: &mut Outbox) {
+        match self.holdings.review_cover(now, snapshot) {
+            Ok(extensions) => extend(extensions, out),
+            Err(reason) => {
+                self.end_all(now, reason, out);
+                self.expire_all(out);
+                out.push(Output::Warning(format!(
+                    "the group has lost its record, and we all our shards ({reason})"
+                )));
+            }
+        }
+    }
+
+    pub fn follow_membership(&mut self, extension: &Extension, out: &mut Outbox) {
+        extend(self.holdings.extend(extension), out);
+    }
+
     pub fn enforce_drain_limit(&mut self, now: &Now, out: &mut Outbox) {
         for shard in self.holdings.shards(|hold| matches!(hold, Hold::Draining | Hold::Lost)) {
             if self.shards[shard].drain.is_overdue(now, self.drain_limit) {
@@ -94,12 +121,16 @@ impl Terms {
     /// Begins those that the kernel permits, and withdraws the claims that meet another's.
     pub fn resolve_claims(&mut self, now: &Now, snapshot: &Snapshot, out: &mut Outbox) {
         self.resting.retain(|&shard, until| !now.reached_or_wake(*until) && !snapshot.is_anothers(shard));
+        let is_in_table = self.holdings.membership(now.at).is_some_and(|token| snapshot.is_in_table(token));
+        let can_begin = is_in_table && self.holdings.is_covered(now, snapshot);
+        self.is_blocked &= !can_begin;
         for shard in self.claimed() {
             if let Some(begin) = self.holdings.begin(now, snapshot, shard) {
                 self.shards[shard].terms += 1;
                 out.push(Output::Decision(shard, Decision::Begin(begin)));
             } else if snapshot.is_anothers(shard) || !snapshot.is_complete(now, self.shards.len()) {
                 self.holdings.withdraw(shard);
+                self.is_blocked = !can_begin;
             }
         }
     }
@@ -113,7 +144,9 @@ impl Terms {
             self.end(now, shard, StopReason::Yielded, out);
         }
         let is_wanted = |shard: &usize| {
-            !self.resting.contains_key(shard) && now.reached_or_wake(self.shards[*shard].out_until)
+            !self.is_blocked
+                && !self.resting.contains_key(shard)
+                && now.reached_or_wake(self.shards[*shard].out_until)
         };
         let wanted: Vec<_> = plan.gain.iter().copied().filter(is_wanted).collect();
         wanted.iter().for_each(|&shard| self.holdings.claim(now.at, shard));
@@ -136,4 +169,10 @@ impl Terms {
             out.push(Output::Decision(shard, Decision::Expire));
         }
     }
+}
+
+fn extend(extensions: Vec<(usize, Extension)>, out: &mut Outbox) {
+    extensions
+        .into_iter()
+        .for_each(|(shard, extension)| out.push(Output::Decision(shard, Decision::Extend(extension))));
 }

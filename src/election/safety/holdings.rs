@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::permit::{Begin, Extension};
+use super::rolling::Cover;
 use super::snapshot::Snapshot;
-use crate::election::Now;
+use crate::Timing;
+use crate::election::{Now, StopReason};
 use crate::format::share::{Share, Wish};
 use crate::time::Moment;
 
@@ -21,6 +23,8 @@ pub struct Holdings {
     count: usize,
     lease: Duration,
     pub(super) membership: Membership,
+    /// In a rolling group.
+    pub(super) cover: Option<Cover>,
     pub(super) edition: u64,
     /// Each of these stands in our share.
     pub(super) holds: BTreeMap<usize, Hold>,
@@ -54,9 +58,27 @@ pub enum Hold {
     },
 }
 
+impl Hold {
+    fn has_time(self) -> bool {
+        matches!(self, Self::Owned | Self::Draining)
+    }
+}
+
 impl Holdings {
     pub fn new(count: usize, lease: Duration) -> Self {
-        Self { count, lease, membership: Membership::default(), edition: 0, holds: BTreeMap::new() }
+        Self {
+            count,
+            lease,
+            membership: Membership::default(),
+            cover: None,
+            edition: 0,
+            holds: BTreeMap::new(),
+        }
+    }
+
+    /// For a member of a rolling group.
+    pub fn rolling(count: usize, timing: Timing) -> Self {
+        Self { cover: Some(Cover::new(timing)), ..Self::new(count, timing.lease_duration()) }
     }
 
     pub fn share(&self, wish: Wish) -> Share {
@@ -88,14 +110,68 @@ impl Holdings {
         self.leave();
         self.shards(|_| true).into_iter().for_each(|shard| _ = self.lose(shard));
         self.membership = Membership { token: Some(begin.token), until: begin.until, has_ended: false };
+        self.cover.iter_mut().for_each(|cover| cover.note_write(begin.token, begin.until));
     }
 
     /// A shard's term lasts as long as the membership. Extending one that was abandoned would let its work outlast the
     /// lease for which we still list it.
     pub fn extend(&mut self, extension: &Extension) -> Vec<(usize, Extension)> {
+        let before = self.until();
         self.membership.until = extension.until;
-        let shards = self.shards(|hold| matches!(hold, Hold::Owned | Hold::Draining));
-        shards.into_iter().map(|shard| (shard, Extension { until: extension.until })).collect()
+        self.cover.iter_mut().for_each(|cover| cover.note_write(extension.version, extension.until));
+        self.extensions(before)
+    }
+
+    /// Guarantee 14: extends the shards' terms as far as a rolling group's claim allows. The error says that the claim is
+    /// lost or has run out, and the caller must then [`lose`](Self::lose) each shard.
+    pub fn review_cover(
+        &mut self,
+        now: &Now,
+        snapshot: &Snapshot,
+    ) -> Result<Vec<(usize, Extension)>, StopReason> {
+        let (before, is_at_work) = (self.until(), self.is_at_work());
+        let Some(cover) = &mut self.cover else { return Ok(Vec::new()) };
+        let allowed = cover.allowed_by(now, snapshot, self.count).unwrap_or_default();
+        if !is_at_work {
+            cover.until = allowed;
+            return Ok(Vec::new());
+        }
+        let reason = match snapshot.group_claim(self.count) {
+            // A stranger may have come and gone since, and our tokens would be below its own.
+            _ if now.reached_or_wake(cover.until) => StopReason::Expired,
+            None if snapshot.table_lease().is_none() => StopReason::Deleted,
+            None => StopReason::Replaced,
+            Some(_) => {
+                cover.until = cover.until.max(allowed);
+                return Ok(self.extensions(before));
+            }
+        };
+        cover.until = Moment::default();
+        Err(reason)
+    }
+
+    /// Whether a shard could begin, as far as a rolling group's claim goes. The claim in this very snapshot must allow all
+    /// the time that we would give: an earlier one may have been released since.
+    pub fn is_covered(&self, now: &Now, snapshot: &Snapshot) -> bool {
+        let covers = |cover: &Cover| {
+            now.at < cover.until && cover.allowed_by(now, snapshot, self.count) >= Some(cover.until)
+        };
+        self.cover.as_ref().is_none_or(covers)
+    }
+
+    /// Whether any shard's term has time left, even one that drains.
+    pub fn is_at_work(&self) -> bool {
+        self.holds.values().any(|hold| hold.has_time())
+    }
+
+    /// Of each shard's term.
+    fn until(&self) -> Moment {
+        self.membership.until.min(self.cover.as_ref().map_or(Moment::NEVER, |cover| cover.until))
+    }
+
+    fn extensions(&self, before: Moment) -> Vec<(usize, Extension)> {
+        let shards = if self.until() > before { self.shards(Hold::has_time) } else { Vec::new() };
+        shards.into_iter().map(|shard| (shard, Extension { version: 0, until: self.until() })).collect()
     }
 
     /// The term of our own Lease has ended.
@@ -119,7 +195,8 @@ impl Holdings {
     /// free.
     ///
     /// Guarantee 7: the token is the version of our Lease in the snapshot. No earlier owner's can be
-    /// higher, or that owner would have seen our claim.
+    /// higher, or that owner would have seen our claim. In a rolling group it is at least the version of the table's
+    /// Lease, or it could be below the token of the lock's last leader.
     pub fn begin(&mut self, now: &Now, snapshot: &Snapshot, shard: usize) -> Option<Begin> {
         let Hold::Claimed { edition } = self.hold(shard)? else { return None };
         let (membership, ours) = (self.membership(now.at)?, snapshot.ours()?);
@@ -128,9 +205,11 @@ impl Holdings {
         if !(shows_our_claim && is_clear && snapshot.is_in_table(membership)) {
             return None;
         }
-        let token = ours.object.stored()?.version;
+        self.is_covered(now, snapshot).then_some(())?;
+        let floor = snapshot.table_lease().filter(|_| self.cover.is_some()).map_or(0, |table| table.version);
+        let token = ours.object.stored()?.version.max(floor);
         self.holds.insert(shard, Hold::Owned);
-        Some(Begin { token, until: self.membership.until })
+        Some(Begin { token, until: self.until() })
     }
 
     /// This and those below say whether they changed anything.
@@ -139,7 +218,7 @@ impl Holdings {
     }
 
     pub fn lose(&mut self, shard: usize) -> bool {
-        self.change(shard, |hold| matches!(hold, Hold::Owned | Hold::Draining), Some(Hold::Lost))
+        self.change(shard, Hold::has_time, Some(Hold::Lost))
     }
 
     /// Guarantee 5: nothing holds the shard's ended term any more. Had we stopped listing the shard before this, another

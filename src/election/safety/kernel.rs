@@ -252,7 +252,8 @@ impl Kernel {
             None => StopReason::Replaced,
             Some(later) if later > *until => {
                 *until = later;
-                return Review::Extended(Extension { until: later });
+                let version = self.objects[0].own().map_or(u64::MAX, |own| own.version);
+                return Review::Extended(Extension { version, until: later });
             }
             Some(_) => return Review::Unchanged,
         };

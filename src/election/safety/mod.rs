@@ -14,6 +14,8 @@ mod object;
 mod permit;
 #[cfg(feature = "deputies")]
 mod promises;
+#[cfg(feature = "shards")]
+mod rolling;
 mod server_clock;
 #[cfg(feature = "shards")]
 mod snapshot;

@@ -28,6 +28,9 @@ pub struct Begin {
 
 #[derive(Debug)]
 pub struct Extension {
+    /// Of our write that has earned it.
+    #[cfg_attr(not(feature = "shards"), expect(dead_code))]
+    pub(super) version: u64,
     pub(super) until: Moment,
 }
 
@@ -78,7 +81,7 @@ impl Extension {
 
     #[cfg(test)]
     pub fn forged(until: Moment) -> Self {
-        Self { until }
+        Self { version: 0, until }
     }
 }
 

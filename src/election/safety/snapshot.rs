@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::object::{Object, lasts};
 use super::permit::{Removal, Write};
 use crate::election::{Config, Now};
-use crate::format::record::{Claim, Stored};
+use crate::format::record::{Claim, Record, Stored};
 use crate::format::share::{self, Name, Share, Table};
 use crate::time::Moment;
 
@@ -25,13 +25,17 @@ pub enum GroupChange {
 #[derive(Debug)]
 #[cfg_attr(test, derive(Clone))]
 pub struct Snapshot {
-    config: Arc<Config>,
+    pub(super) config: Arc<Config>,
     pub(super) us: u64,
     pub(super) version: Option<u64>,
     /// Names the watch whose list it began with.
     pub(super) watch: Option<u64>,
     pub(super) members: BTreeMap<u64, Peer>,
     pub(super) table: (Option<Stored>, Table),
+    /// The claim in the table's Lease. It belongs to a lock of the group's name, or to a rolling group.
+    pub(super) record: Object,
+    /// That claim was written after this version. It is 0 if we have not seen the claim arrive.
+    pub(super) record_is_after: u64,
     /// The table's entries that no Lease accounts for, and until when their work may go on.
     pub(super) missing: BTreeMap<(u64, u64), Moment>,
     /// The same for the Leases that we saw vanish, which the table may have lost too.
@@ -60,8 +64,19 @@ impl Peer {
 
 impl Snapshot {
     pub fn new(config: Arc<Config>, us: u64) -> Self {
-        let (members, table, missing, embargo) = Default::default();
-        Self { config, us, version: None, watch: None, members, table, missing, embargo }
+        let (members, table, record, missing, embargo) = Default::default();
+        Self {
+            config,
+            us,
+            version: None,
+            watch: None,
+            members,
+            table,
+            record,
+            record_is_after: 0,
+            missing,
+            embargo,
+        }
     }
 
     pub fn version(&self) -> Option<u64> {
@@ -76,6 +91,10 @@ impl Snapshot {
         self.table.0.as_ref()
     }
 
+    pub fn record(&self) -> &Object {
+        &self.record
+    }
+
     pub fn others(&self) -> impl Iterator<Item = (u64, &Peer)> {
         self.members.iter().map(|(&id, peer)| (id, peer)).filter(|&(id, _)| id != self.us)
     }
@@ -88,10 +107,10 @@ impl Snapshot {
             return;
         }
         self.watch = Some(watch);
-        self.version = Some(match &change {
+        let version = match &change {
             GroupChange::Listed { version, .. } | GroupChange::Deleted(_, version) => *version,
             GroupChange::Changed(_, stored) => stored.version,
-        });
+        };
         match change {
             GroupChange::Listed { objects, .. } => {
                 let known = self.members.keys().map(|&id| Name::Member(id)).chain([Name::Table]);
@@ -102,6 +121,7 @@ impl Snapshot {
             GroupChange::Changed(name, stored) => self.learn(now, name, stored),
             GroupChange::Deleted(name, _) => self.forget(now, name),
         }
+        self.version = Some(version);
         let entries = self.table.1.0.iter().map(|(&id, &token)| (id, token));
         let until = now + self.config.timing.lease_duration();
         self.missing = entries
@@ -147,10 +167,21 @@ impl Snapshot {
         Some(Write { object: 0, previous: Some(previous), record })
     }
 
-    /// The write that brings the table up to date. An entry goes only when its work has stopped. If B dropped
-    /// A's as soon as A's Lease was deleted, a newcomer would know nothing of A.
+    /// The write that creates the table, or brings it up to date.
     pub fn mend_table(&self, now: &Now) -> Option<Write> {
-        let (previous, old) = &self.table;
+        let ((previous, old), new) = (&self.table, self.mended_table(now));
+        let record = || new.beside(previous.as_ref().map_or(&Record::default(), Stored::record));
+        (new != *old || previous.is_none()).then(|| Write {
+            object: 0,
+            previous: previous.clone(),
+            record: record(),
+        })
+    }
+
+    /// An entry goes only when its work has stopped. If B dropped A's as soon as A's Lease was deleted, a newcomer would
+    /// know nothing of A.
+    pub(super) fn mended_table(&self, now: &Now) -> Table {
+        let old = &self.table.1;
         let may_work = |&(id, token): &(u64, u64)| match self.missing.get(&(id, token)) {
             Some(&until) => !now.reached_or_wake(until.max(self.embargo)),
             None => !self.members.get(&id).is_some_and(Peer::is_released),
@@ -162,7 +193,7 @@ impl Snapshot {
             let token = peer.membership().filter(is_newer);
             new.0.extend(token.map(|token| (id, token)));
         }
-        (new != *old).then(|| Write { object: 0, previous: previous.clone(), record: new.to_record() })
+        new
     }
 
     /// Deletes a Lease that nobody would miss. Deleting one that is not released would end its member's terms, and
@@ -185,6 +216,7 @@ impl Snapshot {
     fn learn(&mut self, now: Moment, name: Name, stored: Stored) {
         let Name::Member(id) = name else {
             let table = Table::of(&stored.record);
+            self.learn_record(now, &stored);
             return self.table = (Some(stored), table);
         };
         let (peer, new) = (self.members.entry(id).or_default(), &*stored.record.claim);
@@ -198,9 +230,23 @@ impl Snapshot {
         peer.object.observe(now, Some(stored), &self.config);
     }
 
+    /// The Lease's own version does not say when its claim was written, because a change to the table raises that too.
+    fn learn_record(&mut self, now: Moment, table: &Stored) {
+        let claim = Claim { rest: Default::default(), ..Claim::clone(&table.record.claim) };
+        if self.record.claim() != Some(&claim) {
+            // A Lease that comes back after losing its label may bear a claim of any age.
+            let has_arrived = |&before: &u64| self.record.claim().is_some() && before < table.version;
+            self.record_is_after = self.version.filter(has_arrived).unwrap_or(0);
+        }
+        self.record.observe(now, Some(Stored::new(claim.into(), table.version)), &self.config);
+    }
+
     /// Guarantee 6: A may not know that its Lease is gone, and work on for all the time that it has left.
     fn forget(&mut self, now: Moment, name: Name) {
-        let Name::Member(id) = name else { return self.table = Default::default() };
+        let Name::Member(id) = name else {
+            self.record.observe(now, None, &self.config);
+            return self.table = Default::default();
+        };
         let peer = self.members.remove(&id).filter(|peer| id != self.us && !peer.is_released());
         if let Some(claim) = peer.as_ref().and_then(|peer| peer.object.claim()) {
             let lease = lasts(claim, &self.config).max(self.config.timing.lease_duration());

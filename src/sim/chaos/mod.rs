@@ -4,5 +4,6 @@ mod deputies;
 mod faults;
 mod group;
 mod lock;
+mod rolling;
 
 pub use self::group::{LEASE_EDITS, TABLE_EDITS};

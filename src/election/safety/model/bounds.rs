@@ -1,6 +1,6 @@
 //! The bounds that are checked. `tests/rules.rs` names the one that catches each broken rule.
 
-use super::group::{self, Start::*, Tampering};
+use super::group::{self, Form, Start::*, Tampering};
 use super::lock::Trouble::{self, *};
 use super::{FAST, LEASE, check, lock};
 use crate::format::share::Name;
@@ -23,7 +23,11 @@ fn listed(
 }
 
 fn group(start: group::Start, writes: u8, tampering: Option<Tampering>) -> group::Bound {
-    group::Bound { start, writes, tampering }
+    group::Bound { form: Form::Plain, start, writes, tampering }
+}
+
+fn beside_lock(start: group::Start, writes: u8, tampering: Option<Tampering>) -> group::Bound {
+    group::Bound { form: Form::BesideLock, start, writes, tampering }
 }
 
 /// A module with one test for each bound.
@@ -68,6 +72,11 @@ bounds! {
         deleted_both: group(Contested, 1, Some(Tampering::DeleteBoth)),
         recreated_lease: group(Contested, 1, Some(Tampering::Recreate)),
         edited_lease: group(Contested, 1, Some(Tampering::Edit(Name::Member(0)))),
+
+        rolling_from_a_lock: beside_lock(Led, 2, None),
+        rolling_to_a_lock: beside_lock(Covered, 2, None),
+        rolling_record_expires: beside_lock(Aged, 1, Some(Tampering::Touch(Name::Table))),
+        rolling_members: group::Bound { form: Form::Rolling, ..group(Contested, 1, None) },
     }
 }
 
@@ -84,6 +93,8 @@ bounds! {
         migration: led(&[2, 1], &[], 4),
         free_shard: group(Free, 3, None),
         late_renewal: group(Late, 2, None),
+        rolling_to_a_lock: beside_lock(Covered, 3, None),
+        rolling_members: group::Bound { form: Form::Rolling, ..group(Contested, 2, None) },
     }
 }
 

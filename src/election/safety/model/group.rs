@@ -4,6 +4,8 @@
 //! Lease and of the group as late as it likes, each apart from the other. It follows the group event by event, or skips
 //! ahead with a new list, and an event of an earlier watch may still arrive.
 //!
+//! In a rolling group, the second may instead be a replica of a lock that has the group's name.
+//!
 //! The number of writes is bounded here. A watch has to deliver every version in order, so all that a member has yet to
 //! hear is part of the state, and there is no end to how far it can lag.
 
@@ -19,7 +21,7 @@ use crate::election::safety::object::{Object, Owner, Unconfirmed};
 use crate::election::safety::{GroupChange, Hold, Holdings, Kernel, Review, Snapshot, Write};
 use crate::election::{Config, Now};
 use crate::format::record::{Claim, Record, Stored};
-use crate::format::share::{self, Name, Wish};
+use crate::format::share::{self, Name, Table, Wish};
 use crate::time::Moment;
 
 /// The ids of a member's present watch, and of one that it has given up.
@@ -28,14 +30,25 @@ const EARLIER_WATCH: u64 = 0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Bound {
+    pub form: Form,
     pub start: Start,
     pub writes: u8,
     /// It may happen once. But for `DeleteBoth`, member 1 has then seen nothing before, as a newcomer has not.
     pub tampering: Option<Tampering>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    Plain,
+    Rolling,
+    /// Member 0 is rolling, and "member" 1 campaigns for the record in the table's Lease.
+    BesideLock,
+}
+
 #[derive(Clone, Copy, Debug, Hash)]
 pub enum Tampering {
+    /// An edit that changes nothing but the version.
+    Touch(Name),
     Delete(Name),
     /// The Lease's seal no longer fits.
     Edit(Name),
@@ -56,6 +69,12 @@ pub enum Start {
     Unheard,
     /// The same, but member 0's only renewal is still on its way.
     Late,
+    /// Beside a lock: member 0 owns the shard, and the lock's replica has seen the group's claim.
+    Covered,
+    /// Two ticks later. Member 0 has renewed its own Lease twice, and nobody has renewed the record.
+    Aged,
+    /// The lock's replica leads. Member 0 listed the shard before that.
+    Led,
 }
 
 #[derive(Clone, Debug)]
@@ -68,12 +87,17 @@ pub struct State {
     writes_left: u8,
     tampering: Option<Tampering>,
     last_token: u64,
+    form: Form,
+    /// The one that is not at work at the start.
+    second: usize,
     breach: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
 struct Member {
     kernel: Kernel,
+    /// The Lease that its kernel claims.
+    lease: Name,
     holdings: Holdings,
     snapshot: Snapshot,
     /// How far into the history the kernel and the snapshot have been shown.
@@ -110,6 +134,11 @@ pub enum Call {
     /// Withdraws the claim, or stops the work.
     GiveUp,
     Abandon,
+    /// Of our own Lease, or of the lock.
+    Release,
+    ClaimRecord,
+    ReleaseRecord,
+    ReviewCover,
 }
 
 impl State {
@@ -126,7 +155,62 @@ impl State {
         Arc::make_mut(&mut self.history).push(group);
     }
 
+    fn note_token(&mut self, token: u64) {
+        if token <= std::mem::replace(&mut self.last_token, token) {
+            self.breach = Some("guarantee 7: a token did not rise");
+        }
+    }
+
+    /// A lock's replica neither sees the table nor changes it.
+    fn call_as_lock(&mut self, call: Call) -> Option<()> {
+        let member = Arc::make_mut(&mut self.members[1]);
+        let (kernel, now) = (&mut member.kernel, Now::new(member.clock, 0));
+        let mut write = match call {
+            Call::HearOwn(at) => {
+                member.shown[0] = at;
+                let claim =
+                    |table: &Stored| Claim { rest: Default::default(), ..Claim::clone(&table.record.claim) };
+                let stored = self.history[at]
+                    .get(&Name::Table)
+                    .map(|table| Stored::new(claim(table).into(), table.version));
+                kernel.observe(now.at, 0, stored);
+                match kernel.review(&now) {
+                    Review::Extended(extension) => member.works_until = extension.until,
+                    Review::Lost(_) => kernel.lose(),
+                    Review::Unchanged => {}
+                }
+                return Some(());
+            }
+            Call::Begin => {
+                let begin = kernel.begin(&now)?;
+                member.works_until = begin.until;
+                self.note_token(begin.token);
+                return Some(());
+            }
+            Call::GiveUp => {
+                kernel.end();
+                kernel.work_stopped();
+                member.works_until = Moment(0);
+                return Some(());
+            }
+            Call::Renew => {
+                kernel.campaign(&now);
+                kernel.claim(&now, 0)?
+            }
+            Call::Release => kernel.release(&now, 0, None)?,
+            _ => return None,
+        };
+        // If the table has changed since, the write will not land anyway.
+        write.record = Table::of(&self.present().get(&Name::Table)?.record).beside(&write.record);
+        self.writes_left -= 1;
+        self.in_flight.push((Name::Table, Arc::new(write)));
+        Some(())
+    }
+
     fn call(&mut self, index: usize, call: Call) -> Option<()> {
+        if self.members[index].lease == Name::Table {
+            return self.call_as_lock(call);
+        }
         let (member, ours) = (Arc::make_mut(&mut self.members[index]), Name::Member(index as u64));
         let Member { kernel, holdings, snapshot, .. } = member;
         let (now, theirs, mut write) = (Now::new(member.clock, 0), Name::Member(1 - index as u64), None);
@@ -193,10 +277,20 @@ impl State {
             Call::Begin => {
                 let begin = holdings.begin(&now, snapshot, 0)?;
                 member.works_until = begin.until;
-                if begin.token <= std::mem::replace(&mut self.last_token, begin.token) {
-                    self.breach = Some("guarantee 7: a token did not rise");
-                }
+                self.note_token(begin.token);
             }
+            Call::Release => {
+                holdings.is_empty().then(|| holdings.leave())?;
+                kernel.end();
+                kernel.work_stopped();
+                write = Some((ours, kernel.release(&now, 0, None)?));
+            }
+            Call::ClaimRecord => write = Some((Name::Table, snapshot.claim_record(&now, 1)?)),
+            Call::ReleaseRecord => write = Some((Name::Table, snapshot.release_record(&now, 1)?)),
+            Call::ReviewCover => match holdings.review_cover(&now, snapshot) {
+                Ok(extensions) => extensions.iter().for_each(|(_, shards)| member.works_until = shards.until),
+                Err(_) => _ = holdings.lose(0),
+            },
             Call::GiveUp => {
                 holdings.withdraw(0);
                 holdings.end(0);
@@ -236,7 +330,10 @@ impl State {
     fn play(&mut self, index: usize, call: Call) {
         self.land(index, call);
         let at = self.history.len() - 1;
-        for (index, call) in [0, 1].into_iter().flat_map(|i| [(i, Call::HearOwn(at)), (i, Call::List(at))]) {
+        for (index, call) in [0, 1]
+            .into_iter()
+            .flat_map(|i| [(i, Call::HearOwn(at)), (i, Call::List(at)), (i, Call::ReviewCover)])
+        {
             self.call(index, call);
         }
     }
@@ -247,7 +344,16 @@ impl Bound {
         let config = Arc::new(Config::plain("member", timing()));
         let member = |id: usize| Member {
             kernel: Kernel::new(config.clone(), id as u64),
-            holdings: Holdings::new(1, LEASE),
+            lease: if (self.form, id) == (Form::BesideLock, 1) {
+                Name::Table
+            } else {
+                Name::Member(id as u64)
+            },
+            holdings: if self.form == Form::Plain {
+                Holdings::new(1, LEASE)
+            } else {
+                Holdings::rolling(1, timing())
+            },
             snapshot: Snapshot::new(config.clone(), id as u64),
             shown: [0; 2],
             clock: Moment(1),
@@ -262,16 +368,25 @@ impl Bound {
             writes_left: u8::MAX,
             tampering: self.tampering,
             last_token: 0,
+            form: self.form,
+            second: usize::from(self.start != Start::Led),
             breach: None,
         };
         use Call::*;
-        let mut script = vec![(0, HearOwn(0)), (0, Renew), (0, Renew), (1, Renew), (1, Renew)];
+        let mut script = vec![(0, HearOwn(0)), (0, Renew), (0, Renew)];
+        script.extend([(1, Renew), (1, Renew)].iter().filter(|_| self.form != Form::BesideLock));
         script.extend((self.start != Start::Unlisted).then_some((0, MendTable)));
+        script.extend((self.form != Form::Plain && self.start != Start::Led).then_some((0, ClaimRecord)));
         script.extend(match self.start {
             Start::Free => &[][..],
+            Start::Led => &[(0, Claim), (1, Renew), (1, Begin)],
             _ => &[(0, Claim), (0, Begin), (1, Claim)],
         });
         script.into_iter().for_each(|(index, call)| state.play(index, call));
+        for _ in (0..2).filter(|_| self.start == Start::Aged) {
+            state.tick();
+            state.play(0, Renew);
+        }
         let renewing: &[usize] = match self.start {
             Start::Unheard => &[0, 1],
             Start::Late => &[1],
@@ -287,7 +402,9 @@ impl Bound {
 
         let shown = [0, usize::from(renewing.is_empty())];
         let mut members = state.members.each_ref().map(|member| Member { shown, ..Member::clone(member) });
-        if self.tampering.is_some_and(|tampering| !matches!(tampering, Tampering::DeleteBoth)) {
+        if self.form == Form::Plain
+            && self.tampering.is_some_and(|tampering| !matches!(tampering, Tampering::DeleteBoth))
+        {
             (members[1].snapshot, members[1].shown) = (Snapshot::new(config, 1), [0, 0]);
         }
         let (first, history) = (state.history.len() as u64 - 1, Arc::new(vec![state.present().clone()]));
@@ -309,15 +426,16 @@ impl Model for Bound {
         actions.extend((0..state.in_flight.len()).map(Action::Land));
         actions.extend(state.tampering.map(|_| Action::Tamper));
         for (index, member) in state.members.iter().enumerate() {
-            let own = |at: usize| state.history[at].get(&Name::Member(index as u64)).map(Stored::version);
+            let own = |at: usize| state.history[at].get(&member.lease).map(Stored::version);
             let news = (member.shown[0] + 1..state.history.len()).filter(|&at| own(at) != own(at - 1));
             let calls = news.map(HearOwn).chain((member.shown[1]..state.history.len()).map(List));
-            let writes = [Renew, Claim, Take, MendTable].into_iter().filter(|_| state.writes_left > 0);
+            let (writes, others): (&[_], &[_]) = match self.form {
+                Form::Plain => (&[Renew, Claim, Take, MendTable], &[EarlierEvent, Remove, Abandon]),
+                _ => (&[Renew, Release, ClaimRecord, ReleaseRecord], &[ReviewCover]),
+            };
+            let writes = writes.iter().filter(|_| state.writes_left > 0).chain(others).copied();
             actions.extend(
-                calls
-                    .chain(writes)
-                    .chain([NextEvent, EarlierEvent, Remove, Begin, GiveUp, Abandon])
-                    .map(|call| Action::By(index, call)),
+                calls.chain(writes).chain([NextEvent, Begin, GiveUp]).map(|call| Action::By(index, call)),
             );
         }
     }
@@ -334,6 +452,7 @@ impl Model for Bound {
                 Tampering::Delete(name) => {
                     state.present().contains_key(&name).then(|| state.store(name, None))?
                 }
+                Tampering::Touch(name) => state.store(name, Some(state.present().get(&name)?.record.clone())),
                 Tampering::DeleteBoth => {
                     state.present().get(&Name::Member(0))?;
                     [Name::Table, Name::Member(0)].into_iter().for_each(|name| state.store(name, None));
@@ -369,11 +488,21 @@ impl Model for Bound {
 impl Judged for State {
     fn breach(&self) -> Option<&'static str> {
         let overlaps = self.members.iter().all(|member| member.works_until > member.clock);
-        self.breach.or(overlaps.then_some("guarantee 12: both are at work"))
+        let is_free = self.present().get(&Name::Table).is_some_and(|table| table.record.claim.is_free());
+        match self.form {
+            Form::BesideLock if overlaps => Some("guarantee 14: the group works beside the lock's leader"),
+            Form::Rolling
+                if is_free && self.members.iter().any(|member| member.works_until > member.clock) =>
+            {
+                Some("guarantee 14: the record is free while a member is at work")
+            }
+            _ => self.breach.or(overlaps.then_some("guarantee 12: both are at work")),
+        }
     }
 
     fn has_changed_hands(&self) -> bool {
-        self.members[1].works_until > self.members[1].clock
+        let second = &self.members[self.second];
+        second.works_until > second.clock
     }
 }
 
@@ -393,7 +522,7 @@ impl Hash for State {
         (in_flight, self.history.len(), self.writes_left, self.tampering, self.last_token, self.breach)
             .hash(hasher);
 
-        for Member { kernel, holdings, snapshot, shown, clock, tick, works_until } in
+        for Member { kernel, holdings, snapshot, shown, clock, tick, works_until, .. } in
             self.members.iter().map(|m| &**m)
         {
             let left = |moment: Moment| (moment - *clock).as_millis() as u16;
@@ -409,6 +538,11 @@ impl Hash for State {
             let other = snapshot.others().next().and_then(|(_, peer)| peer.object.held_until());
             let missing: Vec<_> = snapshot.missing.values().copied().map(left).collect();
             (other.map(left), missing, left(snapshot.embargo)).hash(hasher);
+            if let Some(cover) = &holdings.cover {
+                let writes = cover.writes.iter().map(|&(version, sent)| (version, left(sent + DEADLINE * 2)));
+                (Vec::from_iter(writes), left(cover.until), snapshot.record_is_after).hash(hasher);
+                (snapshot.record.held_until().map(left), left(snapshot.record.embargo.until)).hash(hasher);
+            }
         }
     }
 }

@@ -1,0 +1,126 @@
+//! Guarantee 14: a rolling group never works beside a lock of its name.
+//!
+//! The group holds the lock's record as one holder, and any member renews it. So a member cannot count from the sending of
+//! the claim, as a leader does. It counts from a write to its own Lease: a claim with a higher version was written later,
+//! and no stranger can have begun to wait it out before then.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::object::lasts;
+use super::permit::Write;
+use super::snapshot::{Peer, Snapshot};
+use crate::Timing;
+use crate::election::Now;
+use crate::format::record::{Claim, Record};
+use crate::format::share::{group_holder, group_tenure, rolling_count};
+use crate::format::time::{format_time, parse_time};
+use crate::time::Moment;
+
+/// More than a member writes while its watch is behind, unless that watch is of no use anyway.
+const REMEMBERED_WRITES: usize = 32;
+const SECOND: i64 = 1_000_000;
+
+/// For how long the group's claim keeps strangers out, as far as one member can prove.
+#[derive(Debug)]
+#[cfg_attr(test, derive(Clone))]
+pub(super) struct Cover {
+    timing: Timing,
+    /// The latest writes to our own Lease: the version of each, and when it was sent.
+    pub writes: VecDeque<(u64, Moment)>,
+    /// No shard's term goes past this.
+    pub until: Moment,
+}
+
+impl Cover {
+    pub fn new(timing: Timing) -> Self {
+        Self { timing, writes: VecDeque::new(), until: Moment::default() }
+    }
+
+    /// A write of ours has this version, and lets our membership last until then.
+    pub fn note_write(&mut self, version: u64, until: Moment) {
+        self.writes.truncate(REMEMBERED_WRITES - 1);
+        self.writes.push_front((version, until - self.timing.renew_deadline()));
+    }
+
+    /// Until when the claim in this snapshot allows work. If we counted from a write that came after the claim, a member
+    /// that goes on renewing its own Lease would work on after the claim had expired.
+    pub fn allowed_by(&self, now: &Now, snapshot: &Snapshot, count: usize) -> Option<Moment> {
+        let claim = snapshot.group_claim(count).filter(|_| snapshot.record.embargo_is_over(now))?;
+        let (_, sent) = self.writes.iter().find(|(version, _)| *version <= snapshot.record_is_after)?;
+        // The margin for a stranger's faster clock is the same part of the claim's duration as it is of our lease.
+        let nanos = lasts(claim, &snapshot.config).as_nanos() * self.timing.renew_deadline().as_nanos();
+        let nanos = u64::try_from(nanos / self.timing.lease_duration().as_nanos()).unwrap_or(u64::MAX);
+        Some(*sent + Duration::from_nanos(nanos))
+    }
+}
+
+impl Snapshot {
+    /// The claim in the table's Lease, if it is that of a rolling group with this count.
+    pub fn group_claim(&self, count: usize) -> Option<&Claim> {
+        self.record.claim().filter(|claim| rolling_count(claim) == Some(count))
+    }
+
+    /// Renews the group's claim, or takes a record that is free or has expired. It brings the table up to date too.
+    ///
+    /// We must have read the Lease: a lock's has no label, and so looks absent to us while its leader is at work.
+    pub fn claim_record(&self, now: &Now, count: usize) -> Option<Write> {
+        let (previous, old) = (self.table.0.clone()?, self.record.claim()?);
+        let mark = format!("{:016x}-{}", self.us, previous.version);
+        // It states two leases, since a member counts from a write that can be a renewal older than the claim.
+        let seconds = Some(self.config.timing.lease_seconds().saturating_mul(2).min(i32::MAX as u32));
+        let is_open = self.record.is_open(now) && self.record.embargo_is_over(now);
+        let claim = match self.group_claim(count) {
+            Some(old) => renewal(old, now.wall, seconds),
+            None if is_open => Claim {
+                holder: group_holder(count),
+                seconds,
+                acquired: format_time(now.wall),
+                renewed: format_time(now.wall),
+                transitions: next_transition(old),
+                // With a tenure, an elector that has priority asks us to yield, and does not displace us. With
+                // `waiting`, none can reclaim the record, even under our holder's name.
+                tenure: Some(group_tenure(&mark)),
+                waiting: true,
+                ..Claim::default()
+            },
+            None => return None,
+        };
+        // We ignore a request to yield. It stays, or its elector would ask again after each renewal.
+        let (ask, invitation) =
+            (previous.record.ask_for(&claim).cloned(), previous.record.invitation_for(&claim).cloned());
+        let record = Record { ask, invitation, ..Claim { mark: Some(mark), ..claim }.into() };
+        Some(Write { object: 0, previous: Some(previous), record: self.mended_table(now).beside(&record) })
+    }
+
+    /// Frees the record once no member can be at work. One that joins meanwhile must enter the table before it begins
+    /// a shard, so either that write or this one fails.
+    pub fn release_record(&self, now: &Now, count: usize) -> Option<Write> {
+        let (previous, claim, table) =
+            (self.table.0.clone()?, self.group_claim(count)?, self.mended_table(now));
+        let have_all_left = self.members.values().all(Peer::is_released) && table.0.is_empty();
+        let is_waiting_out = !now.reached_or_wake(self.embargo) || !self.record.embargo_is_over(now);
+        let record =
+            table.beside(&claim.released(format!("{:016x}-{}", self.us, previous.version), None, now.wall));
+        (have_all_left && !is_waiting_out).then_some(Write { object: 0, previous: Some(previous), record })
+    }
+}
+
+/// It never states less than the last claim, on which a member with a longer lease may be counting.
+///
+/// client-go must see it as a change, but reads times in whole seconds, and the members' clocks differ. So the time never
+/// goes back, and where its second stays the same, the count of transitions moves.
+fn renewal(old: &Claim, wall: i64, seconds: Option<u32>) -> Claim {
+    let last = parse_time(&old.renewed).unwrap_or_default();
+    let transitions = if wall / SECOND > last / SECOND { old.transitions } else { next_transition(old) };
+    Claim {
+        seconds: seconds.max(old.seconds),
+        renewed: format_time(wall.max(last)),
+        transitions,
+        ..old.clone()
+    }
+}
+
+fn next_transition(old: &Claim) -> u32 {
+    old.transitions.saturating_add(1).min(i32::MAX as u32)
+}
