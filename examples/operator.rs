@@ -3,9 +3,11 @@
 mod support;
 
 use kube_elect::Replica;
-use kube_elect::controller::{Context, Informer, Next, Object, ReconcileResult, Reconciler};
+use kube_elect::controller::{
+    Api, Context, Informer, Next, Object, ReconcileResult, Reconciler, ShardedInformer,
+};
 use kube_elect::http::Probes;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use support::{Flags, Result};
 
@@ -26,27 +28,40 @@ fn clean_up(_: &Context<'_>, widget: &Object<Value>) -> ReconcileResult {
     Ok(Next::Done)
 }
 
+fn informer<T: DeserializeOwned + Send + Sync + 'static>(
+    api: Api<T>,
+    is_sharded: bool,
+) -> Result<Informer<T>> {
+    Ok(if is_sharded { Informer::clone(&*ShardedInformer::spawn(api)?) } else { Informer::spawn(api)? })
+}
+
 fn main() -> std::process::ExitCode {
     support::main(run)
 }
 
 fn run() -> Result {
     let (stop, mut shards, mut http) = (support::stop_signal()?, None, None);
-    let flags = Flags::parse("operator [--shards N] [--http ADDRESS] [FLAGS]", |flag, value| {
-        match flag {
-            "shards" => shards = Some(value.text()?.parse()?),
-            "http" => http = Some(value.text()?),
-            _ => return Ok(false),
-        }
-        Ok(true)
-    })?;
+    let (mut is_rolling, mut has_own_cache) = (false, false);
+    let flags = Flags::parse(
+        "operator [--shards N [--rolling] [--own-cache]] [--http ADDRESS] [FLAGS]",
+        |flag, value| {
+            match flag {
+                "shards" => shards = Some(value.text()?.parse()?),
+                "rolling" => is_rolling = true,
+                "own-cache" => has_own_cache = true,
+                "http" => http = Some(value.text()?),
+                _ => return Ok(false),
+            }
+            Ok(true)
+        },
+    )?;
     let client = flags.client()?;
-    let widgets = Informer::spawn(client.api("example.com/v1", "widgets"))?;
+    let widgets = informer(client.api("example.com/v1", "widgets"), has_own_cache)?;
     // A ConfigMap only leads to its owner, so the cache keeps no content.
-    let maps = Informer::spawn(client.api::<IgnoredAny>("v1", "configmaps"))?;
+    let maps = informer(client.api::<IgnoredAny>("v1", "configmaps"), has_own_cache)?;
 
     let replica: Box<dyn Replica> = match shards {
-        Some(count) => Box::new(flags.group(Some(NAME), count)?.client(client).build()?),
+        Some(count) => Box::new(flags.group(Some(NAME), count)?.rolling(is_rolling).client(client).build()?),
         None => Box::new(flags.elector(Some(NAME))?.client(client).build()?),
     };
     replica.shutdown_on(stop);

@@ -38,6 +38,7 @@ pub use self::informer::feed::Change;
 pub use self::informer::filter::generation_changed;
 pub use self::informer::handle::Informer;
 pub use self::informer::index::Index;
+pub use self::informer::sharded::ShardedInformer;
 pub use self::memory::MemoryServer;
 pub use self::objects::api::Api;
 pub use self::objects::key::Key;

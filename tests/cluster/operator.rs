@@ -8,7 +8,7 @@ use kube_elect::{Client, Error};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Cluster, Gateway, Namespace, Options, PATIENCE, Process, eventually, ms, secs, tool, until,
+    Cluster, Gateway, Namespace, Options, PATIENCE, Process, Request, eventually, get, ms, secs, tool, until,
 };
 
 const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/operator.yaml");
@@ -112,7 +112,11 @@ impl<'a> Shop<'a> {
 fn the_operator_keeps_its_children_alone_and_sharded() {
     let flags = &["--enable-admission-plugins", "OwnerReferencesPermissionEnforcement"];
     let cluster = Cluster::start(Options { flags, ..Options::default() });
-    let shops = [Shop::open(&cluster, ""), Shop::open(&cluster, "--shards 4")];
+    let shops = [
+        Shop::open(&cluster, ""),
+        Shop::open(&cluster, "--shards 4"),
+        Shop::open(&cluster, "--shards 4 --rolling --own-cache"),
+    ];
     // Started after the CRD, or it would take half a minute to learn of it.
     let args = "--kubeconfig kubeconfig --secure-port=0 --leader-elect=false --controllers=garbagecollector";
     let _collector = Process::spawn(
@@ -121,8 +125,35 @@ fn the_operator_keeps_its_children_alone_and_sharded() {
     );
     std::thread::scope(|scope| {
         scope.spawn(|| shops[0].is_kept(false));
-        shops[1].is_kept(true);
+        scope.spawn(|| shops[1].is_kept(true));
+        shops[2].is_kept(true);
     });
+}
+
+#[test]
+fn an_operator_that_waits_for_a_lock_is_ready_and_then_lists_once_for_all_its_shards() {
+    let shop = Shop::open(Cluster::shared(), "");
+    let (mut old, data) = (shop.operator("old"), json!({ "a": "1" }));
+    shop.put("w", &data);
+    old.expect("reconciled w");
+    let flags = format!("{} --shards 64 --rolling --own-cache --http 127.0.0.1:0", shop.flags);
+    let mut new = Process::spawn("new", &mut shop.ns.example("operator", "new", &flags));
+    let address = new.expect("! listening ").text.replace("! listening ", "");
+    new.expect("! *waiting for the lock's leader");
+    until("readiness", || {
+        ["/readyz", "/healthz"].iter().all(|path| get(&address, path).starts_with("HTTP/1.1 200"))
+    });
+    assert!(
+        get(&address, "/metrics").contains(r#"reconcile_total{controller="widgets",result="success"} 0"#)
+    );
+
+    let is_list = |request: &Request| request.verb == "list" && request.resource == "widgets";
+    let lists = || shop.ns.requests_of("operator").iter().filter(|request| is_list(request)).count();
+    let before = lists();
+    old.stop();
+    new.expect("reconciled w");
+    // A slow machine can part the gains into a few batches.
+    assert!((1..=3).contains(&(lists() - before)));
 }
 
 #[test]

@@ -1,12 +1,14 @@
 //! An informer's objects, and the news of their changes that each consumer has yet to read.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
 use super::backlog::Backlog;
+use super::portion::Portion;
 use crate::Error;
 use crate::controller::objects::key::Key;
 use crate::controller::objects::object::Object;
@@ -24,6 +26,17 @@ pub type Objects<T> = BTreeMap<Key, Object<T>>;
 /// Each key's new state, or None if the consumer has to compare.
 type Unread<T> = Option<Backlog<Option<Object<T>>>>;
 
+/// The objects that a sharded informer does not keep. A hash of the key is enough to know that one exists.
+#[derive(Default)]
+pub struct Others(HashSet<u64>);
+
+pub enum Entry<T> {
+    Kept(Object<T>),
+    /// It exists, in another replica's shard.
+    Anothers,
+    Absent,
+}
+
 pub struct Cache<T> {
     state: Mutex<State<T>>,
     pub synced: Signal,
@@ -37,10 +50,15 @@ pub struct Cache<T> {
     /// Of the thread that fills it.
     pub pulse: Arc<Pulse>,
     pub unseen: Arc<Mutex<Unseen>>,
+    /// In a sharded informer.
+    pub portion: Option<Arc<Portion>>,
+    /// Whether the objects have namespaces. It is unknown until there is one.
+    pub is_namespaced: Arc<OnceLock<bool>>,
 }
 
 struct State<T> {
     objects: Objects<T>,
+    others: Others,
     mailboxes: Vec<Weak<Mailbox<T>>>,
     indexes: Vec<Weak<dyn Indexer<T>>>,
 }
@@ -66,9 +84,14 @@ pub enum Pending<T> {
 }
 
 impl<T> Cache<T> {
-    pub fn new() -> Self {
+    pub fn new(portion: Option<Arc<Portion>>) -> Self {
         Self {
-            state: Mutex::new(State { objects: Objects::new(), mailboxes: Vec::new(), indexes: Vec::new() }),
+            state: Mutex::new(State {
+                objects: Objects::new(),
+                others: Others::default(),
+                mailboxes: Vec::new(),
+                indexes: Vec::new(),
+            }),
             synced: Signal::default(),
             closed: Signal::default(),
             errors: crossbeam_channel::bounded(UNREAD_ERRORS),
@@ -76,6 +99,8 @@ impl<T> Cache<T> {
             heard: Mutex::new(Instant::now()),
             pulse: Arc::new(Pulse::new("the informer's thread")),
             unseen: Arc::default(),
+            portion,
+            is_namespaced: Arc::default(),
         }
     }
 
@@ -87,6 +112,23 @@ impl<T> Cache<T> {
         lock(&self.state).objects.get(key).cloned()
     }
 
+    /// As `get`, but an object that another replica keeps is an error.
+    pub fn find(&self, key: &Key) -> Result<Option<Object<T>>, Error> {
+        let state = lock(&self.state);
+        if state.others.0.contains(&Others::hash(key)) {
+            return Err(Error::invalid(format_args!(
+                "{key:?} exists, but is not in this replica's shards: ask the server for it"
+            )));
+        }
+        Ok(state.objects.get(key).cloned())
+    }
+
+    /// Of all that exist, kept or not.
+    pub fn count(&self) -> usize {
+        let state = lock(&self.state);
+        state.objects.len() + state.others.0.len()
+    }
+
     pub fn list(&self) -> Vec<Object<T>> {
         lock(&self.state).objects.values().cloned().collect()
     }
@@ -95,8 +137,16 @@ impl<T> Cache<T> {
         lock(&self.state).objects.keys().cloned().collect()
     }
 
-    pub fn set(&self, key: Key, object: Option<Object<T>>) {
+    pub fn set(&self, key: Key, entry: Entry<T>) {
         let mut state = lock(&self.state);
+        if self.portion.is_some() {
+            state.others.set(&key, matches!(entry, Entry::Anothers));
+        }
+        let object = match entry {
+            Entry::Kept(object) => Some(object),
+            Entry::Anothers if !state.objects.contains_key(&key) => return,
+            Entry::Anothers | Entry::Absent => None,
+        };
         let old = match &object {
             Some(object) => state.objects.insert(key.clone(), object.clone()),
             None => state.objects.remove(&key),
@@ -108,8 +158,9 @@ impl<T> Cache<T> {
         });
     }
 
-    pub fn replace(&self, objects: Objects<T>) {
+    pub fn replace(&self, objects: Objects<T>, others: Others) {
         let mut state = lock(&self.state);
+        state.others = others;
         let mut old = std::mem::replace(&mut state.objects, objects);
         for (key, new) in &state.objects {
             self.reindex(&state.indexes, old.remove(key).as_ref(), Some(new));
@@ -159,6 +210,16 @@ impl<T> Cache<T> {
             let _ = catch("dropping an error", || drop(self.errors.1.try_recv()));
             error = unsent;
         }
+    }
+}
+
+impl Others {
+    pub fn set(&mut self, key: &Key, is_anothers: bool) {
+        _ = if is_anothers { self.0.insert(Self::hash(key)) } else { self.0.remove(&Self::hash(key)) };
+    }
+
+    fn hash(key: &Key) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(key)
     }
 }
 

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use super::cache::Cache;
 use super::feed::Feed;
 use super::filter::Filter;
+use super::portion::Portion;
 use super::reflector::Reflector;
 use super::subscriptions;
 use crate::Error;
@@ -63,8 +64,12 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
     /// # Errors
     /// If the resource or namespace cannot be part of a URL.
     pub fn spawn(api: Api<T>) -> Result<Self, Error> {
+        Self::start(api, None)
+    }
+
+    pub(crate) fn start(api: Api<T>, portion: Option<Arc<Portion>>) -> Result<Self, Error> {
         api.source.resource.all(Verb::List, &[]).url("")?;
-        let (source, cache) = (api.source.clone(), Arc::new(Cache::new()));
+        let (source, cache) = (api.source.clone(), Arc::new(Cache::new(portion)));
         let (life, rng) = (Arc::new(Call::new(Duration::MAX)), fastrand::Rng::with_seed(random()?));
         let reflector = Reflector { source: Arc::new(api.source), cache: cache.clone(), life: life.clone() };
         let mut threads = Threads::default();
@@ -157,7 +162,9 @@ impl<T> Informer<T> {
     /// One object from the cache. The namespace is `None` only for a resource that has none. An object that no
     /// longer decodes is [stale](Object::is_stale), here and in [`list`](Self::list).
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Object<T>> {
-        self.running.cache.get(&Key::new(namespace, name))
+        // Only the informer inside a `ShardedInformer` can fail here. Its `None` must not pass for "not found" in silence.
+        let cache = &self.running.cache;
+        cache.find(&Key::new(namespace, name)).map_err(|error| cache.report(error)).unwrap_or(None)
     }
 
     /// All objects in the cache.
@@ -234,6 +241,7 @@ impl<T> Drop for Running<T> {
     fn drop(&mut self) {
         self.cache.closed.fire();
         self.life.cancel();
+        self.cache.portion.iter().for_each(|portion| portion.interrupt());
         lock(&self.threads).wait(PATIENCE);
         logging::flush();
     }

@@ -7,5 +7,7 @@ pub mod filter;
 pub mod handle;
 pub mod index;
 pub mod outage;
+pub mod portion;
 pub mod reflector;
+pub mod sharded;
 pub mod subscriptions;

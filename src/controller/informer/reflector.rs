@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
-use super::cache::{Cache, Objects};
+use super::cache::{Cache, Entry, Objects, Others};
 use super::outage::Outage;
 use crate::client::{Route, Verb, WatchEvent};
-use crate::controller::objects::decode::{Head, Kind, decode_patched};
+use crate::controller::objects::decode::{Head, Kind, OwnerReference, decode_patched};
+use crate::controller::objects::key::Key;
 use crate::controller::objects::object::Object;
 use crate::controller::objects::source::Source;
 use crate::sys::call::Call;
@@ -54,6 +55,10 @@ impl<T: DeserializeOwned> Reflector<T> {
             // The logger is called from inside requests, and may panic.
             let follow = || self.follow(&mut position, &mut outage, rng.u64(WATCH_SECONDS));
             let goes_on = match attempt("the informer", follow) {
+                // We have broken the watch or the list off ourselves.
+                _ if self.cache.portion.as_ref().is_some_and(|portion| portion.has_news()) => {
+                    !self.cache.closed.has_fired()
+                }
                 Ok(()) => outage.wait(Duration::ZERO),
                 Err(error) => {
                     position.take_if(|_| matches!(error.kind(), error::Kind::Gone | error::Kind::NoResource));
@@ -73,6 +78,10 @@ impl<T: DeserializeOwned> Reflector<T> {
         outage: &mut Outage<T>,
         seconds: u64,
     ) -> Result<(), Error> {
+        if let Some(needs_list) = self.cache.portion.as_ref().and_then(|portion| portion.take_news()) {
+            self.drop_lost_shards();
+            position.take_if(|_| needs_list);
+        }
         if let Some(Position { version, in_doubt: true, .. }) = position {
             let servers = self.source.version(&mut |route, limit| self.fetch(route, limit))?;
             if servers.parse::<u64>().is_ok_and(|servers| version.parse().is_ok_and(|ours| servers < ours)) {
@@ -87,6 +96,18 @@ impl<T: DeserializeOwned> Reflector<T> {
             Some(position) => self.watch(position, outage, seconds),
             None => self.watch(position.insert(self.list(outage)?), outage, seconds),
         }
+    }
+
+    /// This comes before the list for any gained shards, so that we never hold the old and the new together.
+    fn drop_lost_shards(&self) {
+        self.cache.pulse.expect_within(Duration::ZERO); // The user's `Drop` may block.
+        let lost =
+            self.cache.list().into_iter().filter(|object| !self.keeps(Object::key(object), object.owners()));
+        lost.for_each(|object| self.cache.set(Object::key(&object).clone(), Entry::Anothers));
+    }
+
+    fn keeps(&self, key: &Key, owners: &[OwnerReference]) -> bool {
+        self.cache.portion.as_ref().is_none_or(|portion| portion.keeps(key, owners))
     }
 
     fn list(&self, outage: &mut Outage<T>) -> Result<Position, Error> {
@@ -107,6 +128,7 @@ impl<T: DeserializeOwned> Reflector<T> {
             loop {
                 match self.fetch(route, limit) {
                     Ok(page) => {
+                        lock(&self.cache.unseen).note_page(Instant::now());
                         if failed {
                             outage.end();
                         }
@@ -127,14 +149,24 @@ impl<T: DeserializeOwned> Reflector<T> {
                 }
             }
         };
-        let mut objects = Objects::new();
+        let (mut objects, mut others) = (Objects::new(), Others::default());
+        let (portion, total) = (self.cache.portion.as_ref(), self.cache.count());
+        portion.inspect(|portion| portion.begin_list());
         let (version, kind) = self.source.list(is_paged, &mut fetch_page, &mut |kind, json| {
-            let object = self.admit(kind, &Head::of(json)?, json);
-            objects.extend(object.map(|object| (Object::key(&object).clone(), object)));
+            if portion.is_some_and(|portion| portion.should_list_again(total)) {
+                return Err(Error::other("more shards were gained"));
+            }
+            let head = Head::of(json)?;
+            match self.entry(kind, &head, json) {
+                Entry::Kept(object) => _ = objects.insert(Object::key(&object).clone(), object),
+                Entry::Anothers => others.set(&head.key(), true),
+                Entry::Absent => {}
+            }
             Ok(())
         })?;
         *lock(&self.cache.trouble) = None;
-        self.cache.replace(objects);
+        self.cache.replace(objects, others);
+        portion.inspect(|portion| portion.end_list());
         Ok(Position { version, kind, in_doubt: false })
     }
 
@@ -169,9 +201,11 @@ impl<T: DeserializeOwned> Reflector<T> {
             Ok(())
         };
         self.cache.pulse.expect_at(Some(due));
-        let result = self
-            .life
-            .within(limit, |call| self.source.client.watch(call, &route, &mut on_open, &mut on_event));
+        // If the informer was dropped just before, that has not interrupted this call, but it has cancelled `life`.
+        let watch = self.cache.portion.as_ref().map(|portion| portion.watch());
+        let life = watch.filter(|_| !self.cache.closed.has_fired()).unwrap_or_else(|| self.life.clone());
+        let result =
+            life.within(limit, |call| self.source.client.watch(call, &route, &mut on_open, &mut on_event));
 
         let lasted = opened.is_some_and(|opened| opened.elapsed() > SOUND_WATCH);
         position.in_doubt = opened.is_none() || (lasted && !heard);
@@ -197,11 +231,20 @@ impl<T: DeserializeOwned> Reflector<T> {
             return Err(Error::other("the watch sent an object with no resourceVersion"));
         }
         match event {
-            WatchEvent::Stored(_) => self.cache.set(head.key(), self.admit(kind, &head, json)),
-            WatchEvent::Deleted(_) => self.cache.set(head.key(), None),
+            WatchEvent::Stored(_) => self.cache.set(head.key(), self.entry(kind, &head, json)),
+            WatchEvent::Deleted(_) => self.cache.set(head.key(), Entry::Absent),
             WatchEvent::Bookmark(_) => {}
         }
         Ok(head.metadata.resource_version)
+    }
+
+    fn entry(&self, kind: &Kind, head: &Head, json: &str) -> Entry<T> {
+        let key = head.key();
+        self.cache.is_namespaced.get_or_init(|| key.namespace().is_some());
+        if !self.keeps(&key, head.metadata.owner_references.as_deref().unwrap_or_default()) {
+            return Entry::Anothers;
+        }
+        self.admit(kind, head, json).map_or(Entry::Absent, Entry::Kept)
     }
 
     /// An object that no longer decodes has not been deleted. It keeps its last good state, marked as stale, under

@@ -22,12 +22,15 @@ pub struct Unseen {
     /// By uid: the latest write, and when it was answered.
     writes: HashMap<Box<str>, (Written, Instant)>,
     swept: Option<Instant>,
+    /// When a page of a list last arrived.
+    listing: Option<Instant>,
 }
 
 impl Unseen {
     pub fn note(&mut self, now: Instant, uid: &str, written: Written) {
         if self.swept.is_none_or(|swept| now > swept + LONGEST_WAIT) {
-            self.writes.retain(|_, (_, at)| now < *at + LONGEST_WAIT);
+            let listing = self.listing;
+            self.writes.retain(|_, (_, at)| now < expiry(*at, listing));
             self.swept = Some(now);
         }
         // Two workers' replies can arrive in either order.
@@ -36,12 +39,22 @@ impl Unseen {
         }
     }
 
+    /// The cache hears of no write while a list is under way, so that time does not count.
+    pub fn note_page(&mut self, now: Instant) {
+        self.listing = Some(now);
+    }
+
     /// When to look again, if this version of the object is older than our write. Each wait is as long as all before it.
     pub fn wait_until(&self, now: Instant, uid: &str, version: &str) -> Option<Instant> {
         let &(written, at) = self.writes.get(uid)?;
-        let is_behind = Written::Version(version.parse().ok()?) < written && now < at + LONGEST_WAIT;
-        is_behind.then(|| (now + now.saturating_duration_since(at).max(SHORTEST_WAIT)).min(at + LONGEST_WAIT))
+        let expiry = expiry(at, self.listing);
+        let is_behind = Written::Version(version.parse().ok()?) < written && now < expiry;
+        is_behind.then(|| (now + now.saturating_duration_since(at).max(SHORTEST_WAIT)).min(expiry))
     }
+}
+
+fn expiry(written: Instant, listing: Option<Instant>) -> Instant {
+    listing.map_or(written, |listing| listing.max(written)) + LONGEST_WAIT
 }
 
 #[cfg(test)]
@@ -62,6 +75,8 @@ mod tests {
         let looks =
             Vec::from_iter(std::iter::successors(Some(start), |&now| unseen.wait_until(now, "a", "9")));
         assert_eq!((looks.len(), looks[13]), (14, start + LONGEST_WAIT));
+        unseen.note_page(start + LONGEST_WAIT);
+        assert!(unseen.wait_until(start + LONGEST_WAIT, "a", "9").is_some());
         unseen.note(start + LONGEST_WAIT * 2, "c", Written::Gone);
         assert_eq!(unseen.writes.len(), 1);
     }

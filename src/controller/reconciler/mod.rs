@@ -7,6 +7,7 @@ pub mod echoes;
 pub mod histogram;
 pub mod lanes;
 pub mod next;
+pub mod portions;
 pub mod queue;
 pub mod running;
 pub mod settings;

@@ -1,7 +1,6 @@
 //! A reconciler at work. The calling thread follows the terms and runs none of the user's code, one thread
 //! gathers keys, and the workers call the function.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,12 +8,14 @@ use std::time::{Duration, Instant};
 use super::calls::Calls;
 use super::clean_up::Function;
 use super::next::ReconcileResult;
+use super::portions::{Changes, Portions};
 use super::settings::Reconciler;
-use super::shared_queue::{ShardOf, SharedQueue};
+use super::shared_queue::SharedQueue;
 use super::triggers::gather;
 use super::vitals::Vitals;
 use super::worker::Worker;
 use crate::controller::informer::cache::Cache;
+use crate::controller::informer::portion::ShardOf;
 use crate::controller::users_code::wait_for_sync;
 use crate::controller::{Context, Object};
 use crate::replica::sealed::Role;
@@ -23,14 +24,19 @@ use crate::shards::{self, Event};
 use crate::sys::host::random;
 use crate::sys::sync::lock;
 use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Pulse, Threads, spawn_scoped};
-use crate::{Error, Handle, Recorder, Replica, Term};
+use crate::{Error, Handle, Recorder, Replica};
 
+/// How often we look whether a gained shard is loaded, or the calls on a lost one have returned.
+const WHILE_LOADING: Duration = Duration::from_millis(5);
+#[cfg(feature = "shards")]
+const BATCH_GAP: Duration = Duration::from_millis(1);
 const MOST_WORKERS: usize = 1024;
 
 /// Gives the queue its terms, for as long as the reconciler is healthy.
 struct Foreman<'a, T> {
     vitals: &'a Vitals,
     cache: &'a Cache<T>,
+    portions: Portions,
     /// Of the informers, and of the thread that gathers keys.
     pulses: Vec<Arc<Pulse>>,
     longest_stall: Duration,
@@ -103,6 +109,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
             informer,
             informers,
             mut triggers,
+            sharded,
             workers,
             recorder,
             time_limit,
@@ -111,7 +118,9 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
             ..
         } = self;
         let (runtime, cache, source) = (replica.runtime(), informer.cache(), informer.source());
-        let queue = Arc::new(SharedQueue::new(shard_of(replica), random()?));
+        let shard_of = shard_of(replica);
+        let portions = Portions::new(sharded, &shard_of, &cache.is_namespaced)?;
+        let queue = Arc::new(SharedQueue::new(shard_of, random()?));
         let calls = Arc::new(Mutex::new(Calls::new(time_limit)));
         let vitals =
             &Arc::new(Vitals { name, workers, queue: queue.clone(), calls: calls.clone(), informers });
@@ -121,7 +130,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         let pulses: Vec<_> =
             vitals.informers.iter().map(|informer| informer.pulse()).chain([&gatherer]).cloned().collect();
         let longest_stall = pulses.iter().map(|pulse| runtime.depend_on(pulse)).max().unwrap_or_default();
-        let foreman = Foreman { vitals, cache, pulses, longest_stall };
+        let mut foreman = Foreman { vitals, cache, portions, pulses, longest_stall };
         let recorder = recorder.unwrap_or_else(|| Recorder::new(source.client.clone(), &runtime.name));
         let field_manager = field_manager.as_deref().unwrap_or(&runtime.name);
         let worker = Worker { vitals, cache, source, recorder, field_manager, function };
@@ -149,23 +158,23 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
 
 fn shard_of(replica: &dyn Replica) -> ShardOf {
     match replica.role() {
-        Role::Elector(_) => Box::new(|_| 0),
+        Role::Elector(_) => Arc::new(|_| 0),
         #[cfg(feature = "shards")]
         Role::Member(group) => {
             let group = group.clone();
-            Box::new(move |key| group.shard_of(key.text()))
+            Arc::new(move |key| group.shard_of(key.text()))
         }
     }
 }
 
 impl<T> Foreman<'_, T> {
-    fn lead(&self, elector: &Handle) -> Result<(), Error> {
+    fn lead(&mut self, elector: &Handle) -> Result<(), Error> {
         elector.start();
         let mut stalls = 0;
         elector.run(|term| {
-            let mut checked = self.check().inspect(|_| self.set_terms([(0, Some(term.clone()))].into()));
+            let mut checked = self.review([(0, Some(term.clone()))].into());
             while checked.as_ref().is_ok_and(|&next_check| term.sleep(next_check)) {
-                checked = self.check();
+                checked = self.review(Changes::new());
             }
             if let Err(error) = &checked {
                 term.step_down_for(elector.penalty(stalls));
@@ -173,12 +182,18 @@ impl<T> Foreman<'_, T> {
             }
             stalls = if checked.is_ok() { 0 } else { stalls.saturating_add(1) };
             self.set_terms([(0, None)].into());
+            // The next term may be far off, and a sharded informer should not keep the objects until then. We still
+            // hold the term, so this wait must not outlast it.
+            while self.portions.is_waiting() && !term.valid_for().is_zero() {
+                thread::sleep(WHILE_LOADING);
+                self.set_terms(Changes::new());
+            }
             Ok(())
         })
     }
 
     #[cfg(feature = "shards")]
-    fn share(&self, group: &shards::Handle) -> Result<(), Error> {
+    fn share(&mut self, group: &shards::Handle) -> Result<(), Error> {
         let events = group.subscribe();
         group.start();
         let mut next_check = Duration::ZERO;
@@ -189,28 +204,31 @@ impl<T> Foreman<'_, T> {
                 }
                 received => received.ok(),
             };
-            // Each batch costs a pass over all keys.
-            let changes = first.into_iter().chain(events.try_iter()).filter_map(|event| match event {
+            // Each batch costs a pass over all keys, and in a sharded informer a list. So we wait a moment for the rest of it.
+            let rest = std::iter::from_fn(|| events.recv_timeout(BATCH_GAP).ok());
+            let rest = rest.take(if first.is_some() { group.count() * 2 } else { 0 });
+            let changes = first.into_iter().chain(rest).filter_map(|event| match event {
                 Event::Gained { shard, token } => Some((shard, group.term(shard, token))),
                 Event::Lost { shard, .. } => Some((shard, None)),
                 _ => None,
             });
             // Stepping down would not do: a member that stays is handed its share again.
-            next_check = self.check().inspect_err(|error| {
+            next_check = self.review(changes.collect()).inspect_err(|error| {
                 group.shutdown();
                 self.cache.report(error.clone());
             })?;
-            self.set_terms(changes.collect());
         }
     }
 
-    fn set_terms(&self, changes: BTreeMap<usize, Option<Term>>) {
-        self.vitals.queue.set_terms(changes, || self.cache.keys());
+    fn set_terms(&mut self, changes: Changes) {
+        self.portions.pass_on(changes, &self.vitals.queue, || self.cache.keys());
     }
 
-    /// Returns how soon to check again.
-    fn check(&self) -> Result<Duration, Error> {
+    /// Passes the changes on if we are healthy, and returns how soon to look again.
+    fn review(&mut self, changes: Changes) -> Result<Duration, Error> {
         self.pulses.iter().try_for_each(|pulse| pulse.confirm(self.longest_stall, thread::sleep))?;
-        Ok(lock(&self.vitals.calls).time_left(Instant::now())?.min(self.longest_stall / 4))
+        let time_left = lock(&self.vitals.calls).time_left(Instant::now())?;
+        self.set_terms(changes);
+        Ok(time_left.min(if self.portions.is_waiting() { WHILE_LOADING } else { self.longest_stall / 4 }))
     }
 }

@@ -9,9 +9,11 @@ use serde::de::DeserializeOwned;
 
 use super::clean_up::CleanUp;
 use super::next::ReconcileResult;
+use super::portions::Part;
 use super::triggers::{Channel, Mapped, Trigger};
 use crate::Recorder;
 use crate::controller::informer::handle::Followed;
+use crate::controller::informer::portion::Portion;
 use crate::controller::{Context, Informer, Key, Object};
 
 /// Calls one function for each object of an informer that may need work, while we lead or own its shard. See
@@ -29,6 +31,7 @@ pub struct Reconciler<T> {
     /// That one too.
     pub(crate) informers: Vec<Arc<dyn Followed>>,
     pub(crate) triggers: Vec<Box<dyn Trigger>>,
+    pub(crate) sharded: Vec<(Arc<Portion>, Part)>,
     pub(crate) workers: usize,
     pub(crate) recorder: Option<Recorder>,
     pub(crate) clean_up: Option<CleanUp<T>>,
@@ -45,6 +48,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
             informer: informer.clone(),
             informers,
             triggers,
+            sharded: Vec::new(),
             workers: 1,
             recorder: None,
             clean_up: None,
@@ -52,14 +56,14 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
             name: informer.source().resource.plural.clone(),
             field_manager: None,
         }
-        .watches(informer, |object| [Object::key(object).clone()])
+        .follow(informer, Part::Main, |object| [Object::key(object).clone()])
     }
 
     /// Reconciles an object also when one of these changes that names it as an
     /// [owner](Object::owner_reference).
     pub fn owns<U: Send + Sync + 'static>(self, children: &Informer<U>) -> Self {
         let cache = self.informer.cache().clone();
-        self.watches(children, move |child| {
+        self.follow(children, Part::Children, move |child| {
             let owners = child.owners().iter().filter_map(|owner| {
                 // A reference does not say whether its owner has a namespace.
                 let find = |namespace| cache.get(&Key::new(namespace, &owner.name));
@@ -72,14 +76,24 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     /// When one of these changes, reconciles the objects that `keys_of` gives for its old and its new state.
     /// That runs on every replica, and must not block. An [index](Informer::index) finds the keys with no scan.
     pub fn watches<U: Send + Sync + 'static, K: IntoIterator<Item = Key>>(
+        self,
+        others: &Informer<U>,
+        keys_of: impl FnMut(&Object<U>) -> K + Send + 'static,
+    ) -> Self {
+        self.follow(others, Part::Watched, keys_of)
+    }
+
+    fn follow<U: Send + Sync + 'static, K: IntoIterator<Item = Key>>(
         mut self,
         others: &Informer<U>,
+        part: Part,
         mut keys_of: impl FnMut(&Object<U>) -> K + Send + 'static,
     ) -> Self {
         let keys_of = move |object: &Object<U>| keys_of(object).into_iter().collect();
         let mut feed = others.feed();
         feed.gives_stale = true; // An owner may be able to mend a child that no longer decodes.
         self.triggers.push(Box::new(Mapped(feed, keys_of)));
+        self.sharded.extend(others.cache().portion.clone().map(|portion| (portion, part)));
         self.informers.push(Arc::new(others.clone()));
         self
     }

@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 
 use super::queue::{Load, Queue, Reason, Verdict};
 use crate::Term;
+use crate::controller::informer::portion::ShardOf;
 use crate::controller::objects::key::Key;
 use crate::controller::objects::own_writes::OwnWrite;
 use crate::sys::sync::{Signal, lock};
-
-pub type ShardOf = Box<dyn Fn(&Key) -> usize + Send + Sync>;
 
 pub struct SharedQueue {
     shard_of: ShardOf,
@@ -23,11 +22,14 @@ pub struct SharedQueue {
 struct State {
     queue: Queue,
     terms: BTreeMap<usize, Term>,
+    /// The keys that workers have taken.
+    running: BTreeSet<Key>,
 }
 
 impl SharedQueue {
     pub fn new(shard_of: ShardOf, seed: u64) -> Self {
-        let state = Mutex::new(State { queue: Queue::new(seed), terms: BTreeMap::new() });
+        let state =
+            Mutex::new(State { queue: Queue::new(seed), terms: BTreeMap::new(), running: BTreeSet::new() });
         Self { shard_of, state, changed: Condvar::new(), closed: Signal::default() }
     }
 
@@ -83,6 +85,7 @@ impl SharedQueue {
             if state.queue.has_ready() || state.queue.next_time().is_some() {
                 self.changed.notify_one();
             }
+            state.running.insert(key.clone());
             return Some((key, term, waited));
         }
         None
@@ -91,8 +94,13 @@ impl SharedQueue {
     /// The caller must [`take`](Self::take) again, since nobody else is told.
     pub fn finish(&self, key: Key, term: &Term, verdict: Verdict, written: Vec<OwnWrite>) {
         let mut state = lock(&self.state);
+        state.running.remove(&key);
         let verdict = if term.is_active() { verdict } else { Verdict::Done };
         state.queue.finish(Instant::now(), key, verdict, written);
+    }
+
+    pub fn running_shards(&self) -> BTreeSet<usize> {
+        lock(&self.state).running.iter().map(|key| (self.shard_of)(key)).collect()
     }
 
     pub fn load(&self) -> Load {

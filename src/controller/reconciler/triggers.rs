@@ -56,6 +56,8 @@ impl<U: Send + Sync, F: FnMut(&Object<U>) -> Vec<Key> + Send> Trigger for Mapped
             Change::Updated { old, new } if old.resource_version() == new.resource_version() => {
                 Reason::Routine
             }
+            // These come with a gained shard, and belong to the pass over it.
+            Change::Added(_) if feed.is_merged && feed.is_sharded() => Reason::Routine,
             change => Reason::Change((!feed.is_merged).then(|| cause_of(change))),
         };
         Some((keys, reason))
