@@ -84,7 +84,8 @@ impl Probes {
     /// # Errors
     /// If the address is not valid, the port is taken, or the process has no thread left.
     pub fn serve(self, address: &str) -> Result<Server, Error> {
-        Listener::bind(address)?.serve(move |request| self.answer(request))
+        let not_found = || Response::text(404, "not found: there are /healthz, /readyz and /metrics");
+        Listener::bind(address)?.serve(move |request| self.answer(request).unwrap_or_else(not_found))
     }
 
     /// What `/healthz` says, for a program that has an HTTP server of its own.
@@ -117,17 +118,18 @@ impl Probes {
         text
     }
 
-    fn answer(&self, request: &Request) -> Response {
+    /// The answer to a request for one of the three routes, for a [`Listener`] that has routes of your own too.
+    pub fn answer(&self, request: &Request) -> Option<Response> {
         let verdict = |result: Result<(), Error>, failure| match result {
             Ok(()) => Response::text(200, "ok"),
             Err(error) => Response::text(failure, &error.to_string()),
         };
-        match request.path() {
+        Some(match request.path() {
             "/healthz" => verdict(self.liveness(), 500),
             "/readyz" => verdict(self.readiness(), 503),
             "/metrics" => Response::new(200, "text/plain; version=0.0.4", self.prometheus()),
-            _ => Response::text(404, "not found: there are /healthz, /readyz and /metrics"),
-        }
+            _ => return None,
+        })
     }
 }
 

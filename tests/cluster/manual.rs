@@ -117,7 +117,7 @@ fn each_manifests_pod_is_admitted_under_pod_security_restricted() {
     let workloads = deployments.iter().chain(jobs.iter().map(|job| &job["spec"]["jobTemplate"]));
     let pods: Vec<_> =
         workloads.map(|workload| create(&workload["spec"]["template"]["spec"]).unwrap()).collect();
-    assert_eq!(pods.len(), 6);
+    assert_eq!(pods.len(), 7);
 }
 
 #[test]

@@ -170,6 +170,35 @@ fn skip_a_second_job(ns: &Namespace<'_>) {
     });
 }
 
+/// An ordinary rolling update, from 16 shards to 8.
+fn change_the_count(ns: &Namespace<'_>) {
+    let has_all = |count: u16| {
+        eventually(ns, &format!("{count} shards have owners"), || {
+            let shares =
+                ns.leases().label_selector("kube-elect/group=tenants").list().ok()?.into_iter().filter_map(
+                    |lease| {
+                        serde_json::from_str::<Value>(
+                            lease["metadata"]["annotations"]["kube-elect/share"].as_str()?,
+                        )
+                        .ok()
+                    },
+                );
+            let ranges = shares
+                .filter(|share| share["count"] == count)
+                .flat_map(|share| share["shards"].as_array().cloned())
+                .flatten();
+            let owned: u64 =
+                ranges.map(|range| range[1].as_u64().unwrap() + 1 - range[0].as_u64().unwrap()).sum();
+            (owned == u64::from(count)).then_some(())
+        })
+    };
+    apply(ns, "deploy/shards.yaml", "tenants");
+    has_all(16);
+    let manifest = std::fs::read_to_string(ns.dir.join("tenants")).unwrap().replace("\"16\"", "\"8\"");
+    ns.kubectl(&format!("apply -f {}", ns.write("tenants", manifest)));
+    has_all(8);
+}
+
 #[test]
 fn the_manifests_get_through_a_rollout_a_deletion_and_an_oom_kill() {
     static_programs();
@@ -189,6 +218,7 @@ fn the_manifests_get_through_a_rollout_a_deletion_and_an_oom_kill() {
     thread::scope(|scope| {
         scope.spawn(|| run_out_of_memory(ns, &roll_out_and_delete(ns, "deploy/wrapped.yaml", "billing")));
         scope.spawn(|| skip_a_second_job(ns));
+        scope.spawn(|| change_the_count(ns));
         for (manifest, name) in [
             ("deploy/sidecar.yaml", "reports"),
             ("deploy/routed.yaml", "web"),

@@ -1,16 +1,13 @@
 //! What we say over HTTP, and the promises made in saying it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use kube_elect::http::{Listener, Request, Response, Server};
-use kube_elect::{Handle, Metrics, Term, parse_duration};
+use kube_elect::{Handle, Metrics, Term};
 use serde_json::{Value, json};
 
-use crate::Result;
-
-const LONGEST_POLL: Duration = Duration::from_secs(300);
+use crate::{Result, long_poll};
 
 pub struct Answers {
     elector: Handle,
@@ -54,10 +51,8 @@ impl Answers {
     }
 
     pub fn reply(self: &Arc<Self>, request: &Request) -> Response {
-        // HAProxy checks with OPTIONS, unless it is told otherwise.
-        if !["GET", "HEAD", "OPTIONS"].contains(&request.method()) {
-            return Response::text(405, "only GET, HEAD and OPTIONS are allowed")
-                .header("allow", "GET, HEAD, OPTIONS");
+        if let Some(refusal) = long_poll::refuse_method(request) {
+            return refusal;
         }
         match request.path() {
             "/" | "/leader" => self.tell_after_wait(request),
@@ -81,15 +76,8 @@ impl Answers {
 
     fn tell_after_wait(self: &Arc<Self>, request: &Request) -> Response {
         let must_lead = request.path() == "/leader";
-        let wait = match request.parameter("wait").as_deref().map(parse_duration) {
-            None | Some(Ok(Duration::ZERO)) => return self.tell(must_lead),
-            Some(Ok(wait)) => wait.min(LONGEST_POLL),
-            Some(Err(error)) => return Response::text(400, &format!("wait: {error}")),
-        };
-        // A proxy may have made the tag a weak one, and a client may send several.
-        let known = request.header("if-none-match").map_or_else(|| self.tag(), str::to_owned);
         let (watcher, teller) = (self.clone(), self.clone());
-        Response::long_poll(wait, move || !known.contains(&watcher.tag()), move || teller.tell(must_lead))
+        long_poll::answer(request, move || watcher.tag(), move || teller.tell(must_lead))
     }
 
     fn tell(&self, must_lead: bool) -> Response {
@@ -152,7 +140,5 @@ impl Drop for Promising<'_> {
 }
 
 fn tag(body: &Value) -> String {
-    let mut hasher = DefaultHasher::new();
-    ["name", "token", "address"].map(|field| body[field].as_str()).hash(&mut hasher);
-    format!("\"{:x}\"", hasher.finish())
+    long_poll::tag_of(["name", "token", "address"].map(|field| body[field].as_str()))
 }

@@ -8,12 +8,11 @@ use kube_elect::routing::Router;
 use kube_elect::{Builder, Elector};
 
 use crate::answers::Answers;
-use crate::check::{self, Check};
 use crate::signals::stop_signal;
-use crate::{Result, flags, supervisor};
+use crate::{Result, check, flags};
 
 /// On top of the times that we know a drain to take.
-const SLACK: Duration = Duration::from_secs(5);
+pub const DRAIN_SLACK: Duration = Duration::from_secs(5);
 
 /// Its elector is built, and not yet started.
 pub struct Candidate {
@@ -29,11 +28,9 @@ impl Candidate {
         grace: Duration,
         more: impl FnOnce(Builder) -> Builder,
     ) -> Result<Self> {
-        if let Some(Check::Command(words)) = &flags.check {
-            supervisor::find_program(words.all[0].as_ref())
-                .map_err(|(_, cause)| format!("--check: {cause}"))?;
-        }
-        let builder = flags.lock.builder()?.drain_limit(grace.max(flags.valid_for).saturating_add(SLACK));
+        check::find_program(flags)?;
+        let builder =
+            flags.lock.builder()?.drain_limit(grace.max(flags.valid_for).saturating_add(DRAIN_SLACK));
         let builder = flags
             .advertise
             .iter()
@@ -52,11 +49,8 @@ impl Candidate {
             .transpose()?;
         let answers = Answers::new(&elector, flags.valid_for);
         listener.map(|listener| answers.serve(listener, Answers::reply)).transpose()?;
-        if let Some(check) = flags.check.clone() {
-            let (handle, interval, timeout) = (elector.handle(), flags.check_interval, flags.check_timeout);
-            let passed = check.run(timeout).map_err(|failure| check::fail(&handle, &failure)).is_ok();
-            std::thread::Builder::new().spawn(move || check.repeat(&handle, passed, interval, timeout))?;
-        }
+        let handle = elector.handle();
+        check::start(flags, move |passes| if passes { handle.resume() } else { handle.pause() })?;
         Ok(Self { elector, answers, router })
     }
 

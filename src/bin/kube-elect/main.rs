@@ -6,6 +6,8 @@ mod check;
 mod cordon;
 mod flags;
 mod logger;
+mod long_poll;
+mod member;
 mod run;
 mod serve;
 mod signals;

@@ -8,12 +8,15 @@ use kube_elect::{Elector, LockKind, Timing};
 use crate::answers::Answers;
 use crate::candidate::{self, Candidate};
 use crate::signals::stop_signal;
-use crate::{Result, flags};
+use crate::{Result, flags, member};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub fn serve(flags: &flags::Serve) -> Result<u8> {
     let listener = candidate::listen(flags.candidate.http.as_deref().unwrap_or("127.0.0.1:4040"))?;
+    if let Some(count) = flags.shards {
+        return member::serve(flags, count, listener).map(|()| 0);
+    }
     let candidate = Candidate::new(&flags.candidate, Some(listener), Duration::ZERO, |builder| builder)?;
     lead(&candidate.elector, &candidate.answers)?;
     candidate.finish().map(|()| 0)

@@ -3,6 +3,7 @@
 mod cordon;
 mod http;
 mod line;
+mod member;
 mod run;
 mod serve;
 mod tools;

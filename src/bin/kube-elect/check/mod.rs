@@ -6,7 +6,7 @@ mod words;
 use std::str::FromStr;
 use std::time::Duration;
 
-use kube_elect::Handle;
+use crate::{flags, supervisor};
 
 #[derive(Clone)]
 pub enum Check {
@@ -35,18 +35,36 @@ impl FromStr for Check {
     }
 }
 
+/// Fails if `--check` names a program that cannot be run.
+pub fn find_program(flags: &flags::Candidate) -> crate::Result {
+    if let Some(Check::Command(words)) = &flags.check {
+        supervisor::find_program(words.all[0].as_ref()).map_err(|(_, cause)| format!("--check: {cause}"))?;
+    }
+    Ok(())
+}
+
+/// Runs the check once, and then again and again on a thread. Whenever its result turns, `obey` is told whether it passes.
+pub fn start(flags: &flags::Candidate, obey: impl Fn(bool) + Send + 'static) -> crate::Result {
+    let (Some(check), interval, timeout) = (flags.check.clone(), flags.check_interval, flags.check_timeout)
+    else {
+        return Ok(());
+    };
+    let passed = check.run(timeout).map_err(|failure| fail(&obey, &failure)).is_ok();
+    std::thread::Builder::new().spawn(move || check.repeat(&obey, passed, interval, timeout))?;
+    Ok(())
+}
+
 impl Check {
-    /// Pauses the elector whenever the check fails, and resumes it when that succeeds. `passed` is the
-    /// result so far.
-    pub fn repeat(&self, elector: &Handle, mut passed: bool, interval: Duration, timeout: Duration) {
+    /// `passed` is the result so far.
+    fn repeat(&self, obey: &dyn Fn(bool), mut passed: bool, interval: Duration, timeout: Duration) {
         loop {
             std::thread::sleep(interval);
             match self.run(timeout) {
                 Ok(()) if !std::mem::replace(&mut passed, true) => {
-                    elector.resume();
+                    obey(true);
                     log::info!("the check succeeds, so this replica may lead");
                 }
-                Err(failure) if std::mem::replace(&mut passed, false) => fail(elector, &failure),
+                Err(failure) if std::mem::replace(&mut passed, false) => fail(obey, &failure),
                 _ => {}
             }
         }
@@ -75,8 +93,8 @@ fn get(url: &ureq::http::Uri, timeout: Duration) -> Result<(), String> {
     })
 }
 
-pub fn fail(elector: &Handle, Failure { cause, output }: &Failure) {
-    elector.pause();
+fn fail(obey: &dyn Fn(bool), Failure { cause, output }: &Failure) {
+    obey(false);
     log::warn!("the check failed ({cause}), so this replica stays out of the election");
     if !output.is_empty() {
         log::debug!("the check's output ended with: {}", String::from_utf8_lossy(output).trim_end());

@@ -15,6 +15,7 @@ const EXAMPLES: &str = "Examples:
   kube-elect run --name billing -- ./send-invoices
   kube-elect run --name backup --no-wait -- pg_dump shop
   kube-elect serve --name billing --http 127.0.0.1:4040
+  kube-elect serve --name tenants --shards 16 --rolling
   kube-elect status -A
   kube-elect transfer --name billing --to billing-1
   kube-elect cordon --name billing billing-1
@@ -42,7 +43,7 @@ pub enum Command {
     /// Runs a command only while leading. It gets the fencing token in KUBE_ELECT_TOKEN.
     #[command(after_help = EXAMPLES)]
     Run(Run),
-    /// Tells the program beside it over HTTP who leads.
+    /// Tells the program beside it over HTTP who leads, or which shards are its own.
     Serve(Serve),
     /// Shows who holds each lock.
     Status(Status),
@@ -197,6 +198,15 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Serve {
+    /// Join a group that shares this many shards, in place of campaigning for a lock. GET /shards then gives ours.
+    #[arg(long, value_name = "N", conflicts_with_all = ["priority", "deputies", "failover", "ride_out", "service", "pod_ip", "events"])]
+    pub shards: Option<usize>,
+    /// The most shards that this replica owns. With 1 on every replica, the group is a semaphore of N permits.
+    #[arg(long, value_name = "N", requires = "shards")]
+    pub cap: Option<usize>,
+    /// Wait for a lock of this name, or for members with another count, so that a rolling update is safe. Recommended.
+    #[arg(long, requires = "shards")]
+    pub rolling: bool,
     #[command(flatten)]
     pub candidate: Candidate,
 }

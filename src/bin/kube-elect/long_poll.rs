@@ -1,0 +1,41 @@
+//! What the routes of a lock and of a group share: their methods, their tags and their long polls.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use kube_elect::http::{Request, Response};
+use kube_elect::parse_duration;
+
+const LONGEST_POLL: Duration = Duration::from_secs(300);
+
+/// The answer to a request whose method is not allowed.
+pub fn refuse_method(request: &Request) -> Option<Response> {
+    // HAProxy checks with OPTIONS, unless it is told otherwise.
+    let refusal = || {
+        Response::text(405, "only GET, HEAD and OPTIONS are allowed").header("allow", "GET, HEAD, OPTIONS")
+    };
+    (!["GET", "HEAD", "OPTIONS"].contains(&request.method())).then(refusal)
+}
+
+/// Answers with `tell`: at once, or with `?wait=` once the present `tag` differs from the client's.
+pub fn answer(
+    request: &Request,
+    tag: impl Fn() -> String + 'static,
+    tell: impl FnOnce() -> Response + 'static,
+) -> Response {
+    let wait = match request.parameter("wait").as_deref().map(parse_duration) {
+        None | Some(Ok(Duration::ZERO)) => return tell(),
+        Some(Ok(wait)) => wait.min(LONGEST_POLL),
+        Some(Err(error)) => return Response::text(400, &format!("wait: {error}")),
+    };
+    // A proxy may have made the tag a weak one, and a client may send several.
+    let known = request.header("if-none-match").map_or_else(&tag, str::to_owned);
+    Response::long_poll(wait, move || !known.contains(&tag()), tell)
+}
+
+/// An `ETag`.
+pub fn tag_of(content: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    content.hash(&mut hasher);
+    format!("\"{:x}\"", hasher.finish())
+}
