@@ -8,7 +8,7 @@ use crate::harness::{Namespace, Process, assert_one_leader_at_a_time, micros, se
 use crate::locks::Lock;
 
 pub const ACQUIRED: &str = "! *uccessfully acquired lease";
-const WAITING: &str = "! *ttempting to acquire leader lease";
+pub const WAITING: &str = "! *ttempting to acquire leader lease";
 const LONGER_THAN_A_LEASE: std::time::Duration = secs(Namespace::LEASE.as_secs() + 2);
 
 /// The last release of client-go with all five locks is in here.

@@ -22,6 +22,7 @@ mod outside;
 mod priority;
 mod program;
 mod promises;
+mod rolling;
 mod routing;
 mod shards;
 mod site;

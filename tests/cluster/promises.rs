@@ -240,3 +240,33 @@ fn shares_a_lock_with_a_leader_that_has_deputies() {
     until("a release to lead", || old.iter().any(|old| old.count("working") > 0));
     assert_eq!(assert_one_leader_at_a_time(old.iter().chain([&a, &b])).len(), 2);
 }
+
+/// Each release's lock, and the second release's group, which holds no record.
+#[test]
+fn shares_a_rollout_with_a_rolling_group() {
+    use crate::rolling::{LONGER_THAN_THE_RECORD, assert_one_form_at_a_time, rolling};
+    RELEASES.iter().for_each(|release| _ = release.example("candidate"));
+    let roll = |release: &Release, example: &str, flags: &str| {
+        let ns = Cluster::shared().namespace();
+        let start =
+            |name, example, flags| [release.start(&ns, true, example, name, &format!("--tick 10ms {flags}"))];
+        let mut old = start("old", example, flags);
+        old[0].expect("working");
+        let mut group = [rolling(&ns, "a", 4, "")];
+        group[0].expect("! *waiting for");
+        std::thread::sleep(LONGER_THAN_THE_RECORD);
+        assert_eq!(old[0].count("stopped") + old[0].count("lost"), 0);
+        old[0].stop();
+        settle(&mut group, [4]);
+        let mut new = start("new", "candidate", "--priority 9");
+        std::thread::sleep(LONGER_THAN_THE_RECORD);
+        assert_eq!(group[0].count("lost"), 0);
+        group[0].stop();
+        new[0].leads();
+        assert_one_form_at_a_time(&[&old, &group, &new]);
+    };
+    std::thread::scope(|scope| {
+        RELEASES.iter().for_each(|release| _ = scope.spawn(|| roll(release, "candidate", "")));
+        RELEASES[1..].iter().for_each(|release| _ = scope.spawn(|| roll(release, "shards", "--shards 3")));
+    });
+}

@@ -138,6 +138,11 @@ impl Process {
         self.lines(pattern).len()
     }
 
+    /// When we read the first line that matches.
+    pub fn first_at(&self, pattern: &str) -> Option<u128> {
+        self.lines.lock().unwrap().iter().find(|line| matches(&line.text, pattern)).map(|line| line.at)
+    }
+
     /// When we read the last line that matches.
     pub fn last_at(&self, pattern: &str) -> Option<u128> {
         self.lines.lock().unwrap().iter().rfind(|line| matches(&line.text, pattern)).map(|line| line.at)
