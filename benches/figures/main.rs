@@ -10,11 +10,13 @@ mod deputies;
 mod floor;
 mod growth;
 mod inputs;
+mod memory;
 mod moving;
 mod operators;
 mod peers;
 mod reconciler;
 mod report;
+mod rolling;
 mod shards;
 mod size;
 mod speed;
@@ -25,7 +27,7 @@ use report::Table;
 
 type Part = fn(&Cluster) -> Vec<Table>;
 
-const PARTS: [(&str, Part); 15] = [
+const PARTS: [(&str, Part); 17] = [
     ("size", size::measure),
     ("program", size::program),
     ("queries", speed::queries),
@@ -37,6 +39,8 @@ const PARTS: [(&str, Part); 15] = [
     ("idle", speed::idle),
     ("growth", growth::measure),
     ("shards", shards::measure),
+    ("rolling", rolling::measure),
+    ("memory", memory::measure),
     ("reconciler", reconciler::measure),
     ("operators", operators::measure),
     ("informer", inputs::informer),
@@ -50,6 +54,8 @@ fn main() {
         ["--electors", count] => return growth::run_electors(count.parse().unwrap()),
         ["--queue", keys] => return reconciler::run_queue(keys.parse().unwrap()),
         ["--replica", name] => return reconciler::run_replica(name),
+        ["--full-cache"] => return memory::run_full_cache(),
+        ["--own-cache", name, cap] => return memory::run_own_cache(name, cap.parse().unwrap()),
         ["--informer"] => return inputs::run_informer(),
         ["--kubeconfig"] => return inputs::run_kubeconfig(),
         _ => {}
@@ -57,7 +63,7 @@ fn main() {
     let names = PARTS.map(|(name, _)| name);
     assert!(args.iter().all(|arg| names.contains(&arg.as_str())), "the parts are {names:?}");
 
-    harness::cargo("build --release --features cli --bins --example candidate");
+    harness::cargo("build --release --features cli --bins --example candidate --example shards");
     eprintln!("starting a control plane");
     let cluster = Cluster::start(Options { durable: true, ..Options::default() });
     for (name, part) in PARTS.iter().filter(|(name, _)| args.is_empty() || args.iter().any(|arg| arg == name))
