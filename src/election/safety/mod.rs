@@ -1,5 +1,5 @@
 //! The safety kernel: whose each object of the lock is, and until when. `docs/safety.md` has the
-//! argument that it keeps, and `model` checks it. The guarantees are numbered as in the README.
+//! argument that it keeps, and `model` checks it. The guarantees are numbered as on that page.
 
 #[cfg(feature = "lifeline")]
 mod death;
