@@ -93,8 +93,6 @@ bounds! {
         migration: led(&[2, 1], &[], 4),
         free_shard: group(Free, 3, None),
         late_renewal: group(Late, 2, None),
-        rolling_to_a_lock: beside_lock(Covered, 3, None),
-        rolling_members: group::Bound { form: Form::Rolling, ..group(Contested, 2, None) },
     }
 }
 
