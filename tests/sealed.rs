@@ -22,7 +22,7 @@ const ATTEMPTS: &[(&str, &str, &str)] = &[
     ("build a write", "E0451", "() -> Write { Write { object: 0, previous: None, record: Default::default() } }"),
     ("change a write", "E0616", "(mut write: Write) { write.record = Default::default(); }"),
     ("begin a term", "E0451", "() -> Begin { Begin { token: 1, until: Default::default() } }"),
-    ("extend a term", "E0451", "() -> Extension { Extension { until: Default::default() } }"),
+    ("extend a term", "E0451", "() -> Extension { Extension { version: 0, until: Default::default() } }"),
     ("send a promise", "E0451", "(it: Dispatch) -> Dispatch { Dispatch { address: it.parts().0, datagram: it.parts().1 } }"),
     ("build a death from an id", "E0423", "(file: Contents) -> Death { Death(file) }"),
     ("assume a death", "E0599", "() -> Death { Death::assumed(1) }"),
