@@ -114,6 +114,11 @@ impl Timing {
     pub(crate) fn patience(&self) -> Duration {
         self.renew_interval().min(Duration::from_secs(2))
     }
+
+    /// The longest that a shutdown waits for the server to take a release.
+    pub(crate) fn release_patience(&self) -> Duration {
+        self.renew_deadline().min(Duration::from_secs(4))
+    }
 }
 
 impl Default for Timing {

@@ -1,14 +1,9 @@
 //! When a member joins its group, waits outside it, and leaves it.
 
-use std::time::Duration;
-
 use super::state::{Life, Member};
 use crate::Error;
 use crate::election::{Command, Engine, Now, Outcome, Output};
 use crate::format::record::Stored;
-
-/// The longest that a shutdown waits for the server to take the release of a rolling group's record.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(4);
 
 impl Member {
     pub(super) fn join_or_not(&mut self, now: &Now) {
@@ -83,7 +78,7 @@ impl Member {
     /// The machine has ended.
     pub(super) fn part(&mut self, now: &Now, result: Result<Outcome, Error>) {
         let refusal = if let Life::Leaving(error) = &mut self.life { error.take() } else { None };
-        let give_up_at = now.at + self.config.timing.renew_deadline().min(RELEASE_PATIENCE);
+        let give_up_at = now.at + self.config.timing.release_patience();
         self.life = Life::Parting { result: refusal.map_or(result, Err), give_up_at };
     }
 

@@ -1,16 +1,11 @@
 //! How a machine ends: what it waits for, and what it says became of the lock.
 
-use std::time::Duration;
-
 use super::state::{Life, Machine};
 use crate::Error;
 use crate::election::net::View;
 use crate::election::policy::CleanUp;
 use crate::election::safety::{Object, Owner};
 use crate::election::{Now, Outcome, Output, StopReason};
-
-/// The longest that a shutdown waits for the server to take the release.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(4);
 
 impl Machine {
     pub(super) fn leave(&mut self, now: &Now, error: Option<Error>) {
@@ -32,7 +27,7 @@ impl Machine {
             || self.parting_claim(now).is_some()
             || (self.kernel.may_yet_list() && self.views[0].is_unsettled());
         let Life::Leaving { error, give_up_at } = &mut self.life else { return };
-        let patience = self.config.timing.renew_deadline().min(RELEASE_PATIENCE);
+        let patience = self.config.timing.release_patience();
         if busy && !now.reached_or_wake(*give_up_at.get_or_insert(now.at + patience)) {
             return;
         }
