@@ -30,7 +30,7 @@ use crate::{Elector, Handle};
 /// # Ok::<(), kube_elect::Error>(())
 /// ```
 ///
-/// Dropping the box shuts the elector or the group down, and waits up to 5 s for the release.
+/// Dropping a boxed elector or group shuts it down, and waits up to 5 s for the release. Dropping a boxed handle does nothing.
 pub trait Replica: Sealed + fmt::Debug + Send + Sync {}
 
 pub(crate) mod sealed {

@@ -24,7 +24,8 @@ impl Context<'_> {
         status: bool,
         patch_for: impl FnMut(Option<&Value>) -> Result<Option<Value>, Error>,
     ) -> Result<Option<Vec<u8>>, Error> {
-        // After a first write in this call, `object` is out of date. A second that undoes the first would look needless.
+        // After a first write in this call, `object` is out of date, so we read it again. Say that the call sets Ready to
+        // false and then back to true. Compared with `object`, the second change would look needless, and be skipped.
         let (source, state) =
             (self.api(object).source, format!("{} {}", object.uid(), object.resource_version()));
         let latest = (*self.swapped.borrow() == state).then(|| read(&source, object)).transpose()?;

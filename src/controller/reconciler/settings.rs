@@ -23,7 +23,7 @@ use crate::controller::{Context, Informer, Key, Object};
 /// all objects, but an object that changes goes ahead of that pass.
 ///
 /// The function gets the object's latest state in the cache. If the function has written to the object, the next call
-/// waits until the cache shows that write, for 5 s at most. The function is not called for an object that is gone, nor for
+/// waits until the cache shows that write, for 5 s at most. Time during a list does not count. The function is not called for an object that is gone, nor for
 /// one that is [stale](Object::is_stale), unless that is being deleted.
 #[must_use = "it does nothing until it is run"]
 pub struct Reconciler<T> {

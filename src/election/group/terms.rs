@@ -94,7 +94,7 @@ impl Terms {
                 self.end_all(now, reason, out);
                 self.expire_all(out);
                 out.push(Output::Warning(format!(
-                    "the group has lost its record, and we all our shards ({reason})"
+                    "all our shards have ended, because the group no longer holds the lock's Lease ({reason})"
                 )));
             }
         }
