@@ -76,7 +76,7 @@ const RULES: &[Rule] = &[
     ("an earlier Lease accounts for nothing", 12, SNAPSHOT, "«peer.membership() >= Some(token)»", "true", &["small::recreated_lease"]),
     ("an unreadable Lease holds every shard", 12, SNAPSHOT, "«is_known(peer)»", "true", &[GROUP_SIMULATION, "small::edited_lease"]),
     ("a snapshot is of one watch", 12, SNAPSHOT, "if «self.watch != Some(watch)» &&", "false", &["small::free_shard"]),
-    ("a rolling group's claim limits each shard's term", 14, HOLDINGS, "map_or(Moment::NEVER, |cover| «cover.until»)", "Moment::NEVER", &["small::rolling_record_expires"]),
+    ("a rolling group's claim limits each shard's term", 14, HOLDINGS, "map_or(Moment::NEVER, |cover| «cover.until»)", "Moment::NEVER", &[ROLLING_SIMULATION, "small::rolling_record_expires"]),
     ("a member counts from a write before the claim", 14, ROLLING, "«*version <= snapshot.record_is_after»", "true", &["small::rolling_record_expires"]),
     ("a change of the table renews no claim", 14, SNAPSHOT, "if «self.record.claim() != Some(&claim)» {", "true", &["small::rolling_record_expires"]),
     ("a group takes only an open record", 14, ROLLING, "None if «is_open» =>", "true", &[ROLLING_SIMULATION, "small::rolling_from_a_lock"]),

@@ -30,6 +30,23 @@ fn some_spec(rng: &mut fastrand::Rng, kind: Kind) -> Spec {
     }
 }
 
+/// The members go on renewing their own Leases, but none can renew the group's claim. One of them is frozen shortly before
+/// that claim stops covering its work, so only the deadline that its terms were given can end them.
+fn blind_all_members(world: &mut World, frozen: usize) -> &'static str {
+    let members = Vec::from_iter((0..world.nodes.len()).filter(|&node| world.nodes[node].spec.is_member()));
+    for &node in &members {
+        world.nodes[node].loses_lists = true;
+        world.break_watches(node, true);
+    }
+    let deadline = world.nodes[frozen].spec.timing.renew_deadline();
+    let until_frozen = deadline * 3 / 2 + world.up_to(deadline);
+    world.run(until_frozen);
+    world.nodes[frozen].paused_until = world.now + deadline * 2;
+    world.run(deadline * 2);
+    members.into_iter().for_each(|node| world.nodes[node].loses_lists = false);
+    "no member can see the group"
+}
+
 fn run(seed: u64, trace: bool) -> World {
     let mut world = World::new(seed, trace);
     let kind = [Kind::Ours, Kind::Ours, Kind::WithClientGo, Kind::WithPlainMembers][seed as usize % 4];
@@ -46,6 +63,9 @@ fn run(seed: u64, trace: bool) -> World {
         if choice == 0 && kind == Kind::WithClientGo {
             world.go.as_mut().unwrap().cut_until = world.now + secs(40);
             return "client-go is cut off";
+        }
+        if choice == 1 {
+            return blind_all_members(world, node);
         }
         world.command(node, Act::Shutdown);
         let grace = [secs(0), secs(1), secs(20)][world.rng.usize(..3)];
