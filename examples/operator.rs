@@ -3,11 +3,9 @@
 mod support;
 
 use kube_elect::Replica;
-use kube_elect::controller::{
-    Api, Context, Informer, Next, Object, ReconcileResult, Reconciler, ShardedInformer,
-};
+use kube_elect::controller::{Context, Informer, Next, Object, ReconcileResult, Reconciler, ShardedInformer};
 use kube_elect::http::Probes;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use support::{Flags, Result};
 
@@ -26,13 +24,6 @@ fn clean_up(_: &Context<'_>, widget: &Object<Value>) -> ReconcileResult {
     // What lies outside the cluster is undone here. The cluster itself deletes the ConfigMap.
     println!("finalized {}", widget.name());
     Ok(Next::Done)
-}
-
-fn informer<T: DeserializeOwned + Send + Sync + 'static>(
-    api: Api<T>,
-    is_sharded: bool,
-) -> Result<Informer<T>> {
-    Ok(if is_sharded { Informer::clone(&*ShardedInformer::spawn(api)?) } else { Informer::spawn(api)? })
 }
 
 fn main() -> std::process::ExitCode {
@@ -56,9 +47,15 @@ fn run() -> Result {
         },
     )?;
     let client = flags.client()?;
-    let widgets = informer(client.api("example.com/v1", "widgets"), has_own_cache)?;
+    let widgets = client.api("example.com/v1", "widgets");
     // A ConfigMap only leads to its owner, so the cache keeps no content.
-    let maps = informer(client.api::<IgnoredAny>("v1", "configmaps"), has_own_cache)?;
+    let maps = client.api::<IgnoredAny>("v1", "configmaps");
+    let reconciler = if has_own_cache {
+        Reconciler::from_sharded(&ShardedInformer::spawn(widgets)?)
+            .owns_sharded(&ShardedInformer::spawn(maps)?)
+    } else {
+        Reconciler::new(&Informer::spawn(widgets)?).owns(&Informer::spawn(maps)?)
+    };
 
     let replica: Box<dyn Replica> = match shards {
         Some(count) => Box::new(flags.group(Some(NAME), count)?.rolling(is_rolling).client(client).build()?),
@@ -68,6 +65,6 @@ fn run() -> Result {
     let probes = http.map(|address| Probes::new(&replica).serve(&address)).transpose()?;
     probes.iter().for_each(|probes| eprintln!("listening {}", probes.address()));
 
-    let reconciler = Reconciler::new(&widgets).owns(&maps).finalizer("example.com/cleanup", clean_up);
+    let reconciler = reconciler.finalizer("example.com/cleanup", clean_up);
     Ok(reconciler.field_manager(NAME).workers(4).run_as(&replica, reconcile)?)
 }

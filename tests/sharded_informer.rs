@@ -7,7 +7,7 @@ mod wait;
 use std::collections::BTreeSet;
 use std::thread;
 
-use kube_elect::controller::{Change, Informer, MemoryServer, Next, Object, Reconciler, ShardedInformer};
+use kube_elect::controller::{MemoryServer, Next, Object, Reconciler, ShardedInformer};
 use kube_elect::crossbeam_channel::{Receiver, unbounded};
 use kube_elect::lock::MemoryLock;
 use kube_elect::shards::{Group, MemoryGroup};
@@ -32,7 +32,7 @@ impl Member {
             Group::builder("test", 8).timing(timing).rolling(true).in_memory(memory.clone()).build().unwrap();
         let [widgets, maps] = informers(server);
         let (reconciler, handle, children) =
-            (Reconciler::new(&widgets).owns(&maps), group.handle(), maps.clone());
+            (Reconciler::from_sharded(&widgets).owns_sharded(&maps), group.handle(), maps.clone());
         let (sender, calls) = unbounded();
         thread::spawn(move || {
             reconciler.run_sharded(&handle, |_, widget| {
@@ -52,10 +52,16 @@ impl Member {
     fn settles(&self, shards: usize, prefix: &str) -> BTreeSet<String> {
         let is_ours = |name: &String| self.group.owns(self.group.shard_of(format!("{prefix}{name}")));
         let ours = || BTreeSet::from_iter((0..WIDGETS).map(|index| format!("w{index}")).filter(is_ours));
-        let names = |informer: &Informer<Value>| {
+        let names = |informer: &ShardedInformer<Value>| {
             BTreeSet::from_iter(informer.list().iter().map(|object| object.name().replace("of-", "")))
         };
         until("its share", || {
+            // However the shards move meanwhile, no object may look deleted.
+            let namespace = prefix.strip_suffix('/');
+            assert!(
+                (0..WIDGETS)
+                    .all(|index| !matches!(self.widgets.get(namespace, &format!("w{index}")), Ok(None)))
+            );
             self.group.metrics().shards == Some(shards)
                 && names(&self.widgets) == ours()
                 && names(&self.maps) == ours()
@@ -89,11 +95,8 @@ fn each_keeps_its_own_objects_and_their_children_and_loads_a_gained_shard_before
         put_all(&server, namespace, 1);
         let a = Member::start(&server, &memory);
         a.settles(8, prefix);
-        let changes = a.widgets.subscribe().unwrap();
-        (0..WIDGETS).for_each(|_| _ = changes.recv_timeout(PATIENCE).unwrap());
         let b = Member::start(&server, &memory);
         let (ours, theirs) = (a.settles(4, prefix), b.settles(4, prefix));
-        assert!(!matches!(changes.recv_timeout(ms(300)), Ok(Change::Deleted(_))));
 
         let get = |name: &str| {
             a.widgets
@@ -104,10 +107,6 @@ fn each_keeps_its_own_objects_and_their_children_and_loads_a_gained_shard_before
         assert_eq!([ours.first().unwrap(), "none"].map(get), [Ok(true), Ok(false)]);
         let anothers = theirs.first().unwrap();
         assert!(get(anothers).unwrap_err().contains("not in this replica's shards"));
-        assert!(
-            Informer::get(&a.widgets, Some(namespace), anothers).is_none()
-                && a.widgets.errors().try_recv().is_ok()
-        );
 
         put_all(&server, namespace, 2);
         b.group.shutdown();
@@ -127,15 +126,14 @@ fn each_keeps_its_own_objects_and_their_children_and_loads_a_gained_shard_before
 fn under_a_lock_only_the_leader_keeps_anything_and_a_wrong_use_is_refused() {
     let server = MemoryServer::new().unwrap();
     put_all(&server, "default", 1);
-    let ([widgets, maps], elector) =
+    let ([widgets, _], elector) =
         (informers(&server), Elector::builder("test").lock(MemoryLock::new()).build().unwrap());
     let refusal = |reconciler: Reconciler<Value>| {
         reconciler.run(&elector, |_, _| Ok(Next::Done)).unwrap_err().to_string()
     };
-    assert!(refusal(Reconciler::new(&widgets).watches(&maps, |_| None)).contains("watches()"));
-    assert!(refusal(Reconciler::new(&widgets).owns(&widgets)).contains("only once"));
+    assert!(refusal(Reconciler::from_sharded(&widgets).owns_sharded(&widgets)).contains("only once"));
 
-    let (reconciler, handle) = (Reconciler::new(&widgets), elector.handle());
+    let (reconciler, handle) = (Reconciler::from_sharded(&widgets), elector.handle());
     thread::spawn(move || reconciler.run(&handle, |_, _| Ok(Next::Done)));
     until("the leader's cache", || widgets.list().len() == WIDGETS);
     elector.pause();
@@ -148,7 +146,7 @@ fn a_call_that_is_still_running_on_a_lost_shard_keeps_its_children() {
     put_all(&server, "default", 1);
     let ([widgets, maps], group) =
         (informers(&server), Group::builder("test", 1).in_memory(MemoryGroup::new()).build().unwrap());
-    let ((sender, seen), reconciler) = (unbounded(), Reconciler::new(&widgets).owns(&maps));
+    let ((sender, seen), reconciler) = (unbounded(), Reconciler::from_sharded(&widgets).owns_sharded(&maps));
     let (handle, children) = (group.handle(), maps.clone());
     thread::spawn(move || {
         reconciler.run_sharded(&handle, |_, _| {

@@ -54,8 +54,8 @@ fn main() {
         ["--electors", count] => return growth::run_electors(count.parse().unwrap()),
         ["--queue", keys] => return reconciler::run_queue(keys.parse().unwrap()),
         ["--replica", name] => return reconciler::run_replica(name),
-        [flag @ ("--full-cache" | "--own-cache"), replicas] => {
-            return memory::run_replica(flag == "--own-cache", replicas.parse().unwrap());
+        [flag @ ("--full-cache" | "--own-cache"), cap] => {
+            return memory::run_replica(flag == "--own-cache", cap.parse().unwrap());
         }
         ["--informer"] => return inputs::run_informer(),
         ["--kubeconfig"] => return inputs::run_kubeconfig(),

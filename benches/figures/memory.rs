@@ -3,10 +3,10 @@
 use std::thread::{self, sleep};
 use std::time::Instant;
 
-use kube_elect::Client;
 use kube_elect::controller::{Informer, Next, Reconciler, ShardedInformer};
 use kube_elect::crossbeam_channel::unbounded;
 use kube_elect::shards::{Event, Group};
+use kube_elect::{Client, Timing};
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Namespace, PATIENCE, Process, Usage, ms, secs, until};
@@ -26,73 +26,110 @@ pub fn measure(cluster: &Cluster) -> Vec<Table> {
         thread::scope(|scope| {
             (0..4).for_each(|first| _ = scope.spawn(move || (first..count).step_by(4).for_each(create)))
         });
-        let [full, one, four] = [(1, "--full-cache"), (1, "--own-cache"), (4, "--own-cache")]
-            .map(|(replicas, flag)| peak(&ns, count, replicas, flag));
+        let start = |replicas, flag| Replicas::start(&ns, count, replicas, SHARDS / replicas, flag).peak();
+        let [full, one, four] = [start(1, "--full-cache"), start(1, "--own-cache"), start(4, "--own-cache")];
         let share = |peak: u64| format!("{} ({:.0}%)", megabytes(peak), 100.0 * peak as f64 / full as f64);
-        memory.push(format!("{count} | {} | {} | {}", megabytes(full), share(one), share(four)));
+        let shares = [one, four, rebalance(&ns, count)].map(share).join(" | ");
+        memory.push(format!("{count} | {} | {shares}", megabytes(full)));
         gains.extend([1, 4].map(|replicas| format!("{count} | {replicas} | {}", gain(&ns, replicas))));
     }
     vec![
-        Table::new("objects | a full cache | sharded, 1 replica | sharded, the largest of 4", memory),
+        Table::new(
+            "objects | a full cache | sharded, 1 replica | sharded, the largest of 4 | from 3 to 4 and back",
+            memory,
+        ),
         Table::new("objects | replicas | a list | from a gain to the first call | ratio", gains),
     ]
 }
 
-/// Of the largest replica, over what it took when it had connected.
-fn peak(ns: &Namespace<'_>, count: usize, replicas: usize, flag: &str) -> u64 {
-    let start = |_| {
-        Process::spawn(flag, ns.command(std::env::current_exe().unwrap()).args([flag, &replicas.to_string()]))
-    };
-    let all = Vec::from_iter((0..replicas).map(start));
-    let number = |replica: &Process, word| {
-        replica.lines(word).last().map_or(0, |line| line[word.len()..].parse::<u64>().unwrap())
-    };
-    until("the caches", || all.iter().map(|replica| number(replica, "kept ")).sum::<u64>() == count as u64);
-    sleep(secs(1));
-    all.iter().map(|replica| Usage::of(replica.id()).peak - number(replica, "idle ")).max().unwrap()
+/// The processes of one group.
+struct Replicas {
+    all: Vec<Process>,
+    objects: usize,
+}
+
+impl Replicas {
+    /// Returns when they have loaded all objects.
+    fn start(ns: &Namespace<'_>, objects: usize, replicas: usize, cap: usize, flag: &str) -> Self {
+        let this = Self { all: (0..replicas).map(|_| spawn(ns, flag, cap)).collect(), objects };
+        this.until_loaded();
+        this
+    }
+
+    fn until_loaded(&self) {
+        until("the caches", || self.all.iter().map(kept).sum::<u64>() == self.objects as u64);
+        sleep(secs(1));
+    }
+
+    /// Of the largest replica, over what it took when it had connected.
+    fn peak(&self) -> u64 {
+        self.all.iter().map(|replica| Usage::of(replica.id()).peak - number(replica, "idle ")).max().unwrap()
+    }
+}
+
+fn spawn(ns: &Namespace<'_>, flag: &str, cap: usize) -> Process {
+    Process::spawn(flag, ns.command(std::env::current_exe().unwrap()).args([flag, &cap.to_string()]))
+}
+
+fn number(replica: &Process, word: &str) -> u64 {
+    replica.lines(word).last().map_or(0, |line| line[word.len()..].parse().unwrap())
+}
+
+fn kept(replica: &Process) -> u64 {
+    number(replica, "kept ")
+}
+
+/// The peak while a fourth replica takes its share from three, and then one of those three is killed.
+fn rebalance(ns: &Namespace<'_>, objects: usize) -> u64 {
+    let cap = SHARDS.div_ceil(3);
+    let mut replicas = Replicas::start(ns, objects, 3, cap, "--own-cache");
+    replicas.all.push(spawn(ns, "--own-cache", cap));
+    sleep(Timing::default().lease_duration()); // Only then do the others give up shards for it.
+    until("the newcomer's share", || kept(&replicas.all[3]) > objects as u64 / 5);
+    replicas.until_loaded();
+    let before = replicas.peak();
+    replicas.all.remove(0).kill();
+    sleep(Timing::default().lease_duration());
+    replicas.until_loaded();
+    before.max(replicas.peak())
 }
 
 /// Without a cap, the first replica to start would take all shards, and load them.
-fn member(client: &Client, name: &str, replicas: usize) -> Group {
-    Group::builder(format!("{name}-{replicas}"), SHARDS)
-        .cap(SHARDS / replicas)
-        .client(client.clone())
-        .build()
-        .unwrap()
+fn member(client: &Client, name: &str, cap: usize) -> Group {
+    Group::builder(format!("{name}-{cap}"), SHARDS).cap(cap).client(client.clone()).build().unwrap()
 }
 
-pub fn run_replica(is_sharded: bool, replicas: usize) {
+pub fn run_replica(is_sharded: bool, cap: usize) {
     let client = Client::discover().unwrap();
     client.api::<Value>("v1", "secrets").list().unwrap();
     println!("idle {}", Usage::of(std::process::id()).peak);
-    let (api, group) = (
-        client.api::<Value>("v1", "configmaps"),
-        member(&client, if is_sharded { "own" } else { "full" }, replicas),
-    );
-    let informer = if is_sharded {
-        Informer::clone(&ShardedInformer::spawn(api).unwrap())
+    let (api, group) =
+        (client.api("v1", "configmaps"), member(&client, if is_sharded { "own" } else { "full" }, cap));
+    let (reconciler, kept): (Reconciler<Value>, Box<dyn Fn() -> usize>) = if is_sharded {
+        let informer = ShardedInformer::spawn(api).unwrap();
+        (Reconciler::from_sharded(&informer), Box::new(move || informer.list().len()))
     } else {
-        Informer::spawn(api).unwrap()
+        let informer = Informer::spawn(api).unwrap();
+        (Reconciler::new(&informer), Box::new(move || informer.list().len()))
     };
-    let reconciler = Reconciler::new(&informer);
     thread::spawn(move || reconciler.run_sharded(&group, |_, _| Ok(Next::Done)));
     loop {
-        println!("kept {}", informer.list().len());
+        println!("kept {}", kept());
         sleep(ms(500));
     }
 }
 
 /// A plain informer's first list takes turns with a gain of one replica's share.
 fn gain(ns: &Namespace<'_>, replicas: usize) -> String {
-    let (api, group) = (ns.api("v1", "configmaps"), member(&ns.client, "gain", replicas));
+    let (api, group) = (ns.api("v1", "configmaps"), member(&ns.client, "gain", SHARDS / replicas));
     let (informer, events, (called, calls)) =
         (ShardedInformer::spawn(api.clone()).unwrap(), group.subscribe(), unbounded());
-    let (reconciler, handle) = (Reconciler::new(&informer), group.handle());
+    let (reconciler, handle) = (Reconciler::from_sharded(&informer), group.handle());
     group.pause();
     thread::spawn(move || {
         reconciler.run_sharded(&handle, |_, _| Ok(called.send(Instant::now()).map(|()| Next::Done)?))
     });
-    informer.wait_for_sync(PATIENCE).unwrap();
+    until("the first list", || informer.health().is_ok());
     let one = |_| {
         let (start, plain) = (Instant::now(), Informer::spawn(api.clone()).unwrap());
         plain.wait_for_sync(PATIENCE).unwrap();

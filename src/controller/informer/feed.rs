@@ -128,16 +128,6 @@ impl<T> Feed<T> {
     }
 
     fn note(&mut self, key: Key, new: Option<Object<T>>) {
-        // An object that has moved to another replica is not deleted. A reconciler still has to hear of a child that went
-        // to another owner.
-        if new.is_none() && !self.gives_stale && self.is_sharded() {
-            match self.cache.find(&key) {
-                Err(_) => return drop(self.known.remove(&key)),
-                // It is back already, and later news will tell whether it is the same object.
-                Ok(Some(_)) => return,
-                Ok(None) => {}
-            }
-        }
         let new = match new {
             Some(new) if !self.gives(&new) => {
                 self.known.get(&key).filter(|old| old.uid() == new.uid()).cloned()

@@ -162,9 +162,7 @@ impl<T> Informer<T> {
     /// One object from the cache. The namespace is `None` only for a resource that has none. An object that no
     /// longer decodes is [stale](Object::is_stale), here and in [`list`](Self::list).
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Object<T>> {
-        // Only the informer inside a `ShardedInformer` can fail here. Its `None` must not pass for "not found" in silence.
-        let cache = &self.running.cache;
-        cache.find(&Key::new(namespace, name)).map_err(|error| cache.report(error)).unwrap_or(None)
+        self.running.cache.get(&Key::new(namespace, name))
     }
 
     /// All objects in the cache.

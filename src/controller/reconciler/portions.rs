@@ -15,7 +15,6 @@ pub type Changes = BTreeMap<usize, Option<Term>>;
 pub enum Part {
     Main,
     Children,
-    Watched,
 }
 
 #[derive(Default)]
@@ -38,11 +37,6 @@ impl Portions {
             let owners_are_namespaced = match part {
                 Part::Main => None,
                 Part::Children => Some(is_namespaced.clone()),
-                Part::Watched => {
-                    return Err(Error::invalid(
-                        "a ShardedInformer cannot be given to watches(), since any shard may refer to its objects: use an Informer",
-                    ));
-                }
             };
             if !portion.place(Placement { shard_of: shard_of.clone(), owners_are_namespaced }) {
                 return Err(Error::invalid(

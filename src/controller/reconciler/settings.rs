@@ -14,7 +14,7 @@ use super::triggers::{Channel, Mapped, Trigger};
 use crate::Recorder;
 use crate::controller::informer::handle::Followed;
 use crate::controller::informer::portion::Portion;
-use crate::controller::{Context, Informer, Key, Object};
+use crate::controller::{Context, Informer, Key, Object, ShardedInformer};
 
 /// Calls one function for each object of an informer that may need work, while we lead or own its shard. See
 /// the [module](crate::controller).
@@ -28,7 +28,7 @@ use crate::controller::{Context, Informer, Key, Object};
 #[must_use = "it does nothing until it is run"]
 pub struct Reconciler<T> {
     pub(crate) informer: Informer<T>,
-    /// That one too.
+    /// Every informer that it follows, `informer` included.
     pub(crate) informers: Vec<Arc<dyn Followed>>,
     pub(crate) triggers: Vec<Box<dyn Trigger>>,
     pub(crate) sharded: Vec<(Arc<Portion>, Part)>,
@@ -56,14 +56,19 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
             name: informer.source().resource.plural.clone(),
             field_manager: None,
         }
-        .follow(informer, Part::Main, |object| [Object::key(object).clone()])
+        .watches(informer, |object| [Object::key(object).clone()])
+    }
+
+    /// As [`new`](Self::new), for a cache that keeps only the objects of our shards. [`ShardedInformer`] has an example.
+    pub fn from_sharded(informer: &ShardedInformer<T>) -> Self {
+        Self { sharded: vec![(informer.portion.clone(), Part::Main)], ..Self::new(&informer.informer) }
     }
 
     /// Reconciles an object also when one of these changes that names it as an
     /// [owner](Object::owner_reference).
     pub fn owns<U: Send + Sync + 'static>(self, children: &Informer<U>) -> Self {
         let cache = self.informer.cache().clone();
-        self.follow(children, Part::Children, move |child| {
+        self.watches(children, move |child| {
             let owners = child.owners().iter().filter_map(|owner| {
                 // A reference does not say whether its owner has a namespace.
                 let find = |namespace| cache.get(&Key::new(namespace, &owner.name));
@@ -73,27 +78,23 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         })
     }
 
+    /// As [`owns`](Self::owns), for a cache that keeps only the children of the objects of our shards.
+    pub fn owns_sharded<U: Send + Sync + 'static>(mut self, children: &ShardedInformer<U>) -> Self {
+        self.sharded.push((children.portion.clone(), Part::Children));
+        self.owns(&children.informer)
+    }
+
     /// When one of these changes, reconciles the objects that `keys_of` gives for its old and its new state.
     /// That runs on every replica, and must not block. An [index](Informer::index) finds the keys with no scan.
     pub fn watches<U: Send + Sync + 'static, K: IntoIterator<Item = Key>>(
-        self,
-        others: &Informer<U>,
-        keys_of: impl FnMut(&Object<U>) -> K + Send + 'static,
-    ) -> Self {
-        self.follow(others, Part::Watched, keys_of)
-    }
-
-    fn follow<U: Send + Sync + 'static, K: IntoIterator<Item = Key>>(
         mut self,
         others: &Informer<U>,
-        part: Part,
         mut keys_of: impl FnMut(&Object<U>) -> K + Send + 'static,
     ) -> Self {
         let keys_of = move |object: &Object<U>| keys_of(object).into_iter().collect();
         let mut feed = others.feed();
         feed.gives_stale = true; // An owner may be able to mend a child that no longer decodes.
         self.triggers.push(Box::new(Mapped(feed, keys_of)));
-        self.sharded.extend(others.cache().portion.clone().map(|portion| (portion, part)));
         self.informers.push(Arc::new(others.clone()));
         self
     }
