@@ -17,14 +17,16 @@ pub struct Deputy {
     /// When we first saw the present claim, and when it runs out for a stranger.
     pub(super) seen: Moment,
     pub(super) stated_until: Moment,
-    /// Our listing in it, and since when we have known of that.
+    /// Our entry in that claim's list of deputies, and since when we have known of it.
     pub(super) listing: Option<(Place, Moment)>,
     pub(super) promised: Moment,
-    /// We never use this listing, or an earlier one of that tenure.
+    /// We have resigned up to here: no listing of this tenure with this number or a lower one lets us take the lock
+    /// early.
     pub(super) resigned: Option<Place>,
 }
 
-/// A tenure, and the number of a listing in it.
+/// The leader's tenure, and the number of a listing. That number is the leader's clock at the moment when it listed the
+/// deputy.
 type Place = (String, Moment);
 
 impl Deputy {
@@ -56,9 +58,10 @@ impl Deputy {
         }
     }
 
-    /// The leader works for a little less than `failover` after it sent the claim, and after it sent a ping that we answered.
-    /// We count from later than either. Before it listed us it may have given its work a whole renew deadline, so we also
-    /// wait a lease from when we learned of the listing. And if we have resigned, the leader no longer counts on us at all.
+    /// The leader counts a little less than `failover` from the later of two moments: when it sent the claim, and when
+    /// it sent the last ping that we answered. We count from when we saw that claim or answered that ping, which is
+    /// later still. Before it listed us it may have given its work a whole renew deadline, so we also wait a lease from
+    /// when we learned of the listing. And if we have resigned, the leader no longer counts on us at all.
     fn may_take_at(&self, object: &Object) -> Option<Moment> {
         let (roster, ((tenure, number), since)) = (object.claim()?.roster.as_ref()?, self.listing.as_ref()?);
         let has_resigned = self.resigned.as_ref().is_some_and(|(of, up_to)| of == tenure && number <= up_to);

@@ -1,7 +1,10 @@
 //! Guarantee 12: which shards one member may work on, and until when.
 //!
-//! A member first lists a shard in its own Lease, and then looks at all the others'. Of two that want one
-//! shard, at least the later writer sees the other.
+//! A member first lists a shard in its own Lease, and then looks at all the others'. Of two that want one shard, at
+//! least the later writer sees the other.
+//!
+//! A member's *share* is that list of shards, and its *membership* is the term of its own Lease. `snapshot` explains
+//! the group's table, and `rolling` explains a rolling group.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,9 +17,11 @@ use crate::election::{Now, StopReason};
 use crate::format::share::{Share, Wish};
 use crate::time::Moment;
 
-/// Like the kernel's, its methods may be called at any time. It takes on trust [`Holdings::work_stopped`],
-/// that no claim bears an older [share](Holdings::share) than one before it, and that the membership's
-/// work is said to have stopped only when this [is empty](Holdings::is_empty).
+/// As with the kernel, its methods may be called at any time. It trusts its caller in three things:
+///
+/// - [`Holdings::work_stopped`] is called only when the work on that shard has stopped.
+/// - No claim bears an older [share](Holdings::share) than the claim before it.
+/// - The membership counts as drained only when [no shard is left](Holdings::is_empty).
 #[derive(Debug)]
 #[cfg_attr(test, derive(Clone))]
 pub struct Holdings {
@@ -113,8 +118,8 @@ impl Holdings {
         self.cover.iter_mut().for_each(|cover| cover.note_write(begin.token, begin.until));
     }
 
-    /// A shard's term lasts as long as the membership. Extending one that was abandoned would let its work outlast the
-    /// lease for which we still list it.
+    /// A shard's term lasts as long as the membership. An abandoned shard is not extended: we list it for only one more
+    /// lease, and its work must not outlast that.
     pub fn extend(&mut self, extension: &Extension) -> Vec<(usize, Extension)> {
         let before = self.until();
         self.membership.until = extension.until;
@@ -137,7 +142,8 @@ impl Holdings {
             return Ok(Vec::new());
         }
         let reason = match snapshot.group_claim(self.count) {
-            // A stranger may have come and gone since, and our tokens would be below its own.
+            // Once our cover has run out, a stranger may have led and left again. Our terms must not go on with tokens
+            // that are below that stranger's.
             _ if now.reached_or_wake(cover.until) => StopReason::Expired,
             None if snapshot.table_lease().is_none() => StopReason::Deleted,
             None => StopReason::Replaced,
@@ -194,9 +200,10 @@ impl Holdings {
     /// The snapshot must show our own claim. Two members that both looked before they wrote would both find the shard
     /// free.
     ///
-    /// Guarantee 7: the token is the version of our Lease in the snapshot. No earlier owner's can be
-    /// higher, or that owner would have seen our claim. In a rolling group it is at least the version of the table's
-    /// Lease, or it could be below the token of the lock's last leader.
+    /// Guarantee 7: the token is the version of our Lease in the snapshot. Versions have one order across all Leases.
+    /// So no earlier owner has a higher token: a snapshot of that later version would have shown it our claim, and it
+    /// would not have begun. In a rolling group it is at least the version of the table's Lease, or it could be below
+    /// the token of the lock's last leader.
     pub fn begin(&mut self, now: &Now, snapshot: &Snapshot, shard: usize) -> Option<Begin> {
         let Hold::Claimed { edition } = self.hold(shard)? else { return None };
         let (membership, ours) = (self.membership(now.at)?, snapshot.ours()?);
@@ -221,14 +228,15 @@ impl Holdings {
         self.change(shard, Hold::has_time, Some(Hold::Lost))
     }
 
-    /// Guarantee 5: nothing holds the shard's ended term any more. Had we stopped listing the shard before this, another
-    /// would have begun it beside the work that was still finishing.
+    /// Guarantee 5: the caller reports that the program has dropped every `Term` of the shard. Had we stopped listing
+    /// the shard before that, another member would have begun it beside the work that was still finishing.
     pub fn work_stopped(&mut self, shard: usize) -> bool {
         self.change(shard, |hold| matches!(hold, Hold::Draining | Hold::Lost), None)
     }
 
-    /// Guarantee 5: the work may go on, so the shard expires alone, as a lock would. If we stopped listing it at
-    /// once, another would begin it within the time that the work was promised.
+    /// Guarantee 5: the drain limit has passed, and the work might still be running. So we list this one shard for
+    /// another lease, much as a lock would be left to expire. If we stopped listing it at once, another would begin it
+    /// within the time that the work was promised.
     pub fn abandon(&mut self, now: Moment, shard: usize) -> bool {
         let abandoned = Hold::Abandoned { until: now + self.lease };
         self.change(shard, |hold| matches!(hold, Hold::Draining | Hold::Lost), Some(abandoned))

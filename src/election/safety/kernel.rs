@@ -274,18 +274,20 @@ impl Kernel {
         }
     }
 
-    /// Guarantee 5: nothing holds the ended term any more. Had we gone on to release before this, a successor would
-    /// have begun beside the work that was still finishing.
+    /// Guarantee 5: the caller reports that the program has dropped every `Term` of the ended term. Had we released the
+    /// lock before that, a successor would have begun beside the work that was still finishing.
     pub fn work_stopped(&mut self) {
         if let Stage::Draining(..) | Stage::Lost = self.stage {
             self.stage = Stage::Following;
         }
     }
 
-    /// Guarantee 5: goes on though the work may still be running, so our records are left to expire. If they stayed
-    /// ours, we would release them next, and a successor would begin beside that work.
+    /// Guarantee 5: the drain limit has passed, and we stop waiting for the work. It may still be running, so our
+    /// records are left to expire. If they stayed ours, we would release them next, and a successor would begin beside
+    /// that work.
     pub fn abandon(&mut self, now: Moment) {
-        // A private lock has nobody to keep out, and a lease of decades.
+        // With `leaderElect: false` we are alone on a lock in memory, whose lease lasts for decades. There is nobody to
+        // keep out, and we would never finish waiting for that lease.
         if !self.config.alone {
             self.objects.iter_mut().for_each(|object| object.abandon(now, &self.config));
         }

@@ -131,9 +131,9 @@ impl Object {
         };
     }
 
-    /// Guarantee 4: a record is ours if it is, mark and all, one that we sent. Going by the name, two Pods with
-    /// one identity would both lead. It counts from its sending: had its reply taken 6 s, counting from then would
-    /// carry our 10 s term past the 15 s that a rival has been counting since the write landed.
+    /// Guarantee 4: a record is ours if it is, mark and all, one that we sent. Going by the name, two Pods with one
+    /// identity would both lead. The term counts from when the write was sent. If the reply took 6 s and we counted
+    /// from the reply, our 10 s term would end 16 s after the write landed. A rival waits only 15 s.
     fn recognise(
         &mut self,
         now: Moment,

@@ -68,8 +68,9 @@ impl Limits {
 impl Promises {
     /// Until when the term may last, if we take deputies and the record is ours.
     ///
-    /// Each deputy counts, not just one: a deputy that is cut off from us takes the lock though the other still answers.
-    /// And the long lease counts however well they answer, since a stranger takes the lock after it.
+    /// Every deputy limits the term, because one that is cut off from us takes the lock even while the other still
+    /// answers. The long lease limits the term too, even if all deputies answer, because a stranger takes the lock
+    /// after it.
     pub(super) fn allow(
         &self,
         now: &Now,
@@ -86,8 +87,9 @@ impl Promises {
             if answer.resigned >= number { Moment::NEVER } else { sent.max(answer.promised) + lasts }
         };
         let allowed = limits.listed.iter().map(by_deputy).fold(limits.until, Moment::min);
-        // Work keeps the time that it was given. Had we given it the whole long lease, a later claim with the usual one,
-        // or with a new deputy, would let a successor in beside it.
+        // We give the work one renew deadline at most, because time that it was given cannot be taken back. Say that we
+        // gave it the whole long lease, and our next claim stated the usual lease or listed a new deputy. A successor
+        // could then begin beside that work.
         let furthest = now.at + config.timing.renew_deadline();
         if allowed <= furthest {
             return Some(allowed);
@@ -99,8 +101,9 @@ impl Promises {
         })
     }
 
-    /// Any unconfirmed claim may be the record. If it lists a deputy that we have lost touch with, that deputy takes the
-    /// lock while we go by the claim before it.
+    /// Any unconfirmed claim may already be the record, so each of them limits the term. Otherwise such a claim could
+    /// list a deputy that we have lost touch with, and that deputy would take the lock while we still went by the older
+    /// claim.
     pub(super) fn limits(&self, object: &Object, config: &Config) -> Option<Limits> {
         let mut limits = Limits::of(object.claim()?, object.own()?.sent, config);
         self.unconfirmed.iter().for_each(|(unconfirmed, _)| limits.add(unconfirmed.clone()));
@@ -127,8 +130,9 @@ impl Promises {
     ) -> Arc<Claim> {
         let Some(deputies) = &config.deputies else { return object.stake(now, serial, claim) };
         let old = object.claim().and_then(|old| old.roster.clone()).filter(|_| is_leading);
-        // A deputy keeps its number only while each claim lists it. Otherwise one that had missed its dismissal would not
-        // wait for the longer deadline that we gave our work in between.
+        // A deputy that was dropped from the list and is listed again gets a new number, which makes it wait a lease
+        // again. It may not have seen that it was dropped, and meanwhile we may have given our work a whole renew
+        // deadline.
         let listing = |(old, deputy): (&Roster, &Peer)| Listing {
             deputy: deputy.clone(),
             number: old.listing(deputy.elector).map_or(now, |listing| listing.number),
@@ -138,7 +142,8 @@ impl Promises {
             .flat_map(|old| self.wanted.iter().map(move |deputy| (&**old, deputy)))
             .map(listing)
             .collect();
-        // A dismissal is long too, so that a deputy who comes back during an outage can still carry the term.
+        // The claim that drops the last deputy still states the long lease. If an outage leaves that claim unconfirmed
+        // and the deputy answers again, its promises can then still extend the term.
         let long = !listed.is_empty() || old.is_some_and(|old| !old.listed.is_empty());
         if long {
             claim.seconds = Some(deputies.long_lease(&config.timing));

@@ -1,8 +1,11 @@
-//! Guarantee 14: a rolling group never works beside a lock of its name.
+//! Guarantee 14: a rolling group never works at the same time as the leader of a lock that has the group's name.
 //!
-//! The group holds the lock's record as one holder, and any member renews it. So a member cannot count from the sending of
-//! the claim, as a leader does. It counts from a write to its own Lease: a claim with a higher version was written later,
-//! and no stranger can have begun to wait it out before then.
+//! The option `rolling` lets a Deployment go from one leader to shards, or back, in an ordinary rolling update. For
+//! that, the whole group holds the lock's record as one holder, and any member may renew that claim.
+//!
+//! A leader counts its term from when it sent its claim. A member cannot, since another member may have sent the
+//! group's claim. So it counts from when it sent a write to its own Lease. Any claim with a higher version than that
+//! write was stored later, so no stranger can have started to wait for that claim to expire any earlier.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -48,7 +51,8 @@ impl Cover {
     pub fn allowed_by(&self, now: &Now, snapshot: &Snapshot, count: usize) -> Option<Moment> {
         let claim = snapshot.group_claim(count).filter(|_| snapshot.record.embargo_is_over(now))?;
         let (_, sent) = self.writes.iter().find(|(version, _)| *version <= snapshot.record_is_after)?;
-        // The margin for a stranger's faster clock is the same part of the claim's duration as it is of our lease.
+        // A stranger's clock may run faster, so we use only the usual fraction of the claim's duration: renew deadline
+        // ÷ lease.
         let nanos = lasts(claim, &snapshot.config).as_nanos() * self.timing.renew_deadline().as_nanos();
         let nanos = u64::try_from(nanos / self.timing.lease_duration().as_nanos()).unwrap_or(u64::MAX);
         Some(*sent + Duration::from_nanos(nanos))
@@ -63,11 +67,13 @@ impl Snapshot {
 
     /// Renews the group's claim, or takes a record that is free or has expired. It brings the table up to date too.
     ///
-    /// We must have read the Lease: a lock's has no label, and so looks absent to us while its leader is at work.
+    /// We never create the Lease here. A lock's Lease lacks the group's label, so it looks absent to us even while its
+    /// leader is at work. [`mend_table`](Self::mend_table) adds the label first, and keeps the record.
     pub fn claim_record(&self, now: &Now, count: usize) -> Option<Write> {
         let (previous, old) = (self.table.0.clone()?, self.record.claim()?);
         let mark = format!("{:016x}-{}", self.us, previous.version);
-        // It states two leases, since a member counts from a write that can be a renewal older than the claim.
+        // The claim states twice the lease duration, because a member counts from a write of its own, which can be one
+        // renewal interval older than the claim.
         let seconds = Some(self.config.timing.lease_seconds().saturating_mul(2).min(i32::MAX as u32));
         let is_open = self.record.is_open(now) && self.record.embargo_is_over(now);
         let claim = match self.group_claim(count) {
@@ -78,8 +84,8 @@ impl Snapshot {
                 acquired: format_time(now.wall),
                 renewed: format_time(now.wall),
                 transitions: next_transition(old),
-                // With a tenure, an elector that has priority asks us to yield, and does not displace us. With
-                // `waiting`, none can reclaim the record, even under our holder's name.
+                // Because the claim has a tenure, an elector with priority asks us to yield, and does not displace us.
+                // Because it says `waiting`, no elector can reclaim it, even one that has our holder's name.
                 tenure: Some(group_tenure(&mark)),
                 waiting: true,
                 ..Claim::default()

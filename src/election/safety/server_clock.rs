@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::time::Moment;
 
-/// The latest that the server's clock can have shown at one moment of ours, in Unix microseconds.
+/// An upper bound on the server's time, in Unix microseconds, and the moment on our own clock at which it held.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ServerClock(Option<(i64, Moment)>);
 

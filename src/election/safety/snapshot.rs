@@ -3,6 +3,10 @@
 //! A member begins a shard when its snapshot shows the shard in its own Lease and in no other. That is enough as long
 //! as each member at work has a Lease that says so. The rest of this file is for when one does not, because its Lease
 //! was deleted or edited while it was cut off. Below, A is such a member, and B is the one that holds the snapshot.
+//!
+//! The *table* names every member that may be at work. It is an annotation on the Lease that has the group's own name.
+//! A lock with that name keeps its record in the same Lease. The list and the watch select by the group's label, so a
+//! Lease without that label looks absent.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -132,9 +136,10 @@ impl Snapshot {
 
     /// Guarantee 12: whether every other member that may be at work has told us on which of `count` shards.
     ///
-    /// Each condition closes one run. If A's Lease was edited, or has another count, B cannot tell what A holds. If it
-    /// was deleted before B joined, only the table tells B of A. If the table has lost A too, B must remember seeing
-    /// the Lease vanish. In each case B would otherwise find A's shards free, and begin them while A works on.
+    /// Each condition rules out one way to get two owners. If A's Lease was edited, or states another count of shards,
+    /// B cannot tell what A holds. If it was deleted before B joined, only the table tells B of A. If the table has
+    /// lost A too, B must remember seeing the Lease vanish. In each case B would otherwise find A's shards free, and
+    /// begin them while A works on.
     pub fn is_complete(&self, now: &Now, count: usize) -> bool {
         let is_known =
             |peer: &Peer| peer.is_released() || peer.share.as_ref().is_some_and(|share| share.count == count);
@@ -144,14 +149,16 @@ impl Snapshot {
             && now.reached_or_wake(self.embargo)
     }
 
-    /// A membership that looks expired counts until it is taken. B's watch may be the one that lags, or a renewal of
-    /// A's may be on its way, and A's term would go on beside B's.
+    /// A's shards stay A's even when its Lease looks expired, until someone has released that Lease with
+    /// [`take`](Self::take). B's watch may only be lagging, or a renewal of A's may be on its way. A's term would then
+    /// go on beside B's.
     pub fn is_anothers(&self, shard: usize) -> bool {
         self.others().any(|(_, peer)| peer.share.as_ref().is_some_and(|share| share.shards.contains(&shard)))
     }
 
-    /// Whether a newcomer would know of this membership of ours, even if our Lease were deleted. Had A begun a
-    /// shard before that, a deletion would leave no trace of it, and a newcomer would begin the same shard.
+    /// Whether a newcomer would know of this membership of ours, even if our Lease were deleted. If we began a shard
+    /// before the table named us, a deletion of our Lease would leave no trace of us, and a newcomer would begin the
+    /// same shard.
     pub fn is_in_table(&self, membership: u64) -> bool {
         self.table.1.0.get(&self.us) == Some(&membership)
     }
@@ -206,8 +213,9 @@ impl Snapshot {
         })
     }
 
-    /// A Lease with an earlier membership is no account of this one. After a deletion, the request that first created
-    /// A's Lease can land a second time. That Lease lists no shards, and B would believe it.
+    /// Whether a Lease tells us what this entry of the table holds. A Lease from an earlier membership does not. After
+    /// a deletion, the request that first created A's Lease can land a second time. That Lease lists no shards, and B
+    /// would believe it.
     fn accounts_for(&self, (id, token): (u64, u64)) -> bool {
         let is_that_one = |peer: &Peer| peer.share.is_none() || peer.membership() >= Some(token);
         id == self.us || self.members.get(&id).is_some_and(is_that_one)

@@ -28,8 +28,9 @@ impl Tenure {
         object.own().filter(|own| own.serial >= self.first_serial)
     }
 
-    /// Guarantee 2: one deadline after the least recent of our writes was sent, if each object bears one. If
-    /// only the ConfigMap of a multi-lock counted, an elector that uses only the Lease could take that during our term.
+    /// Guarantee 2: each object of the lock must bear a write of ours, and the term ends a renew deadline after the
+    /// oldest of those was sent. If only the ConfigMap of a multi-lock counted, an elector that uses only the Lease
+    /// could take that during our term.
     pub(super) fn lasts_until(&self, objects: &[Object], config: &Config) -> Option<Moment> {
         let oldest =
             objects.iter().try_fold(Moment::NEVER, |oldest, object| Some(oldest.min(self.own(object)?.sent)));
@@ -40,7 +41,8 @@ impl Tenure {
     /// count of transitions. If none of those moved, it would take us for dead.
     pub(super) fn next_claim(&mut self, now: Moment, wall: i64, object: &Object, config: &Config) -> Claim {
         let (last, then) = self.renewed;
-        // A server that judges expiry needs times that can come back to its own.
+        // The time in our claims normally advances even while the wall clock stands still. But a coordinating server
+        // judges expiry by that time, so there it must not run ahead of the server's clock.
         let step = if config.mode == Mode::Coordinated { 1 } else { (now - then).as_micros() as i64 };
         self.renewed = (wall.max(last.saturating_add(step)), now);
 

@@ -11,7 +11,7 @@ use crate::format::roster::{MOST_DEPUTIES, Peer, Roster};
 use crate::format::time::format_time;
 use crate::time::Moment;
 
-/// It ends the mark of the claim with which we leave.
+/// The suffix on the mark of our parting claim, which [`Kernel::take_leave`] writes.
 const LEFT: &str = "-left";
 
 impl Kernel {
@@ -79,8 +79,9 @@ impl Kernel {
         answers.push(Answer { deputy: answer.from, ..known });
     }
 
-    /// For a record of ours that is left to expire: the same with no deputies and the usual lease. Work that goes on was
-    /// promised that lease, which a deputy would cut short. And with no deputy left, the long one would keep everyone out.
+    /// Before we leave a record to expire, this rewrites it with no deputies and the usual lease. If it still listed a
+    /// deputy, that deputy could take the lock early, beside work of ours that goes on. If it still stated the long
+    /// lease, nobody could lead for minutes.
     pub fn take_leave(&self, now: &Now) -> Option<Write> {
         let previous = self.objects[0].stored.clone().filter(|_| matches!(self.stage, Stage::Following))?;
         let old = Some(&previous.record.claim).filter(|old| old.is_long())?;
@@ -121,8 +122,8 @@ impl Kernel {
     /// The answer to a ping of the holder that we last saw, whether or not it lists us. `now` must have been read after the
     /// ping came.
     ///
-    /// There is none until we see a version above each that we have claimed over. That claim may yet land, or may have, and
-    /// our answer would keep the old leader at work beside us.
+    /// If we have sent a claim of our own, we do not answer until we have seen a newer version than the one that it was
+    /// to replace. Until then our claim may land, and our answer would keep the old leader at work beside us.
     pub fn answer(&mut self, now: Moment, ping: &Datagram, resigns: bool) -> Option<Dispatch> {
         let (deputy, object) = (&mut self.deputy, &mut self.objects[0]);
         let stored = object.stored().filter(|stored| stored.version > deputy.claimed_over)?;

@@ -1,4 +1,5 @@
-//! The bounds that are checked. `tests/rules.rs` names the one that catches each broken rule.
+//! The bounds that are checked. `tests/rules.rs` breaks each rule of the kernel on purpose, and names the bound that
+//! must notice.
 
 use super::group::{self, Form, Start::*, Tampering};
 use super::lock::Trouble::{self, *};

@@ -1,8 +1,12 @@
 //! When two states of the lock's model count as one: if they differ only in what cannot bear on the future.
 //!
-//! Clocks, versions, serials and ids grow without end, but the kernel only compares them. So a moment counts as the
-//! time that is left until it, and a version by its rank among those that can still become a token. A claim counts by
-//! its place among those that a candidate can still be shown, and a serial by whether it is of the present tenure.
+//! Clocks, versions, serials and ids grow without end, but the kernel only compares them. So before we hash a state, we
+//! replace each by what a comparison can tell:
+//!
+//! - a moment by the time that is left until it;
+//! - a version by its rank among the versions that can still become a term's fencing token;
+//! - a claim by its place among the claims that a candidate can still be shown;
+//! - a serial by whether it is of the present tenure.
 
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
@@ -105,7 +109,7 @@ impl<'a> Numbering<'a> {
                 }
                 Owner::Unknown | Owner::Nobody { .. } | Owner::Granted => {}
             }
-            // The others can never turn up.
+            // An unconfirmed claim that has no place can never be seen again, so it is left out of the hash.
             for Unconfirmed { claim, serial, sent, displaced_until, .. } in unconfirmed {
                 if let Some(place) = self.place(claim) {
                     (true, place, is_of_tenure(*serial), lasts(claim, *sent), left(*displaced_until))

@@ -1,4 +1,4 @@
-//! What the lock's model does besides when the candidates take deputies.
+//! The further actions of the lock's model, for the bounds in which the candidates take deputies.
 //!
 //! Any leader may list any of the others at any time, and ping whom it likes. A follower may promise, resign or stay silent.
 
@@ -17,7 +17,9 @@ use crate::format::record::{Claim, Stored};
 use crate::format::roster::Peer;
 use crate::time::Moment;
 
-/// A promise is worth two ticks to a slow leader, and a fast deputy waits two. The lease is three ticks, and the long one five.
+/// A deputy's answer to a ping extends a slow leader's term by two ticks, and a fast deputy waits two. These bounds
+/// double the usual timing, so a fast rival waits three ticks for the usual lease, and five for the long lease of a
+/// claim that lists deputies.
 const FAILOVER: Duration = LEASE;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,7 +101,7 @@ impl State {
             .chain(looks)
             .for_each(|action| self.act(action).unwrap());
         for Candidate { kernel, clock, works_until, .. } in &mut self.candidates {
-            *clock = *clock + Duration::from_micros(1); // Or a new listing would get the same number.
+            *clock = *clock + Duration::from_micros(1); // A listing's number is the clock, and the next must differ.
             let kernel = Arc::make_mut(kernel);
             kernel.deputy.listing.iter_mut().for_each(|(_, since)| *since = Moment(0));
             if let Stage::Leading(_, until) = &mut kernel.stage {
@@ -110,8 +112,8 @@ impl State {
     }
 }
 
-/// A tenure or an id counts by where it first appears. The number of a listing, or the serial of a ping, counts by its order
-/// among those of its tenure.
+/// Gives equivalent states the same hash, as `canonical` explains. It replaces a tenure or an id by the order in which
+/// it first appears. It replaces a listing's number or a ping's serial by its rank among those of the same tenure.
 #[derive(Default)]
 pub struct Renaming {
     names: RefCell<Vec<String>>,
@@ -144,7 +146,7 @@ impl Renaming {
     pub fn hash_rest(&self, state: &State, hasher: &mut impl Hasher) {
         let tenure_of = |leader: u64, tenure: u64| format!("{leader:016x}-{tenure}");
         let [ping, answer] = state.datagrams;
-        // Only a resignation is compared with the numbers of listings.
+        // The kernel compares a ping's serial with the numbers of listings only when the answer is a resignation.
         let resigns = state.bound.has(Trouble::Resignations);
         let ends = |datagram: Datagram, leader: u64| {
             let clock = state

@@ -4,7 +4,8 @@
 //! Lease and of the group as late as it likes, each apart from the other. It follows the group event by event, or skips
 //! ahead with a new list, and an event of an earlier watch may still arrive.
 //!
-//! In a rolling group, the second may instead be a replica of a lock that has the group's name.
+//! To check the option `rolling` (see `../rolling.rs`), the second member may instead be an ordinary elector, on the
+//! lock that has the group's name.
 //!
 //! The number of writes is bounded here. A watch has to deliver every version in order, so all that a member has yet to
 //! hear is part of the state, and there is no end to how far it can lag.
@@ -33,7 +34,8 @@ pub struct Bound {
     pub form: Form,
     pub start: Start,
     pub writes: u8,
-    /// It may happen once. But for `DeleteBoth`, member 1 has then seen nothing before, as a newcomer has not.
+    /// It may happen once. Member 1 then starts as a newcomer, who has seen nothing of the group. The exception is
+    /// `DeleteBoth`.
     pub tampering: Option<Tampering>,
 }
 
@@ -41,7 +43,8 @@ pub struct Bound {
 pub enum Form {
     Plain,
     Rolling,
-    /// Member 0 is rolling, and "member" 1 campaigns for the record in the table's Lease.
+    /// Member 0 is rolling, and "member" 1 is an ordinary elector. Its lock is the Lease that also bears the group's
+    /// table.
     BesideLock,
 }
 
@@ -69,7 +72,7 @@ pub enum Start {
     Unheard,
     /// The same, but member 0's only renewal is still on its way.
     Late,
-    /// Beside a lock: member 0 owns the shard, and the lock's replica has seen the group's claim.
+    /// The rolling group holds the lock's record, and member 0 owns the shard. The lock's elector has seen that record.
     Covered,
     /// Two ticks later. Member 0 has renewed its own Lease twice, and nobody has renewed the record.
     Aged,
@@ -79,7 +82,7 @@ pub enum Start {
 
 #[derive(Clone, Debug)]
 pub struct State {
-    /// The group as it stood at each version since the start. `first` is that of the first.
+    /// The group as it stood at each version since the start. `first` is the version of the first entry.
     history: Arc<Vec<BTreeMap<Name, Stored>>>,
     first: u64,
     in_flight: Vec<(Name, Arc<Write>)>,
@@ -104,7 +107,7 @@ struct Member {
     shown: [usize; 2],
     clock: Moment,
     tick: Duration,
-    /// All that its work was promised, whatever it is told later.
+    /// The work uses all the time that it was ever given, even if the term ends sooner.
     works_until: Moment,
 }
 
@@ -123,15 +126,16 @@ pub enum Call {
     NextEvent,
     /// Of the other's Lease, as it stood at the start.
     EarlierEvent,
-    /// Writes our Lease as it is, or with the shard claimed first.
+    /// Writes our Lease with the share that we have.
     Renew,
+    /// Adds the shard to our share, and writes our Lease.
     Claim,
     Take,
     MendTable,
     /// Deletes the other's Lease. That it may be on its way for a while makes no difference.
     Remove,
     Begin,
-    /// Withdraws the claim, or stops the work.
+    /// Takes the shard out of our share before it has begun, or stops the work on it.
     GiveUp,
     Abandon,
     /// Of our own Lease, or of the lock.
@@ -472,7 +476,8 @@ impl Model for Bound {
             },
             Action::By(index, call) => state.call(index, call)?,
         }
-        // Compare-and-swap: the others can never land, but for a creation, which a deletion lets in again.
+        // A write whose version is gone can never land, so we forget it. A creation that lands again after a deletion
+        // is one of the tamperings.
         let present = state.present().clone();
         state.in_flight.retain(|(name, write)| {
             write.previous().map(Stored::version) == present.get(name).map(Stored::version)

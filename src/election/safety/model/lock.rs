@@ -21,10 +21,12 @@ use crate::time::Moment;
 /// A foreign holder states a longer lease than ours, and works for nearly all of it.
 const FOREIGN_SECONDS: u32 = 6;
 const FOREIGN_TICKS: u8 = 3;
-/// A candidate's id, modulo this, is its index. The guard sends its writes under the last index.
+/// A candidate's id, modulo this, is its index. The last index is for a lifeline's guard, which releases the records of
+/// dead candidates.
 const SENDERS: usize = 4;
 
-/// What may happen, beyond drift, lost and late writes, and displacement.
+/// What else may happen. In every bound, clocks drift, writes are lost or late, and a candidate may overwrite a live
+/// holder.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
     /// Anyone writes a remark at any time, which changes the version and not the claim.
@@ -37,7 +39,7 @@ pub enum Trouble {
     Crashes,
     /// The candidates have one name, and a guard releases for whoever has crashed.
     Guard,
-    /// An elector that keeps client-go's rules uses the last object.
+    /// An elector that keeps client-go's rules takes part. Of a multi-lock's two objects, it uses only the Lease.
     Foreign,
     /// The server appoints a holder when the lock is free or expired.
     Coordinator,
@@ -47,8 +49,8 @@ pub enum Trouble {
     Deletions,
     /// The candidates take deputies, and have the timing in `deputies`.
     Deputies,
-    /// Each ping and answer may arrive any number of times, and an old one after a new one. Otherwise one datagram at a
-    /// time is under way, which may be lost or late.
+    /// Each ping and answer may arrive any number of times, and an old one after a new one. Without this trouble, one
+    /// datagram at a time is under way, which may be lost or late.
     Repeats,
     Resignations,
     /// Followers never promise, which leaves far fewer states.
@@ -60,7 +62,7 @@ pub enum Trouble {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
     Empty,
-    /// The first candidate has a term, and the writes count from there.
+    /// The first candidate has a term. The writes that began it do not count towards [`Bound::writes`].
     Led,
     /// It also has this many deputies, who have been listed for a lease.
     Listed(usize),
@@ -75,7 +77,8 @@ pub struct Bound {
     pub troubles: &'static [Trouble],
     /// How many writes each may have in flight. With one more, its oldest is lost.
     pub in_flight: usize,
-    /// In all, where any number would be too many states.
+    /// The most writes that all candidates may send together. It is set where unlimited writes would give too many
+    /// states.
     pub writes: Option<u8>,
     pub start: Start,
     pub fast: Duration,
@@ -85,7 +88,7 @@ pub struct Bound {
 pub struct State {
     pub bound: Bound,
     pub objects: [Option<Stored>; 2],
-    /// Ticks since the last object's claim changed, as far as anyone counts them.
+    /// Ticks since the Lease's claim changed. Only the foreign elector and the coordinating server go by it.
     pub age: u8,
     pub in_flight: Vec<Flight>,
     pub candidates: Vec<Candidate>,
@@ -116,7 +119,8 @@ pub struct Candidate {
     pub tick: Duration,
     /// A reply about this object that is on its way.
     pub reply: Option<(usize, Option<Stored>)>,
-    /// Until when the latest term's work goes on: all that was promised, whatever it is told later.
+    /// Until when the latest term's work goes on. The work uses all the time that the kernel ever gave it, even if the
+    /// term ends sooner.
     pub works_until: Moment,
     /// The same for an earlier term's, which was abandoned.
     pub straggles_until: Moment,
@@ -206,7 +210,8 @@ impl State {
             let place = self.in_flight.partition_point(|flight| flight.sender <= sender);
             self.in_flight.insert(place, Flight { sender, object, write: Arc::new(write) });
         }
-        // Had the first leader made every write, nobody could get in beside it.
+        // We skip the runs in which the first leader makes every write. Nobody else could lead in those, so they cannot
+        // show two leaders.
         let is_wasted = self.bound.has(Trouble::Deputies) && sender == 0 && self.writes_left == Some(1);
         self.spend_write()
             .filter(|()| !is_wasted || self.candidates[1..].iter().any(|other| other.kernel.serial > 0))
@@ -219,7 +224,8 @@ impl State {
         self.objects[object] = Some(Stored::new(Record { claim, ..Record::default() }, self.next_number()));
     }
 
-    /// For someone who goes by the true state and a fast clock.
+    /// Whether the foreign elector or the coordinating server may take the Lease. Both see its true state, and have a
+    /// fast clock.
     fn is_open(&self) -> bool {
         self.objects[1].as_ref().map(|stored| &stored.record.claim).is_none_or(|old| {
             let has_expired = || (FAST * self.age.into()).as_secs() >= old.seconds.unwrap().into();
@@ -282,7 +288,8 @@ impl State {
                     && self.views(1).all(|view| self.is_present(1, view));
                 (self.is_open() || is_early).then(|| self.store_unmarked(index.to_string(), 1))??;
             }
-            // If the record's writer lives, the guard has found the death of someone else.
+            // If the record's writer is alive, we give the guard the death of some other elector, which must free
+            // nothing.
             Action::ReleaseDead(object) => {
                 let (id, index, is_alive) = self.writer(&self.objects[object].as_ref()?.record.claim)?;
                 let (death, first) =
@@ -367,7 +374,8 @@ impl State {
         self.require(!is_replaced, "guarantee 6: a term goes on though its record is gone");
     }
 
-    /// The candidate's wall clock stands still, and a proxy has just sent an error with a date long past.
+    /// Sends a claim, in the worst case for the time that it bears: the candidate's wall clock stands still, and a
+    /// proxy has just sent an error with a date long past.
     fn claim(&mut self, index: usize, object: usize) -> Option<()> {
         let candidate = &mut self.candidates[index];
         let (now, kernel) = (Now::new(candidate.clock, 0), Arc::make_mut(&mut candidate.kernel));
@@ -406,7 +414,8 @@ impl Model for Bound {
     type State = State;
     type Action = Action;
 
-    /// One for each way to give the candidates slow and fast clocks. If all were fast, no term would outlast a tick.
+    /// One for each way to give the candidates slow and fast clocks. We leave out the case in which all are fast. No
+    /// term would outlast a tick in it, which makes an overlap harder and not easier.
     fn init_states(&self) -> Vec<State> {
         let candidate = |index: usize, clocks: usize| Candidate {
             kernel: self.kernel(index, 0),
@@ -502,7 +511,8 @@ impl Model for Bound {
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
         let mut state = state.clone();
         state.act(action)?;
-        // Compare-and-swap: the others can never land, but for a creation, which a deletion lets in again.
+        // A write whose version is gone can never land, so we forget it. We keep a creation, since a deletion would let
+        // it in again.
         let mut in_flight = std::mem::take(&mut state.in_flight);
         in_flight.retain(|Flight { object, write, .. }| {
             state.is_present(*object, write.previous())

@@ -16,8 +16,8 @@ use crate::Timing;
 
 const LEASE: Duration = Duration::from_secs(3);
 const DEADLINE: Duration = Duration::from_millis(2001);
-/// What a clock gains in one tick. Their ratio is just inside lease ÷ deadline: a slow leader's term
-/// lasts two ticks, and a fast rival waits two.
+/// How far a slow clock and a fast clock move in one tick. The ratio of the two is just under lease ÷ deadline, so a
+/// slow leader's term lasts two ticks, and a fast rival waits two.
 const SLOW: Duration = Duration::from_millis(2000);
 const FAST: Duration = Duration::from_millis(2990);
 
@@ -26,7 +26,7 @@ const CHANGES_HANDS: &str = "changes hands";
 
 /// What is asked of each state of a model.
 trait Judged: Clone + Debug + Hash + PartialEq + Send + Sync {
-    /// Starts with the guarantee that does not hold.
+    /// What is wrong in this state, if anything. The text begins with the number of the guarantee.
     fn breach(&self) -> Option<&'static str>;
 
     /// A bound in which the work never changes hands is too small to show anything.
