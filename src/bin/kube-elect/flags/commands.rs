@@ -24,10 +24,14 @@ const EXAMPLES: &str = "Examples:
 Each flag can also come from a variable, such as KUBE_ELECT_LEASE_DURATION for --lease-duration.
 
 The exit code is 0 when done, 1 after an error and 2 after a bad flag. `run` exits with the command's own status, or
-with 126 or 127 if the command cannot be run. With --no-wait it exits with 69 if the check fails, and with 75 if
+with 126 or 127 if the command cannot be run. With --no-wait it exits with 69 if its --check fails, and with 75 if
 another replica leads.";
 
-/// Kubernetes leader election for programs in any language.
+const TRANSFER_NOTE: &str = "A transfer takes no part in the election, so you can leave out --identity and the lock's timing. If your replicas
+have a longer --retry-period, give the same here: they get three retry periods to answer.";
+
+/// Kubernetes leader election for programs in any language. One replica leads at a time, and its time in the lead is
+/// called a term.
 #[derive(Parser)]
 #[command(name = "kube-elect", version, after_help = EXAMPLES, args_override_self = true)]
 pub struct Line {
@@ -43,7 +47,7 @@ pub enum Command {
     /// Runs a command only while leading. It gets the fencing token in KUBE_ELECT_TOKEN.
     #[command(after_help = EXAMPLES)]
     Run(Run),
-    /// Tells the program beside it over HTTP who leads, or which shards are its own.
+    /// Runs as a sidecar, and answers over HTTP who leads, or which shards this replica owns.
     Serve(Serve),
     /// Shows who holds each lock.
     Status(Status),
@@ -53,7 +57,7 @@ pub enum Command {
     Cordon(Cordon),
     /// Lets a cordoned replica lead again.
     Uncordon(Cordon),
-    /// Frees the lock of an elector the moment that its process dies.
+    /// Runs as a sidecar of `run --lifeline`, and frees the lock as soon as that process dies.
     Guard(Guard),
     /// Prints the version.
     Version,
@@ -96,7 +100,7 @@ pub struct Place {
 pub struct Lock {
     #[command(flatten)]
     pub place: Place,
-    /// Who we are. Default: the host's name and a random suffix.
+    /// This replica's name in the lock. Default: the host's name and a random suffix.
     #[arg(long)]
     pub identity: Option<String>,
     /// How long others wait for a silent leader.
@@ -121,14 +125,14 @@ pub struct Candidate {
     /// Our address, which others learn while we lead.
     #[arg(long, value_name = "TEXT")]
     pub advertise: Option<String>,
-    /// Where to take UDP from other replicas, so that a term outlasts an outage of the API server and a lost leader is
-    /// replaced in seconds. A bare :PORT is on POD_IP.
+    /// This replica's own UDP address. The leader then keeps in touch with up to two followers, its deputies. That lets
+    /// it work through an outage of the API server, and lets a deputy replace it in seconds. A bare :PORT is on POD_IP.
     #[arg(long, value_name = "IP:PORT")]
     pub deputies: Option<String>,
-    /// How long a deputy waits for a silent leader. Default: 3s.
+    /// With --deputies: how long a deputy waits for a silent leader, in place of the lease duration. Default: 3s.
     #[arg(long, value_parser = parse_duration, value_name = "D")]
     pub failover: Option<Duration>,
-    /// The longest outage that a term with deputies must survive. Default: 3m.
+    /// With --deputies: for how long the leader works on through an outage of the API server. Default: 3m.
     #[arg(long, value_parser = parse_duration, value_name = "D")]
     pub ride_out: Option<Duration>,
     /// A Service with no selector, whose traffic goes to the leader.
@@ -149,7 +153,8 @@ pub struct Candidate {
     /// A check that takes longer has failed.
     #[arg(long, default_value = "5s", value_parser = above_zero, value_name = "D")]
     pub check_timeout: Duration,
-    /// Where to answer. A bare :PORT is on loopback. Default for serve: 127.0.0.1:4040.
+    /// Where to serve who leads, /healthz and /metrics. A bare :PORT is on loopback. Default: 127.0.0.1:4040 for serve,
+    /// and nowhere for run.
     #[arg(long, value_name = "ADDRESS")]
     pub http: Option<String>,
     /// How long a client may act on an "isLeader" answer. A handover waits this long.
@@ -164,14 +169,16 @@ pub struct Run {
     /// How long the command has to stop, from its stop signal to SIGKILL.
     #[arg(long, default_value = "10s", value_parser = parse_duration, value_name = "D")]
     pub grace: Duration,
-    /// The signal that the command gets when it must stop. It stops `run` too.
+    /// The signal that the command gets when it must stop. If `run` itself gets this signal, it stops the command and
+    /// exits.
     #[arg(long, default_value = "TERM", value_parser = signals::parse, value_name = "NAME")]
     pub stop_signal: i32,
     /// Send the stop signal to the command alone. Its descendants can then work until the grace is over.
     #[arg(long)]
     pub stop_command_only: bool,
-    /// Send the stop signal this long before the term would run out. Without it, the command is killed unwarned when
-    /// the lock cannot be renewed. The command then survives an outage that is this much shorter.
+    /// When the lock cannot be renewed, send the stop signal this long before the command has to be killed. Without it,
+    /// the command is killed unwarned. The price is that an outage of the API server stops the command this much
+    /// sooner.
     #[arg(long, default_value = "0s", value_parser = parse_duration, value_name = "D")]
     pub notice: Duration,
     /// Pass standard input on to the command.
@@ -183,10 +190,12 @@ pub struct Run {
     /// As --job, but do not wait: exit with 75 if another replica is alive and leads.
     #[arg(long)]
     pub no_wait: bool,
-    /// A directory through which a restart or a guard frees the lock as soon as we and the command are dead.
+    /// A directory, such as an emptyDir, in which `run` keeps a file that shows whether it and the command are alive.
+    /// After a crash, the restarted `run` or `kube-elect guard` sees that, and frees the lock at once.
     #[arg(long, value_name = "DIR")]
     pub lifeline: Option<PathBuf>,
-    /// How long after that death, for stores that check no token.
+    /// Free the lock only this long after the crash, so that the command's last requests can land first. Set it if your
+    /// database does not check the fencing token.
     #[arg(long, default_value = "0s", value_parser = parse_duration, value_name = "D")]
     pub lifeline_delay: Duration,
     /// The program and its arguments. No shell is used.
@@ -201,10 +210,12 @@ pub struct Serve {
     /// Join a group that shares this many shards, in place of campaigning for a lock. GET /shards then gives ours.
     #[arg(long, value_name = "N", conflicts_with_all = ["priority", "deputies", "failover", "ride_out", "service", "pod_ip", "events"])]
     pub shards: Option<usize>,
-    /// The most shards that this replica owns. With 1 on every replica, the group is a semaphore of N permits.
+    /// The most shards that this replica owns. With --cap 1 on every replica, --shards 3 lets three replicas work at
+    /// once.
     #[arg(long, value_name = "N", requires = "shards")]
     pub cap: Option<usize>,
-    /// Wait for a lock of this name, or for members with another count, so that a rolling update is safe. Recommended.
+    /// Make a rolling update safe when it changes --shards, or goes from one leader to shards or back. The new replicas
+    /// then own nothing until the old ones have stopped. Recommended.
     #[arg(long, requires = "shards")]
     pub rolling: bool,
     #[command(flatten)]
@@ -219,7 +230,7 @@ pub struct Status {
     /// The same as NAME.
     #[arg(long)]
     name: Option<String>,
-    /// leases, configmaps or endpoints. A multi-lock shows as its Lease.
+    /// leases, configmaps or endpoints. configmapsleases and endpointsleases show as their Lease.
     #[arg(long, default_value = "leases", value_name = "KIND")]
     pub lock: LockKind,
     /// The locks of every namespace.
@@ -228,7 +239,7 @@ pub struct Status {
     /// The format.
     #[arg(long, short, default_value = "table")]
     pub output: Format,
-    /// Go on, with a line for each change.
+    /// Keep running, and print a line for each change.
     #[arg(long, short)]
     pub watch: bool,
     #[command(flatten)]
@@ -243,11 +254,12 @@ pub enum Format {
 }
 
 #[derive(Args)]
+#[command(after_help = TRANSFER_NOTE)]
 pub struct Transfer {
     /// The identity that is to lead. Default: any other candidate.
     #[arg(long, value_name = "IDENTITY")]
     pub to: Option<String>,
-    /// How long to wait, the holder's drain included.
+    /// How long to wait, which includes the time for the old leader's work to stop.
     #[arg(long, default_value = "60s", value_parser = above_zero, value_name = "D")]
     pub timeout: Duration,
     #[command(flatten)]
@@ -256,7 +268,8 @@ pub struct Transfer {
 
 #[derive(Args)]
 pub struct Cordon {
-    /// The replica's identity, as `status` shows it. A Pod's name also stands for that Pod's default identities.
+    /// The replica's identity, as `status` shows it. If the replica has the default identity, which is its Pod's name
+    /// and a random suffix, the Pod's name is enough.
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub identity: String,
     #[command(flatten)]
@@ -267,7 +280,7 @@ pub struct Cordon {
 
 #[derive(Args)]
 pub struct Guard {
-    /// The directory that the electors use.
+    /// The directory that the replica was given as its own --lifeline.
     #[arg(long, value_name = "DIR")]
     pub lifeline: PathBuf,
     #[command(flatten)]
