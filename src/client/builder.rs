@@ -73,17 +73,18 @@ impl ClientBuilder {
         self
     }
 
-    /// Whether an exec plugin may use our terminal, if there is one, to prompt or to wait for a browser,
-    /// as under kubectl. It may then take 10 minutes. Default: only with `interactiveMode: Always`.
-    /// Needs the feature `kubeconfig`.
+    /// Whether an exec plugin may use our terminal, if there is one, to prompt or to wait for a browser, as under
+    /// kubectl. The default [`plugin_timeout`](Self::plugin_timeout) is then 10 minutes. Default: only with
+    /// `interactiveMode: Always`. Needs the feature `kubeconfig`.
     #[cfg(feature = "kubeconfig")]
     pub fn interactive(mut self, interactive: bool) -> Self {
         self.search.kubeconfig.plugins.may_prompt = interactive;
         self
     }
 
-    /// Where the service account's `token`, `ca.crt` and `namespace` are. If they are there and
-    /// `KUBERNETES_SERVICE_HOST` is set, they go before a kubeconfig that was merely discovered.
+    /// Where the service account's `token`, `ca.crt` and `namespace` are. Calling this changes the order of discovery:
+    /// if those files exist and `KUBERNETES_SERVICE_HOST` is set, they are used before `KUBECONFIG` and
+    /// `~/.kube/config`.
     pub fn service_account_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.search.service_account_dir = Some(dir.into());
         self

@@ -15,7 +15,8 @@ pub struct ObjectRef {
 }
 
 impl ObjectRef {
-    /// An object outside any namespace, or an owner. `kubectl describe` finds Events by the `uid`.
+    /// Names an object. For an Event about an object that has a namespace, add [`in_namespace`](Self::in_namespace). An
+    /// owner needs none, as in any owner reference. `kubectl describe` finds Events by the `uid`.
     pub fn new(api_version: &str, kind: &str, name: &str, uid: &str) -> Self {
         Self {
             api_version: api_version.into(),

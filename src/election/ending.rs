@@ -10,8 +10,8 @@ pub enum StopReason {
     Shutdown,
     /// The program stepped down, or dropped its last [`Term`](crate::Term).
     SteppedDown,
-    /// A candidate of higher priority asked for the lock, the API server prefers another, or a shard
-    /// moves to even out the shares.
+    /// We gave way to another replica: for its higher priority, for a transfer or a cordon, because a coordinating API
+    /// server prefers it, or to even out a group's shares.
     Yielded,
     /// No renewal succeeded within the renew deadline.
     Expired,
@@ -46,7 +46,8 @@ impl StopReason {
         Self::Failed,
     ];
 
-    /// Whether the lock was still ours when the term ended, so that work may drain.
+    /// True for `Shutdown`, `SteppedDown` and `Yielded`. The lock is still ours after those, so the work has time to
+    /// finish. After any other reason it must stop at once.
     pub fn is_voluntary(self) -> bool {
         matches!(self, Self::Shutdown | Self::SteppedDown | Self::Yielded)
     }

@@ -64,7 +64,8 @@ impl Timing {
         Err(Error::invalid(problem))
     }
 
-    /// A lease of 6 retry periods and a renew deadline of 5.
+    /// A lease of 6 retry periods and a renew deadline of 5, for a program whose one setting is how often to renew.
+    /// Without such a setting, use [`Timing::default`].
     ///
     /// # Errors
     /// As [`Timing::new`].
@@ -72,7 +73,9 @@ impl Timing {
         Self::new(period.saturating_mul(6), period.saturating_mul(5), period)
     }
 
-    /// A lease of `ttl`, a renew deadline of half that, and a retry period of a quarter.
+    /// A lease of `ttl`, a renew deadline of half that, and a retry period of a quarter, for a program whose one
+    /// setting is how long a crashed leader keeps the lock. The retired leader-elector sidecar read its `--ttl` in this
+    /// way.
     ///
     /// # Errors
     /// As [`Timing::new`].

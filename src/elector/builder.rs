@@ -37,8 +37,8 @@ impl Builder {
         self
     }
 
-    /// A lock outside Kubernetes, such as a [`MemoryLock`](crate::lock::MemoryLock). No client is
-    /// then needed, and no Events are recorded.
+    /// A lock outside Kubernetes, such as a [`MemoryLock`](crate::lock::MemoryLock). No client is then needed, and no
+    /// Events are recorded. Of this and [`lock_kind`](Self::lock_kind), the later call counts.
     pub fn lock(mut self, lock: impl Lock) -> Self {
         #[cfg(feature = "deputies")]
         {
@@ -48,8 +48,11 @@ impl Builder {
         self
     }
 
-    /// Applies what a `leaderElection:` block sets. Any of its durations sets the whole timing. A
-    /// [`lock`](Self::lock) of your own stays, but like any lock is not used with `leaderElect: false`.
+    /// Applies what a `leaderElection:` block sets, over what you have set so far. If the block gives any of the three
+    /// durations, those that it leaves out go back to their defaults.
+    ///
+    /// `resourceLock` does not replace a [`lock`](Self::lock) of your own. With `leaderElect: false` the elector leads
+    /// at once, and uses no lock at all.
     pub fn config(mut self, config: &LeaderElectionConfig) -> Self {
         self.common.name = config.name.clone().unwrap_or(self.common.name);
         self.common.namespace = config.namespace.clone().or(self.common.namespace);
@@ -69,16 +72,19 @@ impl Builder {
         self
     }
 
-    /// Whether to leave the election, as client-go does, when a term ends other than by our own
-    /// shutdown or step-down; yielding counts. Default: false, which campaigns again.
+    /// Whether to leave the election, as client-go does, when we lose the lead. Every end of a term is a loss, even a
+    /// yield, except our own shutdown or step-down. Default: false, which campaigns again.
     pub fn stop_on_loss(mut self, stop: bool) -> Self {
         self.common.config.stop_on_loss = stop;
         self
     }
 
-    /// Whether to take up a lock that bears our identity at start-up, without waiting for it to
-    /// expire. Default: false. It is safe only if no other live process can have this identity.
-    /// A record whose writer was still waiting out a displaced holder is waited out all the same.
+    /// Whether to take up a lock that bears our identity at start-up, without waiting for it to expire. Default: false.
+    /// It is safe only if no other live process can have this identity. A `lifeline` gives the same quick restart
+    /// without that risk.
+    ///
+    /// If our earlier process had just taken the lock from a live holder by [`priority`](Self::priority), we wait all
+    /// the same, because that holder may still be at work.
     pub fn reclaim(mut self, reclaim: bool) -> Self {
         self.common.config.reclaim = reclaim;
         self
@@ -90,17 +96,24 @@ impl Builder {
         self
     }
 
-    /// Takes the lead, without overlap, from a holder with a lower number or with no priority. A
-    /// holder whose key is no number is left alone.
+    /// Takes the lead, without overlap, from a holder with a lower number or with no priority. If the holder uses
+    /// [`priority_by`](Self::priority_by) with a key that is no number, we leave it alone.
     pub fn priority(self, priority: i64) -> Self {
         self.priority_by(priority.to_string(), move |key| {
             key.parse().is_ok_and(|theirs: i64| theirs < priority)
         })
     }
 
-    /// Priority by a key of your own. `outranks` is given a holder's key and says whether we should
-    /// lead instead; its answers are remembered. We always outrank a holder with no key, and never
-    /// one with the same.
+    /// Priority by a key of your own. `outranks` is given a holder's key and says whether we should lead instead; its
+    /// answers are remembered. We always outrank a holder with no key, and never one with the same.
+    ///
+    /// ```no_run
+    /// // A replica in zone a takes the lead from a replica in any other zone.
+    /// let zone = std::env::var("ZONE").unwrap_or_default();
+    /// let is_preferred = zone == "a";
+    /// let elector = kube_elect::Elector::builder("billing").priority_by(zone, move |_holders_zone| is_preferred).spawn()?;
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
     pub fn priority_by(
         mut self,
         key: impl Into<String>,
@@ -113,9 +126,14 @@ impl Builder {
         self
     }
 
-    /// Lets the API server choose the leader: the candidate with the oldest versions (KEP-4355).
-    /// Both are full semver, such as `1.4.0`. That two never lead at once then also rests on a
-    /// steady wall clock on the server. Needs the feature `coordinated`.
+    /// Lets the API server choose the leader: the candidate with the oldest versions (KEP-4355). Needs the feature
+    /// `coordinated`, and the feature gate `CoordinatedLeaderElection` on the server. The Role also needs `get`,
+    /// `create`, `update`, `watch` and `delete` on `leasecandidates`.
+    ///
+    /// `binary_version` is your program's version in full semver, such as `1.4.0`. `emulation_version` is the older
+    /// version whose behaviour it keeps to during an upgrade. If you have no such mode, give the same for both.
+    ///
+    /// The server judges expiry by its wall clock. So if that clock jumps forward, two replicas can lead.
     #[cfg(feature = "coordinated")]
     pub fn coordinated(
         mut self,
@@ -129,13 +147,16 @@ impl Builder {
         self
     }
 
-    /// Has up to two followers promise the leader, directly over UDP, that they have not taken the lock. A term then
-    /// outlasts an outage of the API server, and a lost leader is replaced in seconds. `address` is where to listen, and
-    /// what to tell the other replicas: `"10.0.0.7:4041"`, or `":4041"` for the address in `POD_IP`. Needs the feature
-    /// `deputies`, and a Lease.
+    /// Makes a term outlast an outage of the API server, and replaces a lost leader in seconds. The leader pings up to
+    /// two followers, its *deputies*, over UDP. Each answer promises that the deputy will not take the lock for a few
+    /// seconds. So the leader can work on those promises while the server is away, and a deputy can take over soon
+    /// after the pings stop.
     ///
-    /// It has costs, which `docs/deputies.md` lists. Above all, if the leader and its deputies die together, nobody leads
-    /// for five minutes, and client-go before 0.27 must not share the lock.
+    /// `address` is where to listen, and what to tell the other replicas: `"10.0.0.7:4041"`, or `":4041"` for the
+    /// address in `POD_IP`. Needs the feature `deputies`, and a Lease.
+    ///
+    /// It has costs, which `docs/failover.md` lists. Above all, if the leader and its deputies die together, nobody
+    /// leads for five minutes, and client-go before 0.27 must not share the lock.
     ///
     /// ```no_run
     /// let elector = kube_elect::Elector::builder("billing").deputies(":4041").spawn()?;
@@ -147,17 +168,20 @@ impl Builder {
         self
     }
 
-    /// How long a [deputy](Self::deputies) waits for a silent leader, from 100 ms to the lease duration. Default: 3 s. At
-    /// the default timing, a leader that is paused for two thirds of this loses its term.
+    /// How long a [deputy](Self::deputies) waits for a silent leader, from 100 ms to the lease duration. Default: 3 s.
+    /// At the default timing, a leader that is frozen for two thirds of this loses its term. Replicas that are no
+    /// deputies do not go by it: they wait for the lease.
     #[cfg(feature = "deputies")]
     pub fn failover(mut self, failover: Duration) -> Self {
         self.own.deputies.failover = Some(failover);
         self
     }
 
-    /// The longest outage of the API server that a term with [deputies](Self::deputies) must survive, up to a day.
-    /// Default: 3 minutes. At the default timing, a replica that is no deputy waits 1.5 × this + 30 s for a silent leader,
-    /// which is 5 minutes by default.
+    /// For how long a leader with [deputies](Self::deputies) works on through an outage of the API server, up to a day.
+    /// Default: 3 minutes.
+    ///
+    /// A longer time has a price. If the leader and its deputies die together, nobody leads for about one and a half
+    /// times as long: 5 minutes by default.
     #[cfg(feature = "deputies")]
     pub fn ride_out(mut self, ride_out: Duration) -> Self {
         self.own.deputies.ride_out = Some(ride_out);
@@ -183,16 +207,17 @@ impl Builder {
         self
     }
 
-    /// An owner for the lock's object, if we are the one to create it. Name one that outlives every
-    /// candidate, such as their Deployment: the lock is deleted with it.
+    /// An owner for the lock's object, if we are the one to create it. Name one that outlives every candidate, such as
+    /// their Deployment: the lock is deleted with it. [`ObjectRef::of`] makes the reference from an object that you
+    /// have read from the server.
     pub fn owner(mut self, owner: ObjectRef) -> Self {
         self.own.template.owner = Some(owner);
         self
     }
 
-    /// Calls `started` for each term, on a thread of its own. It may work until the term ends, or
-    /// return early and keep the lead. A panic gives the lock up for four retry periods, and each
-    /// further one in a row for twice as long, up to 128.
+    /// Calls `started` for each term, on a thread of its own. It may work until the term ends, or return early and keep
+    /// the lead. After a panic we give the lock up, and stay out of the election for four retry periods. Each further
+    /// panic in a row doubles that, up to 128 periods.
     ///
     /// ```
     /// # use kube_elect::{Elector, lock::MemoryLock};
@@ -212,8 +237,8 @@ impl Builder {
         self
     }
 
-    /// Calls `stopped` once for each term, when it has ended and [`on_started`](Self::on_started)
-    /// has returned. A release waits for it, if there is an `on_started`.
+    /// Calls `stopped` once for each term, when it has ended and [`on_started`](Self::on_started) has returned. If you
+    /// have set both callbacks, the lock is released only after both have returned.
     pub fn on_stopped(mut self, stopped: impl FnMut(StopReason) + Send + 'static) -> Self {
         self.own.callbacks.stopped = Some(Box::new(stopped));
         self
@@ -262,9 +287,13 @@ impl Builder {
     /// ```
     ///
     /// # Errors
-    /// If nobody answers within three retry periods (at least 5 s), the holder is no kube-elect, or the lock
-    /// is coordinated or your own: the leader is then undisturbed. Also if another gets the lock, or the
-    /// holder is still draining after `timeout`. The message says which.
+    /// In these cases the leader is not disturbed:
+    ///
+    /// - No candidate takes up the invitation within three retry periods, or 5 s if that is more.
+    /// - The holder is not kube-elect, the server coordinates the lock, or it is a custom [`lock`](Self::lock).
+    ///
+    /// It is also an error if another candidate gets the lock, or the holder's work has not stopped after `timeout`.
+    /// The message says which.
     pub fn transfer(mut self, to: Option<&str>, timeout: Duration) -> Result<Leader, Error> {
         if matches!(self.own.store, Store::Custom(_)) || self.common.config.alone {
             return Err(Error::invalid(

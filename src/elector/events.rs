@@ -3,7 +3,8 @@
 use crate::runtime::Events;
 use crate::{Error, Leader, StopReason, Token};
 
-/// What [`Handle::subscribe`](super::Handle::subscribe) delivers.
+/// What [`Handle::subscribe`](super::Handle::subscribe) delivers. These are not Kubernetes Events, which a
+/// [`Recorder`](crate::Recorder) writes.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -41,8 +42,8 @@ pub enum Event {
     },
     /// Requests succeed again.
     Recovered,
-    /// Nothing has happened. It is sent only after hundreds of calls of `subscribe`, to find the
-    /// receivers that were dropped.
+    /// Ignore it: nothing has happened. After hundreds of calls of `subscribe`, the elector sends this to find out
+    /// which receivers have been dropped.
     Ping,
 }
 

@@ -39,9 +39,9 @@ impl Handle {
         self.runtime.slots[0].is_active()
     }
 
-    /// The identity of the lock's holder, or `None` if it is free, expired or not read yet. After a
-    /// restart under a stable name that may be our own, though we do not lead: to send work to the
-    /// leader, use [`current_leader`](Self::current_leader).
+    /// The identity of the lock's holder, or `None` if it is free, expired or not read yet. If this process has
+    /// restarted with the same identity, the record may bear that identity though we do not lead. So to send work to
+    /// the leader, use [`current_leader`](Self::current_leader).
     pub fn leader(&self) -> Option<String> {
         self.current_leader().map(|leader| leader.identity)
     }
@@ -68,7 +68,8 @@ impl Handle {
 
     /// A channel of [`Event`]s that starts with the present state and closes when the elector ends.
     ///
-    /// A reader that falls 1,024 events behind misses whole terms, and is then told the present.
+    /// A reader that falls 1,024 events behind misses whole terms. It then gets the events that describe the present
+    /// state, as a new subscriber does.
     ///
     /// ```
     /// # use kube_elect::{Elector, Event, lock::MemoryLock};
@@ -94,13 +95,16 @@ impl Handle {
         self.runtime.term(0, Some(token), Holder::Program)
     }
 
-    /// Blocks until we lead. Drop the previous term first, or the next one waits for the drain limit.
-    /// After [`build`](super::Builder::build), no term comes before [`start`](Self::start), and a
-    /// wait without it logs a warning.
+    /// Blocks until we lead. While that term is active, each further call returns the same term again at once. That
+    /// differs from a group's `wait_for_shard`, which gives each term only once.
+    ///
+    /// Drop a term that has ended before you call this, or the next term waits for the drain limit. An elector from
+    /// [`build`](super::Builder::build) gets no term until you call [`start`](Self::start), and waiting before that
+    /// logs a warning.
     ///
     /// # Errors
-    /// When no term will come: the elector [was shut down](Error::is_shut_down),
-    /// [stopped at a loss](Error::is_lost), has failed, or is an observer.
+    /// When no term will come: the elector [was shut down](Error::is_shut_down), [lost the lead under
+    /// `stop_on_loss`](Error::is_lost), has failed, or is an observer.
     pub fn wait_for_term(&self) -> Result<Term, Error> {
         self.wait_as(Holder::Program)
     }
@@ -125,9 +129,12 @@ impl Handle {
         self.take_within(deadline.saturating_duration_since(Instant::now()), Holder::Program)
     }
 
-    /// For a job that must not queue. Blocks until we lead, or gives `None` once another holder has
-    /// renewed, and so is alive. A dead holder's record is waited out. After `None` or an error the
-    /// elector stays out until someone asks for a term again. It needs no [`start`](Self::start).
+    /// For a job that should be skipped while another replica runs it. If the lock is free, this returns a term. If it
+    /// is held, this blocks until it knows whether the holder is alive. It returns `None` at the holder's next renewal,
+    /// or a term once the holder's lease has expired.
+    ///
+    /// After `None` or an error the elector stays out until someone asks for a term again. It needs no
+    /// [`start`](Self::start).
     ///
     /// ```
     /// # use kube_elect::{Elector, lock::MemoryLock};
@@ -140,8 +147,8 @@ impl Handle {
     /// ```
     ///
     /// # Errors
-    /// As [`wait_for_term`](Self::wait_for_term), and also if the elector is paused, cordoned or
-    /// [degraded](Event::Degraded), since nothing can be told then.
+    /// As [`wait_for_term`](Self::wait_for_term), and also if the elector is paused, or someone has run `kube-elect
+    /// cordon` on it, or it is [degraded](Event::Degraded). It cannot find out then whether it could lead.
     pub fn try_term(&self) -> Result<Option<Term>, Error> {
         let look = || {
             let state = self.runtime.state();
@@ -176,10 +183,9 @@ impl Handle {
     /// returns `Ok` early, the lead is kept until the term ends.
     ///
     /// # Errors
-    /// An error or a panic of `work` gives the lock up and comes out of here. The elector then
-    /// stays out of the election until someone calls `run`, waits for a term or calls `start`, and
-    /// for at least four retry periods. Each failure in a row doubles that, up to 128 periods.
-    /// Other errors are those of
+    /// An error or a panic of `work` gives the lock up and comes out of here. The elector then stays out of the
+    /// election for at least four retry periods, and each failure in a row doubles that, up to 128 periods. It
+    /// campaigns again only when you call `run`, `start` or `wait_for_term`. Other errors are those of
     /// [`wait_for_term`](Self::wait_for_term), apart from a shutdown.
     ///
     /// ```

@@ -7,10 +7,10 @@ use crate::{Error, Outcome};
 /// A candidate in one election, running on a thread of its own. It has all the methods of its
 /// [`Handle`].
 ///
-/// Dropping it shuts it down and waits up to 5 s for the release. If a [`Term`](crate::Term) is still out, the
-/// drop logs a warning and returns at once, and whoever drops the last `Term` waits instead. So
-/// when work runs on another thread, call [`shutdown`](Handle::shutdown) and [`join`](Self::join):
-/// only `join` waits for it, and returning from `main` would end it with the lock still held.
+/// Dropping it shuts it down and waits up to 5 s for the release. If a [`Term`](crate::Term) is still out, the drop
+/// logs a warning and returns at once, and whoever drops the last `Term` waits instead. So when work runs on another
+/// thread, call [`shutdown`](Handle::shutdown) and [`join`](Self::join): only `join` waits for that work. Returning
+/// from `main` would kill the work's thread with the lock still held.
 ///
 /// ```no_run
 /// let elector = kube_elect::Elector::builder("billing").spawn()?;
@@ -32,7 +32,7 @@ impl Elector {
     /// [`Term`](crate::Term)s first, or this waits for the drain limit.
     ///
     /// # Errors
-    /// If the elector [stopped at a loss](Error::is_lost) or failed.
+    /// If the elector [lost the lead under `stop_on_loss`](Error::is_lost), or failed.
     pub fn join(self) -> Result<Outcome, Error> {
         self.running.join()
     }

@@ -101,7 +101,8 @@ pub struct Stored {
 pub enum Change {
     /// The lock holds this.
     Stored(Stored),
-    /// The lock was deleted, at this version or just after it.
+    /// The lock was deleted. Give the version of the deletion if your store has one, or else the last version that the
+    /// lock had.
     Deleted(u64),
 }
 

@@ -45,7 +45,8 @@ impl Probes {
         Self { runtime: replica.runtime().clone(), live: Vec::new(), ready: Vec::new(), metrics: Vec::new() }
     }
 
-    /// Makes `/readyz` wait for this informer's cache too. Those that a reconciler was given count already.
+    /// Makes `/readyz` wait for this informer's cache too. You need not add the informers of a reconciler, which it
+    /// waits for already.
     #[cfg(feature = "controller")]
     pub fn informer<T: Send + Sync + 'static>(mut self, informer: &Informer<T>) -> Self {
         let informer = informer.clone();
@@ -118,7 +119,16 @@ impl Probes {
         text
     }
 
-    /// The answer to a request for one of the three routes, for a [`Listener`] that has routes of your own too.
+    /// The answer to a request for one of the three routes, or `None` for any other path. Use it in a [`Listener`] that
+    /// has routes of your own too:
+    ///
+    /// ```no_run
+    /// # use kube_elect::http::{Listener, Probes, Response};
+    /// # let probes = Probes::new(&kube_elect::Elector::builder("billing").spawn()?);
+    /// let server = Listener::bind(":8080")?
+    ///     .serve(move |request| probes.answer(request).unwrap_or_else(|| Response::text(200, "hello")))?;
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
     pub fn answer(&self, request: &Request) -> Option<Response> {
         let verdict = |result: Result<(), Error>, failure| match result {
             Ok(()) => Response::text(200, "ok"),

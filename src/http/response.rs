@@ -38,6 +38,19 @@ impl Response {
     /// Keeps the client waiting until `is_ready` says so or `limit` has passed, and then sends what `answer` returns.
     /// `is_ready` is asked at once, and again after each [`wake`](super::Server::wake). If the server has too many long
     /// polls already, the client gets 429.
+    ///
+    /// ```
+    /// # use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    /// # use kube_elect::http::{Listener, Response};
+    /// static IS_DONE: AtomicBool = AtomicBool::new(false);
+    /// let server = Listener::bind("127.0.0.1:0")?.serve(|_| {
+    ///     let answer = || Response::text(200, if IS_DONE.load(SeqCst) { "done" } else { "not yet" });
+    ///     Response::long_poll(std::time::Duration::from_secs(30), || IS_DONE.load(SeqCst), answer)
+    /// })?;
+    /// IS_DONE.store(true, SeqCst);
+    /// server.wake(); // Each waiting client now gets "done".
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
     pub fn long_poll(
         limit: Duration,
         is_ready: impl FnMut() -> bool + 'static,

@@ -30,9 +30,12 @@ const SECOND_LOOK: Duration = Duration::from_micros(100);
 const NEWS: WatchFlags = WatchFlags::MOVED_TO.union(WatchFlags::CLOSE_WRITE);
 const LONGEST_STOP: Duration = Duration::from_secs(4);
 
-/// Releases the lock of any elector in a directory the moment that its process dies. It has to run in
-/// another process, such as a sidecar, and needs `get` and `update`. Dropping it sweeps once more, and
-/// waits out a [delay](crate::Builder::lifeline_delay) of under 4 s.
+/// Watches a [lifeline](crate::Builder::lifeline) directory. When the process of an elector that uses it dies, the
+/// guard releases that elector's lock at once. It has to run in another process, such as a sidecar, and its Role needs
+/// `get` and `update`.
+///
+/// When it is dropped, it looks for dead electors one last time. It then waits up to 4 s for a
+/// [`lifeline_delay`](crate::Builder::lifeline_delay) to pass. A lock with a longer delay is left to expire.
 ///
 /// ```no_run
 /// let guard = kube_elect::lifeline::Guard::spawn("/run/kube-elect", kube_elect::Client::discover()?)?;

@@ -57,8 +57,9 @@ pub trait Lock: Send + Sync + 'static {
     /// [`Error::conflict`] if the lock has changed, and [`Error::other`] for anything else.
     fn write(&self, call: &Call, previous: Option<&Stored>, record: &Record) -> Result<Stored, Error>;
 
-    /// Reports the present record, if any, and then each change, until the call is cancelled or
-    /// its time is up. Optional: without it the elector polls each retry period.
+    /// Reports the present record, if any, and then each change, until the call is cancelled or its time is up. So wait
+    /// for your store and for [`Call::cancelled`] together, for [`Call::time_left`] at most, and then return `Ok`. This
+    /// method is optional: without it the elector polls each retry period.
     ///
     /// # Errors
     /// [`Error::other`], if the watch breaks. The elector starts another.

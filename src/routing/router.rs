@@ -17,6 +17,9 @@ use crate::{Client, Error, Handle};
 /// it withdraws our address, and waits up to 5 s for that.
 ///
 /// Routing lags and is no fence: a request can still reach a former leader, which must check its term.
+///
+/// The slice gets the Service's ports, whose `targetPort`s must be numbers. The [module](crate::routing) has an
+/// example.
 #[must_use = "dropping a router stops it"]
 pub struct Router {
     route: Arc<Route>,

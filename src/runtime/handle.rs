@@ -115,8 +115,8 @@ macro_rules! common_methods {
             self.runtime.slots[0].with_ledger(|ledger, _| ledger.start());
         }
 
-        /// Ends each of our terms, and begins none until [`resume`](Self::resume). Nothing else undoes it. A lock
-        /// or a shard moves when its last [`Term`] is dropped.
+        /// Ends each of our terms, and begins none until [`resume`](Self::resume). Neither `start` nor a wait for a
+        /// term ends the pause. A lock or a shard moves when its last [`Term`] is dropped.
         pub fn pause(&self) {
             self.runtime.command($crate::election::Command::Pause);
         }
@@ -137,16 +137,34 @@ macro_rules! common_methods {
             self.runtime.command($crate::election::Command::Shutdown);
         }
 
-        /// Shuts down when `signal` disconnects or holds a message. The message is left in the channel,
-        /// so one signal serves any number of electors and groups. Signal by dropping the sender if anything else
-        /// receives from it, or its capacity is zero.
+        /// Shuts down when `signal` disconnects or holds a message. One channel can stop any number of electors and
+        /// groups, because the message is left in it. If other code also receives from that channel, or its capacity is
+        /// zero, drop the sender instead of sending.
+        ///
+        /// ```no_run
+        /// # let replica = kube_elect::Elector::builder("billing").spawn()?;
+        /// let mut signals = signal_hook::iterator::Signals::new([signal_hook::consts::SIGTERM])?;
+        /// let (sender, stop) = kube_elect::crossbeam_channel::bounded(1);
+        /// std::thread::spawn(move || sender.send(signals.forever().next()));
+        /// replica.shutdown_on(stop);
+        /// # Ok::<(), Box<dyn std::error::Error>>(())
+        /// ```
         pub fn shutdown_on<T: Send + 'static>(&self, signal: crossbeam_channel::Receiver<T>) {
             self.runtime.mailbox.stop_on(signal);
         }
 
-        /// A descriptor that every child process inherits which is started while you hold it. What we hold is then
-        /// freed early only when those children, and theirs, are gone too or have closed it. `None` if there
-        /// is no [`lifeline`](super::Builder::lifeline).
+        /// Lets child processes share our [`lifeline`](super::Builder::lifeline). Start them while you keep the
+        /// descriptor that this returns, and they inherit it. After a crash, the lock or the shards are then freed only
+        /// when those children and their descendants have exited too, or have closed the descriptor. It returns `None`
+        /// if there is no lifeline.
+        ///
+        /// ```no_run
+        /// # let replica = kube_elect::Elector::builder("billing").lifeline("/lifeline").spawn()?;
+        /// let lifeline = replica.inherit_lifeline()?;
+        /// let worker = std::process::Command::new("./send-invoices").spawn()?;
+        /// drop(lifeline); // Later children do not inherit it.
+        /// # Ok::<(), Box<dyn std::error::Error>>(())
+        /// ```
         ///
         /// # Errors
         /// If the process has no descriptor left.
@@ -158,9 +176,12 @@ macro_rules! common_methods {
         /// For a liveness probe. A replica with no term is healthy, and so is one that cannot reach the server.
         ///
         /// # Errors
-        /// If our thread, our calls to the lock or a controller's informer have stalled, if a reconciler's call has
-        /// passed its time limit, if we have ended with an error, or if work still holds a term that ended longer ago than the drain limit
-        /// and one lease (15 s at most).
+        /// - We have ended with an error.
+        /// - Our thread, all our calls to the lock, or a reconciler's informer have stalled.
+        /// - A reconciler's call has run past its time limit.
+        /// - Work still holds a [`Term`] well after the drain limit has passed.
+        ///
+        /// "Stalled" and "well after" mean late by one lease duration, or by 15 s if that is less.
         pub fn health(&self) -> Result<(), Error> {
             self.runtime.health_at($crate::sys::clock::now(), std::time::Instant::now())
         }

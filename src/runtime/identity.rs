@@ -26,12 +26,13 @@ impl Identity {
         Self(Source::Unique)
     }
 
-    /// The environment variable `POD_NAME`, which the pod's spec sets from `metadata.name`.
+    /// The environment variable `POD_NAME`, which the Pod's spec must set from `metadata.name`. Without that variable,
+    /// building the elector fails.
     pub fn pod_name() -> Self {
         Self(Source::PodName)
     }
 
-    /// The host name.
+    /// The host name. In a Pod that is the Pod's name, unless it has `hostNetwork`: then it is the node's.
     pub fn host_name() -> Self {
         Self(Source::HostName)
     }

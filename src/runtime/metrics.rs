@@ -34,10 +34,10 @@ pub struct Metrics {
     pub shards: Option<usize>,
     /// In a group, how many other members are alive.
     pub peers: Option<usize>,
-    /// With deputies, how many of ours answer. It is 0 unless we lead.
+    /// How many of our deputies answer, which is 0 unless we lead. `None` if the option `deputies` is off.
     pub deputies: Option<usize>,
-    /// With deputies, for how much longer the term can go on if no renewal lands. It is zero while we do not lead, or
-    /// have no deputy.
+    /// For how much longer the term can go on if no renewal lands. It is zero unless we lead and have a deputy at
+    /// present. `None` if the option `deputies` is off.
     pub ride_left: Option<Duration>,
 }
 
@@ -107,8 +107,9 @@ impl Metrics {
         self.stops[reason as usize]
     }
 
-    /// The figures of all of a process's electors and groups, in Prometheus' text format. A group that has the
-    /// name of one of the locks gets the further label `kind="group"`.
+    /// The figures of all of a process's electors and groups, in Prometheus' text format. A group that has the name of
+    /// one of the locks gets the further label `kind="group"`. This has only the election's metrics.
+    /// `http::Probes::prometheus` adds those of the reconcilers.
     ///
     /// ```
     /// # use kube_elect::{Elector, Metrics, lock::MemoryLock};

@@ -67,8 +67,10 @@ macro_rules! common_setters {
             self
         }
 
-        /// How long an ended term's handles may hold its lock or shard in place. After that it is left to
-        /// expire, and moves one lease later. Default: 20 s. Keep it under the pod's grace period.
+        /// How long your work may take to finish after a shutdown, a step-down or a yield. Until the work has dropped
+        /// its [`Term`](crate::Term), or this time has passed, we keep the lock or the shard. Past the limit it is not
+        /// released, so a successor has to wait one more lease duration. Default: 20 s. Keep it under the Pod's grace
+        /// period.
         pub fn drain_limit(mut self, limit: std::time::Duration) -> Self {
             self.common.config.drain_limit = limit;
             self
@@ -80,10 +82,12 @@ macro_rules! common_setters {
             self
         }
 
-        /// Lets our restart, or a [`Guard`](crate::lifeline::Guard), free our lock or shards as soon as this
-        /// process dies. `dir` is one that both see, such as an emptyDir. It is the safe form of
-        /// [`reclaim`](crate::Builder::reclaim). Work in child processes must
-        /// [inherit](super::Handle::inherit_lifeline) it. Needs the feature `lifeline`.
+        /// Frees our lock or our shards as soon as this process dies, so that nobody has to wait for the lease to
+        /// expire. Needs the feature `lifeline`.
+        ///
+        /// We keep a file in `dir`, such as an emptyDir. A [`Guard`](crate::lifeline::Guard) or our restarted process
+        /// uses that file to see that we are dead, so it needs the same directory. If child processes do your work,
+        /// start them under [`inherit_lifeline`](super::Handle::inherit_lifeline).
         #[cfg(feature = "lifeline")]
         pub fn lifeline(mut self, dir: impl Into<std::path::PathBuf>) -> Self {
             self.common.lifeline = Some(dir.into());

@@ -12,11 +12,11 @@ use super::term_info::TermInfo;
 use super::token::Token;
 use crate::StopReason;
 
-/// One term of leadership, or of owning a shard, and a guard that holds the lock in place while work goes on.
+/// One unbroken period of leading, or of owning a shard. Keep it for as long as your work runs.
 ///
-/// When the term ends by choice, renewal continues until the last handle is dropped, so no
-/// successor starts beside unfinished work. Dropping the last handle of an active term steps down.
-/// Clones are cheap.
+/// At a shutdown, a step-down or a yield, the term ends but the lock stays ours until the last clone of this value is
+/// dropped. That time is the *drain*, and it keeps a successor from starting beside unfinished work. Dropping the last
+/// clone of an active term steps down. Clones are cheap.
 ///
 /// ```
 /// # use kube_elect::{Elector, lock::MemoryLock};
@@ -54,7 +54,8 @@ impl Term {
         self.0.slot.standing(Some(self.0.info.number)).is_some_and(|standing| standing.active)
     }
 
-    /// For how much longer nobody else can lead. It stays positive while an ended term drains.
+    /// For how much longer nobody else can lead. Each renewal moves that time on. Unlike
+    /// [`is_active`](Self::is_active), it stays positive during the drain.
     pub fn valid_for(&self) -> Duration {
         self.0.slot.time_left(self.0.info.number)
     }
@@ -79,19 +80,35 @@ impl Term {
         *self.0.info.reason.wait()
     }
 
-    /// Ends the term. The lock is released when the last handle is dropped, and another candidate
-    /// gets the first turn.
+    /// Ends this term, as [`Handle::step_down`](crate::Handle::step_down) ends the present one. The lock is released
+    /// when the last clone is dropped, and another candidate gets the first turn.
     pub fn step_down(&self) {
         self.step_down_for(Duration::ZERO);
     }
 
-    /// For `select!`: disconnects when the term ends and the work should finish.
+    /// A channel that disconnects when the term ends, so that the work should finish. It never has a message.
+    ///
+    /// ```
+    /// # use kube_elect::{Elector, lock::MemoryLock};
+    /// use kube_elect::crossbeam_channel::select;
+    /// # let elector = Elector::builder("billing").lock(MemoryLock::new()).spawn()?;
+    /// # let (term, jobs) = (elector.wait_for_term()?, kube_elect::crossbeam_channel::never::<u32>());
+    /// # elector.shutdown();
+    /// loop {
+    ///     select! {
+    ///         recv(term.ended()) -> _ => break,
+    ///         recv(jobs) -> job => println!("working on {job:?}"),
+    ///     }
+    /// }
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
     pub fn ended(&self) -> &Receiver<Infallible> {
         self.0.info.ended.receiver()
     }
 
-    /// For `select!`: disconnects when [`valid_for`](Self::valid_for) reaches zero and the work
-    /// must stop at once.
+    /// A channel that disconnects when [`valid_for`](Self::valid_for) reaches zero, so that the work must stop at once.
+    /// Every term comes to this, whatever its [`StopReason`]. After a loss it is the same moment as
+    /// [`ended`](Self::ended), and after a voluntary end it is the end of the drain.
     pub fn expired(&self) -> &Receiver<Infallible> {
         self.0.info.expired.receiver()
     }

@@ -6,9 +6,13 @@ use crate::Error;
 
 /// A fencing token: each term's is higher than that of every earlier term on the lock.
 ///
-/// Send it with each write to a store that refuses any token lower than one it has seen. That stops
-/// a leader that was paused between checking its term and writing. It displays, parses and
-/// serialises as its number.
+/// Send it with each write to a store that refuses any token lower than one it has seen. That stops a leader that was
+/// paused between checking its term and writing. It displays, parses and serialises as its number. In SQL, a write to
+/// one row is fenced like this:
+///
+/// ```sql
+/// UPDATE invoices SET sent = true, token = :token WHERE id = 7 AND token <= :token;
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(transparent)]
 pub struct Token(pub(super) u64);

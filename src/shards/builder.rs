@@ -47,12 +47,18 @@ impl Builder {
         self
     }
 
-    /// Makes an ordinary rolling update safe: from a lock with the group's name to the group, from one count of shards to
-    /// another, and back to the lock. We recommend it. Default: off, because a program may use a lock and a group of one name
-    /// at once on purpose.
+    /// Makes an ordinary rolling update safe when it changes how the work is divided. We recommend it. It covers three
+    /// changes:
     ///
-    /// The group then holds that lock's record as one holder. While a lock's leader or members with another count are at
-    /// work, we wait for them, and stay healthy and ready. [`waits_for`](Handle::waits_for) says whom we wait for.
+    /// - From one leader to this group. Give the group the lock's name. The old replicas need no setting.
+    /// - From one count of shards to another. The new replicas need the option.
+    /// - From this group back to one leader. The old replicas must already run with the option.
+    ///
+    /// For that, the group holds the lock that has its name, and its members take turns to renew it. While a lock's
+    /// leader or members with another count are at work, we wait for them, and stay healthy and ready.
+    /// [`waits_for`](Handle::waits_for) says whom we wait for.
+    ///
+    /// Default: off, because a program may use a lock and a group of one name at once on purpose.
     pub fn rolling(mut self, is_rolling: bool) -> Self {
         self.is_rolling = is_rolling;
         self
@@ -73,8 +79,9 @@ impl Builder {
     }
 
     /// Joins the group. It does not wait for the server: trouble there comes as
-    /// [`Event::Degraded`](super::Event::Degraded), and a refusal for our count from
-    /// [`wait_for_shard`](Handle::wait_for_shard) and [`join`](Group::join).
+    /// [`Event::Degraded`](super::Event::Degraded). If the other members use another count of shards and we are not
+    /// [`rolling`](Self::rolling), we leave again. [`wait_for_shard`](Handle::wait_for_shard) and [`join`](Group::join)
+    /// then return that error.
     ///
     /// # Errors
     /// If a setting is not valid, or there are no credentials. The message names it and the remedy.

@@ -33,7 +33,7 @@ pub enum Event {
     },
     /// Requests succeed again.
     Recovered,
-    /// Nothing has happened: see [`Event::Ping`](crate::Event::Ping).
+    /// Ignore it: nothing has happened. It serves as [an elector's `Ping`](crate::Event::Ping) does.
     Ping,
 }
 

@@ -19,7 +19,7 @@ impl Group {
     /// [`shutdown`](Handle::shutdown) does. Drop your terms first, or this waits for the drain limit.
     ///
     /// # Errors
-    /// If we were refused for our count of shards, or failed.
+    /// If the other members use another count of shards, or our thread has failed.
     pub fn join(self) -> Result<Outcome, Error> {
         self.running.join()
     }

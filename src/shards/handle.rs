@@ -63,14 +63,15 @@ impl Handle {
         owner.map(|owner| owner.leader.clone())
     }
 
-    /// Whom a [rolling](super::Builder::rolling) member is waiting for, in words for people, such as `the members with 8
-    /// shards`. It is `None` once our own form of the work has its turn.
+    /// Whom a [rolling](super::Builder::rolling) member is waiting for, in words for people, such as `the members with
+    /// 8 shards`. It is `None` once they have stopped.
     pub fn waits_for(&self) -> Option<String> {
         self.runtime.state().overview.waits_for.clone()
     }
 
-    /// A channel of [`Event`]s that starts with the shards that we own, and closes when we have left. A
-    /// reader that falls 8,192 events behind misses whole terms, and is then told the present.
+    /// A channel of [`Event`]s that starts with the shards that we own, and closes when we have left. A reader that
+    /// falls 8,192 events behind misses whole terms. It then gets the events that describe the present state, as a new
+    /// subscriber does.
     ///
     /// ```
     /// # use kube_elect::shards::{Event, Group, MemoryGroup};
@@ -96,11 +97,13 @@ impl Handle {
         self.runtime.term(shard, Some(token), Holder::Program)
     }
 
-    /// Blocks until we have gained a shard, and gives it with its term. Each term is given once.
+    /// Blocks until we have gained a shard, and gives it with its term. Each term is given only once, so the next call
+    /// waits for the next gain. That differs from an elector's [`wait_for_term`](crate::Handle::wait_for_term), which
+    /// returns the same term again while it is active.
     ///
     /// # Errors
-    /// When no shard will come: we [were shut down](Error::is_shut_down), were refused for our count of
-    /// shards, or have failed.
+    /// When no shard will come: we [were shut down](Error::is_shut_down), the other members use another count of
+    /// shards, or our thread has failed.
     pub fn wait_for_shard(&self) -> Result<(usize, Term), Error> {
         loop {
             if let Some(gained) = self.wait_for_shard_timeout(Duration::MAX)? {

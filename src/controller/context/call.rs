@@ -33,34 +33,39 @@ impl<'a> Context<'a> {
 }
 
 impl Context<'_> {
-    /// The present term: of the lock, or of the object's shard.
+    /// The present term: of the lock, or of the object's shard. A long call should check [`is_active`](Term::is_active)
+    /// as it goes, and a write outside the cluster should carry the [`token`](Term::token).
     pub fn term(&self) -> &Term {
         self.term
     }
 
-    /// The informer's client. In a reconciler, each [`Api`] from it is [tied to the term](Api::tied_to).
+    /// The informer's client, for requests about other resources. In a reconciler, each [`Api`] from it is [tied to the
+    /// term](Api::tied_to). In a handler it is not.
     pub fn client(&self) -> &Client {
         &self.client
     }
 
-    /// The calls on `object`: the resource that it came from, through any informer, in its namespace.
-    /// They wait no longer than the term is valid, and send nothing once it has expired.
+    /// An [`Api`] for the resource and the namespace that `object` belongs to, whichever informer it came from. Its
+    /// calls wait no longer than the term is valid, and send nothing once the term has expired.
     pub fn api<T>(&self, object: &Object<T>) -> Api<T> {
         let mut source = Source::clone(object.source());
         source.resource.namespace = object.namespace().map(str::to_owned);
         Api::of(source).tied_to(self.term)
     }
 
-    /// For Kubernetes Events. A reconciler's are dropped if they still wait when the term expires.
+    /// Sends Kubernetes Events in the background. In a reconciler, an Event that is still unsent when the term expires
+    /// is dropped.
     pub fn recorder(&self) -> &Recorder {
         &self.recorder
     }
 
-    /// Has the present `add`, `update` or `delete` called again after `delay`, unless a newer change
-    /// of its object or the end of the term comes first. If the call also returns an error, a newer
-    /// update is folded into it: a failed `add` comes again as `add`, with the newer object.
+    /// Asks for the present call of a [`Handler`](crate::controller::Handler)'s `add`, `update` or `delete` to be
+    /// repeated after `delay`. A newer change of the object or the end of the term cancels that. But if the call has
+    /// also returned an error, a newer update does not replace it: a failed `add` comes again as `add`, with the newer
+    /// object.
     ///
-    /// In a reconciler, it takes the place of the back-off or of what the function returns.
+    /// In a reconciler, return [`Next::After`](crate::controller::Next::After) instead. If you do call this there,
+    /// `delay` takes the place of the back-off and of what the function returns.
     pub fn retry_after(&self, delay: Duration) {
         self.retry.set(Some(delay));
     }

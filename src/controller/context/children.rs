@@ -23,8 +23,8 @@ impl Context<'_> {
     /// ```
     ///
     /// `plural` names the child's resource. A child with no `metadata.name` gets its owner's name. If the owner has no
-    /// namespace, the child goes into its own `metadata.namespace`. The field manager is the name of the lock or the group,
-    /// unless you have [set another](crate::controller::Reconciler::field_manager).
+    /// namespace, the child's `metadata.namespace` decides where the child goes. The field manager is the name of the
+    /// lock or the group, unless you have [set another](crate::controller::Reconciler::field_manager).
     ///
     /// An object of that name that exists already is adopted, and will be deleted with `owner`. So choose a name that nobody
     /// else uses. Two owners that apply one child would take it from each other without end.

@@ -22,7 +22,7 @@ impl Context<'_> {
         self.set_finalizer(object, finalizer, true).map(drop)
     }
 
-    /// Likewise removes it, and no other.
+    /// Removes this finalizer from `object`, and keeps all others. It sends nothing if the object lacks it.
     ///
     /// # Errors
     /// If a request fails. An object that is gone is no error.

@@ -8,8 +8,8 @@ pub type HandlerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 /// The work of a [`Controller`](crate::controller::Controller), which is deprecated. Its methods are called one at a time, and by
 /// default do nothing.
 ///
-/// Each term brings `start`, an `add` for every object that exists, the changes, and `stop`. What
-/// was deleted before the term is not reported: compare in `start`, or use finalizers.
+/// Each term brings `start`, an `add` for every object that exists, the changes, and `stop`. What was deleted before
+/// the term is not reported: in `start`, look for leftovers whose object no longer exists, or use finalizers.
 #[expect(unused_variables)]
 pub trait Handler<T> {
     /// A term has begun.

@@ -49,8 +49,8 @@ pub struct Controller<T> {
 }
 
 impl<T> Controller<T> {
-    /// Use an elector from [`build`](crate::Builder::build): it then campaigns only once the cache
-    /// is filled, so a replica that cannot list never takes the lock.
+    /// Pass `&elector`, made with [`build`](crate::Builder::build) and not with `spawn`. It then campaigns only once
+    /// the cache is filled, so a replica that cannot list never takes the lock.
     pub fn new(elector: &Handle, informer: &Informer<T>) -> Self {
         let recorder = Recorder::new(informer.source().client.clone(), elector.name());
         let longest_stall = elector.runtime.depend_on(&informer.cache().pulse);
@@ -63,7 +63,7 @@ impl<T> Controller<T> {
         Self { recorder, ..self }
     }
 
-    /// The handler's errors and panics, on the informer's [channel](Informer::errors).
+    /// The same channel as [`Informer::errors`]. It has the handler's errors and panics beside the informer's own.
     pub fn errors(&self) -> Receiver<Error> {
         self.informer.errors()
     }
@@ -75,7 +75,7 @@ impl<T> Controller<T> {
     /// 128 periods.
     ///
     /// # Errors
-    /// If the elector [stops at a loss](Error::is_lost), fails, or is an observer.
+    /// If the elector [loses the lead under `stop_on_loss`](Error::is_lost), fails, or is an observer.
     pub fn run(&self, handler: &mut (impl Handler<T> + ?Sized)) -> Result<(), Error> {
         wait_for_sync(&self.informer.cache().synced, &self.elector.runtime);
         self.elector.start();

@@ -30,8 +30,7 @@ const LONGEST_STALL: Duration = Duration::from_secs(15);
 /// Keeps a cache of one resource up to date, on a thread of its own, whether or not we lead. Clones
 /// share the cache, and dropping the last stops it. The Role needs `list` and `watch`.
 ///
-/// An object may be dropped while the cache is locked. So if `T` has a `Drop` of your own, that must not block or
-/// use the informer.
+/// If `T` has a `Drop` of your own, that may run while the cache is locked. So it must not block or use the informer.
 ///
 /// ```no_run
 /// use kube_elect::controller::Informer;
@@ -59,7 +58,7 @@ struct Running<T> {
 }
 
 impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
-    /// Starts to list and watch. It does not wait for the server, and keeps trying whatever that says.
+    /// Starts to list and watch. It does not wait for the server, and after any failure it tries again.
     ///
     /// # Errors
     /// If the resource or namespace cannot be part of a URL.
@@ -102,15 +101,15 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
 }
 
 impl<T> Informer<T> {
-    /// Makes subscriptions, reconcilers and controllers that start from the returned value get every object again
-    /// each `period`, as an update. It costs no request. Zero turns it off, which is the default.
+    /// Repeats every object each `period`, as an update. That applies to the subscriptions and reconcilers that you
+    /// make from the returned value. It costs no request. Zero turns it off, which is the default.
     #[must_use]
     pub fn resync(self, period: Duration) -> Self {
         Self { resync: if period.is_zero() { Duration::MAX } else { period }, ..self }
     }
 
-    /// Makes subscriptions, reconcilers and controllers that start from the returned value skip each update for which
-    /// `test(old, new)` is false. It replaces an earlier filter. The cache itself still takes every update.
+    /// Skips each update for which `test(old, new)` is false. That applies to the subscriptions and reconcilers that
+    /// you make from the returned value. It replaces an earlier filter. The cache itself still takes every update.
     ///
     /// Additions, deletions and resyncs always pass, and so does an update that begins a deletion or removes a finalizer.
     ///
@@ -118,7 +117,7 @@ impl<T> Informer<T> {
     /// use kube_elect::controller::{Informer, generation_changed};
     ///
     /// let widgets = kube_elect::Client::discover()?.api::<serde_json::Value>("example.com/v1", "widgets");
-    /// let widgets = Informer::spawn(widgets)?.filter(generation_changed); // A change of status calls nobody.
+    /// let widgets = Informer::spawn(widgets)?.filter(generation_changed); // Skips changes of the status.
     /// # Ok::<(), kube_elect::Error>(())
     /// ```
     #[must_use]
@@ -159,8 +158,8 @@ impl<T> Informer<T> {
         }
     }
 
-    /// One object from the cache. The namespace is `None` only for a resource that has none. An object that no
-    /// longer decodes is [stale](Object::is_stale), here and in [`list`](Self::list).
+    /// One object from the cache. The namespace is `None` only for a resource that has none. If an object no longer
+    /// decodes, this and [`list`](Self::list) give its last good state, marked as [stale](Object::is_stale).
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Object<T>> {
         self.running.cache.get(&Key::new(namespace, name))
     }
@@ -170,10 +169,10 @@ impl<T> Informer<T> {
         self.running.cache.list()
     }
 
-    /// What went wrong: objects that did not decode, the start of each spell of failing requests,
-    /// and the errors of any [`Reconciler`](crate::controller::Reconciler) or [`Controller`](crate::controller::Controller) of
-    /// this informer. The latest 256 are
-    /// kept, each for one reader. All are logged as warnings too.
+    /// What went wrong: objects that did not decode, the start of each spell of failing requests, and the errors of any
+    /// [`Reconciler`](crate::controller::Reconciler) or [`Controller`](crate::controller::Controller) of this informer.
+    /// The channel keeps the latest 256. All its receivers share it, so each error goes to only one of them. All are
+    /// logged as warnings too.
     pub fn errors(&self) -> Receiver<Error> {
         self.running.cache.errors.1.clone()
     }

@@ -12,8 +12,8 @@ use crate::sys::threads::catch;
 
 type ValuesOf<T, V> = Box<dyn Fn(&Object<T>) -> Vec<V> + Send + Sync>;
 
-/// Finds the objects of an informer that have a value, with no scan. It comes from [`Informer::index`], and always
-/// agrees with that informer's cache. Clones are cheap.
+/// Looks up an informer's objects by a value that you choose, such as the Secret that each refers to, with no scan. It
+/// comes from [`Informer::index`], and always agrees with that informer's cache. Clones are cheap.
 pub struct Index<V>(Arc<dyn Lookup<V>>);
 
 trait Lookup<V>: Send + Sync {
@@ -27,8 +27,9 @@ struct Entries<T, V> {
 }
 
 impl<T: 'static> Informer<T> {
-    /// Indexes the objects by the values that `values_of` gives for each: none, one or several. Use it in a mapping, to
-    /// find who refers to an object that has changed.
+    /// Indexes the objects by the values that `values_of` gives for each: none, one or several. Use it in the closure
+    /// of [`Reconciler::watches`](crate::controller::Reconciler::watches), to find who refers to an object that has
+    /// changed.
     ///
     /// ```no_run
     /// # use kube_elect::controller::{Informer, Key, Object, Reconciler};
@@ -53,7 +54,7 @@ impl<T: 'static> Informer<T> {
 }
 
 impl<V> Index<V> {
-    /// The keys of the objects that have this value, in order.
+    /// The keys of the objects that have this value, sorted.
     pub fn keys(&self, value: &V) -> Vec<Key> {
         self.0.keys(value)
     }

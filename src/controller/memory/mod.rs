@@ -35,11 +35,13 @@ use crate::{Client, Elector, Error, Recorder, Term};
 /// ```
 ///
 /// It has every resource, and serves each call of an [`Api`](super::Api) and of an informer, with versions, conflicts,
-/// generations, finalizers, selectors and server-side apply. [`Api::get_object`](super::Api::get_object) reads an object
-/// back for a second call of your function. It keeps every change until it is dropped.
+/// generations, finalizers, selectors and server-side apply. [`Api::get_object`](super::Api::get_object) reads an
+/// object back for a second call of your function. To test a whole [`Reconciler`](super::Reconciler), spawn its
+/// informers on [`client`](Self::client), and run it under an elector with a [`MemoryLock`](crate::lock::MemoryLock).
+/// Its memory grows with each write, since it keeps them all.
 ///
-/// It has no schemas, controllers or garbage collector, lets any write set `status`, and applies a list as one field. The
-/// manual's page on operators lists each known difference from a real server.
+/// It has no schemas, controllers or garbage collector, lets any write set `status`, and in a server-side apply it
+/// replaces an array as a whole. The manual's page on operators lists each known difference from a real server.
 pub struct MemoryServer {
     client: Client,
     recorder: Recorder,
@@ -70,8 +72,9 @@ impl MemoryServer {
         Context::tied(&self.term, &self.client, &self.recorder, "test")
     }
 
-    /// Stores an object in place of any of its name, and gives it as an informer would. It goes into its
-    /// `metadata.namespace`: `default` if that is missing, and none if it is empty.
+    /// Creates the object, or replaces the one that has its name and keeps that one's uid. It returns the object as an
+    /// informer would give it. It goes into its `metadata.namespace`: `default` if that is missing, and none if it is
+    /// empty.
     ///
     /// # Errors
     /// If it lacks `apiVersion`, `kind` or `metadata.name`, or is no `T`.

@@ -18,9 +18,8 @@ use crate::{Client, Error, Term};
 /// One resource of the API server, with objects of type `T`: your own serde type, one of
 /// k8s-openapi's, or `serde_json::Value`. It comes from [`Client::api`].
 ///
-/// Each call blocks, and its error tells [not found](Error::is_not_found) and
-/// [conflict](Error::is_conflict) from the rest. One that is answered with `Retry-After` waits and
-/// tries again, within its [time limit](Self::timeout).
+/// Each call blocks. Use [`Error::is_not_found`] and [`Error::is_conflict`] to recognise those two failures. If the
+/// server answers with `Retry-After`, the call waits and tries again, within its [time limit](Self::timeout).
 ///
 /// ```no_run
 /// use serde_json::{Value, json};
@@ -36,8 +35,8 @@ pub struct Api<T> {
 }
 
 impl Client {
-    /// A resource in this client's namespace, by its API version (`v1`, `apps/v1`) and plural name.
-    /// Needs the feature `controller`.
+    /// A resource in this client's namespace, by its API version (`v1`, `apps/v1`) and plural name. `T` is any serde
+    /// type for its objects, such as `serde_json::Value`. Needs the feature `controller`.
     pub fn api<T>(&self, api_version: &str, plural: &str) -> Api<T> {
         let (client, resource) = (self.clone(), Resource::new(api_version, plural, self.namespace()));
         let (labels, fields, timeout) = (String::new(), String::new(), Duration::from_secs(60));
@@ -52,7 +51,7 @@ impl<T> Api<T> {
         self.with(|source| source.resource.namespace = Some(namespace.to_owned()))
     }
 
-    /// The same resource in all namespaces, or one that has none, such as nodes.
+    /// The same resource in all namespaces. Also use this for a resource that has no namespace, such as nodes.
     #[must_use]
     pub fn all_namespaces(&self) -> Self {
         self.with(|source| source.resource.namespace = None)
@@ -77,9 +76,15 @@ impl<T> Api<T> {
         self.with(|source| source.timeout = timeout)
     }
 
-    /// The same, but its calls wait no longer than `term` is [valid](Term::valid_for), and send nothing after
-    /// that. With deputies, a call may take up to the renew deadline, and is broken off if the term runs out first.
-    /// It does not hold the term, and an [`Informer`](crate::controller::Informer) made from it is not tied.
+    /// The same, but its calls wait no longer than `term` is [valid](Term::valid_for), and send nothing after that. Use
+    /// it for requests outside a reconciler, with the `Term` from [`wait_for_term`](crate::Handle::wait_for_term). A
+    /// reconciler's [`Context`](crate::controller::Context) ties its requests for you.
+    ///
+    /// Under the option `deputies`, a term is valid for only about 2 s at a time. So there a call may take up to the
+    /// renew deadline, and is broken off if the term runs out first.
+    ///
+    /// Unlike a clone of the `Term`, the returned value does not delay the lock's release. An
+    /// [`Informer`](crate::controller::Informer) that you make from it is not tied.
     #[must_use]
     pub fn tied_to(&self, term: &Term) -> Self {
         self.with(|source| source.client = source.client.tied_to(term.countdown()))
@@ -105,7 +110,8 @@ impl<T: DeserializeOwned> Api<T> {
         self.call(&self.source.resource.one(Verb::Get, name), "")
     }
 
-    /// Reads one object, and gives it as an informer would. A test uses this to call a reconciler's function a second time.
+    /// Reads one object, and gives it as an informer would. A test uses this after its reconciler's function has
+    /// written to the object, to call that function again on the new state.
     pub fn get_object(&self, name: &str) -> Result<Object<T>, Error> {
         let reply = self.source.request(&self.source.resource.one(Verb::Get, name), &[])?;
         Object::from_reply(Arc::new(self.source.clone()), &reply)
@@ -138,7 +144,8 @@ impl<T: DeserializeOwned> Api<T> {
         self.call(&self.source.resource.one(Verb::Patch, name), &encode(patch)?)
     }
 
-    /// Applies a JSON merge patch such as `{"status": {…}}` to the status subresource.
+    /// Applies a JSON merge patch such as `{"status": {…}}` to the status subresource. In a reconciler, prefer
+    /// [`Context::update_status`](crate::controller::Context::update_status), which writes only if something differs.
     pub fn patch_status(&self, name: &str, patch: &impl Serialize) -> Result<T, Error> {
         self.call(&Route { status: true, ..self.source.resource.one(Verb::Patch, name) }, &encode(patch)?)
     }
@@ -147,8 +154,16 @@ impl<T: DeserializeOwned> Api<T> {
     /// else who set them, and removes those that `manager` applied before and now leaves out. `object` needs
     /// `apiVersion` and `kind`. The Role needs `patch` and `create`.
     ///
-    /// An apply creates a deleted object again, even with an old `metadata.resourceVersion`. To change only the
-    /// object that you have read, set `metadata.uid`: the apply is then a conflict if that object is gone.
+    /// An apply creates a deleted object again, even with an old `metadata.resourceVersion`. To change only the object
+    /// that you have read, set `metadata.uid`: the apply is then a conflict if that object is gone.
+    ///
+    /// ```no_run
+    /// # use serde_json::{Value, json};
+    /// # let maps = kube_elect::Client::discover()?.api::<Value>("v1", "configmaps");
+    /// let (name, manager) = ("prices", "billing");
+    /// maps.apply(name, manager, &json!({ "apiVersion": "v1", "kind": "ConfigMap", "data": { "tea": "3" } }))?;
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
     pub fn apply(&self, name: &str, manager: &str, object: &impl Serialize) -> Result<T, Error> {
         self.apply_to(self.source.resource.one(Verb::Apply, name), manager, object, true)
     }
@@ -159,7 +174,8 @@ impl<T: DeserializeOwned> Api<T> {
         self.apply_to(self.source.resource.one(Verb::Apply, name), manager, object, false)
     }
 
-    /// As [`apply`](Self::apply), for the status subresource of an object that exists.
+    /// As [`apply`](Self::apply), for the status subresource of an object that exists. Unlike
+    /// [`patch_status`](Self::patch_status), it removes the fields that `manager` set before and now leaves out.
     pub fn apply_status(&self, name: &str, manager: &str, object: &impl Serialize) -> Result<T, Error> {
         self.apply_to(
             Route { status: true, ..self.source.resource.one(Verb::Apply, name) },

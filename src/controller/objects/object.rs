@@ -17,7 +17,8 @@ use crate::{Error, ObjectRef};
 /// knows its name whether or not that type does. Clones are cheap. It keeps its informer's client
 /// alive, for [`Context::api`](crate::controller::Context::api).
 ///
-/// What your type may have a method for too is an associated function, as on `Arc`: `Object::key(&object)`.
+/// Some of its functions are called as `Object::key(&object)`, and not as methods. As with `Arc`, that keeps them from
+/// hiding a method of your own type.
 pub struct Object<T>(Arc<Inner<T>>);
 
 struct Inner<T> {
@@ -65,7 +66,8 @@ impl<T> Object<T> {
         &self.0.version
     }
 
-    /// For recording an Event about it.
+    /// Names it, for recording a Kubernetes Event about it. For a child's metadata, use
+    /// [`owner_reference`](Self::owner_reference).
     pub fn reference(&self) -> ObjectRef {
         let Kind { api_version, name: kind } = &self.0.kind;
         let reference = ObjectRef::new(api_version, kind, self.name(), &self.0.uid);
@@ -77,9 +79,11 @@ impl<T> Object<T> {
         &object.0.key
     }
 
-    /// An entry for a child's `metadata.ownerReferences` that makes this its controller. The cluster then
-    /// deletes the child with it, and [`Reconciler::owns`](crate::controller::Reconciler::owns) finds it from the child.
-    /// The child must be in its namespace, if it has one. [`Context::apply_child`](crate::controller::Context::apply_child) sees to both.
+    /// An entry for a child's `metadata.ownerReferences` that makes this its controller. The cluster then deletes the
+    /// child with it, and [`Reconciler::owns`](crate::controller::Reconciler::owns) finds it from the child. If the
+    /// owner has a namespace, the child must be in the same one. Prefer
+    /// [`Context::apply_child`](crate::controller::Context::apply_child), which adds this entry and chooses the
+    /// namespace for you.
     pub fn owner_reference(object: &Self) -> Value {
         let mut reference = object.reference().to_json();
         reference["controller"] = true.into();

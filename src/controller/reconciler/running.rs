@@ -46,12 +46,16 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     /// Blocks, and reconciles in each term until the elector is shut down. A term starts with every object,
     /// and the lock is released when the last call of `reconcile` has returned.
     ///
-    /// Use an elector from [`build`](crate::Builder::build): it then campaigns only once all caches are
-    /// filled. An informer or a mapping that stalls gives the lock up, and fails [`Handle::health`].
+    /// Pass `&elector`, made with [`build`](crate::Builder::build) and not with `spawn`. It then campaigns only once
+    /// all caches are filled.
+    ///
+    /// If your code blocks an informer, in a `Deserialize` or in the closure of [`watches`](Self::watches), we give the
+    /// lock up and [`Handle::health`] fails. That takes one lease duration, or 15 s if that is less. An unreachable
+    /// server does not count.
     ///
     /// # Errors
-    /// If a setting is not valid, or the elector [stops at a loss](Error::is_lost), fails, or is
-    /// an observer.
+    /// If a setting is not valid, or the elector [loses the lead under `stop_on_loss`](Error::is_lost), fails, or is an
+    /// observer.
     pub fn run(
         self,
         elector: &Handle,
@@ -61,11 +65,13 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     }
 
     /// As [`run`](Self::run), but on every member of a group at once: each reconciles the objects whose
-    /// [`Key`](crate::controller::Key) is in one of its shards, under that shard's term. Needs the feature `shards`.
+    /// [`Key`](crate::controller::Key) is in one of its shards, under that shard's term. Pass `&group`, made with
+    /// [`build`](crate::shards::Builder::build). [`ShardedInformer`](crate::controller::ShardedInformer) has an
+    /// example. Needs the feature `shards`.
     ///
     /// # Errors
-    /// If a setting is not valid, or we were refused for our count of shards or have failed. If
-    /// an informer or a mapping stalls, or a call passes its time limit, we leave the group and say so.
+    /// If a setting is not valid, the other members use another count of shards, or the group's thread has failed. Also
+    /// if your code blocks an informer, or a call runs past its time limit: we then leave the group.
     #[cfg(feature = "shards")]
     pub fn run_sharded(
         self,

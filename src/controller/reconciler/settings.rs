@@ -41,7 +41,8 @@ pub struct Reconciler<T> {
 }
 
 impl<T: Send + Sync + 'static> Reconciler<T> {
-    /// For this informer's objects. Errors and panics go to its [channel](Informer::errors) and to the log.
+    /// A reconciler for this informer's objects. Your function's errors and panics go to the log, and to
+    /// [`Informer::errors`].
     pub fn new(informer: &Informer<T>) -> Self {
         let (informers, triggers) = (Vec::new(), Vec::new());
         Self {
@@ -64,8 +65,8 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         Self { sharded: vec![(informer.portion.clone(), Part::Main)], ..Self::new(&informer.informer) }
     }
 
-    /// Reconciles an object also when one of these changes that names it as an
-    /// [owner](Object::owner_reference).
+    /// When one of the `children` changes or is deleted, reconciles its [owner](Object::owner_reference). Give it an
+    /// informer for each resource that you write with [`Context::apply_child`].
     pub fn owns<U: Send + Sync + 'static>(self, children: &Informer<U>) -> Self {
         let cache = self.informer.cache().clone();
         self.watches(children, move |child| {
@@ -84,8 +85,9 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         self.owns(&children.informer)
     }
 
-    /// When one of these changes, reconciles the objects that `keys_of` gives for its old and its new state.
-    /// That runs on every replica, and must not block. An [index](Informer::index) finds the keys with no scan.
+    /// When one of the `others` changes, reconciles the objects that refer to it. `keys_of` gets the old and the new
+    /// state of what has changed, and returns the keys of those objects. It runs on every replica, and must not block.
+    /// [`Informer::index`] has an example, which finds the keys with no scan.
     pub fn watches<U: Send + Sync + 'static, K: IntoIterator<Item = Key>>(
         mut self,
         others: &Informer<U>,
@@ -99,7 +101,9 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         self
     }
 
-    /// Reconciles each key that arrives here. One that is not ours at the time is dropped, not passed on.
+    /// Reconciles the object of each key that you send on this channel, such as when something outside the cluster has
+    /// changed. A replica that does not lead, or does not own the key's shard, drops the key. So send it in every
+    /// replica.
     pub fn listens(mut self, keys: Receiver<Key>) -> Self {
         self.triggers.push(Box::new(Channel(Some(keys))));
         self
@@ -113,10 +117,21 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     /// Keeps each object from vanishing until `clean_up` has undone what lies outside the cluster. `name` is the
     /// finalizer, such as `example.com/cleanup`. A reconciler has one at most. The Role needs `patch` and `get`.
     ///
-    /// The finalizer is added before your main function first gets an object. Once the object is being deleted, `clean_up` is
-    /// called in place of that function. When `clean_up` returns [`Next::Done`](crate::controller::Next::Done), the finalizer is removed.
-    /// After an error or [`Next::After`](crate::controller::Next::After) it stays, and `clean_up` is called again. A crash can repeat
-    /// the call too, so it must be safe to run twice.
+    /// The finalizer is added before your main function first gets an object. Once the object is being deleted,
+    /// `clean_up` is called in place of that function. When `clean_up` returns
+    /// [`Next::Done`](crate::controller::Next::Done), the finalizer is removed. After an error or
+    /// [`Next::After`](crate::controller::Next::After) it stays, and `clean_up` is called again. A crash can repeat the
+    /// call too, so it must be safe to run twice.
+    ///
+    /// ```no_run
+    /// # use kube_elect::controller::{Informer, Next, Reconciler};
+    /// # fn wire(sites: Informer<serde_json::Value>) -> Reconciler<serde_json::Value> {
+    /// Reconciler::new(&sites).finalizer("example.com/dns", |_, site| {
+    ///     println!("removing the DNS record of {}", site.name());
+    ///     Ok(Next::Done)
+    /// })
+    /// # }
+    /// ```
     pub fn finalizer(
         self,
         name: &str,
@@ -130,10 +145,10 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
 
     /// How long one call may run. By default there is no limit, and a call that has run for a minute only gets a warning.
     ///
-    /// A thread cannot be interrupted. So a call that passes the limit fails [`Handle::health`](crate::Handle::health), for
-    /// the kubelet to restart the process, and we step down, or leave the group. The standby takes over when the call
-    /// returns, or else after the [drain limit](crate::Builder::drain_limit) and a lease. `run` itself returns only
-    /// when the call has.
+    /// A thread cannot be interrupted. So a call that passes the limit fails [`Handle::health`](crate::Handle::health),
+    /// for the kubelet to restart the process, and we step down, or leave the group. The standby takes over when the
+    /// call returns, or else after the [drain limit](crate::Builder::drain_limit) plus the lease duration, which is 35
+    /// s by default. `run` itself returns only when the call has.
     pub fn time_limit(self, limit: Duration) -> Self {
         Self { time_limit: limit, ..self }
     }
