@@ -47,6 +47,10 @@ struct ControllersPage;
 #[doc = include_str!("../docs/shards.md")]
 struct ShardsPage;
 
-#[cfg(all(doctest, feature = "deputies"))]
-#[doc = include_str!("../docs/deputies.md")]
-struct DeputiesPage;
+#[cfg(all(doctest, feature = "deputies", feature = "lifeline"))]
+#[doc = include_str!("../docs/failover.md")]
+struct FailoverPage;
+
+#[cfg(all(doctest, unix))]
+#[doc = include_str!("../docs/walkthrough.md")]
+struct WalkthroughPage;

@@ -37,4 +37,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A call of {{ $labels.controller }} has been running for over five minutes."
-          runbook: docs/runbook.md#an-operators-call-hangs
+          runbook: docs/runbook.md#a-reconcile-hangs

@@ -55,6 +55,26 @@ impl<'a> Database<'a> {
 }
 
 #[test]
+fn each_link_in_the_manual_leads_to_a_file_and_a_heading() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = std::fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let anchor = |heading: &str| {
+        let is_dropped = |letter: char| !letter.is_alphanumeric() && !"-_ ".contains(letter);
+        heading.replace(is_dropped, "").trim().to_lowercase().replace(' ', "-")
+    };
+    for page in pages.chain([root.join("README.md")]) {
+        let text = std::fs::read_to_string(&page).unwrap();
+        for link in text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://")) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let linked = std::fs::read_to_string(target).unwrap_or_else(|_| panic!("{page:?}: {link}"));
+            let mut headings = linked.lines().filter(|line| line.starts_with('#'));
+            assert!(section.is_empty() || headings.any(|heading| anchor(heading) == section), "{page:?}: {link}");
+        }
+    }
+}
+
+#[test]
 fn the_fencing_recipe_refuses_old_tokens_and_outlasts_a_paused_leader() {
     let [setup, transaction] = blocks(include_str!("../../docs/safety.md"), "sql")[..] else { panic!() };
     let ns = Cluster::shared().namespace();

@@ -177,7 +177,7 @@ fn the_documented_commands_clear_what_a_selector_has_left_behind() {
         serving() == 1 && ns.api("v1", "endpoints").get("web").is_ok()
     });
 
-    let page = include_str!("../../docs/moving.md");
+    let page = include_str!("../../docs/leader.md");
     let commands = crate::manual::blocks(page, "sh")[0].replace("billing", "web").replace('\'', "");
     let mut commands = commands.split("kubectl").skip(1);
     ns.kubectl(commands.next().unwrap());
