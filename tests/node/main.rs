@@ -1,7 +1,8 @@
-//! The manifests on a real node. `tests/node/run` runs it.
+//! The walk-through and the manifests on a real node. `tests/node/run` runs it.
 
 #[path = "../harness/mod.rs"]
 mod harness;
+mod walkthrough;
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -50,7 +51,8 @@ fn boot(ns: &Namespace<'_>) -> Process {
             .current_dir(ns.dir.join("node")),
     );
     let network = format!(
-        "user,id=n,restrict=on,net=10.96.0.0/24,guestfwd=tcp:10.96.0.1:443-cmd:socat - TCP:127.0.0.1:{}",
+        "user,id=n,restrict=on,net=10.96.0.0/24,guestfwd=tcp:10.96.0.1:443-cmd:socat - TCP:127.0.0.1:{},\
+         hostfwd=tcp:10.96.0.15:10250-10.96.0.15:10250",
         ns.cluster.port
     );
     let machine = "-m 4096 -smp 2 -nodefaults -display none -no-reboot -kernel node/kernel -initrd node/initrd \
@@ -202,8 +204,11 @@ fn change_the_count(ns: &Namespace<'_>) {
 #[test]
 fn the_manifests_get_through_a_rollout_a_deletion_and_an_oom_kill() {
     static_programs();
-    let cluster = Cluster::start(Options { has_pods: true, no_audit: true, ..Options::default() });
+    // For `kubectl logs` and `exec`. `run` has put the node's address on loopback, where QEMU forwards the kubelet's port.
+    let flags = &["--kubelet-preferred-address-types", "InternalIP"];
+    let cluster = Cluster::start(Options { flags, has_pods: true, no_audit: true, ..Options::default() });
     let ns = &cluster.namespace();
+    walkthrough::build_the_image(ns);
     let component = |name: &str, flags: &str| {
         let common = "--kubeconfig kubeconfig --secure-port=0 --leader-elect=false";
         Process::spawn(name, ns.command(tool(&[name])).args(common.split(' ')).args(flags.split_whitespace()))
@@ -215,10 +220,12 @@ fn the_manifests_get_through_a_rollout_a_deletion_and_an_oom_kill() {
     eventually(ns, "a ready node", || ns.kubectl("get nodes").contains(" Ready").then_some(()));
     ns.api("v1", "nodes").all_namespaces().patch("node", &json!({ "spec": { "taints": null } })).unwrap();
 
+    // These two go alone, since the emulated node starts many Pods so slowly that leases expire and probes fail.
+    walkthrough::fail_over(ns);
+    change_the_count(ns);
     thread::scope(|scope| {
         scope.spawn(|| run_out_of_memory(ns, &roll_out_and_delete(ns, "deploy/wrapped.yaml", "billing")));
         scope.spawn(|| skip_a_second_job(ns));
-        scope.spawn(|| change_the_count(ns));
         for (manifest, name) in [
             ("deploy/sidecar.yaml", "reports"),
             ("deploy/routed.yaml", "web"),
