@@ -64,12 +64,20 @@ fn each_link_in_the_manual_leads_to_a_file_and_a_heading() {
     };
     for page in pages.chain([root.join("README.md")]) {
         let text = std::fs::read_to_string(&page).unwrap();
-        for link in text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://")) {
+        for link in text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split(')').next())
+            .filter(|link| !link.contains("://"))
+        {
             let (file, section) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             let linked = std::fs::read_to_string(target).unwrap_or_else(|_| panic!("{page:?}: {link}"));
             let mut headings = linked.lines().filter(|line| line.starts_with('#'));
-            assert!(section.is_empty() || headings.any(|heading| anchor(heading) == section), "{page:?}: {link}");
+            assert!(
+                section.is_empty() || headings.any(|heading| anchor(heading) == section),
+                "{page:?}: {link}"
+            );
         }
     }
 }

@@ -14,7 +14,10 @@ const END: &str = "-- end of the block";
 
 const STAND_INS: [(&str, &str); 2] = [
     ("docker", r#"exec buildah --root "$HOME/images" --runroot "$HOME/run" --storage-driver vfs "$@""#),
-    ("kind", r#"mkdir -p "$HOME/node/root/images" && docker push "$3" "docker-archive:$HOME/node/root/images/page.tar:$3""#),
+    (
+        "kind",
+        r#"mkdir -p "$HOME/node/root/images" && docker push "$3" "docker-archive:$HOME/node/root/images/page.tar:$3""#,
+    ),
 ];
 
 /// No registry can be reached, so this makes the image `busybox` from Debian's.
@@ -70,7 +73,10 @@ fn run(ns: &Namespace<'_>, script: &str) -> String {
     let [home, path] = ["HOME", "PATH"].map(|name| std::env::var(name).unwrap());
     let mut bash = ns.command("bash");
     bash.args(["-eo", "pipefail", "-c", script]).env("CHECKOUT", ROOT).env("CARGO_NET_OFFLINE", "true");
-    bash.env("PATH", format!("{}/bin:{}:{path}", ns.dir.display(), tool(&["kubectl"]).parent().unwrap().display()));
+    bash.env(
+        "PATH",
+        format!("{}/bin:{}:{path}", ns.dir.display(), tool(&["kubectl"]).parent().unwrap().display()),
+    );
     // The reader has a home of their own, and our Rust.
     bash.env("CARGO_HOME", format!("{home}/.cargo")).env("RUSTUP_HOME", format!("{home}/.rustup"));
     let is_passed_on = |name: &str| ["CARGO_HOME", "RUSTUP_HOME", "NODE_CACHE"].contains(&name);
