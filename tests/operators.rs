@@ -386,7 +386,7 @@ fn the_probes_wait_for_the_caches_not_the_lead_and_serve_the_users_checks() {
     let probes = Probes::new(&follower)
         .live_if("loop", check())
         .ready_if("database", check())
-        .metrics(|| "mine 1".into());
+        .add_metrics(|| "mine 1".into());
     let server = probes.serve("127.0.0.1:0").unwrap();
     let get = |path| {
         let reply = http::get(&server.address().to_string(), path);
@@ -411,7 +411,7 @@ fn the_probes_wait_for_the_caches_not_the_lead_and_serve_the_users_checks() {
     let refused =
         Informer::spawn(shop.server.client().api::<Value>("v1", "maps").label_selector("a=(")).unwrap();
     run(Reconciler::new(&shop.widgets).owns(&refused), waiting.handle());
-    for probes in [Probes::new(&waiting), Probes::new(&leader).informer(&refused)] {
+    for probes in [Probes::new(&waiting), Probes::new(&leader).ready_if_synced(&refused)] {
         until("the cause", || {
             probes.readiness().unwrap_err().to_string().starts_with("the cache of maps is not filled")
         });

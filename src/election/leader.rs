@@ -30,7 +30,7 @@ pub struct Overview {
     pub others: Vec<OtherMember>,
     /// Whom a member of a rolling group is waiting for, in words.
     #[cfg(feature = "shards")]
-    pub waits_for: Option<String>,
+    pub waiting_for: Option<String>,
     /// None unless this elector takes deputies.
     pub ride: Option<RideReport>,
 }

@@ -48,7 +48,7 @@ impl Probes {
     /// Makes `/readyz` wait for this informer's cache too. You need not add the informers of a reconciler, which it
     /// waits for already.
     #[cfg(feature = "controller")]
-    pub fn informer<T: Send + Sync + 'static>(mut self, informer: &Informer<T>) -> Self {
+    pub fn ready_if_synced<T: Send + Sync + 'static>(mut self, informer: &Informer<T>) -> Self {
         let informer = informer.clone();
         self.ready.push(Box::new(move || informer.readiness()));
         self
@@ -75,7 +75,7 @@ impl Probes {
     }
 
     /// Adds your own metrics to `/metrics`. The function returns them in Prometheus' text format.
-    pub fn metrics(mut self, text: impl Fn() -> String + Send + Sync + 'static) -> Self {
+    pub fn add_metrics(mut self, text: impl Fn() -> String + Send + Sync + 'static) -> Self {
         self.metrics.push(Box::new(text));
         self
     }

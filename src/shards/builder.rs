@@ -56,7 +56,7 @@ impl Builder {
     ///
     /// For that, the group holds the lock that has its name, and its members take turns to renew it. While a lock's
     /// leader or members with another count are at work, we wait for them, and stay healthy and ready.
-    /// [`waits_for`](Handle::waits_for) says whom we wait for.
+    /// [`waiting_for`](Handle::waiting_for) says whom we wait for.
     ///
     /// Default: off, because a program may use a lock and a group of one name at once on purpose.
     pub fn rolling(mut self, is_rolling: bool) -> Self {

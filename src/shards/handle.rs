@@ -65,8 +65,8 @@ impl Handle {
 
     /// Whom a [rolling](super::Builder::rolling) member is waiting for, in words for people, such as `the members with
     /// 8 shards`. It is `None` once they have stopped.
-    pub fn waits_for(&self) -> Option<String> {
-        self.runtime.state().overview.waits_for.clone()
+    pub fn waiting_for(&self) -> Option<String> {
+        self.runtime.state().overview.waiting_for.clone()
     }
 
     /// A channel of [`Event`]s that starts with the shards that we own, and closes when we have left. A reader that

@@ -34,15 +34,15 @@ impl Member {
             _ => {}
         }
         let members = || self.other_counts().min().map(|count| format!("the members with {count} shards"));
-        let waits_for =
+        let waiting_for =
             stranger.or_else(members).filter(|_| self.is_rolling && matches!(self.life, Life::Looking));
-        if let Some(them) = waits_for.as_ref().filter(|_| waits_for != self.waits_for) {
+        if let Some(them) = waiting_for.as_ref().filter(|_| waiting_for != self.waiting_for) {
             self.out.push(Output::Warning(format!(
                 "waiting for {them} to stop, before we work on {} shards",
                 self.count
             )));
         }
-        self.waits_for = waits_for;
+        self.waiting_for = waiting_for;
     }
 
     fn other_counts(&self) -> impl Iterator<Item = usize> {

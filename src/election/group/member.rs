@@ -82,7 +82,7 @@ impl Engine for Member {
             })
         };
         let others = self.snapshot.others().filter_map(other).collect();
-        Overview { others, waits_for: self.waits_for.clone(), ..Overview::default() }
+        Overview { others, waiting_for: self.waiting_for.clone(), ..Overview::default() }
     }
 
     fn objects(&self) -> Vec<&Stored> {
@@ -275,7 +275,7 @@ impl Member {
         }
 
         if self.snapshot.version().is_none()
-            || self.waits_for.is_some()
+            || self.waiting_for.is_some()
             || self.snapshot.is_complete(now, self.count)
         {
             return self.incomplete = None;

@@ -23,7 +23,7 @@ pub struct Member {
     pub(super) cap: usize,
     pub(super) is_rolling: bool,
     /// What a rolling member is waiting for, as we last said it.
-    pub(super) waits_for: Option<String>,
+    pub(super) waiting_for: Option<String>,
     /// Holds our own Lease. Its work is all of our shards.
     pub(super) machine: Machine,
     /// The watch that the machine has asked for. It is served from the feed.
@@ -79,7 +79,7 @@ impl Member {
             count,
             cap: cap.min(count),
             is_rolling,
-            waits_for: None,
+            waiting_for: None,
             machine: Machine::new(config.clone(), None, id),
             watch: None,
             share: Share::default(),

@@ -20,7 +20,7 @@ fn it_waits_for_a_lock_and_then_tells_its_shards_and_each_keys_owner() {
     let (mut lock, at_lock) = serve(&ns, "old", "");
     leads(&at_lock);
     let (_a, at_a) = serve(&ns, "a", "--shards 16 --rolling --advertise here");
-    let waiting = json!({ "count": 16, "shards": [], "waitsFor": "the lock's leader \"old\"" });
+    let waiting = json!({ "count": 16, "shards": [], "waitingFor": "the lock's leader \"old\"" });
     until("it to wait", || get(&at_a, "/shards").1 == waiting);
     assert_eq!(
         ["/healthz", "/readyz", "/metrics", "/", "/owner"].map(|path| get(&at_a, path).0),

@@ -61,7 +61,7 @@ impl Answers {
             shards.push(json!({ "shard": shard, "token": token.to_string(), "validForMs": valid_for.as_millis() as u64 }));
         }
         let mut body = json!({ "count": self.group.count(), "shards": shards });
-        self.group.waits_for().into_iter().for_each(|them| body["waitsFor"] = them.into());
+        self.group.waiting_for().into_iter().for_each(|them| body["waitingFor"] = them.into());
         Response::new(200, "application/json", format!("{body}\n")).header("etag", &tag_of(named))
     }
 
