@@ -58,10 +58,16 @@ impl Deputy {
         }
     }
 
-    /// The leader counts a little less than `failover` from the later of two moments: when it sent the claim, and when
-    /// it sent the last ping that we answered. We count from when we saw that claim or answered that ping, which is
-    /// later still. Before it listed us it may have given its work a whole renew deadline, so we also wait a lease from
-    /// when we learned of the listing. And if we have resigned, the leader no longer counts on us at all.
+    /// When we may take the lock as a deputy. `failover` is how long a deputy waits for a silent leader, 3 s by
+    /// default. Three rules apply.
+    ///
+    /// We wait `failover` from when we last saw a new claim or answered a ping. The leader counts a little less than
+    /// that from when it sent the claim or the ping, so it stops first.
+    ///
+    /// We wait a lease from when we learned that we are listed. Just before it listed us, the leader may have told its
+    /// work that a whole renew deadline is left.
+    ///
+    /// If we have resigned, we never take the lock early, because the leader no longer asks for our promises.
     fn may_take_at(&self, object: &Object) -> Option<Moment> {
         let (roster, ((tenure, number), since)) = (object.claim()?.roster.as_ref()?, self.listing.as_ref()?);
         let has_resigned = self.resigned.as_ref().is_some_and(|(of, up_to)| of == tenure && number <= up_to);

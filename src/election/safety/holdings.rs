@@ -201,9 +201,9 @@ impl Holdings {
     /// free.
     ///
     /// Guarantee 7: the token is the version of our Lease in the snapshot. Versions have one order across all Leases.
-    /// So no earlier owner has a higher token: a snapshot of that later version would have shown it our claim, and it
-    /// would not have begun. In a rolling group it is at least the version of the table's Lease, or it could be below
-    /// the token of the lock's last leader.
+    /// An earlier owner began from a snapshot that did not show our claim on the shard yet, so its token is lower than
+    /// ours. In a rolling group our token is also at least the version of the table's Lease. Otherwise it could be
+    /// below the token of the lock's last leader.
     pub fn begin(&mut self, now: &Now, snapshot: &Snapshot, shard: usize) -> Option<Begin> {
         let Hold::Claimed { edition } = self.hold(shard)? else { return None };
         let (membership, ours) = (self.membership(now.at)?, snapshot.ours()?);

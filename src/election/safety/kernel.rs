@@ -55,7 +55,8 @@ pub enum Stage {
     Lost,
 }
 
-/// Our claim states the long lease, so the term goes on without a renewal for as long as the deputies answer.
+/// How long a leader with deputies can ride out an outage of the API server. Its claim states a lease of minutes, which
+/// keeps other replicas out, so its term goes on without a renewal for as long as the deputies answer its pings.
 #[derive(Clone, Copy)]
 pub struct Ride {
     pub renewed: Moment,
@@ -91,7 +92,7 @@ impl Kernel {
         &self.config
     }
 
-    /// As it stands in marks and requests.
+    /// Our random id as text, the way it is stored in a claim's mark or in a request to yield.
     pub fn id(&self) -> String {
         format!("{:016x}", self.id)
     }
@@ -170,7 +171,8 @@ impl Kernel {
     /// A claim or a renewal, which must not be sent before `now`. It may be written over a live
     /// holder's record: the rest of that lease then becomes our embargo.
     pub fn claim(&mut self, now: &Now, index: usize) -> Option<Write> {
-        // By our own wall clock the claim might look expired, and the server would appoint another during our term.
+        // In coordinated election the server judges a claim by the time written in it. If we wrote the time of a slow
+        // wall clock, the server would take the claim for expired, and appoint another replica during our term.
         if self.term_ends().is_none() && !self.knows_the_time(now) {
             return None;
         }
@@ -257,7 +259,8 @@ impl Kernel {
             }
             Some(_) => return Review::Unchanged,
         };
-        // It stays lost. A claim over the rival's record would otherwise extend it, though the rival may yet begin.
+        // A term that is lost stays lost. Say that a rival has overwritten our record, and we then overwrite the
+        // rival's. That claim of ours must not extend the old term, because the rival may still begin to work.
         *until = Moment(0);
         Review::Lost(reason)
     }

@@ -1,4 +1,4 @@
-//! Whose one object of the lock is, and until when. Each is judged by its own record alone.
+//! Who holds one object of the lock, and until when. Each object is judged by its own record alone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +30,8 @@ pub enum Owner {
     Theirs { until: Moment },
     /// We left our record to expire, and wait it out like anyone else.
     Abandoned { until: Moment },
-    /// It bears our name and may be claimed at once: it was reclaimed, or the server appointed us.
+    /// The record bears our identity, and we may claim it at once. Either an earlier process with our identity left it
+    /// and the option `reclaim` is on, or the server has appointed us in coordinated election.
     Granted,
     /// We wrote it.
     Ours(Own),
@@ -197,7 +198,8 @@ impl Object {
             claim.waiting = true;
         }
         if self.unconfirmed.len() == REMEMBERED_CLAIMS {
-            // The oldest is the likeliest to land on a slow server, and the newest on one that is back.
+            // We forget a claim from the middle, which is the least likely to land. A slow server will apply the
+            // oldest, and a server that has recovered from an outage will apply the newest.
             self.unconfirmed.remove(REMEMBERED_CLAIMS / 2);
         }
         let (claim, over) = (Arc::new(claim), self.stored().map(Stored::version));

@@ -28,7 +28,7 @@ pub struct Begin {
 
 #[derive(Debug)]
 pub struct Extension {
-    /// Of our write that has earned it.
+    /// The version of our renewal on which this extension rests.
     #[cfg_attr(not(feature = "shards"), expect(dead_code))]
     pub(super) version: u64,
     pub(super) until: Moment,

@@ -11,8 +11,9 @@ use crate::format::record::Claim;
 use crate::format::roster::{Listing, Peer, Roster};
 use crate::time::Moment;
 
-/// With this many claims unconfirmed, we send the latest again. An outage would otherwise make more than we remember, and
-/// one that we had forgotten would end the term if it landed.
+/// With this many claims unconfirmed, we send the latest one again in place of a new one. We remember only so many
+/// claims, and a long outage would otherwise go past that number. If a claim that we had forgotten landed, we would
+/// take it for a rival's, and end the term.
 const MOST_DIFFERENT_CLAIMS: usize = 16;
 
 /// Those of the present tenure.
@@ -131,8 +132,8 @@ impl Promises {
         let Some(deputies) = &config.deputies else { return object.stake(now, serial, claim) };
         let old = object.claim().and_then(|old| old.roster.clone()).filter(|_| is_leading);
         // A deputy that was dropped from the list and is listed again gets a new number, which makes it wait a lease
-        // again. It may not have seen that it was dropped, and meanwhile we may have given our work a whole renew
-        // deadline.
+        // again. While it was not listed, we may have told our work that a whole renew deadline is left. If the deputy
+        // had missed that gap, it would take the lock after a few seconds of silence, while our work went on.
         let listing = |(old, deputy): (&Roster, &Peer)| Listing {
             deputy: deputy.clone(),
             number: old.listing(deputy.elector).map_or(now, |listing| listing.number),
@@ -142,8 +143,9 @@ impl Promises {
             .flat_map(|old| self.wanted.iter().map(move |deputy| (&**old, deputy)))
             .map(listing)
             .collect();
-        // The claim that drops the last deputy still states the long lease. If an outage leaves that claim unconfirmed
-        // and the deputy answers again, its promises can then still extend the term.
+        // The claim that drops the last deputy still states the long lease. An unconfirmed claim limits our term (see
+        // `limits`), so one with the usual lease would end the term after a renew deadline. With the long lease, the
+        // term can outlast an outage if the deputy answers again.
         let long = !listed.is_empty() || old.is_some_and(|old| !old.listed.is_empty());
         if long {
             claim.seconds = Some(deputies.long_lease(&config.timing));

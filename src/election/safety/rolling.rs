@@ -4,8 +4,9 @@
 //! that, the whole group holds the lock's record as one holder, and any member may renew that claim.
 //!
 //! A leader counts its term from when it sent its claim. A member cannot, since another member may have sent the
-//! group's claim. So it counts from when it sent a write to its own Lease. Any claim with a higher version than that
-//! write was stored later, so no stranger can have started to wait for that claim to expire any earlier.
+//! group's claim. So it counts from when it sent a write to its own Lease. If the group's claim has a higher version
+//! than that write, it was stored after the write was sent. A replica outside the group starts its wait only when it
+//! sees the claim, so the member has started counting first.
 
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -32,7 +32,7 @@ pub struct Snapshot {
     pub(super) config: Arc<Config>,
     pub(super) us: u64,
     pub(super) version: Option<u64>,
-    /// Names the watch whose list it began with.
+    /// The id of the watch that feeds this snapshot. The snapshot began with that watch's list.
     pub(super) watch: Option<u64>,
     pub(super) members: BTreeMap<u64, Peer>,
     pub(super) table: (Option<Stored>, Table),
@@ -105,8 +105,8 @@ impl Snapshot {
 
     /// `now` must have been read after the server told us.
     pub fn observe(&mut self, now: Moment, watch: u64, change: GroupChange) {
-        // A late change from an earlier watch could put A's Lease back to before A listed a shard, beside a Lease of
-        // B's that lists it. No version of the group ever looked like that.
+        // Say that A claims a shard, and then B claims it too. A late event from an earlier watch could put back A's
+        // Lease from before its claim. The snapshot would then show B's claim without A's, and B would begin beside A.
         if self.watch != Some(watch) && !matches!(change, GroupChange::Listed { .. }) {
             return;
         }
@@ -134,7 +134,7 @@ impl Snapshot {
             .collect();
     }
 
-    /// Guarantee 12: whether every other member that may be at work has told us on which of `count` shards.
+    /// Guarantee 12: whether we know the shards of every other member that may be at work.
     ///
     /// Each condition rules out one way to get two owners. If A's Lease was edited, or states another count of shards,
     /// B cannot tell what A holds. If it was deleted before B joined, only the table tells B of A. If the table has
@@ -213,9 +213,12 @@ impl Snapshot {
         })
     }
 
-    /// Whether a Lease tells us what this entry of the table holds. A Lease from an earlier membership does not. After
-    /// a deletion, the request that first created A's Lease can land a second time. That Lease lists no shards, and B
-    /// would believe it.
+    /// Whether we have a Lease that shows the shards of the member in this entry of the table. The Lease must be at
+    /// least as new as the entry.
+    ///
+    /// Say that A sent its first create twice, because the first attempt got no answer in time. A later gains shards,
+    /// and then someone deletes its Lease. If the delayed create lands now, A has a Lease again, which lists no shards.
+    /// B must not believe that Lease.
     fn accounts_for(&self, (id, token): (u64, u64)) -> bool {
         let is_that_one = |peer: &Peer| peer.share.is_none() || peer.membership() >= Some(token);
         id == self.us || self.members.get(&id).is_some_and(is_that_one)

@@ -100,8 +100,11 @@ impl Kernel {
         })
     }
 
-    /// Returns the stored state that the observation is about to replace. It also notes until when our long claim is
-    /// surely ours: that is the end of its term, and not a renew deadline after its sending.
+    /// Returns the stored state that the observation is about to replace.
+    ///
+    /// If our present claim states the long lease, this also records the end of our term as the time until which the
+    /// object is surely ours. For an ordinary claim that time is a renew deadline after the claim was sent, but the
+    /// deputies' promises may have taken the term far past that.
     pub(super) fn before_observing(&mut self, index: usize) -> Option<Stored> {
         let (until, object) = (self.term_ends().unwrap_or_default(), &mut self.objects[index]);
         if let (true, Owner::Ours(own)) = (object.claim().is_some_and(Claim::is_long), &mut object.owner) {

@@ -6,7 +6,8 @@
 //! - a moment by the time that is left until it;
 //! - a version by its rank among the versions that can still become a term's fencing token;
 //! - a claim by its place among the claims that a candidate can still be shown;
-//! - a serial by whether it is of the present tenure.
+//! - a claim's serial number by whether the claim belongs to its writer's present tenure, which is one unbroken hold on
+//!   the lock.
 
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;

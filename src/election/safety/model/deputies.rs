@@ -1,6 +1,8 @@
 //! The further actions of the lock's model, for the bounds in which the candidates take deputies.
 //!
-//! Any leader may list any of the others at any time, and ping whom it likes. A follower may promise, resign or stay silent.
+//! A deputy is a follower that the leader names in its claim, and that may take the lock early. Here any leader may
+//! name any of the others at any time, and ping whom it likes. A follower may answer with a promise not to take the
+//! lock for a while, resign from being a deputy, or stay silent.
 
 use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
@@ -17,14 +19,16 @@ use crate::format::record::{Claim, Stored};
 use crate::format::roster::Peer;
 use crate::time::Moment;
 
-/// A deputy's answer to a ping extends a slow leader's term by two ticks, and a fast deputy waits two. These bounds
-/// double the usual timing, so a fast rival waits three ticks for the usual lease, and five for the long lease of a
-/// claim that lists deputies.
+/// How long a deputy waits for a silent leader. That is two ticks of a fast clock, and its promise extends a slow
+/// leader's term by two ticks.
+///
+/// The bounds with deputies double `LEASE` and `DEADLINE`. So a fast rival waits three ticks for an ordinary claim, and
+/// five for a claim that names deputies.
 const FAILOVER: Duration = LEASE;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Call {
-    /// Claims, with a bit for each candidate that is to be listed.
+    /// Sends a claim. The number has a bit set for each candidate that the claim names as a deputy.
     List(usize),
     Ping(usize),
     Promise,
@@ -126,7 +130,8 @@ impl Renaming {
         names.iter().position(|known| *known == name).unwrap_or_else(|| (names.push(name), names.len() - 1).1)
     }
 
-    /// Its order is hashed at the end, when all are known.
+    /// Collects the number of a deputy's listing. Only the order of these numbers matters, so they are hashed at the
+    /// end, when all of them have been collected.
     fn number(&self, tenure: &str, number: Moment) -> usize {
         self.numbers.borrow_mut().push((self.name(tenure), number));
         self.name(tenure)

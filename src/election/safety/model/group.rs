@@ -34,8 +34,8 @@ pub struct Bound {
     pub form: Form,
     pub start: Start,
     pub writes: u8,
-    /// It may happen once. Member 1 then starts as a newcomer, who has seen nothing of the group. The exception is
-    /// `DeleteBoth`.
+    /// What an outsider may do to the group's Leases, once. In a bound with any tampering but `DeleteBoth`, member 1
+    /// starts as a newcomer, who has seen nothing of the group.
     pub tampering: Option<Tampering>,
 }
 
@@ -44,7 +44,7 @@ pub enum Form {
     Plain,
     Rolling,
     /// Member 0 is rolling, and "member" 1 is an ordinary elector. Its lock is the Lease that also bears the group's
-    /// table.
+    /// table, which is the list of its members.
     BesideLock,
 }
 
@@ -53,7 +53,7 @@ pub enum Tampering {
     /// An edit that changes nothing but the version.
     Touch(Name),
     Delete(Name),
-    /// The Lease's seal no longer fits.
+    /// An edit that the members notice, because the hash in the Lease (its seal) no longer fits.
     Edit(Name),
     /// After a deletion, the request that first created member 0's Lease lands again.
     Recreate,
@@ -64,7 +64,7 @@ pub enum Tampering {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
     Free,
-    /// Member 0 owns the shard, and member 1 has listed it too.
+    /// Member 0 owns the shard, and member 1 has claimed it too, in its own Lease.
     Contested,
     /// As `Contested`, but the table names nobody, so member 0 was not let begin.
     Unlisted,
@@ -76,7 +76,7 @@ pub enum Start {
     Covered,
     /// Two ticks later. Member 0 has renewed its own Lease twice, and nobody has renewed the record.
     Aged,
-    /// The lock's replica leads. Member 0 listed the shard before that.
+    /// The lock's elector leads. Member 0 claimed the shard before that.
     Led,
 }
 
@@ -132,7 +132,7 @@ pub enum Call {
     Claim,
     Take,
     MendTable,
-    /// Deletes the other's Lease. That it may be on its way for a while makes no difference.
+    /// Deletes the other's Lease. The deletion lands at once here, since a delayed one would give no other states.
     Remove,
     Begin,
     /// Takes the shard out of our share before it has begun, or stops the work on it.

@@ -21,8 +21,8 @@ use crate::time::Moment;
 /// A foreign holder states a longer lease than ours, and works for nearly all of it.
 const FOREIGN_SECONDS: u32 = 6;
 const FOREIGN_TICKS: u8 = 3;
-/// A candidate's id, modulo this, is its index. The last index is for a lifeline's guard, which releases the records of
-/// dead candidates.
+/// A candidate's id, modulo this, is its index. The last index is for the guard: the sidecar that learns from the
+/// operating system that a candidate has died, and releases its record.
 const SENDERS: usize = 4;
 
 /// What else may happen. In every bound, clocks drift, writes are lost or late, and a candidate may overwrite a live
@@ -45,7 +45,8 @@ pub enum Trouble {
     Coordinator,
     /// It also does so over a live holder whose latest renewal everyone has seen.
     EarlyAppointments,
-    /// The lock is deleted when everyone has seen a record, and nobody has been displaced without knowing.
+    /// The lock is deleted. That happens only when everyone has seen a record, and any leader that was overwritten
+    /// knows it.
     Deletions,
     /// The candidates take deputies, and have the timing in `deputies`.
     Deputies,
@@ -55,7 +56,8 @@ pub enum Trouble {
     Resignations,
     /// Followers never promise, which leaves far fewer states.
     NoPromises,
-    /// A leader with deputies ends its tenure, and may begin another. One without them always may.
+    /// A leader with deputies ends its tenure, and may begin another. A leader with no deputies may do that in every
+    /// bound.
     Tenures,
 }
 
@@ -72,7 +74,8 @@ pub enum Start {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Bound {
-    /// How many objects each candidate uses. All use the last.
+    /// How many objects each candidate uses: 1 for the Lease alone, or 2 for a multi-lock. The Lease is the last
+    /// object.
     pub candidates: &'static [usize],
     pub troubles: &'static [Trouble],
     /// How many writes each may have in flight. With one more, its oldest is lost.
@@ -202,7 +205,7 @@ impl State {
 
     pub fn send(&mut self, sender: usize, object: usize, write: Write) -> Option<()> {
         let ours = || self.in_flight.iter().enumerate().filter(|(_, flight)| flight.sender == sender);
-        // One that can never land takes no place.
+        // A write over an outdated version can never land, so we drop it, and it does not count as in flight.
         if write.previous().is_none() || self.is_present(object, write.previous()) {
             if let Some((oldest, _)) = ours().next().filter(|_| ours().count() == self.bound.in_flight) {
                 self.in_flight.remove(oldest);
@@ -374,8 +377,8 @@ impl State {
         self.require(!is_replaced, "guarantee 6: a term goes on though its record is gone");
     }
 
-    /// Sends a claim, in the worst case for the time that it bears: the candidate's wall clock stands still, and a
-    /// proxy has just sent an error with a date long past.
+    /// Sends a claim, in the worst case for its `renewTime`: the candidate's wall clock stands still, and a proxy has
+    /// just sent an error with a date long past.
     fn claim(&mut self, index: usize, object: usize) -> Option<()> {
         let candidate = &mut self.candidates[index];
         let (now, kernel) = (Now::new(candidate.clock, 0), Arc::make_mut(&mut candidate.kernel));

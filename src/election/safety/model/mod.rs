@@ -1,4 +1,7 @@
 //! Exhaustive checks of the kernel's own code, under a policy that may call anything at any time.
+//!
+//! Each check has a `Bound`, which says who takes part, what may go wrong, and how many writes may be sent. The
+//! glossary in `docs/safety.md` explains the other words here, such as claim, tenure, deputy, table and seal.
 
 mod bounds;
 mod canonical;
@@ -16,8 +19,8 @@ use crate::Timing;
 
 const LEASE: Duration = Duration::from_secs(3);
 const DEADLINE: Duration = Duration::from_millis(2001);
-/// How far a slow clock and a fast clock move in one tick. The ratio of the two is just under lease ÷ deadline, so a
-/// slow leader's term lasts two ticks, and a fast rival waits two.
+/// How far a slow clock and a fast clock move in one tick. They differ by almost as much as the timing allows. A slow
+/// leader's `DEADLINE` runs out in the second tick, and so does a fast rival's wait for `LEASE`.
 const SLOW: Duration = Duration::from_millis(2000);
 const FAST: Duration = Duration::from_millis(2990);
 
@@ -29,7 +32,8 @@ trait Judged: Clone + Debug + Hash + PartialEq + Send + Sync {
     /// What is wrong in this state, if anything. The text begins with the number of the guarantee.
     fn breach(&self) -> Option<&'static str>;
 
-    /// A bound in which the work never changes hands is too small to show anything.
+    /// Whether a second candidate has begun to work. If that is so in no state, the check is too small to show
+    /// anything, and fails.
     fn has_changed_hands(&self) -> bool;
 }
 
