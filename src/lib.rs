@@ -1,4 +1,70 @@
-#![doc = include_str!("../README.md")]
+//! Kubernetes leader election for programs that have no async runtime.
+//!
+//! Each replica of your program starts an [`Elector`], which runs on a thread of its own. The replicas compete for a
+//! Lease, and its holder gets a [`Term`]: one unbroken period of leading. Work while the term is active, and drop it
+//! when the work has stopped.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! fn main() -> Result<(), kube_elect::Error> {
+//!     // On a cluster, this finds the credentials, the namespace and an identity by itself.
+//!     let elector = kube_elect::Elector::builder("billing").spawn()?;
+//!     let term = elector.wait_for_term()?;
+//!     while term.sleep(Duration::from_secs(1)) {
+//!         println!("leading, token {}", term.token());
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! The Pod's service account needs `get`, `create`, `update` and `watch` on `leases` in the API group
+//! `coordination.k8s.io`. A real program adds two things. It installs a backend for the `log` crate, which is where
+//! the elector reports a missing permission. And it calls [`Handle::shutdown`] on SIGTERM, so that another replica
+//! takes over in milliseconds, and not after 15 s.
+//!
+//! # Where to start
+//!
+//! | to | use |
+//! |---|---|
+//! | run a closure for each term | [`Handle::run`] |
+//! | block until this replica leads | [`Handle::wait_for_term`] |
+//! | get changes on a channel, for a `select!` | [`Handle::subscribe`] |
+//! | port client-go's callbacks | [`Builder::on_started`], [`Builder::on_stopped`], [`Builder::on_new_leader`] |
+//! | choose the namespace, the identity or the timing | [`Builder`], [`Timing`] |
+//! | choose the cluster and the credentials | [`ClientBuilder`] |
+//! | test your program with no cluster | [`lock::MemoryLock`] |
+//!
+//! # What you can count on
+//!
+//! - **Only one replica leads**, through lost and late requests, partitions, crashes, pauses and clock jumps. The other
+//!   replicas may be Go programs that use client-go.
+//! - **A leader that is cut off stops in time.** Its term ends by its own clock, before anyone else can take the Lease.
+//! - **Your work finishes before the Lease moves.** At a shutdown or a handover, the elector waits up to 20 s for you
+//!   to drop the `Term`.
+//! - **Each term has a fencing [`Token`]**, which is higher than all before it.
+//!
+//! These have limits. At the default timing, the replicas' clocks must run at rates within 1.5× of each other. Nobody
+//! may edit or delete the Lease while it is held. And no library can stop a process that is paused between checking
+//! its term and acting on it. For that case, send the token with each write, and have your database refuse a token
+//! that is lower than one it has seen.
+//!
+//! # Cargo features
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `kubeconfig` (default) | Credentials from kubeconfig files and exec plugins. |
+//! | `aws-lc-rs` (default), `ring` | TLS. Choose one. `ring` gives the smaller binary. |
+//! | `controller` | The module `controller`, for an operator that reconciles objects while it leads. |
+//! | `shards` | The module `shards`, which spreads the work over all replicas. |
+//! | `deputies` | `Builder::deputies`: a leader that outlasts an outage of the API server, and a failover in seconds. |
+//! | `lifeline` | `Builder::lifeline` and the module `lifeline`, which free a crashed leader's Lease in milliseconds. |
+//! | `http` | The module `http`, which serves `/healthz`, `/readyz` and `/metrics`. |
+//! | `routing` | The module `routing`, which points a Service at the leader. |
+//! | `coordinated` | `Builder::coordinated`, with which the API server chooses the leader. |
+//! | `cli` | The program `kube-elect`, which gives leader election to programs in any language. |
+//!
+//! The crate's source has a manual in `docs/`, and whole programs in `examples/`.
 
 mod client;
 #[cfg(feature = "controller")]
@@ -38,6 +104,10 @@ pub use crate::lock::kind::LockKind;
 #[cfg(any(feature = "controller", feature = "http"))]
 pub use crate::replica::Replica;
 pub use crate::runtime::{Identity, Metrics, Term, Token};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 #[cfg(all(doctest, feature = "controller"))]
 #[doc = include_str!("../docs/controllers.md")]
