@@ -27,8 +27,8 @@ The exit code is 0 when done, 1 after an error and 2 after a bad flag. `run` exi
 with 126 or 127 if the command cannot be run. With --no-wait it exits with 69 if its --check fails, and with 75 if
 another replica leads.";
 
-const TRANSFER_NOTE: &str = "A transfer takes no part in the election, so you can leave out --identity and the lock's timing. If your replicas
-have a longer --retry-period, give the same here: they get three retry periods to answer.";
+const TRANSFER_NOTE: &str = "A transfer takes no part in the election, so you can leave out --identity and the lock's timing. One exception: it waits
+three retry periods for a replica to accept the lead. So if your replicas have a --retry-period above 2s, give that here.";
 
 /// Kubernetes leader election for programs in any language. One replica leads at a time, and its time in the lead is
 /// called a term.
@@ -44,7 +44,10 @@ pub struct Line {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Runs a command only while leading. It gets the fencing token in KUBE_ELECT_TOKEN.
+    /// Runs a command only while leading.
+    ///
+    /// The command gets a fencing token in KUBE_ELECT_TOKEN. That is a number which rises with each term, so a database
+    /// that checks it can refuse a former leader's writes.
     #[command(after_help = EXAMPLES)]
     Run(Run),
     /// Runs as a sidecar, and answers over HTTP who leads, or which shards this replica owns.
@@ -125,8 +128,9 @@ pub struct Candidate {
     /// Our address, which others learn while we lead.
     #[arg(long, value_name = "TEXT")]
     pub advertise: Option<String>,
-    /// This replica's own UDP address. The leader then keeps in touch with up to two followers, its deputies. That lets
-    /// it work through an outage of the API server, and lets a deputy replace it in seconds. A bare :PORT is on POD_IP.
+    /// Turns deputies on, and listens for other replicas at this UDP address. A deputy is a follower that stays in
+    /// touch with the leader. The leader can then work through an outage of the API server, and a deputy replaces a
+    /// lost leader in seconds. With only :PORT, the IP comes from the variable POD_IP.
     #[arg(long, value_name = "IP:PORT")]
     pub deputies: Option<String>,
     /// With --deputies: how long a deputy waits for a silent leader, in place of the lease duration. Default: 3s.
@@ -157,7 +161,7 @@ pub struct Candidate {
     /// and nowhere for run.
     #[arg(long, value_name = "ADDRESS")]
     pub http: Option<String>,
-    /// How long a client may act on an "isLeader" answer. A handover waits this long.
+    /// How long an HTTP client may work after it was told that this replica leads. A handover waits this long.
     #[arg(long, default_value = "1s", value_parser = above_zero, value_name = "D")]
     pub valid_for: Duration,
     #[command(flatten)]
@@ -173,25 +177,27 @@ pub struct Run {
     /// exits.
     #[arg(long, default_value = "TERM", value_parser = signals::parse, value_name = "NAME")]
     pub stop_signal: i32,
-    /// Send the stop signal to the command alone. Its descendants can then work until the grace is over.
+    /// Send the stop signal to the command alone, and not to its descendants too. They can then work until the grace is
+    /// over.
     #[arg(long)]
     pub stop_command_only: bool,
-    /// When the lock cannot be renewed, send the stop signal this long before the command has to be killed. Without it,
-    /// the command is killed unwarned. The price is that an outage of the API server stops the command this much
+    /// If no renewal succeeds within --renew-deadline, the command is killed with no --grace. This flag sends it the
+    /// stop signal that long before the kill. The price is that an outage of the API server stops the command that much
     /// sooner.
     #[arg(long, default_value = "0s", value_parser = parse_duration, value_name = "D")]
     pub notice: Duration,
     /// Pass standard input on to the command.
     #[arg(long)]
     pub stdin: bool,
-    /// Wait for the lock, and run the command once. Exit with 1 if anything keeps the command from finishing.
+    /// Wait for the lock, and run the command once. Exit with 1 if a signal or a lost lock keeps the command from
+    /// finishing.
     #[arg(long, conflicts_with = "no_wait")]
     pub job: bool,
     /// As --job, but do not wait: exit with 75 if another replica is alive and leads.
     #[arg(long)]
     pub no_wait: bool,
     /// A directory, such as an emptyDir, in which `run` keeps a file that shows whether it and the command are alive.
-    /// After a crash, the restarted `run` or `kube-elect guard` sees that, and frees the lock at once.
+    /// If both die, the lock is freed at once: by `kube-elect guard` in a sidecar, or else by `run` when it restarts.
     #[arg(long, value_name = "DIR")]
     pub lifeline: Option<PathBuf>,
     /// Free the lock only this long after the crash, so that the command's last requests can land first. Set it if your
