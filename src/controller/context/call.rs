@@ -60,9 +60,10 @@ impl Context<'_> {
     }
 
     /// Asks for the present call of a [`Handler`](crate::controller::Handler)'s `add`, `update` or `delete` to be
-    /// repeated after `delay`. A newer change of the object or the end of the term cancels that. But if the call has
-    /// also returned an error, a newer update does not replace it: a failed `add` comes again as `add`, with the newer
-    /// object.
+    /// repeated after `delay`. The repeat is cancelled if the term ends, or if the object changes first.
+    ///
+    /// A call that returns an error is repeated in any case, and a later update does not cancel that. For example, if
+    /// `add` fails and the object is then updated, you get `add` again, with the updated object.
     ///
     /// In a reconciler, return [`Next::After`](crate::controller::Next::After) instead. If you do call this there,
     /// `delay` takes the place of the back-off and of what the function returns.

@@ -38,8 +38,9 @@ pub trait Handler<T> {
         Ok(())
     }
 
-    /// The term has ended. A release waits for this, but after a loss another may already lead:
-    /// check [`Term::valid_for`](crate::Term::valid_for) before you write.
+    /// The term has ended. If we give the lock up, it is released only after this method has returned. But if we have
+    /// lost the lock, another replica may already lead. So check [`Term::valid_for`](crate::Term::valid_for) before you
+    /// write.
     fn stop(&mut self, cx: &Context<'_>) -> HandlerResult {
         Ok(())
     }

@@ -49,8 +49,9 @@ pub struct Controller<T> {
 }
 
 impl<T> Controller<T> {
-    /// Pass `&elector`, made with [`build`](crate::Builder::build) and not with `spawn`. It then campaigns only once
-    /// the cache is filled, so a replica that cannot list never takes the lock.
+    /// Pass `&elector`, which dereferences to a `Handle`. Make the elector with [`build`](crate::Builder::build), so
+    /// that it has not started yet. It then campaigns only once the cache is filled, so a replica that cannot list
+    /// never takes the lock.
     pub fn new(elector: &Handle, informer: &Informer<T>) -> Self {
         let recorder = Recorder::new(informer.source().client.clone(), elector.name());
         let longest_stall = elector.runtime.depend_on(&informer.cache().pulse);

@@ -32,8 +32,8 @@ use crate::controller::{Api, Index, Informer, Key, Object};
 ///
 /// When we gain shards, it lists the resource again, and the reconciler waits for that list before it works on them.
 ///
-/// Unlike an [`Informer`], it knows of objects that it does not keep. So its [`get`](Self::get) can fail, and you cannot pass
-/// it to code that expects a whole cache.
+/// Unlike an [`Informer`], it is no whole cache. Its [`get`](Self::get) returns an error for an object that another
+/// replica keeps, and you cannot pass it to code that expects an `Informer`.
 pub struct ShardedInformer<T> {
     pub(crate) informer: Informer<T>,
     pub(crate) portion: Arc<Portion>,

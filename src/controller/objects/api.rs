@@ -80,10 +80,11 @@ impl<T> Api<T> {
     /// it for requests outside a reconciler, with the `Term` from [`wait_for_term`](crate::Handle::wait_for_term). A
     /// reconciler's [`Context`](crate::controller::Context) ties its requests for you.
     ///
-    /// Under the option `deputies`, a term is valid for only about 2 s at a time. So there a call may take up to the
-    /// renew deadline, and is broken off if the term runs out first.
+    /// With the builder's option `deputies`, a term is extended by only about 2 s at a time, which would be too short a
+    /// time limit. A call then has the [renew deadline](crate::Timing) as its limit instead, and is broken off if the
+    /// term runs out first.
     ///
-    /// Unlike a clone of the `Term`, the returned value does not delay the lock's release. An
+    /// The returned value holds no clone of the `Term`, so the lock can be released while you keep it. An
     /// [`Informer`](crate::controller::Informer) that you make from it is not tied.
     #[must_use]
     pub fn tied_to(&self, term: &Term) -> Self {
@@ -150,9 +151,10 @@ impl<T: DeserializeOwned> Api<T> {
         self.call(&Route { status: true, ..self.source.resource.one(Verb::Patch, name) }, &encode(patch)?)
     }
 
-    /// Server-side apply: creates the object, or sets the fields that `object` has. It takes them from anyone
-    /// else who set them, and removes those that `manager` applied before and now leaves out. `object` needs
-    /// `apiVersion` and `kind`. The Role needs `patch` and `create`.
+    /// Server-side apply: creates the object, or sets the fields that `object` has. If another manager has set one of
+    /// those fields, it is overwritten, and `manager` becomes its owner. The apply also removes the fields that
+    /// `manager` applied before and now leaves out. `object` needs `apiVersion` and `kind`. The Role needs `patch` and
+    /// `create`.
     ///
     /// An apply creates a deleted object again, even with an old `metadata.resourceVersion`. To change only the object
     /// that you have read, set `metadata.uid`: the apply is then a conflict if that object is gone.

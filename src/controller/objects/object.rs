@@ -106,7 +106,8 @@ impl<T> Object<T> {
     /// present state.
     ///
     /// A reconciler, a handler or a subscriber is given a stale object only when it is being deleted, so that a
-    /// finalizer can run. The `metadata` in your type is then the present one too.
+    /// finalizer can run. That object is a mix: it has the present `metadata`, and all its other fields are from the
+    /// last state that decoded.
     pub fn is_stale(object: &Self) -> bool {
         !matches!(object.0.content, Content::Present(_))
     }

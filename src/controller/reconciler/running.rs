@@ -46,12 +46,12 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     /// Blocks, and reconciles in each term until the elector is shut down. A term starts with every object,
     /// and the lock is released when the last call of `reconcile` has returned.
     ///
-    /// Pass `&elector`, made with [`build`](crate::Builder::build) and not with `spawn`. It then campaigns only once
-    /// all caches are filled.
+    /// Pass `&elector`, which dereferences to a `Handle`. Make the elector with [`build`](crate::Builder::build), so
+    /// that it has not started yet. It then campaigns only once all caches are filled.
     ///
-    /// If your code blocks an informer, in a `Deserialize` or in the closure of [`watches`](Self::watches), we give the
-    /// lock up and [`Handle::health`] fails. That takes one lease duration, or 15 s if that is less. An unreachable
-    /// server does not count.
+    /// Your code can block an informer, in a `Deserialize` or in the closure of [`watches`](Self::watches). If that
+    /// lasts for 15 s, or for a lease duration if that is shorter, we give the lock up and [`Handle::health`] fails. An
+    /// informer that only waits for an unreachable server is not taken for blocked.
     ///
     /// # Errors
     /// If a setting is not valid, or the elector [loses the lead under `stop_on_loss`](Error::is_lost), fails, or is an

@@ -23,8 +23,11 @@ use crate::controller::{Context, Informer, Key, Object, ShardedInformer};
 /// all objects, but an object that changes goes ahead of that pass.
 ///
 /// The function gets the object's latest state in the cache. If the function has written to the object, the next call
-/// waits until the cache shows that write, for 5 s at most. Time during a list does not count. The function is not called for an object that is gone, nor for
-/// one that is [stale](Object::is_stale), unless that is being deleted.
+/// waits until the cache shows that write, for 5 s at most. If the informer has to list the resource again meanwhile,
+/// the call also waits for that list.
+///
+/// The function is not called for an object that is gone. An object that [no longer decodes](Object::is_stale) as your
+/// type is skipped too, until its deletion begins.
 #[must_use = "it does nothing until it is run"]
 pub struct Reconciler<T> {
     pub(crate) informer: Informer<T>,
@@ -66,7 +69,23 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     }
 
     /// When one of the `children` changes or is deleted, reconciles its [owner](Object::owner_reference). Give it an
-    /// informer for each resource that you write with [`Context::apply_child`].
+    /// informer for each resource that you write with [`Context::apply_child`]. The informer needs no selector, because
+    /// an object that none of ours owns is ignored. A selector does keep the cache smaller.
+    ///
+    /// ```no_run
+    /// # use kube_elect::controller::{Informer, Next, Reconciler};
+    /// # use serde_json::{Value, json};
+    /// # let client = kube_elect::Client::discover()?;
+    /// # let elector = kube_elect::Elector::builder("widgets").build()?;
+    /// let widgets = Informer::spawn(client.api::<Value>("example.com/v1", "widgets"))?;
+    /// let maps = Informer::spawn(client.api::<Value>("v1", "configmaps"))?;
+    /// // If someone deletes a Widget's ConfigMap, the closure is called for that Widget, and makes it again.
+    /// Reconciler::new(&widgets).owns(&maps).run(&elector, |cx, widget| {
+    ///     cx.apply_child(widget, "configmaps", &json!({ "apiVersion": "v1", "kind": "ConfigMap" }))?;
+    ///     Ok(Next::Done)
+    /// })?;
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
     pub fn owns<U: Send + Sync + 'static>(self, children: &Informer<U>) -> Self {
         let cache = self.informer.cache().clone();
         self.watches(children, move |child| {
@@ -85,9 +104,10 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         self.owns(&children.informer)
     }
 
-    /// When one of the `others` changes, reconciles the objects that refer to it. `keys_of` gets the old and the new
-    /// state of what has changed, and returns the keys of those objects. It runs on every replica, and must not block.
-    /// [`Informer::index`] has an example, which finds the keys with no scan.
+    /// When one of the `others` changes, reconciles the objects that refer to it. `keys_of` gets one of the `others`,
+    /// and returns the keys of the objects that refer to it. For an update it is called twice, with the old state and
+    /// with the new. It runs on every replica, and must not block. [`Informer::index`] has an example, which finds the
+    /// keys with no scan.
     pub fn watches<U: Send + Sync + 'static, K: IntoIterator<Item = Key>>(
         mut self,
         others: &Informer<U>,
@@ -101,9 +121,20 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         self
     }
 
-    /// Reconciles the object of each key that you send on this channel, such as when something outside the cluster has
-    /// changed. A replica that does not lead, or does not own the key's shard, drops the key. So send it in every
-    /// replica.
+    /// Reconciles the object of each key that you send on this [`crossbeam_channel`], such as when something outside
+    /// the cluster has changed. A replica that does not lead, or does not own the key's shard, drops the key. So send
+    /// it in every replica.
+    ///
+    /// ```no_run
+    /// # use kube_elect::controller::{Informer, Key, Reconciler};
+    /// # let client = kube_elect::Client::discover()?;
+    /// # let widgets = Informer::spawn(client.api::<serde_json::Value>("example.com/v1", "widgets"))?;
+    /// let (changed, keys) = kube_elect::crossbeam_channel::unbounded();
+    /// let reconciler = Reconciler::new(&widgets).listens(keys);
+    /// // On another thread, while the reconciler runs:
+    /// changed.send(Key::new(Some("shop"), "web"))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn listens(mut self, keys: Receiver<Key>) -> Self {
         self.triggers.push(Box::new(Channel(Some(keys))));
         self
@@ -145,10 +176,11 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
 
     /// How long one call may run. By default there is no limit, and a call that has run for a minute only gets a warning.
     ///
-    /// A thread cannot be interrupted. So a call that passes the limit fails [`Handle::health`](crate::Handle::health),
-    /// for the kubelet to restart the process, and we step down, or leave the group. The standby takes over when the
-    /// call returns, or else after the [drain limit](crate::Builder::drain_limit) plus the lease duration, which is 35
-    /// s by default. `run` itself returns only when the call has.
+    /// A thread cannot be interrupted. So when a call runs longer than the limit,
+    /// [`Handle::health`](crate::Handle::health) returns an error, which makes the kubelet restart the process. We also
+    /// step down, or leave the group. The standby takes over when the call returns, or else after the
+    /// [drain limit](crate::Builder::drain_limit) plus the lease duration, which is 35 s by default. `run` itself
+    /// returns only when the call has.
     pub fn time_limit(self, limit: Duration) -> Self {
         Self { time_limit: limit, ..self }
     }
