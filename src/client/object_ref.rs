@@ -15,8 +15,9 @@ pub struct ObjectRef {
 }
 
 impl ObjectRef {
-    /// Names an object. For an Event about an object that has a namespace, add [`in_namespace`](Self::in_namespace). An
-    /// owner needs none, as in any owner reference. `kubectl describe` finds Events by the `uid`.
+    /// Names an object. For an Event about an object that has a namespace, add [`in_namespace`](Self::in_namespace).
+    /// The owner of a lock needs no namespace, since an owner reference has none. `kubectl describe` finds Events by
+    /// the `uid`.
     pub fn new(api_version: &str, kind: &str, name: &str, uid: &str) -> Self {
         Self {
             api_version: api_version.into(),

@@ -10,8 +10,9 @@ pub enum StopReason {
     Shutdown,
     /// The program stepped down, or dropped its last [`Term`](crate::Term).
     SteppedDown,
-    /// We gave way to another replica: for its higher priority, for a transfer or a cordon, because a coordinating API
-    /// server prefers it, or to even out a group's shares.
+    /// We gave way to another replica. That replica has a higher priority, was invited by a transfer, or is preferred
+    /// by a coordinating API server. Or someone has barred us from leading with `kube-elect cordon`, or a shard has
+    /// moved to even out a group's shares.
     Yielded,
     /// No renewal succeeded within the renew deadline.
     Expired,

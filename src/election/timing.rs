@@ -93,7 +93,8 @@ impl Timing {
         self.deadline
     }
 
-    /// The time between renewals, unless a third of the renew deadline is shorter.
+    /// The retry period, as it was set. The leader renews this often, and more often if that is needed to fit three
+    /// renewals into the renew deadline.
     pub fn retry_period(&self) -> Duration {
         self.retry
     }

@@ -83,8 +83,8 @@ impl Builder {
     /// It is safe only if no other live process can have this identity. A `lifeline` gives the same quick restart
     /// without that risk.
     ///
-    /// If our earlier process had just taken the lock from a live holder by [`priority`](Self::priority), we wait all
-    /// the same, because that holder may still be at work.
+    /// There is one exception. Say that this replica took the lock from a live leader by [`priority`](Self::priority),
+    /// and crashed at once. That leader may still be at work, so the restarted process waits for the lock to expire.
     pub fn reclaim(mut self, reclaim: bool) -> Self {
         self.common.config.reclaim = reclaim;
         self
@@ -96,8 +96,8 @@ impl Builder {
         self
     }
 
-    /// Takes the lead, without overlap, from a holder with a lower number or with no priority. If the holder uses
-    /// [`priority_by`](Self::priority_by) with a key that is no number, we leave it alone.
+    /// Takes the lead, without overlap, from a holder with a lower number or with no priority. A holder that ranks
+    /// itself by some other text, through [`priority_by`](Self::priority_by), keeps the lead.
     pub fn priority(self, priority: i64) -> Self {
         self.priority_by(priority.to_string(), move |key| {
             key.parse().is_ok_and(|theirs: i64| theirs < priority)
@@ -155,8 +155,9 @@ impl Builder {
     /// `address` is where to listen, and what to tell the other replicas: `"10.0.0.7:4041"`, or `":4041"` for the
     /// address in `POD_IP`. Needs the feature `deputies`, and a Lease.
     ///
-    /// It has costs, which `docs/failover.md` lists. Above all, if the leader and its deputies die together, nobody
-    /// leads for five minutes, and client-go before 0.27 must not share the lock.
+    /// It has costs, which `docs/failover.md` lists. Two matter most. If the leader and its deputies die together,
+    /// nobody leads for five minutes. And client-go before 0.27 must never share the lock, because it could lead beside
+    /// us.
     ///
     /// ```no_run
     /// let elector = kube_elect::Elector::builder("billing").deputies(":4041").spawn()?;
@@ -169,8 +170,10 @@ impl Builder {
     }
 
     /// How long a [deputy](Self::deputies) waits for a silent leader, from 100 ms to the lease duration. Default: 3 s.
-    /// At the default timing, a leader that is frozen for two thirds of this loses its term. Replicas that are no
-    /// deputies do not go by it: they wait for the lease.
+    ///
+    /// A shorter time makes the leader more sensitive to pauses. With 3 s and the default timing, a leader that is
+    /// frozen for 2 s loses its term. Only deputies take over this soon. All other replicas wait for the Lease to
+    /// expire.
     #[cfg(feature = "deputies")]
     pub fn failover(mut self, failover: Duration) -> Self {
         self.own.deputies.failover = Some(failover);

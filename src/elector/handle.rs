@@ -39,9 +39,10 @@ impl Handle {
         self.runtime.slots[0].is_active()
     }
 
-    /// The identity of the lock's holder, or `None` if it is free, expired or not read yet. If this process has
-    /// restarted with the same identity, the record may bear that identity though we do not lead. So to send work to
-    /// the leader, use [`current_leader`](Self::current_leader).
+    /// The identity of the lock's holder, or `None` if it is free, expired or not read yet.
+    ///
+    /// Do not compare it with your own identity: after a restart, the lock may bear that identity though this process
+    /// does not lead. [`current_leader`](Self::current_leader) says whether the holder is this very elector.
     pub fn leader(&self) -> Option<String> {
         self.current_leader().map(|leader| leader.identity)
     }
@@ -147,8 +148,9 @@ impl Handle {
     /// ```
     ///
     /// # Errors
-    /// As [`wait_for_term`](Self::wait_for_term), and also if the elector is paused, or someone has run `kube-elect
-    /// cordon` on it, or it is [degraded](Event::Degraded). It cannot find out then whether it could lead.
+    /// As [`wait_for_term`](Self::wait_for_term), and also if the elector is paused, or someone has barred it from
+    /// leading with `kube-elect cordon`, or it is [degraded](Event::Degraded). It cannot find out then whether it could
+    /// lead.
     pub fn try_term(&self) -> Result<Option<Term>, Error> {
         let look = || {
             let state = self.runtime.state();
@@ -183,10 +185,12 @@ impl Handle {
     /// returns `Ok` early, the lead is kept until the term ends.
     ///
     /// # Errors
-    /// An error or a panic of `work` gives the lock up and comes out of here. The elector then stays out of the
-    /// election for at least four retry periods, and each failure in a row doubles that, up to 128 periods. It
-    /// campaigns again only when you call `run`, `start` or `wait_for_term`. Other errors are those of
-    /// [`wait_for_term`](Self::wait_for_term), apart from a shutdown.
+    /// An error or a panic of `work` gives the lock up and comes out of here. The elector does not campaign again by
+    /// itself. Call `run`, `start` or `wait_for_term` for that. To give other replicas their chance, it even then stays
+    /// out until four retry periods after the failure. Each further failure in a row doubles that time, up to 128
+    /// periods.
+    ///
+    /// Other errors are those of [`wait_for_term`](Self::wait_for_term), apart from a shutdown.
     ///
     /// ```
     /// # use kube_elect::{Elector, Error, lock::MemoryLock};

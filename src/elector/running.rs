@@ -7,10 +7,12 @@ use crate::{Error, Outcome};
 /// A candidate in one election, running on a thread of its own. It has all the methods of its
 /// [`Handle`].
 ///
-/// Dropping it shuts it down and waits up to 5 s for the release. If a [`Term`](crate::Term) is still out, the drop
-/// logs a warning and returns at once, and whoever drops the last `Term` waits instead. So when work runs on another
-/// thread, call [`shutdown`](Handle::shutdown) and [`join`](Self::join): only `join` waits for that work. Returning
-/// from `main` would kill the work's thread with the lock still held.
+/// Dropping it shuts it down and waits up to 5 s for the release.
+///
+/// Dropping it does not wait for your work. If another thread still holds a [`Term`](crate::Term), the drop logs a
+/// warning and returns at once. The lock is then released when that thread drops the `Term`, unless `main` has returned
+/// first. So when work runs on another thread, call [`shutdown`](Handle::shutdown), and then [`join`](Self::join),
+/// which waits for the work and the release.
 ///
 /// ```no_run
 /// let elector = kube_elect::Elector::builder("billing").spawn()?;

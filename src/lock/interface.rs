@@ -9,9 +9,11 @@ use crate::sys::call::Call;
 
 /// A store for one [`Record`], with compare-and-swap.
 ///
-/// The guarantees hold on any lock whose reads see every completed write, and whose writes are
-/// atomic and raise its version, across a deletion too. Calls come from several threads at once, never from the one that keeps time, so a call
-/// that hangs cannot prolong a term.
+/// The guarantees hold on any store that keeps three rules. A read sees every write that has completed. A write is
+/// atomic. And each write raises the version, even after the record was deleted.
+///
+/// The elector calls these methods from several threads at once. A call that hangs cannot prolong a term, because the
+/// term ends by the clock.
 ///
 /// ```
 /// use std::sync::Mutex;
@@ -63,6 +65,23 @@ pub trait Lock: Send + Sync + 'static {
     ///
     /// # Errors
     /// [`Error::other`], if the watch breaks. The elector starts another.
+    ///
+    /// # Example
+    /// This is the body of `watch` for a store that sends its present record, and then each change, on a channel.
+    ///
+    /// ```
+    /// # use kube_elect::crossbeam_channel::{Receiver, select};
+    /// # use kube_elect::{Error, lock::{Call, Change}};
+    /// # fn watch(changes: Receiver<Change>, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
+    /// loop {
+    ///     select! {
+    ///         recv(changes) -> change => report(change.map_err(|_| Error::other("the store has hung up"))?),
+    ///         recv(call.cancelled()) -> _ => return Ok(()),
+    ///         default(call.time_left()) => return Ok(()),
+    ///     }
+    /// }
+    /// # }
+    /// ```
     fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
         let _ = (call, report);
         Err(Error::new(Kind::Unsupported, "this lock cannot be watched"))

@@ -27,9 +27,10 @@ pub struct Router {
 }
 
 impl Router {
-    /// `service` is in the lock's namespace and has no selector. With no `ip`, `POD_IP` gives it. `POD_NAME`
-    /// and `NODE_NAME` go into the endpoint too, if they are set. The Role needs `get` on the Service, and `get`,
-    /// `create`, `update` and `watch` on `endpointslices`. With `list` too, we notice other slices of the Service.
+    /// `service` is in the lock's namespace and has no selector. With no `ip`, `POD_IP` gives it. `POD_NAME` and
+    /// `NODE_NAME` go into the endpoint too, if they are set. The Role needs `get` on the Service, and `get`, `create`,
+    /// `update` and `watch` on `endpointslices`. If it also has `list`, we warn when another EndpointSlice sends the
+    /// Service's traffic elsewhere.
     ///
     /// # Errors
     /// If the name or the address is not valid. Trouble on the server is logged, shows in

@@ -137,9 +137,11 @@ macro_rules! common_methods {
             self.runtime.command($crate::election::Command::Shutdown);
         }
 
-        /// Shuts down when `signal` disconnects or holds a message. One channel can stop any number of electors and
-        /// groups, because the message is left in it. If other code also receives from that channel, or its capacity is
-        /// zero, drop the sender instead of sending.
+        /// Shuts down when a message is sent on `signal`, or its last sender is dropped.
+        ///
+        /// We only look at the channel, and leave the message in it. So one message can stop any number of electors and
+        /// groups. But we can miss a message if other code receives it first, or if the channel's capacity is zero. In
+        /// those cases, drop the sender instead of sending.
         ///
         /// ```no_run
         /// # let replica = kube_elect::Elector::builder("billing").spawn()?;

@@ -8,8 +8,8 @@ use super::handle::Runtime;
 use crate::StopReason;
 use crate::sys::clock;
 
-/// A snapshot of one elector's figures, from [`Handle::metrics`](crate::Handle::metrics). In a group's,
-/// the terms are those of all its shards.
+/// A snapshot of one elector's figures, from [`Handle::metrics`](crate::Handle::metrics). A group of shards has the
+/// same snapshot, which counts the terms of all its shards together.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Metrics {

@@ -40,8 +40,8 @@ impl Group {
 impl Builder {
     common_setters!();
 
-    /// The most shards that we own at once. With a cap of 1 on every member, the group is a semaphore whose
-    /// members take turns. Default: none.
+    /// The most shards that we own at once. With a cap of 1 on every member, the group is a semaphore. A member keeps
+    /// its shard until it drops the `Term` or leaves, and the member that has waited longest is next. Default: none.
     pub fn cap(mut self, cap: usize) -> Self {
         self.cap = cap;
         self
@@ -54,9 +54,9 @@ impl Builder {
     /// - From one count of shards to another. The new replicas need the option.
     /// - From this group back to one leader. The old replicas must already run with the option.
     ///
-    /// For that, the group holds the lock that has its name, and its members take turns to renew it. While a lock's
-    /// leader or members with another count are at work, we wait for them, and stay healthy and ready.
-    /// [`waiting_for`](Handle::waiting_for) says whom we wait for.
+    /// The group keeps a single leader out by holding the Lease that such a leader would use, which has the group's
+    /// name. During the rollout, the new replicas wait until the old ones have stopped working. They stay healthy and
+    /// ready meanwhile. [`waiting_for`](Handle::waiting_for) says whom we wait for.
     ///
     /// Default: off, because a program may use a lock and a group of one name at once on purpose.
     pub fn rolling(mut self, is_rolling: bool) -> Self {

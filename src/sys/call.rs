@@ -25,8 +25,8 @@ pub(crate) trait TermLimit: Send + Sync + RefUnwindSafe {
     fn adopt(&self, call: &Arc<Call>);
 }
 
-/// The circumstances of one call to a [`Lock`](crate::lock::Lock): how long it may take, and
-/// whether anyone still wants the answer.
+/// The circumstances of one call to a [`Lock`](crate::lock::Lock): how long it may take, and whether anyone still wants
+/// the answer. In `read` and `write`, give your store [`time_left`](Self::time_left) as its timeout.
 pub struct Call {
     deadline: Instant,
     /// A term can be cut short, so it is asked again each time.
