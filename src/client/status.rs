@@ -51,7 +51,8 @@ pub fn refusal(route: &Route<'_>, code: StatusCode, headers: &HeaderMap, body: &
         404 => (
             Kind::NoResource,
             format!(
-                "; check the server's URL, that it serves {}, and the resource's plural, scope and subresource",
+                "; check the server's URL, that it serves {}, and the resource's plural, scope and subresource. \
+                 A custom resource needs its CRD installed",
                 resource.api_version
             ),
         ),

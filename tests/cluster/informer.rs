@@ -55,6 +55,7 @@ fn each_call_works_and_errors_are_told_apart() {
     assert!(maps.label_selector("a=b&limit=1").list().unwrap_err().to_string().contains("400"));
     let unknown = ns.api("example.com/v1", "nothings").get("a").unwrap_err();
     assert!(!unknown.is_not_found() && unknown.to_string().contains("serves example.com/v1"), "{unknown}");
+    assert!(unknown.to_string().contains("needs its CRD"), "{unknown}");
     maps.delete("a").unwrap();
     assert_eq!(maps.list().unwrap().len(), 0);
 }
