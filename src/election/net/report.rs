@@ -102,6 +102,8 @@ impl Reporter {
         self.at_risk_since = Some(now.at);
         let cause = if overtaken > 1 {
             "others edit the lock's object faster than we can write it; give the lock an object of its own"
+        } else if kernel.ride().is_some() {
+            "the API server answers slowly or not at all; check that it is up and reachable"
         } else {
             "the API server answers slowly or not at all; check that it is up and reachable, or raise the \
              renew deadline above twice the time that a write takes"

@@ -38,6 +38,7 @@ fn an_outage_is_told_once_with_the_ride_that_is_left_and_ends_the_term_only_afte
         story.run(secs(outage + 20));
         let reports = &story.nodes[0].reports;
         assert!(reports[0].starts_with("degraded: the term goes on for up to 186 s more"), "{reports:?}");
+        assert!(!reports[0].contains("raise the renew deadline"), "deputies make that advice needless");
         assert_eq!((&reports[1..], story.reasons()), (&["recovered".to_owned()][..], stops));
     }
 }
