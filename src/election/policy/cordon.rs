@@ -25,7 +25,10 @@ impl Cordon {
         let is_set = config.mode != Mode::Observe
             && records.filter_map(|record| record.cordoned.as_deref()).any(names_us);
         let text = match (std::mem::replace(&mut self.0, is_set), is_set) {
-            (false, true) => "this replica is cordoned, so it does no work until `kube-elect uncordon`",
+            (false, true) => {
+                "this replica is cordoned, so it does no work. `kube-elect status` shows the name that is \
+                 cordoned, and `kube-elect uncordon --name LOCK NAME` lets it work again"
+            }
             (true, false) => "this replica is no longer cordoned",
             _ => return None,
         };
