@@ -61,7 +61,9 @@ impl<'a> Namespace<'a> {
 
     /// Replaces the file in one step, as the kubelet does. Returns its path.
     pub fn write(&self, file: &str, content: impl AsRef<[u8]>) -> String {
-        let (path, draft) = (self.dir.join(file), self.dir.join(".draft"));
+        // Each thread has a draft of its own, since a test may write from several at once.
+        let draft = self.dir.join(format!(".draft-{:?}", std::thread::current().id()));
+        let path = self.dir.join(file);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&draft, content).unwrap();
         std::fs::rename(&draft, &path).unwrap();
