@@ -18,7 +18,8 @@ pub fn measure(cluster: &Cluster) -> Vec<Table> {
     for step in 0..ROUNDS * FORMS.len() {
         let next = (step + 1) % FORMS.len();
         let new = start(&ns, next);
-        // Only the last one's exit counts.
+        // A lock's leader goes last, because a group may take the lock as soon as the leader has released it.
+        old.sort_by_key(|replica| replica.first_at("leading").is_none());
         old[1].stop();
         sleep(ms(fastrand::u64(500..1000)));
         let sent = micros();
@@ -26,6 +27,7 @@ pub fn measure(cluster: &Cluster) -> Vec<Table> {
         let first = eventually("the new form", || {
             new.iter().filter_map(|process| process.first_at(FORMS[next].1)).min()
         });
+        assert!(first > sent, "the new form began while the old one was at work");
         times[step % FORMS.len() + 1].push(milliseconds(sent, first));
         times[0].push(floor.hand_over());
         old = new;
