@@ -258,8 +258,16 @@ impl Node {
         command
             .args(["--node", &index.to_string(), &store.to_string()])
             .env("KUBECONFIG", ns.kubeconfig_through(&proxy));
-        // glibc keeps an arena and a stack for each thread that ever ran at once, which would hide a leak.
-        command.env("GLIBC_TUNABLES", "glibc.malloc.arena_max=1:glibc.pthread.stack_cache_size=0");
+        // glibc keeps an arena and a stack for each thread that ever ran at once, and it keeps freed buffers.
+        // That spare memory would hide a small leak, and after a burst of requests it would look like a large one.
+        let return_freed_memory = [
+            "glibc.pthread.stack_cache_size=0",
+            "glibc.malloc.arena_max=1",
+            "glibc.malloc.mmap_threshold=8192",
+            "glibc.malloc.top_pad=0",
+            "glibc.malloc.trim_threshold=0",
+        ];
+        command.env("GLIBC_TUNABLES", return_freed_memory.join(":"));
         let mut process = Process::spawn(&format!("node {index}"), &mut command);
         process.expect("ready");
         Self { process, proxy }
