@@ -4,8 +4,6 @@
 //! glossary in `docs/safety.md` explains the other words here, such as claim, tenure, deputy, table and seal.
 
 mod bounds;
-mod canonical;
-mod deputies;
 mod group;
 mod lock;
 

@@ -4,25 +4,24 @@
 //! Lease and of the group as late as it likes, each apart from the other. It follows the group event by event, or skips
 //! ahead with a new list, and an event of an earlier watch may still arrive.
 //!
-//! To check the option `rolling` (see `../rolling.rs`), the second member may instead be an ordinary elector, on the
+//! To check the option `rolling` (see `safety/rolling.rs`), the second member may instead be an ordinary elector, on the
 //! lock that has the group's name.
 //!
 //! The number of writes is bounded here. A watch has to deliver every version in order, so all that a member has yet to
 //! hear is part of the state, and there is no end to how far it can lag.
 
+mod canonical;
+mod search;
+
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use stateright::{Model, Property};
-
-use super::{DEADLINE, FAST, Judged, LEASE, SLOW, fingerprint, properties, timing};
-use crate::election::safety::object::{Object, Owner, Unconfirmed};
-use crate::election::safety::{GroupChange, Hold, Holdings, Kernel, Review, Snapshot, Write};
-use crate::election::{Config, Now};
+use super::Judged;
+use crate::election::Now;
+use crate::election::safety::{GroupChange, Holdings, Kernel, Review, Snapshot, Write};
 use crate::format::record::{Claim, Record, Stored};
-use crate::format::share::{self, Name, Table, Wish};
+use crate::format::share::{Name, Table, Wish};
 use crate::time::Moment;
 
 /// The ids of a member's present watch, and of one that it has given up.
@@ -343,153 +342,6 @@ impl State {
     }
 }
 
-impl Bound {
-    fn start(&self, ticks: [Duration; 2]) -> State {
-        let config = Arc::new(Config::plain("member", timing()));
-        let member = |id: usize| Member {
-            kernel: Kernel::new(config.clone(), id as u64),
-            lease: if (self.form, id) == (Form::BesideLock, 1) {
-                Name::Table
-            } else {
-                Name::Member(id as u64)
-            },
-            holdings: if self.form == Form::Plain {
-                Holdings::new(1, LEASE)
-            } else {
-                Holdings::rolling(1, timing())
-            },
-            snapshot: Snapshot::new(config.clone(), id as u64),
-            shown: [0; 2],
-            clock: Moment(1),
-            tick: ticks[id],
-            works_until: Moment(0),
-        };
-        let mut state = State {
-            history: Arc::new(vec![BTreeMap::new()]),
-            first: 0,
-            in_flight: Vec::new(),
-            members: [0, 1].map(|id| Arc::new(member(id))),
-            writes_left: u8::MAX,
-            tampering: self.tampering,
-            last_token: 0,
-            form: self.form,
-            second: usize::from(self.start != Start::Led),
-            breach: None,
-        };
-        use Call::*;
-        let mut script = vec![(0, HearOwn(0)), (0, Renew), (0, Renew)];
-        script.extend([(1, Renew), (1, Renew)].iter().filter(|_| self.form != Form::BesideLock));
-        script.extend((self.start != Start::Unlisted).then_some((0, MendTable)));
-        script.extend((self.form != Form::Plain && self.start != Start::Led).then_some((0, ClaimRecord)));
-        script.extend(match self.start {
-            Start::Free => &[][..],
-            Start::Led => &[(0, Claim), (1, Renew), (1, Begin)],
-            _ => &[(0, Claim), (0, Begin), (1, Claim)],
-        });
-        script.into_iter().for_each(|(index, call)| state.play(index, call));
-        for _ in (0..2).filter(|_| self.start == Start::Aged) {
-            state.tick();
-            state.play(0, Renew);
-        }
-        let renewing: &[usize] = match self.start {
-            Start::Unheard => &[0, 1],
-            Start::Late => &[1],
-            _ => &[],
-        };
-        for _ in (0..2).filter(|_| !renewing.is_empty()) {
-            state.tick();
-            renewing.iter().for_each(|&index| state.land(index, Renew));
-        }
-        if self.start == Start::Late {
-            state.call(0, Renew);
-        }
-
-        let shown = [0, usize::from(renewing.is_empty())];
-        let mut members = state.members.each_ref().map(|member| Member { shown, ..Member::clone(member) });
-        if self.form == Form::Plain
-            && self.tampering.is_some_and(|tampering| !matches!(tampering, Tampering::DeleteBoth))
-        {
-            (members[1].snapshot, members[1].shown) = (Snapshot::new(config, 1), [0, 0]);
-        }
-        let (first, history) = (state.history.len() as u64 - 1, Arc::new(vec![state.present().clone()]));
-        State { history, first, members: members.map(Arc::new), writes_left: self.writes, ..state }
-    }
-}
-
-impl Model for Bound {
-    type State = State;
-    type Action = Action;
-
-    fn init_states(&self) -> Vec<State> {
-        [[SLOW, FAST], [SLOW, SLOW], [FAST, SLOW]].map(|ticks| self.start(ticks)).into()
-    }
-
-    fn actions(&self, state: &State, actions: &mut Vec<Action>) {
-        use Call::*;
-        actions.push(Action::Tick);
-        actions.extend((0..state.in_flight.len()).map(Action::Land));
-        actions.extend(state.tampering.map(|_| Action::Tamper));
-        for (index, member) in state.members.iter().enumerate() {
-            let own = |at: usize| state.history[at].get(&member.lease).map(Stored::version);
-            let news = (member.shown[0] + 1..state.history.len()).filter(|&at| own(at) != own(at - 1));
-            let calls = news.map(HearOwn).chain((member.shown[1]..state.history.len()).map(List));
-            let (writes, others): (&[_], &[_]) = match self.form {
-                Form::Plain => (&[Renew, Claim, Take, MendTable], &[EarlierEvent, Remove, Abandon]),
-                _ => (&[Renew, Release, ClaimRecord, ReleaseRecord], &[ReviewCover]),
-            };
-            let writes = writes.iter().filter(|_| state.writes_left > 0).chain(others).copied();
-            actions.extend(
-                calls.chain(writes).chain([NextEvent, Begin, GiveUp]).map(|call| Action::By(index, call)),
-            );
-        }
-    }
-
-    fn next_state(&self, state: &State, action: Action) -> Option<State> {
-        let mut state = state.clone();
-        match action {
-            Action::Tick => state.tick(),
-            Action::Land(index) => {
-                let (name, write) = state.in_flight.remove(index);
-                state.store(name, Some(write.record.clone()));
-            }
-            Action::Tamper => match state.tampering.take()? {
-                Tampering::Delete(name) => {
-                    state.present().contains_key(&name).then(|| state.store(name, None))?
-                }
-                Tampering::Touch(name) => state.store(name, Some(state.present().get(&name)?.record.clone())),
-                Tampering::DeleteBoth => {
-                    state.present().get(&Name::Member(0))?;
-                    [Name::Table, Name::Member(0)].into_iter().for_each(|name| state.store(name, None));
-                }
-                Tampering::Recreate => {
-                    let old = Claim::clone(&state.present().get(&Name::Member(0))?.record.claim);
-                    let rest = Holdings::new(1, LEASE).share(Wish::default()).to_fields();
-                    state.store(Name::Member(0), Some(Claim { rest, mark: None, ..old }.into()));
-                }
-                Tampering::Edit(name) => {
-                    let old = Claim::clone(&state.present().get(&name)?.record.claim);
-                    state.store(
-                        name,
-                        Some(Claim { unreadable: true, rest: Default::default(), ..old }.into()),
-                    );
-                }
-            },
-            Action::By(index, call) => state.call(index, call)?,
-        }
-        // A write whose version is gone can never land, so we forget it. A creation that lands again after a deletion
-        // is one of the tamperings.
-        let present = state.present().clone();
-        state.in_flight.retain(|(name, write)| {
-            write.previous().map(Stored::version) == present.get(name).map(Stored::version)
-        });
-        Some(state)
-    }
-
-    fn properties(&self) -> Vec<Property<Self>> {
-        properties()
-    }
-}
-
 impl Judged for State {
     fn breach(&self) -> Option<&'static str> {
         let overlaps = self.members.iter().all(|member| member.works_until > member.clock);
@@ -508,69 +360,5 @@ impl Judged for State {
     fn has_changed_hands(&self) -> bool {
         let second = &self.members[self.second];
         second.works_until > second.clock
-    }
-}
-
-/// Two states count as one if they differ only in the clocks' readings, or in the times written in claims.
-impl Hash for State {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        fn name(record: &Record) -> impl Hash {
-            (&record.claim.mark, record.claim.waiting, record.claim.unreadable, share::text(&record.claim))
-        }
-        for (version, group) in (self.first..).zip(self.history.iter()).skip(1) {
-            let written = group.iter().find(|(_, stored)| stored.version == version);
-            written.map(|(lease, stored)| (lease, name(&stored.record))).hash(hasher);
-        }
-        let mut in_flight: Vec<_> =
-            self.in_flight.iter().map(|(to, write)| fingerprint((to, name(&write.record)))).collect();
-        in_flight.sort_unstable();
-        (in_flight, self.history.len(), self.writes_left, self.tampering, self.last_token, self.breach)
-            .hash(hasher);
-
-        for Member { kernel, holdings, snapshot, shown, clock, tick, works_until, .. } in
-            self.members.iter().map(|m| &**m)
-        {
-            let left = |moment: Moment| (moment - *clock).as_millis() as u16;
-            (shown, tick, left(*works_until)).hash(hasher);
-            hash_kernel(kernel, *clock, hasher);
-            let membership = holdings.membership;
-            (membership.token, left(membership.until), membership.has_ended, holdings.edition).hash(hasher);
-            holdings.hold(0).map(|hold| std::mem::discriminant(&hold)).hash(hasher);
-            if let Some(Hold::Abandoned { until }) = holdings.hold(0) {
-                left(until).hash(hasher);
-            }
-            snapshot.members.values().for_each(|peer| peer.object.stored().map(Stored::version).hash(hasher));
-            let other = snapshot.others().next().and_then(|(_, peer)| peer.object.held_until());
-            let missing: Vec<_> = snapshot.missing.values().copied().map(left).collect();
-            (other.map(left), missing, left(snapshot.embargo)).hash(hasher);
-            if let Some(cover) = &holdings.cover {
-                let writes = cover.writes.iter().map(|&(version, sent)| (version, left(sent + DEADLINE * 2)));
-                (Vec::from_iter(writes), left(cover.until), snapshot.record_is_after).hash(hasher);
-                (snapshot.record.held_until().map(left), left(snapshot.record.embargo.until)).hash(hasher);
-            }
-        }
-    }
-}
-
-fn hash_kernel(kernel: &Kernel, clock: Moment, hasher: &mut impl Hasher) {
-    let left = |moment: Moment| (moment - clock).as_millis() as u16;
-    (kernel.serial, std::mem::discriminant(&kernel.stage)).hash(hasher);
-    (kernel.tenure().map(|tenure| tenure.first_serial), kernel.term_ends().map(left)).hash(hasher);
-    let Object { stored, owner, unconfirmed, embargo } = &kernel.objects[0];
-    (stored.as_ref().map(Stored::version), std::mem::discriminant(owner), unconfirmed.len()).hash(hasher);
-    (left(embargo.until), embargo.seconds.filter(|_| embargo.until > clock)).hash(hasher);
-    match *owner {
-        Owner::Theirs { until } | Owner::Abandoned { until } => left(until).hash(hasher),
-        Owner::Ours(own) => (own.serial, own.version, left(own.sent + DEADLINE)).hash(hasher),
-        Owner::Unknown | Owner::Nobody { .. } | Owner::Granted => {}
-    }
-    for Unconfirmed { claim, serial, sent, over, displaced_until } in unconfirmed {
-        (claim.seconds, serial, left(*sent + DEADLINE), over, left(*displaced_until)).hash(hasher);
-    }
-}
-
-impl PartialEq for State {
-    fn eq(&self, other: &Self) -> bool {
-        fingerprint(self) == fingerprint(other)
     }
 }

@@ -13,8 +13,8 @@ use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 
 use super::deputies::Renaming;
-use super::fingerprint;
-use super::lock::{Candidate, Flight, State, Trouble};
+use super::{Candidate, Flight, State, Trouble};
+use crate::election::safety::model::{SLOW, fingerprint};
 use crate::election::safety::object::{Object, Owner, Unconfirmed};
 use crate::format::record::{Claim, Stored};
 use crate::time::Moment;
@@ -91,7 +91,7 @@ impl<'a> Numbering<'a> {
         };
         let lasts = |claim: &Claim, sent: Moment| left(sent + long(claim).unwrap_or(timing.renew_deadline()));
         let is_of_tenure = |serial| kernel.tenure().is_some_and(|tenure| serial >= tenure.first_serial);
-        (*tick == super::SLOW, left(*works_until), left(*straggles_until)).hash(hasher);
+        (*tick == SLOW, left(*works_until), left(*straggles_until)).hash(hasher);
         (discriminant(&kernel.stage), kernel.term_ends().map(left)).hash(hasher);
         reply.as_ref().map(|(object, stored)| self.stored(*object, stored)).hash(hasher);
 

@@ -9,10 +9,10 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lock::{self, Action, Candidate, State, Trouble};
-use super::{DEADLINE, LEASE};
+use super::{Action, Candidate, State, Trouble};
 use crate::Timing;
 use crate::election::safety::Stage;
+use crate::election::safety::model::{DEADLINE, LEASE};
 use crate::election::{Config, Deputies, Now};
 use crate::format::datagram::Datagram;
 use crate::format::record::{Claim, Stored};
@@ -77,7 +77,7 @@ impl State {
                         .map(|other| peers[other].clone())
                         .collect(),
                 );
-                self.act(Action::By(index, lock::Call::Claim(1)))?;
+                self.act(Action::By(index, super::Call::Claim(1)))?;
                 Arc::make_mut(&mut self.candidates[index].kernel).want_deputies(Vec::new());
             }
             Call::Ping(other) => self.datagrams[0] = Some(kernel.ping(now, &peers[other])?.datagram),
@@ -98,8 +98,8 @@ impl State {
 
     /// As if a lease had passed since the listing, with each ping answered.
     pub fn list_long_ago(&mut self, count: usize) {
-        let list = lock::Call::Deputies(Call::List((2 << count) - 2));
-        let looks = (0..self.candidates.len()).map(|index| Action::By(index, lock::Call::Look(1)));
+        let list = super::Call::Deputies(Call::List((2 << count) - 2));
+        let looks = (0..self.candidates.len()).map(|index| Action::By(index, super::Call::Look(1)));
         [Action::By(0, list), Action::Land(0)]
             .into_iter()
             .chain(looks)
@@ -112,7 +112,7 @@ impl State {
                 (*until, *works_until) = (*clock + DEADLINE, *clock + DEADLINE);
             }
         }
-        (1..=count).for_each(|index| self.act(Action::By(index, lock::Call::Look(1))).unwrap());
+        (1..=count).for_each(|index| self.act(Action::By(index, super::Call::Look(1))).unwrap());
     }
 }
 
