@@ -1,4 +1,4 @@
-# docker build -t kube-elect:0.1 -f deploy/Dockerfile .
+# docker build -t kube-elect:0.2 -f deploy/Dockerfile .
 FROM rust:1 AS build
 WORKDIR /src
 COPY . .

@@ -34,6 +34,6 @@ spec:
           securityContext: { runAsNonRoot: true, runAsUser: 65532, seccompProfile: { type: RuntimeDefault } }
           containers:
             - name: backup
-              image: your-app:1 # With `COPY --from=kube-elect:0.1 /kube-elect /`.
+              image: your-app:1 # With `COPY --from=kube-elect:0.2 /kube-elect /`.
               command: [/kube-elect, run, --name, backup, --no-wait, --notice, 3s, --, /app, backup]
               securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

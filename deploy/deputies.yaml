@@ -47,7 +47,7 @@ spec:
           labelSelector: { matchLabels: { app: ledger } }
       containers:
         - name: ledger
-          image: your-app:1 # With `COPY --from=kube-elect:0.1 /kube-elect /`.
+          image: your-app:1 # With `COPY --from=kube-elect:0.2 /kube-elect /`.
           command: [/kube-elect, run, --name, ledger, --deputies, ":4041", --notice, 500ms, --, /app, ledger]
           env:
             - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }

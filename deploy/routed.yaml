@@ -43,7 +43,7 @@ spec:
       securityContext: { runAsNonRoot: true, runAsUser: 65532, seccompProfile: { type: RuntimeDefault } }
       containers:
         - name: web
-          image: your-app:1 # With `COPY --from=kube-elect:0.1 /kube-elect /`.
+          image: your-app:1 # With `COPY --from=kube-elect:0.2 /kube-elect /`.
           command: [/kube-elect, run, --name, web, --service, web, --notice, 3s, --, /app, web]
           env:
             - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }

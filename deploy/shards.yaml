@@ -29,7 +29,7 @@ spec:
       securityContext: { runAsNonRoot: true, runAsUser: 65532, seccompProfile: { type: RuntimeDefault } }
       initContainers:
         - name: elector
-          image: kube-elect:0.1
+          image: kube-elect:0.2
           # On every address only so that the kubelet can reach the probe.
           # The sidecar starts before the app and outlives its crashes, so it owns shards only while the app answers.
           # With --rolling, an ordinary rolling update can change the count.

@@ -30,7 +30,7 @@ spec:
       securityContext: { runAsNonRoot: true, runAsUser: 65532, seccompProfile: { type: RuntimeDefault } }
       initContainers:
         - name: elector
-          image: kube-elect:0.1
+          image: kube-elect:0.2
           # On every address only so that the kubelet can reach the probe.
           # The sidecar starts before the app and outlives its crashes, so it leads only while the app answers.
           args: [serve, --name, reports, --http, "0.0.0.0:4040", --check, "http://127.0.0.1:8080/healthz"]

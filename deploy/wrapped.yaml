@@ -31,14 +31,14 @@ spec:
       volumes: [{ name: lifeline, emptyDir: {} }]
       initContainers:
         - name: guard
-          image: kube-elect:0.1
+          image: kube-elect:0.2
           args: [guard, --lifeline, /lifeline]
           restartPolicy: Always # A native sidecar, from Kubernetes 1.29.
           volumeMounts: [{ name: lifeline, mountPath: /lifeline }]
           securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
       containers:
         - name: billing
-          image: your-app:1 # With `COPY --from=kube-elect:0.1 /kube-elect /`.
+          image: your-app:1 # With `COPY --from=kube-elect:0.2 /kube-elect /`.
           # With --notice, the app gets its stop signal 3 s before a term that cannot be renewed runs out.
           # Only the probe asks over HTTP, so a release need wait for no answer to run out.
           command: [/kube-elect, run, --name, billing, --lifeline, /lifeline, --http, "0.0.0.0:4040", --valid-for, 1ms, --notice, 3s, --, /app, billing]
