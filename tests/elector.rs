@@ -262,7 +262,7 @@ fn one_signal_shuts_down_many_whether_it_is_sent_or_dropped() {
         let (sender, signal) = unbounded();
         let electors = [(); 3].map(|()| glacial(&MemoryLock::new(), "a").spawn().unwrap());
         electors.iter().for_each(|elector| elector.shutdown_on(signal.clone()));
-        until("three terms", || electors.iter().all(|elector| elector.is_leader()));
+        until("three terms", || electors.iter().all(|elector| elector.metrics().leading));
         let _kept = Some(sender).filter(|sender| by_message && sender.send("stop").is_ok());
         assert_eq!(electors.map(|elector| elector.join().unwrap()), [Outcome::Released; 3]);
     }

@@ -59,7 +59,7 @@ pub fn run_electors(count: usize) {
     let client = Client::discover().unwrap();
     let spawn = |index| Elector::builder(format!("lock-{index}")).client(client.clone()).spawn().unwrap();
     let electors: Vec<_> = (0..count).map(spawn).collect();
-    until("every term", || electors.iter().all(|elector| elector.is_leader()));
+    until("every term", || electors.iter().all(|elector| elector.metrics().leading));
 
     let (mut was_late, mut late, mut longest, mut usages) = (vec![false; count], 0, secs(0), Vec::new());
     let start = std::time::Instant::now();

@@ -41,7 +41,7 @@ pub fn transfer(cluster: &Cluster) -> Vec<Table> {
         [0, 1].map(|n| Router::spawn(&electors[n], &ns.client, "web", ips[n].parse().ok()).unwrap());
     let route = |_| {
         sleep(ms(500));
-        let next = usize::from(electors[0].is_leader());
+        let next = usize::from(electors[0].metrics().leading);
         let events = electors[next].subscribe();
         slices.try_iter().for_each(drop);
         electors[1 - next].step_down();

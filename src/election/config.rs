@@ -4,9 +4,6 @@ use std::time::Duration;
 
 use crate::Timing;
 
-/// The default, which is inside a pod's 30 s of grace.
-pub const DRAIN_LIMIT: Duration = Duration::from_secs(20);
-
 #[derive(Clone, Debug)]
 pub struct Config {
     pub identity: String,
@@ -14,7 +11,8 @@ pub struct Config {
     /// How many objects make up the lock: 1, or 2 for a multi-lock, primary first.
     pub objects: usize,
     pub release_on_shutdown: bool,
-    pub drain_limit: Duration,
+    /// When we stop waiting for work that still holds an ended term. With None, we never do.
+    pub drain_limit: Option<Duration>,
     pub stop_on_loss: bool,
     pub reclaim: bool,
     /// The lock is private, so there is nobody to keep out or to fence.
@@ -72,7 +70,7 @@ impl Default for Config {
             timing: Timing::default(),
             objects: 1,
             release_on_shutdown: true,
-            drain_limit: DRAIN_LIMIT,
+            drain_limit: None,
             stop_on_loss: false,
             reclaim: false,
             alone: false,

@@ -77,6 +77,10 @@ pub enum Command {
     Lapsed,
     /// The last handle to the ended term is gone.
     Drained,
+    /// The ended term never had a handle, but the program was told that it leads. Its last step may still be running.
+    Linger,
+    /// Once the term has ended, its work may take this long to stop.
+    ExtendGrace(Duration),
     Shutdown,
 }
 
@@ -171,6 +175,8 @@ pub enum Decision {
     Extend(Extension),
     /// Tell the work to finish, and send [`Command::Drained`] when it has.
     End(StopReason),
+    /// The work has had its time to stop, and still holds the term.
+    Overdue,
     /// The term has no time left.
     Expire,
 }

@@ -42,7 +42,19 @@ pub struct Entry {
     /// None once it has expired.
     pub until: Option<Moment>,
     pub ended_at: Option<Moment>,
+    /// Since when its work has been past its time to stop.
+    pub overdue_since: Option<Moment>,
     handles: usize,
+    usage: Usage,
+}
+
+/// How the program has used a term. A later one here outweighs an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Usage {
+    Unused,
+    /// The program asked whether it leads, and was told yes.
+    Asked,
+    Taken,
 }
 
 /// What the program has to be told. Each is about the latest term.
@@ -50,6 +62,7 @@ pub struct Entry {
 pub enum Transition {
     Began { number: u64, token: u64 },
     Ended(StopReason),
+    Overdue,
     Expired,
 }
 
@@ -80,12 +93,15 @@ impl Ledger {
             }
             Decision::End(reason) => {
                 self.end(now, *reason);
-                let is_held = self.latest().is_some_and(|term| term.number == self.begun && term.handles > 0);
-                return (!is_held).then_some(Input::Command {
-                    slot: self.slot,
-                    term: Some(self.begun),
-                    command: Command::Drained,
-                });
+                let command = self.state_of_work()?;
+                return Some(Input::Command { slot: self.slot, term: Some(self.begun), command });
+            }
+            Decision::Overdue => {
+                if let Some(term) = self.terms.last_mut() {
+                    term.overdue_since = Some(now);
+                    self.transitions.push_back(Transition::Overdue);
+                }
+                self.expire();
             }
             Decision::Expire => {
                 self.expire();
@@ -115,9 +131,9 @@ impl Ledger {
         self.terms.last().copied()
     }
 
-    /// The oldest term that has ended and is still held.
-    pub fn straggler(&self) -> Option<Entry> {
-        self.terms.iter().copied().find(|term| term.handles > 0 && term.ended_at.is_some())
+    /// The terms that have ended and are still held, oldest first.
+    pub fn stragglers(&self) -> impl Iterator<Item = Entry> {
+        self.terms.iter().copied().filter(|term| term.handles > 0 && term.ended_at.is_some())
     }
 
     pub fn was_started(&self) -> bool {
@@ -143,7 +159,19 @@ impl Ledger {
             return None;
         };
         term.handles += 1;
+        term.usage = Usage::Taken;
         Some(term.number)
+    }
+
+    /// The program asks whether it leads, and may work on the answer. Gives the active term's number.
+    pub fn ask(&mut self) -> Option<u64> {
+        let term = self.terms.last_mut().filter(|term| term.ended_at.is_none())?;
+        term.usage = term.usage.max(Usage::Asked);
+        Some(term.number)
+    }
+
+    pub fn extend_grace(&mut self, number: u64, grace: Duration) {
+        self.tell_engine(Some(number), Command::ExtendGrace(grace));
     }
 
     /// Guarantee 5: a handle was dropped. A thread that `panicked` would fail again in the next term.
@@ -217,8 +245,27 @@ impl Ledger {
             return; // The engine is about to hear of it.
         }
         self.terms.retain(|term| term.handles > 0);
-        self.terms.push(Entry { number: self.begun, token, until: Some(until), ended_at: None, handles: 0 });
+        self.terms.push(Entry {
+            number: self.begun,
+            token,
+            until: Some(until),
+            ended_at: None,
+            overdue_since: None,
+            handles: 0,
+            usage: Usage::Unused,
+        });
         self.transitions.push_back(Transition::Began { number: self.begun, token });
+    }
+
+    /// What to tell the engine of the term that it has just ended. None while work holds that term.
+    fn state_of_work(&self) -> Option<Command> {
+        let Some(term) = self.latest().filter(|term| term.number == self.begun) else {
+            return Some(Command::Drained); // The program never heard of it.
+        };
+        if term.handles > 0 {
+            return None;
+        }
+        Some(if term.usage == Usage::Asked { Command::Linger } else { Command::Drained })
     }
 
     /// False if it had ended before.

@@ -19,12 +19,12 @@ mod policy;
 mod safety;
 mod timing;
 
-#[cfg(test)]
-pub(crate) use self::config::DRAIN_LIMIT;
 #[cfg(feature = "deputies")]
 pub(crate) use self::config::Deputies;
 pub(crate) use self::config::{Config, Mode};
-use self::drain::Drain;
+#[cfg(test)]
+pub(crate) use self::drain::GRACE;
+use self::drain::{Drain, DrainEnd};
 pub use self::ending::{Outcome, StopReason};
 pub(crate) use self::io::{Command, Decision, Engine, Id, Input, Op, Output, Reply, Target};
 pub use self::leader::Leader;

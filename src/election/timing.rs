@@ -105,7 +105,16 @@ impl Timing {
     }
 
     pub(crate) fn lease_seconds(&self) -> u32 {
-        self.lease.as_secs() as u32 + u32::from(self.lease.subsec_nanos() > 0)
+        whole_seconds(self.lease)
+    }
+
+    /// How long a successor still waits after a term has run out.
+    pub(crate) fn margin(&self) -> Duration {
+        self.lease - self.deadline
+    }
+
+    pub(crate) fn margin_seconds(&self) -> u32 {
+        whole_seconds(self.margin())
     }
 
     /// Leaves room for a second and a third attempt inside the deadline.
@@ -123,6 +132,11 @@ impl Timing {
     pub(crate) fn release_patience(&self) -> Duration {
         self.renew_deadline().min(Duration::from_secs(4))
     }
+}
+
+/// Rounded up.
+fn whole_seconds(span: Duration) -> u32 {
+    span.as_secs() as u32 + u32::from(span.subsec_nanos() > 0)
 }
 
 impl Default for Timing {

@@ -66,7 +66,7 @@ impl Builder {
     }
 
     /// Whether a shutdown releases the lock, so that a successor leads at once. Default: true. Turn
-    /// it off if work goes on that holds no [`Term`].
+    /// it off if work goes on after its [`Term`] is dropped, such as in another process.
     pub fn release_on_shutdown(mut self, release: bool) -> Self {
         self.common.config.release_on_shutdown = release;
         self

@@ -32,11 +32,14 @@ struct Run<'a> {
 impl Handle {
     common_methods!();
 
-    /// Whether we have an active term at this instant. Work should hold a [`Term`] instead: only
-    /// that keeps the lock from being released under it.
+    /// Whether we have an active term at this instant.
+    ///
+    /// Work should hold a [`Term`] instead, because only that tells us when the work has stopped. If this call has said
+    /// true and you take no `Term`, each handover keeps the successor out for 5 s, so that your last step can end. That
+    /// is the lease duration less the renew deadline.
     #[inline]
     pub fn is_leader(&self) -> bool {
-        self.runtime.slots[0].is_active()
+        self.runtime.slots[0].ask()
     }
 
     /// The identity of the lock's holder, or `None` if it is free, expired or not read yet.
@@ -99,7 +102,7 @@ impl Handle {
     /// Blocks until we lead. While that term is active, each further call returns the same term again at once. That
     /// differs from a group's `wait_for_shard`, which gives each term only once.
     ///
-    /// Drop a term that has ended before you call this, or the next term waits for the drain limit. An elector from
+    /// Drop a term that has ended before you call this, because no term begins while you hold the last. An elector from
     /// [`build`](super::Builder::build) gets no term until you call [`start`](Self::start), and waiting before that
     /// logs a warning.
     ///
@@ -249,7 +252,7 @@ impl Handle {
     /// The active term's token, without holding the term.
     #[cfg(feature = "routing")]
     pub(crate) fn token(&self) -> Option<Token> {
-        self.is_leader().then(|| self.runtime.state().status.terms[0]).flatten()
+        self.runtime.slots[0].is_active().then(|| self.runtime.state().status.terms[0]).flatten()
     }
 
     pub(crate) fn penalty(&self, failures: u32) -> Duration {
@@ -287,7 +290,7 @@ impl fmt::Debug for Handle {
             .field("namespace", &self.namespace())
             .field("name", &self.name())
             .field("identity", &self.identity())
-            .field("is_leader", &self.is_leader())
+            .field("is_leader", &self.runtime.slots[0].is_active())
             .finish()
     }
 }

@@ -31,10 +31,13 @@ pub struct Elector {
 impl Elector {
     /// Blocks until the elector has ended and its callbacks have returned, and says what became of
     /// the lock. It does not ask for the end: [`shutdown`](Handle::shutdown) does. Drop your
-    /// [`Term`](crate::Term)s first, or this waits for the drain limit.
+    /// [`Term`](crate::Term)s first.
     ///
     /// # Errors
     /// If the elector [lost the lead under `stop_on_loss`](Error::is_lost), or failed.
+    ///
+    /// Also if work still holds an ended term when its [grace](crate::Term::extend_grace) of 20 s is over. The elector
+    /// then goes on renewing the lock, until that work drops the `Term` or the process exits.
     pub fn join(self) -> Result<Outcome, Error> {
         self.running.join()
     }

@@ -162,7 +162,9 @@ fn health_fails_for_a_stall_a_straggler_and_a_death_only() {
     let term = handle.term(Token::from(7)).unwrap();
     assert_eq!(after(1000), "");
     term.step_down();
-    assert_eq!(after(35), "");
+    assert_eq!(after(1000), "");
+    decide(&handle, &Decision::Overdue);
+    assert_eq!(after(14), "");
     assert!(after(60).starts_with("work still holds the term with token 7"));
     drop(term);
     assert_eq!(after(60), "");

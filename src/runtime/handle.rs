@@ -181,7 +181,7 @@ macro_rules! common_methods {
         /// - We have ended with an error.
         /// - Our thread, all our calls to the lock, or a reconciler's informer have stalled.
         /// - A reconciler's call has run past its time limit.
-        /// - Work still holds a [`Term`] well after the drain limit has passed.
+        /// - Work still holds a [`Term`] well after its [grace](Term::extend_grace) is over.
         ///
         /// "Stalled" and "well after" mean late by one lease duration, or by 15 s if that is less.
         pub fn health(&self) -> Result<(), Error> {

@@ -31,17 +31,25 @@ impl Runtime {
         drop(state);
         #[cfg(feature = "controller")]
         self.workloads().iter().try_for_each(|workload| workload.health(instant))?;
+        self.check_overdue_work(now, self.slack())
+    }
+
+    /// Fails if some work has been overdue for `slack` or longer, and still holds its term.
+    pub fn check_overdue_work(&self, now: Moment, slack: Duration) -> Result<(), Error> {
+        if !self.state().has_had_overdue_work {
+            return Ok(());
+        }
+        let is_late = |since: Moment| now - since >= slack;
         for (shard, slot) in self.slots.iter().enumerate() {
-            let Some(term) = slot.with_ledger(|ledger, _| ledger.straggler()) else { continue };
-            let (token, age) = (term.token, now - term.ended_at.unwrap_or(now));
-            if age > self.config.drain_limit.saturating_add(self.slack()) {
-                let text = format!(
-                    "work still holds the term with token {token}, which ended {} s ago",
-                    age.as_secs()
-                );
-                let error = Error::new(Kind::Failed, text);
-                return Err(if self.is_group { error.context(format_args!("shard {shard}")) } else { error });
-            }
+            let late = slot.with_ledger(|ledger, _| {
+                ledger.stragglers().find(|term| term.overdue_since.is_some_and(is_late))
+            });
+            let Some(term) = late else { continue };
+            let age = (now - term.ended_at.unwrap_or(now)).as_secs();
+            let text =
+                format!("work still holds the term with token {}, which ended {age} s ago", term.token);
+            let error = Error::new(Kind::Failed, text);
+            return Err(if self.is_group { error.context(format_args!("shard {shard}")) } else { error });
         }
         Ok(())
     }

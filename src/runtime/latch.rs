@@ -33,6 +33,7 @@ pub struct Latch<T> {
 }
 
 pub struct Standing {
+    pub number: u64,
     pub active: bool,
     pub left: Duration,
 }
@@ -56,12 +57,13 @@ impl<T: HasLedger> Latch<T> {
         loop {
             // In the opposite order to the stores, so a later term's deadline is never taken for ours.
             let deadline = self.deadline.load(SeqCst);
-            if deadline == 0 || number.is_some_and(|number| number != self.number.load(SeqCst)) {
+            let latest = self.number.load(SeqCst);
+            if deadline == 0 || number.is_some_and(|number| number != latest) {
                 return None;
             }
             let (until, now) = (Moment(deadline & !ACTIVE), now());
             if now < until {
-                return Some(Standing { active: deadline & ACTIVE != 0, left: until - now });
+                return Some(Standing { number: latest, active: deadline & ACTIVE != 0, left: until - now });
             }
             drop(self.lock());
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::handle::Runtime;
 use crate::election::Command;
-use crate::sys::logging;
 use crate::sys::threads::Threads;
+use crate::sys::{clock, logging};
 use crate::{Error, Outcome};
 
 /// Owns the engine's threads. Dropping it shuts the engine down.
@@ -15,12 +15,43 @@ pub struct Running {
     pub threads: Threads,
 }
 
+/// What ends the wait of a `join`.
+enum End {
+    Ended(Result<Outcome, Error>),
+    Overdue(Error),
+}
+
 impl Running {
-    /// Blocks until the threads have ended. One of them, such as a callback's, cannot wait for that and gets an error.
+    /// Blocks until the threads have ended, or the work is overdue.
     pub fn join(mut self) -> Result<Outcome, Error> {
-        self.threads.wait(Duration::MAX);
-        let result = self.runtime.state().result.clone();
-        result.unwrap_or_else(|| Err(Error::invalid("an elector cannot be joined from its own callback")))
+        if self.threads.includes_current() {
+            return Err(Error::invalid("an elector cannot be joined from its own callback"));
+        }
+        loop {
+            match self.runtime.wait_for(Duration::MAX, &mut || self.look_for_end()) {
+                Some(End::Ended(result)) => {
+                    self.threads.wait(Duration::MAX);
+                    return result;
+                }
+                Some(End::Overdue(error)) => {
+                    // The threads go on renewing. Whoever drops the last `Term` waits for the release.
+                    self.runtime.state().orphans = std::mem::take(&mut self.threads);
+                    logging::flush();
+                    return Err(error);
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn look_for_end(&self) -> Option<End> {
+        if let Some(result) = self.runtime.state().result.clone() {
+            return Some(End::Ended(result));
+        }
+        if self.runtime.config.drain_limit.is_some() {
+            return None; // The engine itself stops waiting for overdue work.
+        }
+        self.runtime.check_overdue_work(clock::now(), Duration::ZERO).err().map(End::Overdue)
     }
 }
 
@@ -37,8 +68,11 @@ impl Drop for Running {
         }
         drop(state);
         self.threads.wait_briefly();
-        let is_held =
-            self.runtime.slots.iter().any(|slot| slot.with_ledger(|ledger, _| ledger.straggler().is_some()));
+        let is_held = self
+            .runtime
+            .slots
+            .iter()
+            .any(|slot| slot.with_ledger(|ledger, _| ledger.stragglers().next().is_some()));
         if is_held && !self.runtime.ended.has_fired() {
             let (who, term, lock) = if self.runtime.is_group {
                 ("group", "a shard", "shard")

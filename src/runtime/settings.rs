@@ -67,12 +67,13 @@ macro_rules! common_setters {
             self
         }
 
-        /// How long your work may take to finish after a shutdown, a step-down or a yield. Until the work has dropped
-        /// its [`Term`](crate::Term), or this time has passed, we keep the lock or the shard. Past the limit it is not
-        /// released, so a successor has to wait one more lease duration. Default: 20 s. Keep it under the Pod's grace
-        /// period.
+        /// Gives up on work that still holds its [`Term`](crate::Term) this long after the term has ended. We then
+        /// stop renewing, and **a successor begins one lease duration later, even if that work is still running.**
+        ///
+        /// By default there is no limit: we keep the lock or the shard until the `Term` is dropped, or the process
+        /// exits. If your work only needs longer to stop, use [`Term::extend_grace`](crate::Term::extend_grace).
         pub fn drain_limit(mut self, limit: std::time::Duration) -> Self {
-            self.common.config.drain_limit = limit;
+            self.common.config.drain_limit = Some(limit);
             self
         }
 

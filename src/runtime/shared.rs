@@ -1,6 +1,6 @@
 //! What the driver, the slots and the program's threads all share. A slot's lock is taken before this one.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use super::inbox::Mailbox;
@@ -44,6 +44,8 @@ pub struct State {
     #[cfg(feature = "controller")]
     pub workloads: super::workload::Workloads,
     pub is_shutting_down: bool,
+    /// Some work has been overdue, and may still be. Only the slots know, and a group has thousands to ask.
+    pub has_had_overdue_work: bool,
     pub result: Option<Result<Outcome, Error>>,
     #[cfg(feature = "lifeline")]
     pub lifeline: Weak<std::fs::File>,
@@ -115,6 +117,12 @@ impl Shared {
         self.publish(&mut state, None);
     }
 
+    pub fn note_overdue_work(&self) {
+        let mut state = self.state();
+        state.has_had_overdue_work = true;
+        self.publish(&mut state, None);
+    }
+
     /// Takes in what the engine knows. Says whether a subscriber is too far behind to be told.
     pub fn show(&self, overview: Overview) -> bool {
         let mut state = self.state();
@@ -153,22 +161,36 @@ impl Shared {
     /// Waits until `is_found`, which is called with no lock held. False if the time ran out, and an error if no
     /// term can come.
     pub fn wait_until(&self, timeout: Duration, is_found: &mut dyn FnMut() -> bool) -> Result<bool, Error> {
-        let (deadline, mut state) = (deadline_after(timeout), self.state());
+        let found = self.wait_for(timeout, &mut || match self.check_running() {
+            Ok(()) => is_found().then_some(Ok(())),
+            Err(error) => Some(Err(error)),
+        });
+        Ok(found.transpose()?.is_some())
+    }
+
+    /// Calls `find` after each change, with no lock held, until it gives something or the time has run out.
+    pub fn wait_for<T>(&self, timeout: Duration, find: &mut dyn FnMut() -> Option<T>) -> Option<T> {
+        let deadline = deadline_after(timeout);
         loop {
-            if let Some(Err(error)) = &state.result {
-                return Err(error.clone());
-            } else if state.is_shutting_down {
-                let who = if self.is_group { "member" } else { "elector" };
-                return Err(Error::new(Kind::ShutDown, format_args!("the {who} was shut down")));
+            let seen = self.state().changes;
+            if let Some(found) = find() {
+                return Some(found);
             }
-            let seen = state.changes;
-            drop(state);
-            if is_found() {
-                return Ok(true);
-            }
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(false) };
-            let waited = self.changed.wait_timeout_while(self.state(), left, |state| state.changes == seen);
-            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            let left = deadline.checked_duration_since(Instant::now())?;
+            drop(self.changed.wait_timeout_while(self.state(), left, |state| state.changes == seen));
         }
+    }
+
+    /// Fails once no term can come.
+    pub fn check_running(&self) -> Result<(), Error> {
+        let state = self.state();
+        if let Some(Err(error)) = &state.result {
+            return Err(error.clone());
+        }
+        if state.is_shutting_down {
+            let who = if self.is_group { "member" } else { "elector" };
+            return Err(Error::new(Kind::ShutDown, format_args!("the {who} was shut down")));
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The terms of one lock, or of one shard, in this process.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::latch::{HasLedger, Latch, Standing};
 use super::shared::Shared;
@@ -11,6 +12,8 @@ use crate::time::Moment;
 
 pub struct Slot {
     terms: Latch<Terms>,
+    /// The number of the latest term that the ledger knows the program to have asked about.
+    asked: AtomicU64,
     pub shared: Arc<Shared>,
 }
 
@@ -33,7 +36,8 @@ pub enum Holder {
 impl Slot {
     pub fn new(index: usize, shared: Arc<Shared>) -> Self {
         let ledger = Ledger::new(index, shared.config.timing);
-        Self { terms: Latch::new(Terms { index, shared: shared.clone(), ledger, latest: None }), shared }
+        let terms = Latch::new(Terms { index, shared: shared.clone(), ledger, latest: None });
+        Self { terms, asked: AtomicU64::new(0), shared }
     }
 
     /// How term `number`, or the latest, stands now. None once it has expired.
@@ -45,6 +49,25 @@ impl Slot {
     #[inline]
     pub fn is_active(&self) -> bool {
         self.standing(None).is_some_and(|standing| standing.active)
+    }
+
+    /// As [`is_active`](Self::is_active), for a program that may work on the answer. The first yes of each term is
+    /// given by the ledger, so the term cannot end without its knowing of that work.
+    #[inline]
+    pub fn ask(&self) -> bool {
+        match self.standing(None) {
+            Some(standing) if standing.active => {
+                standing.number == self.asked.load(SeqCst) || self.ask_ledger()
+            }
+            _ => false,
+        }
+    }
+
+    #[cold]
+    fn ask_ledger(&self) -> bool {
+        let Some(number) = self.with_ledger(|ledger, _| ledger.ask()) else { return false };
+        self.asked.store(number, SeqCst);
+        true
     }
 
     pub fn time_left(&self, number: u64) -> std::time::Duration {
@@ -96,6 +119,7 @@ impl HasLedger for Terms {
                 }
                 (Transition::Ended(reason), Some(term)) => self.shared.end_term(self.index, term, reason),
                 (Transition::Ended(_), None) => {}
+                (Transition::Overdue, _) => self.shared.note_overdue_work(),
                 (Transition::Expired, _) => _ = self.latest.take().inspect(|term| term.expire()),
             }
         }

@@ -55,7 +55,7 @@ impl Term {
     }
 
     /// For how much longer nobody else can lead. Each renewal moves that time on. Unlike
-    /// [`is_active`](Self::is_active), it stays positive during the drain.
+    /// [`is_active`](Self::is_active), it stays positive during the drain, until the grace is over.
     pub fn valid_for(&self) -> Duration {
         self.0.slot.time_left(self.0.info.number)
     }
@@ -86,6 +86,22 @@ impl Term {
         self.step_down_for(Duration::ZERO);
     }
 
+    /// Gives the work more time to stop once this term has ended. The *grace* is 20 s by default, and this call never
+    /// shortens it. When the grace is over, [`expired`](Self::expired) fires, and [`health`](crate::Handle::health)
+    /// fails soon after. A [`drain_limit`](crate::Builder::drain_limit) takes the place of any grace.
+    ///
+    /// ```
+    /// # use kube_elect::{Elector, lock::MemoryLock};
+    /// # use std::time::Duration;
+    /// # let elector = Elector::builder("billing").lock(MemoryLock::new()).spawn()?;
+    /// let term = elector.wait_for_term()?;
+    /// term.extend_grace(Duration::from_secs(300)); // One batch of invoices can take five minutes.
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
+    pub fn extend_grace(&self, grace: Duration) {
+        self.0.slot.with_ledger(|ledger, _| ledger.extend_grace(self.0.info.number, grace));
+    }
+
     /// A channel that disconnects when the term ends, so that the work should finish. It never has a message.
     ///
     /// ```
@@ -108,7 +124,8 @@ impl Term {
 
     /// A channel that disconnects when [`valid_for`](Self::valid_for) reaches zero, so that the work must stop at once.
     /// Every term comes to this, whatever its [`StopReason`]. After a loss it is the same moment as
-    /// [`ended`](Self::ended), and after a voluntary end it is the end of the drain.
+    /// [`ended`](Self::ended). After a voluntary end it is the end of the drain, or of the
+    /// [grace](Self::extend_grace) if the work takes longer than that.
     pub fn expired(&self) -> &Receiver<Infallible> {
         self.0.info.expired.receiver()
     }

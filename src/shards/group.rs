@@ -16,10 +16,14 @@ pub struct Group {
 
 impl Group {
     /// Blocks until we have left, and says what became of our membership. It does not ask for that:
-    /// [`shutdown`](Handle::shutdown) does. Drop your terms first, or this waits for the drain limit.
+    /// [`shutdown`](Handle::shutdown) does. Drop your terms first.
     ///
     /// # Errors
-    /// If the other members use another count of shards, or our thread has failed.
+    /// If our thread has failed, or we are not [rolling](super::Builder::rolling) and the other members use another
+    /// count of shards.
+    ///
+    /// Also if work still holds an ended term when its [grace](crate::Term::extend_grace) of 20 s is over. We then keep
+    /// that shard until the work drops the `Term`, or the process exits.
     pub fn join(self) -> Result<Outcome, Error> {
         self.running.join()
     }

@@ -32,10 +32,12 @@ impl Handle {
         shard_of(key.as_ref(), self.count())
     }
 
-    /// Whether we have an active term of the shard at this instant. Work should hold the [`Term`] instead:
-    /// only that keeps the shard from moving under it.
+    /// Whether we have an active term of the shard at this instant.
+    ///
+    /// Work should hold the [`Term`] instead, because only that tells us when the work has stopped. If this call has
+    /// said true and you take no `Term`, the shard moves 5 s late, as [a lock does](crate::Handle::is_leader).
     pub fn owns(&self, shard: usize) -> bool {
-        self.runtime.slots.get(shard).is_some_and(|slot| slot.is_active())
+        self.runtime.slots.get(shard).is_some_and(|slot| slot.ask())
     }
 
     /// Who has the shard, and what it advertises. `None` while it has no owner.

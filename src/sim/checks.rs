@@ -108,7 +108,7 @@ impl World {
         let mut is_waited_for =
             vec![has_room && self.go.as_ref().is_none_or(|go| go.leads_until <= now); count];
         for node in &self.nodes {
-            let overrunning = node.work.iter().filter(|_| node.spec.overruns_drain_limit());
+            let overrunning = node.work.iter().filter(|_| node.spec.overruns_grace());
             node.at_work(now)
                 .chain(overrunning)
                 .for_each(|work| is_waited_for[work.slot.min(count - 1)] = false);

@@ -8,8 +8,7 @@ use super::server::{Key, LEASE};
 use super::{ms, secs};
 use crate::election::group::Member;
 use crate::election::{
-    Config, DRAIN_LIMIT, Deputies, Engine, Id, Input, Ledger, Machine, Mode, Outcome, Policy, Priority,
-    Transfer,
+    Config, Deputies, Engine, GRACE, Id, Input, Ledger, Machine, Mode, Outcome, Policy, Priority, Transfer,
 };
 use crate::format::roster::Peer;
 use crate::runtime::Stepper;
@@ -32,6 +31,9 @@ pub struct Spec {
     pub drain: Duration,
     /// If it differs on the odd shards.
     pub odd_drain: Option<Duration>,
+    pub drain_limit: Option<Duration>,
+    /// Its program takes no `Term`, and only asks whether it leads.
+    pub only_asks: bool,
     pub priority: Option<u32>,
     /// Its rule says that it outranks every other key.
     pub arrogant: bool,
@@ -158,6 +160,8 @@ impl Default for Spec {
             odd_drain: None,
             rate: 1.0,
             drain: Duration::ZERO,
+            drain_limit: None,
+            only_asks: false,
             priority: None,
             arrogant: false,
             coordinated: false,
@@ -198,8 +202,8 @@ impl Spec {
         (self.drain, self.odd_drain) = (self.drain.min(limit), self.odd_drain.map(|drain| drain.min(limit)));
     }
 
-    pub fn overruns_drain_limit(&self) -> bool {
-        self.drain_of(0).max(self.drain_of(1)) > DRAIN_LIMIT
+    pub fn overruns_grace(&self) -> bool {
+        self.drain_of(0).max(self.drain_of(1)) > self.drain_limit.unwrap_or(GRACE)
     }
 
     pub fn engine(&self, index: usize, id: u64) -> Box<dyn Engine> {
@@ -214,6 +218,7 @@ impl Spec {
         let config = Arc::new(Config {
             objects: self.objects.len().max(1),
             release_on_shutdown: self.release,
+            drain_limit: self.drain_limit,
             stop_on_loss: self.stop_on_loss,
             reclaim: self.reclaim,
             mode,
@@ -270,7 +275,7 @@ impl Node {
     pub fn is_in_trouble(&self, now: Duration) -> bool {
         let is_out = self.process.as_ref().is_none_or(|process| process.ledgers[0].is_paused());
         let is_blind = self.spec.is_member() && (!self.spec.may_watch || self.loses_lists);
-        let is_slow = self.next_stall.is_some() || self.lag > ms(0) || self.spec.overruns_drain_limit();
+        let is_slow = self.next_stall.is_some() || self.lag > ms(0) || self.spec.overruns_grace();
         is_out
             || is_blind
             || is_slow

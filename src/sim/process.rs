@@ -9,9 +9,7 @@ use super::server::Key;
 use super::trace::Short;
 use super::world::{EPOCH, Happening, Pid, World};
 use crate::Error;
-use crate::election::{
-    Command, DRAIN_LIMIT, Decision, Input, Ledger, Now, Op, Output, Reply, Target, Transition,
-};
+use crate::election::{Command, Decision, Input, Ledger, Now, Op, Output, Reply, Target, Transition};
 use crate::format::record::Change;
 use crate::runtime::{Host, Step, Stepper};
 use crate::sys::death::Death;
@@ -262,13 +260,19 @@ impl World {
         let latest = self.nodes[name].work.iter().rposition(|work| work.slot == slot);
         match transition {
             Transition::Began { number, token } => {
-                let is_overdue = |work: &Work| work.ended_at.is_some_and(|at| clock >= at + DRAIN_LIMIT);
+                let limit = self.nodes[name].spec.drain_limit.unwrap_or(Duration::MAX);
+                let is_overdue = |work: &Work| work.ended_at.is_some_and(|at| clock >= at + limit);
+                let only_asks = self.nodes[name].spec.only_asks;
                 let waited = latest.is_none_or(|index| is_overdue(&self.nodes[name].work[index]));
                 let (uses_run, process) = (self.nodes[name].spec.uses_run, self.process(pid).unwrap());
                 let (paired, ledger) = (process.in_term.insert(slot), &mut process.ledgers[slot]);
                 assert!(!ledger.is_paused());
                 // A term can run out between the engine's decision and here.
-                if ledger.latest().is_some_and(|term| term.until.is_some()) && ledger.take().is_some() {
+                if only_asks {
+                    ledger.ask();
+                    self.check_new_term(name, slot, tenure, token);
+                } else if ledger.latest().is_some_and(|term| term.until.is_some()) && ledger.take().is_some()
+                {
                     if uses_run {
                         ledger.run_began();
                     }
@@ -299,6 +303,7 @@ impl World {
                 self.check(8, paired, format_args!("n{name} ended a term twice"));
                 self.check_stop(name, slot, reason);
             }
+            Transition::Overdue => {}
             // Work keeps the time that it was promised, unless there is a reason to take it back.
             Transition::Expired => {
                 if let Some(index) = latest.filter(|_| self.was_tampered_with(name)) {

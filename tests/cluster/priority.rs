@@ -89,7 +89,7 @@ fn a_displacer_that_restarts_and_reclaims_still_waits(lock: &Lock) {
     });
     first.kill();
     let second = lock.elector("ours").priority(1).reclaim(true).spawn().unwrap();
-    until("a term", || second.is_leader());
+    until("a term", || second.metrics().leading);
     assert!(started.elapsed() > secs(7));
 }
 

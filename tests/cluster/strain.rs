@@ -117,7 +117,7 @@ fn a_passing_outage_is_not_sat_out_on_the_scale_of_a_long_lease() {
         Gateway::new(&ns, move |_| Gateway::UNAVAILABLE.filter(|_| refusals.fetch_add(1, SeqCst) < 4));
     let timing = Timing::new(secs(3600), secs(1800), secs(900)).unwrap();
     let elector = ns.elector("a").client(gateway.client.clone()).timing(timing).spawn().unwrap();
-    until("a term", || elector.is_leader());
+    until("a term", || elector.metrics().leading);
 }
 
 #[test]

@@ -113,7 +113,7 @@ fn a_release_that_cannot_get_through_is_not_reported_as_one() {
     let ns = Cluster::shared().namespace();
     let proxy = Proxy::to(ns.cluster.port);
     let elector = ns.elector("a").client(ns.client_through(&proxy)).spawn().unwrap();
-    until("a term", || elector.is_leader());
+    until("a term", || elector.metrics().leading);
     proxy.black_hole();
     elector.shutdown();
     assert_eq!(elector.join().unwrap(), Outcome::LeftToExpire);

@@ -40,6 +40,8 @@ struct Foreman<'a, T> {
     /// Of the informers, and of the thread that gathers keys.
     pulses: Vec<Arc<Pulse>>,
     longest_stall: Duration,
+    /// Of each call. One that is running when its term ends still gets all of that time.
+    time_limit: Duration,
 }
 
 impl<T: Send + Sync + 'static> Reconciler<T> {
@@ -136,7 +138,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         let pulses: Vec<_> =
             vitals.informers.iter().map(|informer| informer.pulse()).chain([&gatherer]).cloned().collect();
         let longest_stall = pulses.iter().map(|pulse| runtime.depend_on(pulse)).max().unwrap_or_default();
-        let mut foreman = Foreman { vitals, cache, portions, pulses, longest_stall };
+        let mut foreman = Foreman { vitals, cache, portions, pulses, longest_stall, time_limit };
         let recorder = recorder.unwrap_or_else(|| Recorder::new(source.client.clone(), &runtime.name));
         let field_manager = field_manager.as_deref().unwrap_or(&runtime.name);
         let worker = Worker { vitals, cache, source, recorder, field_manager, function };
@@ -227,6 +229,9 @@ impl<T> Foreman<'_, T> {
     }
 
     fn set_terms(&mut self, changes: Changes) {
+        for term in changes.values().flatten() {
+            term.extend_grace(self.time_limit);
+        }
         self.portions.pass_on(changes, &self.vitals.queue, || self.cache.keys());
     }
 

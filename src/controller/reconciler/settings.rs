@@ -178,9 +178,8 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     ///
     /// A thread cannot be interrupted. So when a call runs longer than the limit,
     /// [`Handle::health`](crate::Handle::health) returns an error, which makes the kubelet restart the process. We also
-    /// step down, or leave the group. The standby takes over when the call returns, or else after the
-    /// [drain limit](crate::Builder::drain_limit) plus the lease duration, which is 35 s by default. `run` itself
-    /// returns only when the call has.
+    /// step down, or leave the group. The lock does not move under the call, so the standby takes over only when the
+    /// call has returned or the process has exited. `run` itself returns only when the call has.
     pub fn time_limit(self, limit: Duration) -> Self {
         Self { time_limit: limit, ..self }
     }

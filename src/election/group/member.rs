@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::chores::Duties;
 use super::plan::{Seat, plan};
@@ -177,6 +178,8 @@ impl Member {
         match decision {
             Decision::Begin(begin) => {
                 self.terms.holdings.join(&begin);
+                // Each shard has a grace of its own.
+                self.tell_machine(now, Command::ExtendGrace(Duration::MAX));
                 (self.turn, self.is_draining, self.heard) = (begin.token(), false, now.at);
                 self.settles_at = now.at + self.config.timing.lease_duration();
                 self.takes_from = self.takes_from.min(now.at + self.config.timing.patience() * 3);
@@ -193,6 +196,7 @@ impl Member {
                     self.out.push(Output::Warning(text));
                 }
             }
+            Decision::Overdue => {}
             Decision::Expire => self.terms.expire_all(&mut self.out),
         }
     }
@@ -212,7 +216,7 @@ impl Member {
     }
 
     fn move_shards(&mut self, now: &Now) {
-        self.terms.enforce_drain_limit(now, &mut self.out);
+        self.terms.review_drains(now, &mut self.out);
         self.terms.resolve_claims(now, &self.snapshot, &mut self.out);
         let mut share = self.terms.holdings.share(self.wish(now));
         let seats =
@@ -241,6 +245,11 @@ impl Member {
         if self.is_draining && self.terms.holdings.is_empty() {
             self.is_draining = false;
             self.tell_machine(now, Command::Drained);
+        } else if self.is_draining && matches!(self.life, Life::Leaving(_)) && self.terms.are_all_lingering()
+        {
+            // Our parting claim lists those shards, and keeps the others off them for a moment.
+            self.is_draining = false;
+            self.tell_machine(now, Command::Linger);
         }
     }
 

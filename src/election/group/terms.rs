@@ -1,17 +1,18 @@
 //! The terms of a member's shards: when each begins, drains and is given up.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::plan::Plan;
 use crate::election::net::Outbox;
 use crate::election::safety::{Extension, Hold, Holdings, Snapshot};
-use crate::election::{Command, Config, Decision, Drain, Now, Output, StopReason};
+use crate::election::{Command, Config, Decision, Drain, DrainEnd, Now, Output, StopReason};
 use crate::time::Moment;
 
 pub struct Terms {
     pub holdings: Holdings,
-    drain_limit: Duration,
+    config: Arc<Config>,
     rest: Duration,
     /// The shards that the program gave up, and until when we leave them alone unless another has had them.
     resting: BTreeMap<usize, Moment>,
@@ -30,7 +31,7 @@ struct Shard {
 }
 
 impl Terms {
-    pub fn new(config: &Config, count: usize, is_rolling: bool) -> Self {
+    pub fn new(config: &Arc<Config>, count: usize, is_rolling: bool) -> Self {
         let timing = config.timing;
         Self {
             holdings: if is_rolling {
@@ -38,7 +39,7 @@ impl Terms {
             } else {
                 Holdings::new(count, timing.lease_duration())
             },
-            drain_limit: config.drain_limit,
+            config: config.clone(),
             rest: config.timing.retry_period(),
             resting: BTreeMap::new(),
             is_blocked: false,
@@ -67,9 +68,10 @@ impl Terms {
                 self.expire(shard, out);
             }
             Command::Drained if self.holdings.hold(shard) != Some(Hold::Owned) => {
-                self.expire(shard, out);
-                self.holdings.work_stopped(shard);
+                self.work_stopped(shard, out)
             }
+            Command::Linger => self.shards[shard].drain.linger(now, &self.config),
+            Command::ExtendGrace(grace) => self.shards[shard].drain.extend_grace(grace),
             _ => {}
         }
         false
@@ -104,18 +106,28 @@ impl Terms {
         extend(self.holdings.extend(extension), out);
     }
 
-    pub fn enforce_drain_limit(&mut self, now: &Now, out: &mut Outbox) {
+    pub fn review_drains(&mut self, now: &Now, out: &mut Outbox) {
         for shard in self.holdings.shards(|hold| matches!(hold, Hold::Draining | Hold::Lost)) {
-            if self.shards[shard].drain.is_overdue(now, self.drain_limit) {
-                self.expire(shard, out);
-                self.holdings.abandon(now.at, shard);
-                out.push(Output::Warning(format!(
-                    "work still holds an ended term of shard {shard} after the drain limit of {:?}",
-                    self.drain_limit
-                )));
+            match self.shards[shard].drain.review(now, &self.config, out) {
+                Some(DrainEnd::Lingered) => self.work_stopped(shard, out),
+                Some(DrainEnd::GaveUp) => {
+                    self.expire(shard, out);
+                    self.holdings.abandon(now.at, shard);
+                }
+                None => {}
             }
         }
         self.holdings.free_expired(now);
+    }
+
+    /// Whether no work holds a `Term` of any shard that is left.
+    pub fn are_all_lingering(&self) -> bool {
+        self.holdings.shards(|_| true).into_iter().all(|shard| self.shards[shard].drain.is_lingering())
+    }
+
+    fn work_stopped(&mut self, shard: usize, out: &mut Outbox) {
+        self.expire(shard, out);
+        self.holdings.work_stopped(shard);
     }
 
     /// Begins those that the kernel permits, and withdraws the claims that meet another's.
@@ -127,6 +139,7 @@ impl Terms {
         for shard in self.claimed() {
             if let Some(begin) = self.holdings.begin(now, snapshot, shard) {
                 self.shards[shard].terms += 1;
+                self.shards[shard].drain = Drain::of_shard(shard);
                 out.push(Output::Decision(shard, Decision::Begin(begin)));
             } else if snapshot.is_anothers(shard) || !snapshot.is_complete(now, self.shards.len()) {
                 self.holdings.withdraw(shard);
@@ -159,7 +172,7 @@ impl Terms {
 
     fn end(&mut self, now: &Now, shard: usize, reason: StopReason, out: &mut Outbox) {
         if self.holdings.end(shard) {
-            self.shards[shard].drain = Drain::start(now);
+            self.shards[shard].drain.start(now);
             out.push(Output::Decision(shard, Decision::End(reason)));
         }
     }

@@ -111,6 +111,9 @@ impl Machine {
             }
             Command::Lapsed => self.lose_term(now, StopReason::Expired),
             Command::Drained => self.finish_drain(now, Kernel::work_stopped),
+            Command::Linger if self.config.alone => self.finish_drain(now, Kernel::work_stopped),
+            Command::Linger => self.drain.linger(now, &self.config),
+            Command::ExtendGrace(grace) => self.drain.extend_grace(grace),
             Command::Shutdown => self.leave(now, None),
         }
     }
@@ -178,7 +181,7 @@ impl Machine {
             Stage::Leading(..) if self.cordon.is_set() || self.is_asked_to_yield(now) => {
                 self.end_term(now, StopReason::Yielded)
             }
-            Stage::Draining(..) | Stage::Lost => self.enforce_drain_limit(now),
+            Stage::Draining(..) | Stage::Lost => self.review_drain(now),
             _ => {}
         }
     }

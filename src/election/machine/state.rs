@@ -24,7 +24,7 @@ pub struct Machine {
     pub(super) life: Life,
     /// How many terms have begun.
     pub(super) terms: u64,
-    /// When we stop waiting for the work of the term that has ended.
+    /// That of the latest term.
     pub(super) drain: Drain,
     /// We released the lock, and nobody has held it since.
     pub(super) released: bool,

@@ -1,9 +1,9 @@
 //! When a machine campaigns, and how its terms begin, end and drain.
 
-use super::state::Machine;
+use super::state::{Life, Machine};
 use crate::Error;
 use crate::election::safety::{Kernel, Object, Owner, Review, Stage};
-use crate::election::{Decision, Drain, Now, Output, StopReason};
+use crate::election::{Decision, Drain, DrainEnd, Now, Output, StopReason};
 use crate::error::Kind;
 
 impl Machine {
@@ -35,6 +35,7 @@ impl Machine {
             self.turns.yielded_before_beginning(now);
         } else if let Some(begin) = self.kernel.begin(now) {
             self.terms += 1;
+            self.drain = Drain::default();
             self.out.push(Output::Renewed(None));
             self.decide(Decision::Begin(begin));
         }
@@ -86,7 +87,7 @@ impl Machine {
     }
 
     fn start_drain(&mut self, now: &Now, reason: StopReason) {
-        self.drain = Drain::start(now);
+        self.drain.start(now);
         self.decide(Decision::End(reason));
         self.turns.term_ended(now, reason);
         if self.config.stop_on_loss && !matches!(reason, StopReason::Shutdown | StopReason::SteppedDown) {
@@ -104,14 +105,20 @@ impl Machine {
         self.turns.work_stopped(now, self.is_asked_to_yield(now));
     }
 
-    pub(super) fn enforce_drain_limit(&mut self, now: &Now) {
-        if !self.drain.is_overdue(now, self.config.drain_limit) {
-            return;
+    pub(super) fn review_drain(&mut self, now: &Now) {
+        if self.drain.is_lingering() && matches!(self.life, Life::Leaving { .. }) {
+            // A shutdown does not wait. It leaves a record that makes the successor wait instead.
+            return self.finish_drain(now, Kernel::work_lingers);
         }
-        let (asked, limit) = (self.is_asked_to_yield(now), self.config.drain_limit);
-        self.out.push(Output::Warning(format!(
-            "work still holds an ended term after the drain limit of {limit:?}"
-        )));
+        match self.drain.review(now, &self.config, &mut self.out) {
+            Some(DrainEnd::Lingered) => self.finish_drain(now, Kernel::work_stopped),
+            Some(DrainEnd::GaveUp) => self.give_up_on_work(now),
+            None => {}
+        }
+    }
+
+    fn give_up_on_work(&mut self, now: &Now) {
+        let asked = self.is_asked_to_yield(now);
         self.finish_drain(now, |kernel| kernel.abandon(now.at));
         if asked {
             self.turns.abandoned_to_rival(now);

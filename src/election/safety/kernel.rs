@@ -10,7 +10,11 @@ use super::server_clock::ServerClock;
 use super::tenure::Tenure;
 use crate::election::{Config, Mode, Now, StopReason};
 use crate::format::record::{Ask, Claim, Record, Remark, Stored};
+use crate::format::time::format_time;
 use crate::time::Moment;
+
+/// The suffix on the mark of a parting claim. That is a claim which we write only to leave it to expire.
+const LEFT: &str = "-left";
 
 /// One elector's part in keeping to one leader. Its methods may be called in any order and at any
 /// time, and the lock's versions may be observed in any order: each call does only what is safe.
@@ -28,6 +32,8 @@ pub struct Kernel {
     pub(super) serial: u64,
     pub(super) objects: Vec<Object>,
     pub(super) stage: Stage,
+    /// The last term's work held no `Term`, so its last step may still be running.
+    is_work_lingering: bool,
     server_clock: ServerClock,
     #[cfg(feature = "deputies")]
     pub(super) promises: super::promises::Promises,
@@ -79,6 +85,7 @@ impl Kernel {
             id,
             serial: 0,
             stage: Stage::Following,
+            is_work_lingering: false,
             server_clock: ServerClock::default(),
             #[cfg(feature = "deputies")]
             promises: Default::default(),
@@ -125,7 +132,18 @@ impl Kernel {
         if self.config.deputies.is_some() {
             self.deputy.observe(now, old.as_ref(), &mut self.objects[0], self.id);
             self.promises.observe(&self.objects[0], &self.config);
-            self.recognise_leave();
+        }
+        self.recognise_parting_claim(object);
+    }
+
+    /// We wait out our parting claim like any record that we have abandoned.
+    fn recognise_parting_claim(&mut self, index: usize) {
+        let id = self.id();
+        let object = &mut self.objects[index];
+        let mark = object.claim().and_then(|claim| claim.mark.as_ref());
+        let is_ours = mark.is_some_and(|mark| mark.starts_with(&id) && mark.ends_with(LEFT));
+        if is_ours && let Owner::Theirs { until } = object.owner {
+            object.owner = Owner::Abandoned { until };
         }
     }
 
@@ -285,7 +303,14 @@ impl Kernel {
         }
     }
 
-    /// Guarantee 5: the drain limit has passed, and we stop waiting for the work. It may still be running, so our
+    /// Guarantee 5: as [`work_stopped`](Self::work_stopped), for work that only asked whether it leads. From now on a
+    /// release keeps the successor out for a moment, so that the last step of that work can end.
+    pub fn work_lingers(&mut self) {
+        self.work_stopped();
+        self.is_work_lingering = true;
+    }
+
+    /// Guarantee 5: the user's drain limit has passed, and we stop waiting for the work. It may still be running, so our
     /// records are left to expire. If they stayed ours, we would release them next, and a successor would begin beside
     /// that work.
     pub fn abandon(&mut self, now: Moment) {
@@ -314,9 +339,27 @@ impl Kernel {
         if let Owner::Ours(own) = &mut self.objects[index].owner {
             own.is_given_up = true;
         }
-        let record =
-            previous.record.claim.released(format!("{}-{}", self.id(), self.serial), ask, self.wall(now));
+        let held = &previous.record.claim;
+        let record = if self.is_work_lingering {
+            let claim = self.parting_claim(now, held, self.config.timing.margin_seconds());
+            Record { ask, ..claim.into() }
+        } else {
+            held.released(format!("{}-{}", self.id(), self.serial), ask, self.wall(now))
+        };
         Some(Write { object: index, previous: Some(previous), record })
+    }
+
+    /// Our claim `held`, rewritten so that it has no deputies and expires after `seconds`.
+    pub(super) fn parting_claim(&self, now: &Now, held: &Claim, seconds: u32) -> Claim {
+        Claim {
+            seconds: Some(seconds),
+            renewed: format_time(self.wall(now)),
+            mark: Some(format!("{}-{}{LEFT}", self.id(), self.serial)),
+            #[cfg(feature = "deputies")]
+            roster: None,
+            rest: self.attached.clone(),
+            ..held.clone()
+        }
     }
 
     /// Leaves the claim as it is.

@@ -8,11 +8,7 @@ use crate::election::Now;
 use crate::format::datagram::{Datagram, Kind};
 use crate::format::record::{Claim, Record, Stored};
 use crate::format::roster::{MOST_DEPUTIES, Peer, Roster};
-use crate::format::time::format_time;
 use crate::time::Moment;
-
-/// The suffix on the mark of our parting claim, which [`Kernel::take_leave`] writes.
-const LEFT: &str = "-left";
 
 impl Kernel {
     /// Chooses whom the next claims of this tenure list.
@@ -84,15 +80,12 @@ impl Kernel {
     /// lease, nobody could lead for minutes.
     pub fn take_leave(&self, now: &Now) -> Option<Write> {
         let previous = self.objects[0].stored.clone().filter(|_| matches!(self.stage, Stage::Following))?;
-        let old = Some(&previous.record.claim).filter(|old| old.is_long())?;
-        let mark = old.mark.as_ref().filter(|mark| mark.starts_with(&self.id()))?;
-        let claim = Claim {
-            seconds: Some(self.config.timing.lease_seconds()),
-            renewed: format_time(now.wall),
-            mark: Some(format!("{mark}{LEFT}")),
-            roster: None,
-            ..Claim::clone(old)
-        };
+        let held = &previous.record.claim;
+        let is_ours = held.mark.as_ref().is_some_and(|mark| mark.starts_with(&self.id()));
+        if !(is_ours && held.is_long()) {
+            return None;
+        }
+        let claim = self.parting_claim(now, held, self.config.timing.lease_seconds());
         Some(Write {
             object: 0,
             record: Record { claim: claim.into(), ..previous.record.clone() },
@@ -111,15 +104,6 @@ impl Kernel {
             own.until = until;
         }
         object.stored.clone()
-    }
-
-    /// Our parting claim is left to expire, like any record that we have abandoned.
-    pub(super) fn recognise_leave(&mut self) {
-        let mark = self.objects[0].claim().and_then(|claim| claim.mark.as_ref());
-        let is_ours = mark.is_some_and(|mark| mark.ends_with(LEFT) && mark.starts_with(&self.id()));
-        if let (true, Owner::Theirs { until }) = (is_ours, self.objects[0].owner) {
-            self.objects[0].owner = Owner::Abandoned { until };
-        }
     }
 
     /// The answer to a ping of the holder that we last saw, whether or not it lists us. `now` must have been read after the

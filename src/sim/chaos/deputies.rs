@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::faults::{COMMON, run_all, seeds, some_drain, some_timing};
+use super::faults::{COMMON, run_all, seeds, some_drain, some_drain_limit, some_timing};
 use crate::error::{Error, Kind};
 use crate::format::roster::Listing;
 use crate::sim::node::{Act, Spec};
@@ -22,6 +22,7 @@ fn any_faults(seed: u64, trace: bool) -> World {
             rate: 1.0 + if with_go { 0.05 } else { 0.19 } * f64::from(rng.i32(-1..=1)),
             deputies: (index < 2 || rng.u8(..3) > 0).then(|| (secs(rng.u64(2..=6)), secs(rng.u64(..=20)))),
             drain: some_drain(rng),
+            drain_limit: some_drain_limit(rng),
             priority: ranked.then(|| rng.u32(1..=2)),
             may_watch: rng.u8(..4) > 0,
             release: rng.u8(..5) > 0,

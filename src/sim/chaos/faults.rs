@@ -22,6 +22,10 @@ pub fn some_drain(rng: &mut fastrand::Rng) -> Duration {
     [ms(0), ms(0), secs(3), secs(16), secs(30)][rng.usize(..5)]
 }
 
+pub fn some_drain_limit(rng: &mut fastrand::Rng) -> Option<Duration> {
+    rng.bool().then_some(secs(20))
+}
+
 /// `SEEDS=1000000` runs more; `SEEDS=7..8` runs one.
 pub fn seeds() -> Range<u64> {
     let wanted = std::env::var("SEEDS").unwrap_or_else(|_| "300".to_owned());
@@ -207,7 +211,7 @@ impl World {
         self.log(format_args!("CALM"));
         self.clear_up();
         for node in &mut self.nodes {
-            node.spec.limit_drain(secs(16)); // Work that overruns the drain limit is a fault too.
+            node.spec.limit_drain(secs(16)); // Work that overruns its grace is a fault too.
             node.next_stall = None;
         }
         let (mut last, mut steady) = (Default::default(), 0);

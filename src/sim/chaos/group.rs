@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::faults::{COMMON, run_all, seeds, some_drain, some_timing};
+use super::faults::{COMMON, run_all, seeds, some_drain, some_drain_limit, some_timing};
 use crate::Timing;
 use crate::sim::node::Spec;
 use crate::sim::server::TABLE;
@@ -69,6 +69,7 @@ fn run(seed: u64, trace: bool) -> World {
             },
             rate: 1.0 + 0.19 * f64::from(rng.i32(-1..=1)),
             drain: some_drain(rng),
+            drain_limit: some_drain_limit(rng),
             odd_drain: Some(some_drain(rng)),
             guarded: rng.bool(),
             may_watch: rng.u32(0..6) > 0,

@@ -1,6 +1,6 @@
 //! Seeded runs of one lock.
 
-use super::faults::{COMMON, run_all, seeds, some_drain, some_timing};
+use super::faults::{COMMON, run_all, seeds, some_drain, some_drain_limit, some_timing};
 use crate::format::record::Claim;
 use crate::sim::node::Spec;
 use crate::sim::server::{CONFIG_MAP, Key, LEASE};
@@ -88,6 +88,7 @@ fn cast(world: &mut World, kind: Kind) {
             objects: if multi && (index == 0 || rng.bool()) { vec![CONFIG_MAP, LEASE] } else { vec![single] },
             rate: 1.0 + drift * f64::from(rng.i32(-1..=1)),
             drain: some_drain(rng),
+            drain_limit: some_drain_limit(rng),
             priority: (ranked && rng.u32(0..4) > 0).then(|| rng.u32(1..=3)),
             coordinated: kind == Kind::Coordinated,
             may_watch: rng.u32(0..4) > 0,

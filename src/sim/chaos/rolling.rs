@@ -1,6 +1,6 @@
 //! Seeded runs of rollouts between a lock and two counts of shards, which overlap and are never finished.
 
-use super::faults::{COMMON, run_all, seeds, some_drain, some_timing};
+use super::faults::{COMMON, run_all, seeds, some_drain, some_drain_limit, some_timing};
 use crate::format::share::group_holder;
 use crate::sim::node::{Act, Spec};
 use crate::sim::secs;
@@ -26,6 +26,7 @@ fn some_spec(rng: &mut fastrand::Rng, kind: Kind) -> Spec {
         timing: some_timing(rng),
         rate: 1.0 + 0.19 * f64::from(rng.i32(-1..=1)),
         drain: some_drain(rng),
+        drain_limit: some_drain_limit(rng),
         ..form
     }
 }

@@ -105,9 +105,10 @@ fn a_follower_on_the_leaders_node_is_not_listed() {
 
 #[test]
 fn a_leader_that_leaves_with_no_release_leaves_the_usual_lease() {
-    for (spec, drains) in
-        [(Spec { release: false, ..with_deputies() }, 0), (Spec { drain: secs(60), ..with_deputies() }, 20)]
-    {
+    for (spec, drains) in [
+        (Spec { release: false, ..with_deputies() }, 0),
+        (Spec { drain: secs(60), drain_limit: Some(secs(20)), ..with_deputies() }, 20),
+    ] {
         let mut story = settled([spec, with_deputies()]);
         story.command(0, Act::Shutdown);
         story.expect_term(1, (drains + 15) * 1000..(drains + 15) * 1000 + 100);

@@ -83,8 +83,40 @@ fn one_slow_drain_holds_up_no_other_shard() {
 }
 
 #[test]
+fn overdue_work_keeps_its_shard_until_it_stops() {
+    for (rolling, is_shut_down) in [(false, false), (true, false), (true, true)] {
+        let spec = Spec { count: 2, rolling, ..Spec::member() };
+        let mut world = group(1, &Spec { odd_drain: Some(secs(900)), ..spec.clone() });
+        world.add(spec);
+        world.run(LEASE);
+        if is_shut_down {
+            world.command(0, Act::Shutdown);
+        }
+        let moved = usize::from(is_shut_down);
+        world.expect(secs(900) - SOON, &[1 - moved, moved]);
+        world.expect(SOON * 2, &[1 - moved, 1 + moved]);
+        assert!(matches!(&world.nodes[0].reports[..], [warning] if warning.contains("shard 1 after 20s")));
+    }
+}
+
+#[test]
+fn a_member_that_only_asks_keeps_the_next_owner_out_for_the_margin() {
+    for act in [Act::Shutdown, Act::Pause] {
+        let mut world = group(1, &Spec { only_asks: true, rolling: true, ..Spec::member() });
+        world.add(Spec { rolling: true, ..Spec::member() });
+        world.run(secs(9));
+        world.command(0, act);
+        world.run(SOON);
+        assert_eq!(world.nodes[0].finished.is_some(), matches!(act, Act::Shutdown));
+        world.expect(secs(5) - SOON * 2, &[0, 0]);
+        world.expect(SOON * 2, &[0, 12]);
+    }
+}
+
+#[test]
 fn a_shard_past_its_drain_limit_expires_alone_and_moves_a_lease_later() {
-    let mut world = group(1, &Spec { count: 2, odd_drain: Some(secs(900)), ..Spec::member() });
+    let drain_limit = Some(secs(20));
+    let mut world = group(1, &Spec { count: 2, odd_drain: Some(secs(900)), drain_limit, ..Spec::member() });
     world.add(Spec { count: 2, ..Spec::member() });
     world.expect(LEASE + secs(20) + LEASE - SOON, &[1, 0]);
     world.expect(SOON * 2, &[1, 1]);

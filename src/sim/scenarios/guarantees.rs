@@ -127,8 +127,36 @@ fn g5_the_lock_moves_when_the_work_has_stopped() {
 }
 
 #[test]
+fn g5_overdue_work_is_told_so_and_keeps_the_lock_until_it_stops() {
+    for act in [Act::Shutdown, Act::Pause] {
+        let mut story = Story::of([Spec { drain: secs(200), ..plain() }, plain()]);
+        story.command(0, act);
+        story.run(ms(19_900));
+        assert!(story.nodes[0].has_time_left(story.now) && story.nodes[0].reports.is_empty());
+        story.run(ms(200));
+        assert!(!story.nodes[0].has_time_left(story.now));
+        story.expect_term(1, 179_900..179_915);
+        assert!(matches!(&story.nodes[0].reports[..], [warning] if warning.contains("term after 20s")));
+    }
+}
+
+#[test]
+fn g5_a_program_that_only_asks_keeps_its_successor_out_for_the_margin() {
+    for act in [Act::Shutdown, Act::Pause, Act::StepDown] {
+        for objects in [vec![LEASE], vec![CONFIG_MAP, LEASE]] {
+            let follower = Spec { objects, ..plain() };
+            let mut story = Story::of([Spec { only_asks: true, ..follower.clone() }, follower]);
+            story.command(0, act);
+            story.run(ms(100));
+            assert_eq!(story.outcome(0), matches!(act, Act::Shutdown).then_some(Outcome::LeftToExpire));
+            story.expect_term(1, 4900..4930);
+        }
+    }
+}
+
+#[test]
 fn g5_past_the_drain_limit_the_lock_is_left_to_expire() {
-    let mut story = Story::of([Spec { drain: secs(99), ..plain() }, plain()]);
+    let mut story = Story::of([Spec { drain: secs(99), drain_limit: Some(secs(20)), ..plain() }, plain()]);
     story.command(0, Act::Shutdown);
     story.expect_term(1, 33_000..35_020);
     assert_eq!(story.outcome(0), Some(Outcome::LeftToExpire));

@@ -54,11 +54,16 @@ impl Threads {
         self.wait(BRIEFLY);
     }
 
+    pub fn includes_current(&self) -> bool {
+        self.handles.iter().any(|handle| handle.thread().id() == thread::current().id())
+    }
+
     /// Those that outlast the wait are left to end by themselves.
     pub fn wait(&mut self, timeout: Duration) {
-        let (handles, done) = (std::mem::take(&mut self.handles), self.alive.take().map(|(_, done)| done));
         // A thread of the group would wait for itself.
-        let is_ours = handles.iter().any(|handle| handle.thread().id() == thread::current().id());
+        let is_ours = self.includes_current();
+        let handles = std::mem::take(&mut self.handles);
+        let done = self.alive.take().map(|(_, done)| done);
         if !is_ours
             && done.is_some_and(|done| done.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected))
         {
