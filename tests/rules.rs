@@ -60,6 +60,8 @@ const RULES: &[Rule] = &[
     ("tampering ends the term", 6, KERNEL, "None => «StopReason::Replaced»", "return Review::Unchanged", &[SIMULATION, "small::plain"]),
     ("a lost term stays lost", 6, KERNEL, "*until = «Moment(0)»", "*until", &["small::plain"]),
     ("a vanished holder is waited out", 6, OBJECT, "if «!was_ours»", "false", &[SIMULATION, "small::deletions"]),
+    ("a cleared holder is waited out", 6, OBJECT, "match «edited.or(is_cleared.then_some(new))» {", "None", &["small::edits"]),
+    ("a shortened claim is waited out in full", 6, OBJECT, "= («edited», self.held_until())", "None", &["small::edits"]),
     ("so is our own record after its release", 6, OBJECT, "«!own.is_given_up»", "true", &["small::deletions"]),
     ("each term has a write of its own", 7, TENURE, "«own.serial >= self.first_serial»", "true", &[SIMULATION, "small::plain"]),
     ("only the dead elector's record is released", 11, DEATH, "«writer == Some(&death.contents().elector)»", "writer.is_some()", &[SIMULATION, "small::guard"]),

@@ -198,6 +198,16 @@ impl Claim {
         self.holder.is_empty() && !self.unreadable
     }
 
+    /// Whether it names a holder, and kube-elect wrote it.
+    pub fn is_an_electors(&self) -> bool {
+        self.mark.is_some() && !self.is_free()
+    }
+
+    /// Whether it is what [`released`](Self::released) gives. A claim whose holder someone has cleared is free too.
+    pub fn is_an_electors_release(&self) -> bool {
+        self.mark.is_some() && self.is_free() && self.seconds == Some(1) && self.acquired == self.renewed
+    }
+
     /// Whether it states the long lease of a holder with deputies.
     #[cfg(feature = "deputies")]
     pub fn is_long(&self) -> bool {

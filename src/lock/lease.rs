@@ -39,8 +39,9 @@ impl Format for Lease {
         // Other clients keep annotations when they take over, so ours says which write it is about.
         let note = parse(annotation(object, CLAIM).unwrap_or_default().as_bytes());
         let key = annotation(object, ISTIO_KEY).filter(|key| !key.is_empty());
-        if note["holderIdentity"] == claim.holder.as_str() && note["renewTime"] == claim.renewed.as_str() {
-            let text = |name: &str| note[name].as_str().map(str::to_owned);
+        let text = |name: &str| note[name].as_str().map(str::to_owned);
+        let has_same_time = note["renewTime"] == claim.renewed.as_str();
+        if has_same_time && note["holderIdentity"] == claim.holder.as_str() {
             (claim.mark, claim.tenure, claim.key) = (text("mark"), text("tenure"), text("holderKey"));
             claim.address = text("address");
             claim.waiting = note["waiting"] == true;
@@ -49,6 +50,10 @@ impl Format for Lease {
             if !note["deputies"].is_null() {
                 claim.roster = serde_json::from_value(note["deputies"].clone()).ok().map(Arc::new);
             }
+        } else if has_same_time && claim.is_free() {
+            // Someone has cleared the holder of our claim. With its mark, that cannot pass for a release.
+            claim.mark = text("mark");
+            claim.tenure = text("tenure");
         } else if let Some(key) = key.filter(|key| note["holderKey"] != *key) {
             (claim.key, claim.key_is_loose) = (Some(key.to_owned()), true);
         }

@@ -98,11 +98,12 @@ impl Object {
         self.held_until().is_some_and(|until| !now.reached_or_wake(until))
     }
 
-    /// Whether a claim would disturb nobody: it is ours, free or expired, or has been absent for long enough.
+    /// Whether a claim would disturb nobody: it is ours or expired, or has been free or absent for long enough.
     pub fn is_open(&self, now: &Now) -> bool {
-        match self.stored {
-            Some(_) => !self.is_held(now),
-            None => self.owner != Owner::Unknown && self.embargo_is_over(now),
+        match self.owner {
+            Owner::Unknown => false,
+            Owner::Nobody { .. } => self.embargo_is_over(now),
+            _ => !self.is_held(now),
         }
     }
 
@@ -155,8 +156,20 @@ impl Object {
 
     /// Whose a record is that we did not write. `self.owner` is still that of `old`.
     fn judge(&mut self, now: Moment, old: Option<&Claim>, new: &Claim, config: &Config) -> Owner {
+        // Each write of an elector has a mark of its own.
+        let is_edit = new.mark.is_none() || old.is_some_and(|old| old.mark == new.mark);
+        let edited = old.filter(|old| old.is_an_electors() && is_edit);
         if new.is_free() {
-            return Owner::Nobody { since: now };
+            // With no claim to compare it with, a mark still shows that the holder was cleared from an elector's claim.
+            let is_cleared = new.mark.is_some() && !new.is_an_electors_release();
+            return match edited.or(is_cleared.then_some(new)) {
+                Some(claim) => self.wait_out_vanished(now, claim, config),
+                None => Owner::Nobody { since: now },
+            };
+        }
+        if let (Some(old), Some(until)) = (edited, self.held_until()) {
+            // Someone may have shortened the duration. The holder still counts on the one that it wrote.
+            self.impose(until, old.seconds);
         }
         let granted = if self.owner == Owner::Unknown {
             // Our predecessor may have displaced a live holder and then crashed. Its embargo died with it, so if
@@ -176,9 +189,9 @@ impl Object {
         }
     }
 
-    /// Guarantee 6: a holder that is cut off does not know that the object is gone, and would work on beside us if
-    /// we created it again at once. Even a record of ours may have changed hands unseen, once it has run out or we have
-    /// sent its release.
+    /// Guarantee 6: a holder that is cut off does not know that its claim was deleted or cleared, and would work on
+    /// beside us if we claimed the lock at once. Even a record of ours may have changed hands unseen, once it has run out
+    /// or we have sent its release.
     fn wait_out_vanished(&mut self, now: Moment, old: &Claim, config: &Config) -> Owner {
         let was_ours = self.own().is_some_and(|own| !own.is_given_up && now < own.until);
         if !was_ours {

@@ -155,6 +155,31 @@ fn g5_a_program_that_only_asks_keeps_its_successor_out_for_the_margin() {
 }
 
 #[test]
+fn g6_an_edit_by_hand_lets_nobody_in_beside_a_leader_that_is_cut_off() {
+    let edits: [fn(&mut serde_json::Value); 4] = [
+        |lease| lease["spec"]["holderIdentity"] = "".into(),
+        |lease| lease["spec"]["holderIdentity"] = serde_json::Value::Null,
+        |lease| lease["spec"] = serde_json::json!({}),
+        |lease| lease["spec"]["leaseDurationSeconds"] = 1.into(),
+    ];
+    for edit in edits {
+        let mut story = Story::of([plain(), plain()]);
+        story.nodes[0].cut_until = secs(999);
+        story.edit(LEASE, edit);
+        story.expect_term(1, 14_000..15_020);
+    }
+}
+
+#[test]
+fn g6_a_newcomer_can_tell_a_cleared_holder_from_a_release() {
+    let mut story = Story::of([plain()]);
+    story.nodes[0].cut_until = secs(999);
+    story.edit(LEASE, |lease| lease["spec"]["holderIdentity"] = "".into());
+    story.add(plain());
+    story.expect_term(1, 15_000..15_020);
+}
+
+#[test]
 fn g5_past_the_drain_limit_the_lock_is_left_to_expire() {
     let mut story = Story::of([Spec { drain: secs(99), drain_limit: Some(secs(20)), ..plain() }, plain()]);
     story.command(0, Act::Shutdown);

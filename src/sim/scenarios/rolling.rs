@@ -129,7 +129,8 @@ fn a_member_with_a_short_lease_does_not_shorten_the_record() {
 fn losing_the_record_ends_every_term_and_the_group_comes_back_by_itself() {
     let stranger = r#"{"holderIdentity":"x","leaseDurationSeconds":15}"#;
     for (record, reason, wait) in
-        [(None, StopReason::Deleted, 30_000), (Some(stranger), StopReason::Replaced, 15_000)]
+        // Another member may be cut off, and work on under the claim that the stranger has overwritten.
+        [(None, StopReason::Deleted, 30_000), (Some(stranger), StopReason::Replaced, 29_500)]
     {
         let mut story = Story::of([members(4)]);
         story.tamper(record);

@@ -52,6 +52,7 @@ bounds! {
         foreign: lock(&[1, 1], &[Foreign]),
         coordinator: lock(&[1, 1], &[Coordinator, EarlyAppointments]),
         deletions: led(&[1, 1], &[Deletions], 3),
+        edits: led(&[1, 1], &[Edits], 2),
         migration: led(&[2, 1], &[], 2),
         multi_locks: led(&[2, 2], &[], 2),
 

@@ -97,7 +97,9 @@ impl<'a> Numbering<'a> {
 
         for (index, object) in (2 - kernel.objects.len()..).zip(&kernel.objects) {
             let Object { stored, owner, unconfirmed, embargo } = object;
-            let claim = object.claim().map(|claim| (self.place(claim), claim.is_free(), claim.seconds));
+            let claim = object
+                .claim()
+                .map(|claim| (self.place(claim), claim.is_free(), claim.is_an_electors(), claim.seconds));
             (self.state.is_present(index, stored.as_ref()), claim, discriminant(owner)).hash(hasher);
             (left(embargo.until), embargo.seconds.filter(|_| embargo.until > *clock)).hash(hasher);
             match *owner {
@@ -105,7 +107,8 @@ impl<'a> Numbering<'a> {
                 Owner::Ours(own) => {
                     let rank =
                         is_of_tenure(own.serial).then(|| self.rank(own.version).filter(|_| index == 1));
-                    let is_given_up = own.is_given_up && self.state.bound.has(Trouble::Deletions);
+                    let is_given_up = own.is_given_up
+                        && (self.state.bound.has(Trouble::Deletions) || self.state.bound.has(Trouble::Edits));
                     (rank, lasts(object.claim().unwrap(), own.sent), is_given_up).hash(hasher);
                 }
                 Owner::Unknown | Owner::Nobody { .. } | Owner::Granted => {}

@@ -50,6 +50,9 @@ pub enum Trouble {
     /// The lock is deleted. That happens only when everyone has seen a record, and any leader that was overwritten
     /// knows it.
     Deletions,
+    /// Someone clears the holder of a claim, or shortens its duration, under the same conditions. A duration is shortened
+    /// only when everyone has seen that very claim.
+    Edits,
     /// The candidates take deputies, and have the timing in `deputies`.
     Deputies,
     /// Each ping and answer may arrive any number of times, and an old one after a new one. Without this trouble, one
@@ -138,6 +141,8 @@ pub enum Action {
     Land(usize),
     Remark(usize),
     Delete(usize),
+    ClearHolder(usize),
+    Shorten(usize),
     ForeignWrite,
     Appoint(usize),
     ReleaseDead(usize),
@@ -250,6 +255,17 @@ impl State {
         kernels.filter_map(move |objects| Some(objects[(object + objects.len()).checked_sub(2)?].stored()))
     }
 
+    /// None unless everyone has seen a record there, and any leader that was overwritten knows it.
+    fn claim_to_tamper_with(&self, object: usize) -> Option<Claim> {
+        let claim = &self.objects[object].as_ref()?.record.claim;
+        let is_misled = |(index, candidate): (usize, &Candidate)| {
+            let own = candidate.kernel.objects[0].own().filter(|own| !own.is_given_up);
+            own.is_some_and(|own| candidate.clock < own.sent + DEADLINE) && claim.holder != index.to_string()
+        };
+        let is_known = self.views(object).all(|view| view.is_some());
+        (is_known && !self.candidates.iter().enumerate().any(is_misled)).then(|| Claim::clone(claim))
+    }
+
     pub fn act(&mut self, action: Action) -> Option<()> {
         match action {
             Action::Tick => {
@@ -274,15 +290,19 @@ impl State {
                 self.spend_write()?;
             }
             Action::Delete(object) => {
-                let holder = &self.objects[object].as_ref()?.record.claim.holder;
-                let is_misled = |(index, candidate): (usize, &Candidate)| {
-                    let own = candidate.kernel.objects[0].own().filter(|own| !own.is_given_up);
-                    own.is_some_and(|own| candidate.clock < own.sent + DEADLINE)
-                        && *holder != index.to_string()
-                };
-                let is_known = self.views(object).all(|view| view.is_some());
-                (is_known && !self.candidates.iter().enumerate().any(is_misled)).then_some(())?;
-                self.objects[object].take()?;
+                self.claim_to_tamper_with(object)?;
+                self.objects[object] = None;
+            }
+            Action::ClearHolder(object) => {
+                let claim = self.claim_to_tamper_with(object).filter(|claim| !claim.is_free())?;
+                self.store(object, Arc::new(Claim { holder: String::new(), ..claim }));
+            }
+            Action::Shorten(object) => {
+                let claim = self.claim_to_tamper_with(object).filter(|claim| claim.seconds > Some(1))?;
+                if !self.views(object).all(|view| self.is_present(object, view)) {
+                    return None;
+                }
+                self.store(object, Arc::new(Claim { seconds: Some(1), ..claim }));
             }
             Action::ForeignWrite => {
                 self.is_open().then(|| self.store_unmarked("foreign".to_owned(), FOREIGN_SECONDS))??;

@@ -83,6 +83,8 @@ impl Model for Bound {
         for object in (0..2).filter(|&object| state.objects[object].is_some()) {
             add(Some(Remarks), Remark(object));
             add(Some(Deletions), Delete(object));
+            add(Some(Edits), ClearHolder(object));
+            add(Some(Edits), Shorten(object));
             add(Some(Guard), ReleaseDead(object));
         }
         for (index, &objects) in self.candidates.iter().enumerate() {
