@@ -32,8 +32,8 @@ spec:
           image: kube-elect:0.2
           # On every address only so that the kubelet can reach the probe.
           # The sidecar starts before the app and outlives its crashes, so it owns shards only while the app answers.
-          # With --rolling, an ordinary rolling update can change the count.
-          args: [serve, --name, tenants, --shards, "16", --rolling, --http, "0.0.0.0:4040", --check, "http://127.0.0.1:8080/healthz"]
+          # An ordinary rolling update can change the count.
+          args: [serve, --name, tenants, --shards, "16", --http, "0.0.0.0:4040", --check, "http://127.0.0.1:8080/healthz"]
           restartPolicy: Always # A native sidecar, from Kubernetes 1.29.
           livenessProbe: { httpGet: { path: /healthz, port: 4040 }, timeoutSeconds: 5 }
           securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

@@ -32,13 +32,13 @@ fn main() -> std::process::ExitCode {
 
 fn run() -> Result {
     let (stop, mut shards, mut http) = (support::stop_signal()?, None, None);
-    let (mut is_rolling, mut has_own_cache) = (false, false);
+    let (mut is_rolling, mut has_own_cache) = (true, false);
     let flags = Flags::parse(
-        "operator [--shards N [--rolling] [--own-cache]] [--http ADDRESS] [FLAGS]",
+        "operator [--shards N [--rolling=false] [--own-cache]] [--http ADDRESS] [FLAGS]",
         |flag, value| {
             match flag {
                 "shards" => shards = Some(value.text()?.parse()?),
-                "rolling" => is_rolling = true,
+                "rolling" => is_rolling = value.switch()?,
                 "own-cache" => has_own_cache = true,
                 "http" => http = Some(value.text()?),
                 _ => return Ok(false),

@@ -11,7 +11,7 @@ use kube_elect::{StopReason, Term};
 use support::{Flags, Result, one_line};
 
 const USAGE: &str = "shards --name NAME --shards N [FLAGS]
-  --tick D  --drain D  --cap N  --rolling  --advertise TEXT  --lifeline DIR";
+  --tick D  --drain D  --cap N  --rolling=false  --advertise TEXT  --lifeline DIR";
 
 fn main() -> std::process::ExitCode {
     support::main(run)
@@ -20,18 +20,17 @@ fn main() -> std::process::ExitCode {
 fn run() -> Result {
     let stop = support::stop_signal()?;
     let (mut count, mut cap, mut address, mut lifeline) = (None, usize::MAX, None, None);
-    let (mut ticks, mut drain, mut deputies) = (never(), Duration::ZERO, None);
-    let mut is_rolling = false;
+    let (mut ticks, mut drain) = (never(), Duration::ZERO);
+    let mut is_rolling = true;
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {
             "shards" => count = Some(value.text()?.parse()?),
             "cap" => cap = value.text()?.parse()?,
-            "rolling" => is_rolling = true,
+            "rolling" => is_rolling = value.switch()?,
             "tick" => ticks = tick(value.period()?),
             "drain" => drain = value.duration()?,
             "advertise" => address = Some(value.text()?),
             "lifeline" => lifeline = Some(value.text()?),
-            "deputies" => deputies = Some(value.text()?), // So that the library says why a group has none.
             _ => return Ok(false),
         }
         Ok(true)
@@ -43,7 +42,6 @@ fn run() -> Result {
         .rolling(is_rolling);
     builder = address.into_iter().fold(builder, Builder::advertise);
     builder = lifeline.into_iter().fold(builder, Builder::lifeline);
-    builder = deputies.into_iter().fold(builder, Builder::deputies);
     let group = builder.spawn()?;
     let events = group.subscribe();
     group.shutdown_on(stop);

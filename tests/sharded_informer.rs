@@ -28,8 +28,7 @@ struct Member {
 impl Member {
     fn start(server: &MemoryServer, memory: &MemoryGroup) -> Self {
         let timing = Timing::new(secs(3), secs(2), ms(200)).unwrap();
-        let group =
-            Group::builder("test", 8).timing(timing).rolling(true).in_memory(memory.clone()).build().unwrap();
+        let group = Group::builder("test", 8).timing(timing).in_memory(memory.clone()).build().unwrap();
         let [widgets, maps] = informers(server);
         let (reconciler, handle, children) =
             (Reconciler::from_sharded(&widgets).owns_sharded(&maps), group.handle(), maps.clone());

@@ -8,8 +8,7 @@ use crate::report::{Samples, Table, milliseconds};
 
 const ROUNDS: usize = 21;
 /// Each form's flags, and the line that it prints when it begins to work.
-const FORMS: [(&str, &str); 3] =
-    [("", "leading"), ("--rolling --shards 16", "gained"), ("--rolling --shards 64", "gained")];
+const FORMS: [(&str, &str); 3] = [("", "leading"), ("--shards 16", "gained"), ("--shards 64", "gained")];
 
 pub fn measure(cluster: &Cluster) -> Vec<Table> {
     let (ns, floors) = (cluster.namespace(), cluster.namespace());

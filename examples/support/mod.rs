@@ -121,6 +121,11 @@ impl Value<'_> {
         Ok(self.0.value()?.string()?)
     }
 
+    /// `--flag` is true, and `--flag=false` is false.
+    pub fn switch(self) -> Result<bool> {
+        Ok(self.0.optional_value().map_or(Ok(true), |value| value.parse())?)
+    }
+
     pub fn duration(self) -> Result<Duration> {
         Ok(parse_duration(&self.text()?)?)
     }

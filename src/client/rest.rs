@@ -97,6 +97,11 @@ impl Client {
         Call::under(self.term.clone(), timeout)
     }
 
+    #[cfg(feature = "shards")]
+    pub(crate) fn server(&self) -> &str {
+        &self.inner.server
+    }
+
     /// The namespace to use where none is given.
     pub fn namespace(&self) -> &str {
         &self.inner.namespace

@@ -20,6 +20,8 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
 
     let mut targets = Targets { rule: settings.rule, stack: DEFAULT_STACK, ..Targets::default() };
     let mut announcer = None;
+    #[cfg(feature = "shards")]
+    let mut leases_client = None;
     #[cfg(feature = "lifeline")]
     let kind = if let Store::Cluster(kind, _) = settings.store { Some(kind) } else { None };
     match settings.store {
@@ -37,6 +39,12 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
             }
             announcer =
                 settings.events.map(|(component, make)| make(client.clone(), &component, identity.clone()));
+            #[cfg(feature = "shards")]
+            if mode != Mode::Observe
+                && !matches!(kind, crate::LockKind::ConfigMaps | crate::LockKind::Endpoints)
+            {
+                leases_client = Some(client.clone());
+            }
             let place = Place { client, namespace, name: common.name.clone(), template: settings.template };
             (targets.objects, targets.stack) = (open(kind, &place), SMALL_STACK);
             #[cfg(feature = "coordinated")]
@@ -55,6 +63,10 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
     let (name, objects) = (common.name.clone(), targets.objects.clone());
     let machine = |config| Box::new(Machine::new(config, settings.policy, common.id)) as _;
     let mut running = launch(&common, targets, |runtime| journal(runtime, announcer), machine)?;
+    #[cfg(feature = "shards")]
+    if let Some(client) = leases_client {
+        crate::runtime::refuse_namesake(&client, &running.runtime)?;
+    }
     #[cfg(feature = "lifeline")]
     if mode == Mode::Race && !common.config.alone {
         let ours = (name.clone(), kind);

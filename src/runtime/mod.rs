@@ -11,6 +11,8 @@ mod latch;
 #[cfg(test)]
 mod latch_check;
 mod metrics;
+#[cfg(feature = "shards")]
+mod namesakes;
 mod running;
 mod settings;
 mod shared;
@@ -42,6 +44,8 @@ pub(crate) use self::inbox::Inbox;
 pub use self::metrics::Metrics;
 #[cfg(feature = "controller")]
 pub(crate) use self::metrics::escape_label;
+#[cfg(feature = "shards")]
+pub(crate) use self::namesakes::refuse_namesake;
 pub(crate) use self::running::{Running, owns_handle};
 pub(crate) use self::settings::{Settings, common_setters};
 pub(crate) use self::slot::Holder;

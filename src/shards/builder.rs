@@ -12,7 +12,7 @@ use crate::election::group::Member;
 use crate::format::names;
 use crate::format::share::Name;
 use crate::lock::group::GroupStore;
-use crate::runtime::{Settings, Targets, common_setters, launch};
+use crate::runtime::{Settings, Targets, common_setters, launch, refuse_namesake};
 use crate::sys::threads::SMALL_STACK;
 
 const MOST_SHARDS: usize = 4096;
@@ -25,15 +25,14 @@ pub struct Builder {
     cap: usize,
     is_rolling: bool,
     memory: Option<MemoryGroup>,
-    wants_deputies: bool,
 }
 
 impl Group {
-    /// Settings for joining the group called `name`, which has from 1 to 4,096 shards. Every member must
-    /// give the same `count`. To change it with no stop, use [`rolling`](Builder::rolling).
+    /// Settings for joining the group called `name`, which has from 1 to 4,096 shards. Members with different
+    /// counts take turns, so an ordinary [rolling update](Builder::rolling) can change the count.
     pub fn builder(name: impl Into<String>, count: usize) -> Builder {
         let common = Settings { name: name.into(), shards: Some(count), ..Settings::default() };
-        Builder { common, cap: usize::MAX, is_rolling: false, memory: None, wants_deputies: false }
+        Builder { common, cap: usize::MAX, is_rolling: true, memory: None }
     }
 }
 
@@ -47,28 +46,21 @@ impl Builder {
         self
     }
 
-    /// Makes an ordinary rolling update safe when it changes how the work is divided. We recommend it. It covers three
-    /// changes:
+    /// Whether an ordinary rolling update is safe when it changes how the work is divided. Default: true. It covers
+    /// three changes:
     ///
-    /// - From one leader to this group. Give the group the lock's name. The old replicas need no setting.
-    /// - From one count of shards to another. The new replicas need the option.
-    /// - From this group back to one leader. The old replicas must already run with the option.
+    /// - From one leader to this group. Give the group the lock's name.
+    /// - From one count of shards to another.
+    /// - From this group back to one leader.
     ///
     /// The group keeps a single leader out by holding the Lease that such a leader would use, which has the group's
     /// name. During the rollout, the new replicas wait until the old ones have stopped working. They stay healthy and
     /// ready meanwhile. [`waiting_for`](Handle::waiting_for) says whom we wait for.
     ///
-    /// Default: off, because a program may use a lock and a group of one name at once on purpose.
+    /// Turn it off only if a lock and a group of one name are meant to work at once. While it is on, a process cannot
+    /// have both: the second fails to build.
     pub fn rolling(mut self, is_rolling: bool) -> Self {
         self.is_rolling = is_rolling;
-        self
-    }
-
-    /// A group cannot have deputies. This is here so that whoever tries is given the reason, by [`build`](Self::build).
-    #[cfg(feature = "deputies")]
-    #[doc(hidden)]
-    pub fn deputies(mut self, _address: impl Into<String>) -> Self {
-        self.wants_deputies = true;
         self
     }
 
@@ -100,21 +92,17 @@ impl Builder {
                 "a group cannot have {count} shards: use from 1 to {MOST_SHARDS}"
             )));
         }
-        if self.wants_deputies {
-            return Err(Error::invalid(
-                "a group of shards cannot have deputies, because a deputy stands in for the one holder of one Lease: \
-                 leave them out, and use a longer lease with a lifeline to outlast an outage",
-            ));
-        }
         // It is the value of a label too, which has the same rule.
         names::check_namespace("the group's name", &self.common.name)?;
         self.common.resolve()?;
         let (group, id, list_limit) =
             (self.common.name.clone(), self.common.id, self.common.config.timing.renew_deadline());
+        let mut leases_client = None;
         let store: Arc<dyn GroupStore> = match self.memory.clone() {
             Some(memory) => Arc::new(memory),
             None => {
                 let (client, namespace) = self.common.connect()?;
+                leases_client = self.is_rolling.then(|| client.clone());
                 Arc::new(Cluster { client, namespace, group: group.clone(), list_limit })
             }
         };
@@ -124,6 +112,9 @@ impl Builder {
         let member = |config| Box::new(Member::new(config, id, count, self.cap, self.is_rolling)) as _;
         #[cfg_attr(not(feature = "lifeline"), expect(unused_mut))]
         let mut running = launch(&self.common, targets, journal, member)?;
+        if let Some(client) = leases_client {
+            refuse_namesake(&client, &running.runtime)?;
+        }
         // To a guard, a member's Lease is an ordinary lock. A restart has a new one, and releases its predecessor's.
         #[cfg(feature = "lifeline")]
         {

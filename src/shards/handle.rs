@@ -104,8 +104,8 @@ impl Handle {
     /// returns the same term again while it is active.
     ///
     /// # Errors
-    /// When no shard will come: we [were shut down](Error::is_shut_down), the other members use another count of
-    /// shards, or our thread has failed.
+    /// When no shard will come: we [were shut down](Error::is_shut_down), or we have left with the error that
+    /// [`join`](super::Group::join) gives.
     pub fn wait_for_shard(&self) -> Result<(usize, Term), Error> {
         loop {
             if let Some(gained) = self.wait_for_shard_timeout(Duration::MAX)? {

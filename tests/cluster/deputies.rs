@@ -8,7 +8,6 @@ use std::time::Instant;
 
 use kube_elect::lock::MemoryLock;
 use kube_elect::routing::Router;
-use kube_elect::shards::Group;
 use kube_elect::{Elector, LockKind, StopReason};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -282,8 +281,6 @@ fn settings_that_do_not_fit_are_refused_with_the_reason() {
         let error = builder.spawn().unwrap_err().to_string();
         assert!(error.contains(reason), "{error}");
     }
-    let error = Group::builder("lock", 4).deputies("127.0.0.1:0").spawn().unwrap_err().to_string();
-    assert!(error.contains("a group of shards cannot have deputies, because"), "{error}");
 }
 
 #[test]

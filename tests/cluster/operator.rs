@@ -115,7 +115,7 @@ fn the_operator_keeps_its_children_alone_and_sharded() {
     let shops = [
         Shop::open(&cluster, ""),
         Shop::open(&cluster, "--shards 4"),
-        Shop::open(&cluster, "--shards 4 --rolling --own-cache"),
+        Shop::open(&cluster, "--shards 4 --own-cache"),
     ];
     // Started after the CRD, or it would take half a minute to learn of it.
     let args = "--kubeconfig kubeconfig --secure-port=0 --leader-elect=false --controllers=garbagecollector";
@@ -136,7 +136,7 @@ fn an_operator_that_waits_for_a_lock_is_ready_and_then_lists_once_for_all_its_sh
     let (mut old, data) = (shop.operator("old"), json!({ "a": "1" }));
     shop.put("w", &data);
     old.expect("reconciled w");
-    let flags = format!("{} --shards 64 --rolling --own-cache --http 127.0.0.1:0", shop.flags);
+    let flags = format!("{} --shards 64 --own-cache --http 127.0.0.1:0", shop.flags);
     let mut new = Process::spawn("new", &mut shop.ns.example("operator", "new", &flags));
     let address = new.expect("! listening ").text.replace("! listening ", "");
     new.expect("! *waiting for the lock's leader");

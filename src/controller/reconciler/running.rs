@@ -72,7 +72,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     /// example. Needs the feature `shards`.
     ///
     /// # Errors
-    /// If a setting is not valid, the other members use another count of shards, or the group's thread has failed. Also
+    /// If a setting is not valid, or the group ends with [an error](crate::shards::Group::join). Also
     /// if your code blocks an informer, or a call runs past its time limit: we then leave the group.
     #[cfg(feature = "shards")]
     pub fn run_sharded(

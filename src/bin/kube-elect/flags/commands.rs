@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::ArgAction::Set;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use kube_elect::{Builder, Client, Elector, Error, LockKind, Timing, parse_duration};
 
+use super::variables::switch_value;
 use crate::check::Check;
 use crate::signals;
 
@@ -15,7 +17,7 @@ const EXAMPLES: &str = "Examples:
   kube-elect run --name billing -- ./send-invoices
   kube-elect run --name backup --no-wait -- pg_dump shop
   kube-elect serve --name billing --http 127.0.0.1:4040
-  kube-elect serve --name tenants --shards 16 --rolling
+  kube-elect serve --name tenants --shards 16
   kube-elect status -A
   kube-elect transfer --name billing --to billing-1
   kube-elect cordon --name billing billing-1
@@ -220,9 +222,10 @@ pub struct Serve {
     /// once.
     #[arg(long, value_name = "N", requires = "shards")]
     pub cap: Option<usize>,
-    /// Make a rolling update safe when it changes --shards, or goes from one leader to shards or back. The new replicas
-    /// then own nothing until the old ones have stopped. Recommended.
-    #[arg(long, requires = "shards")]
+    /// With --shards: keep a rolling update safe when it changes the count, or goes from one leader to shards or back.
+    /// The new replicas then own nothing until the old ones have stopped.
+    #[arg(long, action = Set, num_args = 0..=1, require_equals = true, value_parser = switch, value_name = "BOOL")]
+    #[arg(default_value = "true", default_missing_value = "true", requires_if("true", "shards"))]
     pub rolling: bool,
     #[command(flatten)]
     pub candidate: Candidate,
@@ -317,6 +320,11 @@ pub struct Legacy {
     pub use_cluster_credentials: Option<bool>,
     #[arg(long, hide = true)]
     pub service_account_dir: Option<PathBuf>,
+}
+
+/// For a switch that is on by default.
+fn switch(text: &str) -> crate::Result<bool> {
+    Ok(switch_value(text).ok_or("it is a switch: use true or false")?)
 }
 
 fn above_zero(text: &str) -> crate::Result<Duration> {

@@ -17,8 +17,8 @@ pub fn put_command_first(program: &Command, args: &mut [OsString]) {
             Some(long) => flag.get_long() == Some(long),
             None => flag.get_short().is_some_and(|short| word == format!("-{short}")),
         };
-        index +=
-            1 + usize::from(all_flags(program).any(|flag| is_it(flag) && flag.get_action().takes_values()));
+        let takes_next_word = |flag: &Arg| flag.get_action().takes_values() && !flag.is_require_equals_set();
+        index += 1 + usize::from(all_flags(program).any(|flag| is_it(flag) && takes_next_word(flag)));
     }
 }
 
