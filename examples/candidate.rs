@@ -17,7 +17,6 @@ fn main() -> std::process::ExitCode {
 }
 
 fn run() -> Result {
-    let stop = support::stop_signal()?;
     let (mut ticks, mut drain) = (never(), Duration::ZERO);
     let (mut release, mut record_events, mut observe, mut priority, mut version) =
         (true, false, false, None, None);
@@ -62,7 +61,7 @@ fn run() -> Result {
     builder = failover.into_iter().fold(builder, Builder::failover);
     let elector = ride_out.into_iter().fold(builder, Builder::ride_out).build()?;
     let events = elector.subscribe();
-    elector.shutdown_on(stop);
+    elector.shutdown_on_signals()?;
     elector.start();
 
     let (mut term, mut drained) = (None::<Term>, never());

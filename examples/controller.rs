@@ -41,7 +41,7 @@ fn run() -> Result {
     let flags = Flags::parse("controller --name NAME [FLAGS]", |_, _| Ok(false))?;
     let (builder, client) = (flags.elector(None)?, flags.client()?);
     let elector = builder.client(client.clone()).build()?;
-    elector.shutdown_on(support::stop_signal()?);
+    elector.shutdown_on_signals()?;
 
     let informer = Informer::spawn(client.api("v1", "configmaps"))?;
     Controller::new(&elector, &informer).run(&mut Printer)?;

@@ -25,9 +25,8 @@ fn run() -> Result {
     let config = read().map_err(|error| format!("{}: {error}", path.display()))?;
     let interval = parse_duration(&config.interval).map_err(|error| format!("interval: {error}"))?;
 
-    let stop = support::stop_signal()?;
     let elector = Elector::builder("job").config(&config.leader_election).spawn()?;
-    elector.shutdown_on(stop);
+    elector.shutdown_on_signals()?;
     elector.run(|term| -> Result {
         while term.is_active() {
             println!("ran token={}", term.token());

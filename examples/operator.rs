@@ -31,7 +31,7 @@ fn main() -> std::process::ExitCode {
 }
 
 fn run() -> Result {
-    let (stop, mut shards, mut http) = (support::stop_signal()?, None, None);
+    let (mut shards, mut http) = (None, None);
     let (mut is_rolling, mut has_own_cache) = (true, false);
     let flags = Flags::parse(
         "operator [--shards N [--rolling=false] [--own-cache]] [--http ADDRESS] [FLAGS]",
@@ -61,7 +61,7 @@ fn run() -> Result {
         Some(count) => Box::new(flags.group(Some(NAME), count)?.rolling(is_rolling).client(client).build()?),
         None => Box::new(flags.elector(Some(NAME))?.client(client).build()?),
     };
-    replica.shutdown_on(stop);
+    replica.shutdown_on_signals()?;
     let probes = http.map(|address| Probes::new(&replica).serve(&address)).transpose()?;
     probes.iter().for_each(|probes| eprintln!("listening {}", probes.address()));
 

@@ -46,7 +46,7 @@ fn run() -> Result {
     let custom = Target::new(&client.api(api_version, plural), ("address", json!(address)))?;
 
     let elector = flags.elector(Some("publisher"))?.client(client).spawn()?;
-    elector.shutdown_on(support::stop_signal()?);
+    elector.shutdown_on_signals()?;
     elector.run(|term| -> Result {
         println!("leading token={}", term.token());
         // A new subscription starts with all that the cache holds.

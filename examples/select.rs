@@ -15,7 +15,7 @@ fn main() -> std::process::ExitCode {
 fn run() -> Result {
     let flags = Flags::parse("select [FLAGS]", |_, _| Ok(false))?;
     let elector = flags.elector(Some("select"))?.client(flags.client()?).build()?;
-    elector.shutdown_on(support::stop_signal()?);
+    elector.shutdown_on_signals()?;
     elector.start();
 
     let (events, jobs) = (elector.subscribe(), tick(Duration::from_millis(500)));

@@ -14,7 +14,7 @@ fn main() -> std::process::ExitCode {
 }
 
 fn run() -> Result {
-    let (stop, mut address) = (support::stop_signal()?, "127.0.0.1:8080".to_owned());
+    let mut address = "127.0.0.1:8080".to_owned();
     let flags = Flags::parse("service [FLAGS]\n  --listen 127.0.0.1:8080", |flag, value| {
         match flag {
             "listen" => address = value.text()?,
@@ -29,7 +29,7 @@ fn run() -> Result {
     // It starts only once the port is open, so that a replica which cannot be probed never leads.
     let elector = builder.build()?;
     let probes = Probes::new(&elector).serve(&address)?;
-    elector.shutdown_on(stop);
+    elector.shutdown_on_signals()?;
     elector.start();
     println!("listening {}", probes.address());
 

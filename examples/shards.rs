@@ -18,7 +18,6 @@ fn main() -> std::process::ExitCode {
 }
 
 fn run() -> Result {
-    let stop = support::stop_signal()?;
     let (mut count, mut cap, mut address, mut lifeline) = (None, usize::MAX, None, None);
     let (mut ticks, mut drain) = (never(), Duration::ZERO);
     let mut is_rolling = true;
@@ -44,7 +43,7 @@ fn run() -> Result {
     builder = lifeline.into_iter().fold(builder, Builder::lifeline);
     let group = builder.spawn()?;
     let events = group.subscribe();
-    group.shutdown_on(stop);
+    group.shutdown_on_signals()?;
 
     // With when its drain is over, once it has been lost.
     let mut terms = BTreeMap::<usize, (Term, Option<Instant>)>::new();

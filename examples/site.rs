@@ -75,7 +75,7 @@ fn main() -> std::process::ExitCode {
             |version, plural| Informer::<IgnoredAny>::spawn(client.api(version, plural).all_namespaces());
 
         let elector = Elector::builder("site").client(client.clone()).build()?;
-        elector.shutdown_on(support::stop_signal()?);
+        elector.shutdown_on_signals()?;
         let _probes = Probes::new(&elector).serve(&std::env::args().nth(1).unwrap_or(":8080".into()))?;
         Ok(Reconciler::new(&sites.filter(generation_changed))
             .owns(&children("v1", "configmaps")?)

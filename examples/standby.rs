@@ -23,7 +23,7 @@ fn run() -> Result {
     let listener = TcpListener::bind(&address)?;
     let url = format!("http://{}", listener.local_addr()?);
     let elector = flags.elector(Some("standby"))?.client(flags.client()?).advertise(&url).spawn()?;
-    elector.shutdown_on(support::stop_signal()?);
+    elector.shutdown_on_signals()?;
     println!("listening {url}");
 
     let handle = elector.handle();

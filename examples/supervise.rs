@@ -34,10 +34,9 @@ fn run() -> Result {
         return Err("usage: supervise [FLAGS] -- COMMAND…".into());
     }
 
-    let stop = support::stop_signal()?;
     let builder = flags.elector(Some("supervise"))?.client(flags.client()?);
     let elector = builder.drain_limit(grace + Duration::from_secs(5)).spawn()?;
-    elector.shutdown_on(stop);
+    elector.shutdown_on_signals()?;
     let (rules, mut exit) = (Rules::new(flags.rest.clone(), flags.timing.lease_duration(), grace), None);
     elector.run(|term| -> Result {
         match Keeper::start(&rules)?.run(term, &never(), drop)? {

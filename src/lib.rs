@@ -8,20 +8,21 @@
 //! use std::time::Duration;
 //!
 //! fn main() -> Result<(), kube_elect::Error> {
+//!     env_logger::init(); // The elector reports trouble in the log, such as a missing permission.
 //!     // On a cluster, this finds the credentials, the namespace and an identity by itself.
 //!     let elector = kube_elect::Elector::builder("billing").spawn()?;
-//!     let term = elector.wait_for_term()?;
-//!     while term.sleep(Duration::from_secs(1)) {
-//!         println!("leading, token {}", term.token());
-//!     }
-//!     Ok(())
+//!     elector.shutdown_on_signals()?;
+//!     elector.run(|term| {
+//!         while term.sleep(Duration::from_secs(1)) {
+//!             println!("leading, token {}", term.token());
+//!         }
+//!         Ok(())
+//!     })
 //! }
 //! ```
 //!
 //! The Pod's service account needs `get`, `create`, `update` and `watch` on `leases` in the API group
-//! `coordination.k8s.io`. A real program adds two things. It installs a backend for the `log` crate, which is where
-//! the elector reports a missing permission. And it calls [`Handle::shutdown`] on SIGTERM, so that another replica
-//! takes over in milliseconds, and not after 15 s.
+//! `coordination.k8s.io`.
 //!
 //! # Where to start
 //!
@@ -40,8 +41,8 @@
 //! - **Only one replica leads**, through lost and late requests, partitions, crashes, pauses and clock jumps. The other
 //!   replicas may be Go programs that use client-go.
 //! - **A leader that is cut off stops in time.** Its term ends by its own clock, before anyone else can take the Lease.
-//! - **Your work finishes before the Lease moves.** At a shutdown or a handover, the elector waits up to 20 s for you
-//!   to drop the `Term`.
+//! - **Your work finishes before the Lease moves.** At a shutdown or a handover, the elector keeps the Lease until you
+//!   drop the `Term`, or the process exits.
 //! - **Each term has a fencing [`Token`]**, which is higher than all before it.
 //!
 //! These have limits. At the default timing, the replicas' clocks must run at rates within 1.5× of each other. Nobody

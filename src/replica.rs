@@ -21,12 +21,12 @@ use crate::{Elector, Handle};
 /// use kube_elect::shards::Group;
 /// use kube_elect::{Elector, Replica};
 ///
-/// # let (shards, stop) = (Some(16), kube_elect::crossbeam_channel::never::<()>());
+/// # let shards = Some(16);
 /// let replica: Box<dyn Replica> = match shards {
 ///     Some(count) => Box::new(Group::builder("widgets", count).build()?),
 ///     None => Box::new(Elector::builder("widgets").build()?),
 /// };
-/// replica.shutdown_on(stop);
+/// replica.shutdown_on_signals()?;
 /// # Ok::<(), kube_elect::Error>(())
 /// ```
 ///
@@ -51,6 +51,16 @@ impl dyn Replica + '_ {
     /// Ends each of our terms, and leaves for good, as [`Handle::shutdown`] does.
     pub fn shutdown(&self) {
         self.runtime().command(Command::Shutdown);
+    }
+
+    /// Shuts down on SIGTERM or SIGINT, as [`Handle::shutdown_on_signals`] does.
+    ///
+    /// # Errors
+    /// If the process cannot open a descriptor or start a thread.
+    #[cfg(unix)]
+    pub fn shutdown_on_signals(&self) -> Result<(), crate::Error> {
+        self.shutdown_on(crate::sys::stop_signals::stop_signal()?);
+        Ok(())
     }
 
     /// Shuts down when `signal` disconnects or holds a message, as [`Handle::shutdown_on`] does.

@@ -1,13 +1,11 @@
-//! What the examples share: their common flags, a stop signal and a logger.
+//! What the examples share: their common flags and a logger.
 #![allow(dead_code, reason = "each example uses a part")]
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use kube_elect::crossbeam_channel::{Receiver, bounded};
 use kube_elect::{Builder, Client, ClientBuilder, Elector, LockKind, Timing, parse_duration};
 use lexopt::{Arg, Parser, ValueExt};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -21,14 +19,6 @@ pub fn main(run: fn() -> Result) -> ExitCode {
     log::set_max_level(level.unwrap_or(log::LevelFilter::Warn));
     let _ = log::set_logger(&Stderr);
     run().inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
-}
-
-/// Disconnects on SIGTERM or SIGINT.
-pub fn stop_signal() -> Result<Receiver<()>> {
-    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?;
-    let (sender, receiver) = bounded(0);
-    std::thread::spawn(move || (signals.forever().next(), drop(sender)));
-    Ok(receiver)
 }
 
 /// Another program chose the text, and must not be able to forge a line with it.

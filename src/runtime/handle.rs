@@ -137,6 +137,20 @@ macro_rules! common_methods {
             self.runtime.command($crate::election::Command::Shutdown);
         }
 
+        /// Shuts down on SIGTERM or SIGINT. Kubernetes stops a Pod with SIGTERM, so this is what makes a handover take
+        /// milliseconds. Unix only.
+        ///
+        /// From this call on, those two signals no longer end the process. So `main` must return after the shutdown,
+        /// as it does if it ends with `run` or `join`.
+        ///
+        /// # Errors
+        /// If the process cannot open a descriptor or start a thread.
+        #[cfg(unix)]
+        pub fn shutdown_on_signals(&self) -> Result<(), Error> {
+            self.shutdown_on($crate::sys::stop_signals::stop_signal()?);
+            Ok(())
+        }
+
         /// Shuts down when a message is sent on `signal`, or its last sender is dropped.
         ///
         /// We only look at the channel, and leave the message in it. So one message can stop any number of electors and
@@ -145,11 +159,10 @@ macro_rules! common_methods {
         ///
         /// ```no_run
         /// # let replica = kube_elect::Elector::builder("billing").spawn()?;
-        /// let mut signals = signal_hook::iterator::Signals::new([signal_hook::consts::SIGTERM])?;
-        /// let (sender, stop) = kube_elect::crossbeam_channel::bounded(1);
-        /// std::thread::spawn(move || sender.send(signals.forever().next()));
+        /// let (sender, stop) = kube_elect::crossbeam_channel::bounded::<()>(0);
         /// replica.shutdown_on(stop);
-        /// # Ok::<(), Box<dyn std::error::Error>>(())
+        /// drop(sender); // On any thread.
+        /// # Ok::<(), kube_elect::Error>(())
         /// ```
         pub fn shutdown_on<T: Send + 'static>(&self, signal: crossbeam_channel::Receiver<T>) {
             self.runtime.mailbox.stop_on(signal);

@@ -6,6 +6,8 @@ pub mod clock;
 pub mod death;
 pub mod host;
 pub mod logging;
+#[cfg(unix)]
+pub mod stop_signals;
 pub mod sweep;
 pub mod sync;
 pub mod threads;
