@@ -174,7 +174,7 @@ impl Sender {
                     state.sent.push_front((waiting.note, name, count));
                 }
                 Err(error) if !was_failing => {
-                    logging::warn(format_args!("Kubernetes Events are being dropped: {error}"));
+                    logging::fault(&error.clone().context("Kubernetes Events are being dropped"));
                 }
                 Err(_) => {}
             }

@@ -123,7 +123,7 @@ fn warm(sweeper: &Sweeper, alive: &[PathBuf]) {
     let first = alive.iter().find_map(|path| (sweeper.open)(&death::read(&death::open(path).ok()?)?)?.pop());
     let read = || first.map(|object| object.read(&Call::new(Duration::from_secs(3)))).transpose();
     if let Err(error) = attempt("the guard", read) {
-        logging::warn(error.context("the guard could not free a lock at present"));
+        logging::fault(&error.context("the guard could not free a lock at present"));
     }
 }
 

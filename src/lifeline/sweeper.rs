@@ -51,7 +51,7 @@ impl Sweeper {
         if let Err(error) = result {
             swept.again_in = Some(LOOK_AGAIN);
             if !was_failing {
-                logging::warn(error.context("cannot free a dead elector's lock, so it will be waited out"));
+                logging::fault(&error.context("cannot free a dead elector's lock, so it will be waited out"));
             }
         }
         swept

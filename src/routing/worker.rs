@@ -157,7 +157,7 @@ impl Worker {
         let error = has_lasted.then(|| error.clone().context("cannot route to the leader"))?;
         // Two missing verbs, or two faults of the Service, are of one kind and have different remedies.
         if self.alarm.raise_unless(&error, |told| told.to_string() == error.to_string()) {
-            logging::warn(&error);
+            logging::fault(&error);
         }
         Some(error)
     }

@@ -75,8 +75,11 @@ impl Driver {
         let died = |error| Err(Error::new(Kind::Failed, error));
         let result = catch(self.pulse.thread, || self.drive(&mut stepper)).unwrap_or_else(died);
         if let Err(error) = &result {
-            // Only a transfer ends with an error of this kind, and its caller is given that.
-            let level = if error.kind() == Kind::Transient { Level::Debug } else { Level::Warn };
+            let level = match error.kind() {
+                Kind::Transient => Level::Debug, // Only a transfer ends so, and its caller is given the error.
+                Kind::Lost => Level::Warn,
+                _ => Level::Error,
+            };
             let end =
                 if self.runtime.is_group { "we have left the group" } else { "the elector has stopped" };
             self.runtime.log(level, format_args!("{end}: {error}"));
@@ -120,7 +123,7 @@ impl Driver {
                 }
                 Output::Fault(fault) => {
                     match &fault {
-                        Some(error) => runtime.warn(error),
+                        Some(error) => runtime.log(logging::level_of(error), format_args!("{error}")),
                         None => runtime.log(Level::Info, format_args!("requests succeed again")),
                     }
                     runtime.show_fault(fault);

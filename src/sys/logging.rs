@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use log::Level;
 
+use crate::Error;
 use crate::sys::threads::{DEFAULT_STACK, Queue, catch, spawn};
 
 /// Warnings get twice the room, so that lesser lines cannot crowd them out.
@@ -37,6 +38,15 @@ pub fn warn(text: impl fmt::Display) {
     log(Level::Warn, format_args!("{text}"));
 }
 
+/// `env_logger` shows only errors unless it is told otherwise, so a fault that waits for a person must be one.
+pub fn level_of(fault: &Error) -> Level {
+    if fault.is_lasting() { Level::Error } else { Level::Warn }
+}
+
+pub fn fault(fault: &Error) {
+    log(level_of(fault), format_args!("{fault}"));
+}
+
 /// Gives the queued lines a moment to come out, in case the process is about to end.
 pub fn flush() {
     LINES.flush(FLUSH);
@@ -45,7 +55,7 @@ pub fn flush() {
 impl Standby {
     pub fn new() -> Self {
         LINES.keep_thread();
-        if Level::Warn <= log::max_level() {
+        if Level::Error <= log::max_level() {
             LINES.edit(|_| {}, start_thread);
         }
         Self(())

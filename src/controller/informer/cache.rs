@@ -204,7 +204,7 @@ impl<T> Cache<T> {
 
     /// If nobody reads the errors, the newest are kept.
     pub fn report(&self, mut error: Error) {
-        logging::warn(&error);
+        logging::fault(&error);
         while let Err(TrySendError::Full(unsent)) = self.errors.0.try_send(error) {
             // Its source may be the user's, and panic when it is dropped.
             let _ = catch("dropping an error", || drop(self.errors.1.try_recv()));
