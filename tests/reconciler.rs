@@ -17,6 +17,9 @@ use serde_json::{Value, json};
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for a wrong call to show.
 const A_WHILE: Duration = Duration::from_millis(300);
+/// After so many failures in a row, the back-off is at least that long.
+const FAILURES: usize = 8;
+const BACK_OFF: Duration = Duration::from_millis(6400);
 
 /// Each call waits here until the test says what it returns.
 struct Turn {
@@ -331,14 +334,12 @@ fn a_handler_is_tested_with_no_server() {
     struct Waiter;
     impl Handler<Value> for Waiter {
         fn add(&mut self, cx: &Context<'_>, widget: &Object<Value>) -> HandlerResult {
-            cx.retry_after(A_WHILE);
             Ok(cx.api(widget).delete(widget.name())?)
         }
     }
     let server = MemoryServer::new().unwrap();
     let (cx, widget) = (server.context(), widget(&server, "a", 0));
     Waiter.add(&cx, &widget).unwrap();
-    assert_eq!(cx.retry_delay(), Some(A_WHILE));
     assert!(cx.api(&widget).get("a").unwrap_err().is_not_found());
     for bad in [json!(7), json!({ "apiVersion": "v1", "kind": "Map", "metadata": [] })] {
         assert!(server.insert::<Value>("maps", &bad).unwrap_err().to_string().contains("metadata.name"));
@@ -383,16 +384,14 @@ fn a_failing_functions_own_writes_keep_its_back_off_and_anothers_change_ends_it(
             let (maps, owners) = (client.api::<Value>("v1", "maps"), [Object::owner_reference(widget)]);
             maps.create(&json!({ "metadata": { "name": "child", "ownerReferences": owners } }))?;
             maps.delete("child")?;
-            cx.retry_after(PATIENCE * 2);
             sender.send(widget["data"]["v"].clone())?;
             Err(std::fmt::Error.into())
         })
     });
-    for version in 0..3 {
-        assert_eq!(calls.recv_timeout(PATIENCE).unwrap(), version);
-        assert_eq!(calls.recv_timeout(A_WHILE).ok(), None);
-        widget(&server, "a", version + 1);
-    }
+    assert!(calls.iter().take(FAILURES).all(|version| version == 0));
+    assert_eq!(calls.recv_timeout(A_WHILE).ok(), None);
+    widget(&server, "a", 1);
+    assert_eq!(calls.recv_timeout(BACK_OFF / 2).unwrap(), 1);
     let error = widgets.errors().recv().unwrap();
     assert!(std::error::Error::source(&error).is_some_and(|source| source.is::<std::fmt::Error>()));
 }
@@ -402,14 +401,17 @@ fn a_write_that_changes_nothing_does_not_hide_anothers_change() {
     let (server, elector, [widgets, _]) = setting(&["a"]);
     let ((sender, calls), handle) = (unbounded(), elector.handle());
     let (other, reconciler) = (server.client().api::<Value>("a.b/v1", "widgets"), Reconciler::new(&widgets));
+    let count = std::sync::atomic::AtomicUsize::new(1);
     thread::spawn(move || {
         reconciler.run(&handle, |cx, widget| {
-            thread::scope(|scope| _ = scope.spawn(|| other.patch("a", &json!({ "data": { "v": 1 } }))));
+            if count.fetch_add(1, std::sync::atomic::Ordering::SeqCst) == FAILURES {
+                thread::scope(|scope| _ = scope.spawn(|| other.patch("a", &json!({ "data": { "v": 1 } }))));
+            }
             cx.api(widget).patch_status("a", &json!({}))?;
-            cx.retry_after(PATIENCE * 2);
             sender.send(widget["data"]["v"].clone())?;
             Err("no database".into())
         })
     });
-    assert_eq!([(); 2].map(|()| calls.recv_timeout(PATIENCE).unwrap()), [0, 1]);
+    assert!(calls.iter().take(FAILURES).all(|version| version == 0));
+    assert_eq!(calls.recv_timeout(BACK_OFF / 2).unwrap(), 1);
 }

@@ -18,8 +18,8 @@
 //! # Ok::<(), kube_elect::Error>(())
 //! ```
 //!
-//! Start with the [`Reconciler`]. [`Controller`] and [`Handler`] are an older way to do the same, and are kept for the
-//! programs that use them.
+//! Start with the [`Reconciler`]. If you must be told of each addition, change and deletion by itself, use a
+//! [`Controller`] with a [`Handler`].
 
 mod context;
 mod handler;
@@ -27,7 +27,7 @@ mod informer;
 mod memory;
 mod objects;
 mod reconciler;
-mod timers;
+
 mod users_code;
 
 pub use self::context::call::Context;

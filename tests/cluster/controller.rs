@@ -137,29 +137,20 @@ fn a_term_is_start_adds_changes_and_stop_before_the_lock_moves() {
 }
 
 #[test]
-fn an_error_is_reported_and_a_retry_repeats_the_call() {
+fn an_error_is_reported_and_the_controller_goes_on() {
     let (ns, calls) = (Cluster::shared().namespace(), Calls::default());
     let maps = ns.api("v1", "configmaps");
     ["bad", "good"].iter().for_each(|name| put(&maps, name, "1"));
-    let started = Instant::now();
-    let a = Replica::start(&ns, "a", &calls, |call, cx| {
-        if call != "add bad" {
-            return Ok(());
-        }
-        cx.retry_after(ms(300));
-        Err("not yet".into())
-    });
+    let a = Replica::start(
+        &ns,
+        "a",
+        &calls,
+        |call, _| if call == "add bad" { Err("not yet".into()) } else { Ok(()) },
+    );
     assert_eq!(a.error(), format!(r#"the handler failed to add ConfigMap "{}/bad": not yet"#, ns.name));
-    until("retries", || calls.count("a add bad") >= 4);
-    assert!(started.elapsed() > ms(900));
-
     put(&maps, "bad", "2");
-    until("the add with the newer object", || a.state.lock().unwrap()["bad"]["v"] == "2");
-    maps.delete("bad").unwrap();
-    calls.expect("a delete bad");
-    sleep(secs(1));
-    assert_eq!(calls.all().pop().unwrap(), "a delete bad");
-    assert_eq!(["a update", "a add good", "a start"].map(|call| calls.count(call)), [0, 1, 1]);
+    calls.expect("a update bad");
+    assert_eq!(["a add bad", "a add good", "a start"].map(|call| calls.count(call)), [1, 1, 1]);
 }
 
 #[test]

@@ -138,21 +138,14 @@ fn a_stalled_informer_fails_the_probe_and_gives_the_lock_up() {
             Value::deserialize(json).map(|_| Self)
         }
     }
-    struct Restless;
-    impl Handler<Stalling> for Restless {
-        fn add(&mut self, cx: &Context<'_>, _: &Object<Stalling>) -> HandlerResult {
-            sleep(ms(10));
-            cx.retry_after(ms(0));
-            Ok(())
-        }
-    }
+    struct Idle;
+    impl Handler<Stalling> for Idle {}
 
     let ns = Cluster::shared().namespace();
-    put(&ns.api("v1", "configmaps"), "always-due", "1");
     let elector = ns.elector("a").build().unwrap();
     let informer = Informer::spawn(ns.client.api::<Stalling>("v1", "configmaps")).unwrap();
     let controller = Controller::new(&elector, &informer);
-    thread::spawn(move || controller.run(&mut Restless));
+    thread::spawn(move || controller.run(&mut Idle));
     until("a term", || elector.is_leader());
 
     let closed = GATE.lock();

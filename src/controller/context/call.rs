@@ -1,7 +1,6 @@
 //! What each call of a reconciler or a handler is given.
 
-use std::cell::{Cell, RefCell};
-use std::time::Duration;
+use std::cell::RefCell;
 
 use crate::controller::objects::source::Source;
 use crate::controller::{Api, Object};
@@ -15,14 +14,13 @@ pub struct Context<'a> {
     recorder: Recorder,
     /// The field manager of the children.
     pub(crate) manager: &'a str,
-    pub(crate) retry: Cell<Option<Duration>>,
     /// The uid and the version of the object whose status or finalizers we have changed last.
     pub(crate) swapped: RefCell<String>,
 }
 
 impl<'a> Context<'a> {
     pub(crate) fn new(term: &'a Term, client: Client, recorder: Recorder, manager: &'a str) -> Self {
-        Self { term, client, recorder, manager, retry: Cell::new(None), swapped: RefCell::default() }
+        Self { term, client, recorder, manager, swapped: RefCell::default() }
     }
 
     /// Nothing that it gives sends anything after the term.
@@ -57,22 +55,5 @@ impl Context<'_> {
     /// is dropped.
     pub fn recorder(&self) -> &Recorder {
         &self.recorder
-    }
-
-    /// Asks for the present call of a [`Handler`](crate::controller::Handler)'s `add`, `update` or `delete` to be
-    /// repeated after `delay`. The repeat is cancelled if the term ends, or if the object changes first.
-    ///
-    /// A call that returns an error is repeated in any case, and a later update does not cancel that. For example, if
-    /// `add` fails and the object is then updated, you get `add` again, with the updated object.
-    ///
-    /// In a reconciler, return [`Next::After`](crate::controller::Next::After) instead. If you do call this there,
-    /// `delay` takes the place of the back-off and of what the function returns.
-    pub fn retry_after(&self, delay: Duration) {
-        self.retry.set(Some(delay));
-    }
-
-    /// What [`retry_after`](Self::retry_after) was last given in this call, for a test to check.
-    pub fn retry_delay(&self) -> Option<Duration> {
-        self.retry.get()
     }
 }

@@ -5,8 +5,8 @@ use crate::controller::{Context, Object};
 /// What each method of a [`Handler`] returns.
 pub type HandlerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
-/// The work of a [`Controller`](crate::controller::Controller), which is deprecated. Its methods are called one at a time, and by
-/// default do nothing.
+/// The work of a [`Controller`](crate::controller::Controller). Its methods are called one at a time, and by default
+/// do nothing.
 ///
 /// Each term brings `start`, an `add` for every object that exists, the changes, and `stop`. What was deleted before
 /// the term is not reported: in `start`, look for leftovers whose object no longer exists, or use finalizers.
@@ -23,7 +23,7 @@ pub trait Handler<T> {
     /// An object exists.
     ///
     /// # Errors
-    /// An error of this, `update`, `delete` or `stop` is reported, and the controller goes on.
+    /// An error of this, `update`, `delete` or `stop` is reported, and the controller goes on. The call is not repeated.
     fn add(&mut self, cx: &Context<'_>, object: &Object<T>) -> HandlerResult {
         Ok(())
     }

@@ -1,5 +1,4 @@
-//! The deprecated controller, which hands each change to a handler.
+//! The controller, which hands each change to a handler.
 
 pub mod methods;
-pub mod retries;
 pub mod runner;

@@ -3,19 +3,16 @@
 use std::fmt;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
-
-use super::retries::Retries;
 use crate::controller::users_code::{UsersError, adopt, wait_for_sync};
 use crate::controller::{Change, Context, Handler, HandlerResult, Informer};
-use crate::sys::clock::deadline_after;
 use crate::sys::threads::catch;
 use crate::{Error, Handle, Recorder, Term};
+use crossbeam_channel::{Receiver, select};
 
 /// Hands an informer's objects to a [`Handler`] while an elector leads.
 ///
-/// This is deprecated in favour of the [`Reconciler`](crate::controller::Reconciler), which has retries, workers, shards and metrics.
-/// It keeps working, and gives no compiler warning.
+/// It tells of each addition, change and deletion, as [`Informer::subscribe`] does. For retries, workers, shards and
+/// metrics, use a [`Reconciler`](crate::controller::Reconciler).
 ///
 /// ```no_run
 /// use kube_elect::controller::{Context, Controller, Handler, HandlerResult, Informer, Object};
@@ -48,7 +45,7 @@ pub struct Controller<T> {
     longest_stall: Duration,
 }
 
-impl<T> Controller<T> {
+impl<T: Send + Sync + 'static> Controller<T> {
     /// Pass `&elector`, which dereferences to a `Handle`. Make the elector with [`build`](crate::Builder::build), so
     /// that it has not started yet. It then campaigns only once the cache is filled, so a replica that cannot list
     /// never takes the lock.
@@ -99,47 +96,32 @@ impl<T> Controller<T> {
     /// Returns when the term has ended, or with the error that is to end it.
     fn serve(&self, cx: &Context<'_>, handler: &mut (impl Handler<T> + ?Sized)) -> Result<(), Error> {
         catch("the handler's start", || handler.start(cx))?.map_err(|error| failed("start", error))?;
-        let (mut feed, mut retries) = (self.informer.feed(), Retries::new());
-        let mut retries_first = false;
-        while cx.term().is_active() {
-            self.informer.cache().pulse.confirm(self.longest_stall, |moment| _ = cx.term().sleep(moment))?;
-            // They take turns, so that neither can starve the other.
-            retries_first = !retries_first;
-            let next = if retries_first {
-                retries.due().or_else(|| feed.poll())
-            } else {
-                feed.poll().or_else(|| retries.due())
+        let term = cx.term();
+        let changes = self.informer.subscribe()?;
+        while term.is_active() {
+            self.informer.cache().pulse.confirm(self.longest_stall, |moment| _ = term.sleep(moment))?;
+            let change = select! {
+                recv(changes) -> change => change.map_err(|_| Error::other("the informer has stopped"))?,
+                recv(term.ended()) -> _ => break,
+                default(self.longest_stall / 4) => continue,
             };
-            match next {
-                None => {
-                    let next_check = deadline_after(self.longest_stall / 4);
-                    feed.wait(
-                        cx.term().ended(),
-                        Some(retries.next_time().map_or(next_check, |at| at.min(next_check))),
-                    );
-                }
-                Some(change) if cx.term().is_active() => {
-                    let change = retries.absorb(change);
-                    cx.retry.set(None);
-                    let succeeded = self.call(&format!("{change:?}"), || match &change {
-                        Change::Added(object) => handler.add(cx, object),
-                        Change::Updated { old, new } => handler.update(cx, old, new),
-                        Change::Deleted(object) => handler.delete(cx, object),
-                    })?;
-                    if let Some(delay) = cx.retry.get() {
-                        retries.add(change, deadline_after(delay), succeeded);
-                    }
-                }
-                Some(_) => {}
+            if term.is_active() {
+                self.call(&format!("{change:?}"), || match &change {
+                    Change::Added(object) => handler.add(cx, object),
+                    Change::Updated { old, new } => handler.update(cx, old, new),
+                    Change::Deleted(object) => handler.delete(cx, object),
+                })?;
             }
         }
         Ok(())
     }
 
-    /// Whether it succeeded. Its error is reported, and its panic returned.
-    fn call(&self, what: &str, call: impl FnOnce() -> HandlerResult) -> Result<bool, Error> {
-        let result = catch("the handler", call).map_err(|panic| panic.context(what))?;
-        Ok(result.map_err(|error| self.informer.cache().report(failed(what, error))).is_ok())
+    /// The call's error is reported, and its panic returned.
+    fn call(&self, what: &str, call: impl FnOnce() -> HandlerResult) -> Result<(), Error> {
+        if let Err(error) = catch("the handler", call).map_err(|panic| panic.context(what))? {
+            self.informer.cache().report(failed(what, error));
+        }
+        Ok(())
     }
 
     fn give_up(&self, term: &Term, error: Error, earlier_failures: u32) {

@@ -2,12 +2,11 @@
 //! comes out as a difference.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, select};
+use crossbeam_channel::Receiver;
 
 use super::cache::{Cache, Mailbox, Objects, Pending};
 use super::filter::Filter;
@@ -105,16 +104,6 @@ impl<T> Feed<T> {
     /// Holds a message when there may be a change. Without one, there is none before the resync.
     pub fn bell(&self) -> (&Receiver<()>, Instant) {
         (&self.mailbox.bell.1, self.resync_at)
-    }
-
-    /// Waits until there may be a change, `stop` disconnects, or it is `until`.
-    pub fn wait(&self, stop: &Receiver<Infallible>, until: Option<Instant>) {
-        let until = until.map_or(self.resync_at, |until| until.min(self.resync_at));
-        select! {
-            recv(self.mailbox.bell.1) -> _ => {}
-            recv(stop) -> _ => {}
-            default(until.saturating_duration_since(Instant::now())) => {}
-        }
     }
 
     fn gives(&self, object: &Object<T>) -> bool {

@@ -77,7 +77,9 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
             Running { source, cache, life, threads: threads.into(), subscriptions: Mutex::default() };
         Ok(Self { running: Arc::new(running), filter: None, resync: Duration::MAX })
     }
+}
 
+impl<T: Send + Sync + 'static> Informer<T> {
     /// A channel with every present object as an addition, and then each change. It closes when the
     /// informer stops. A reader that falls a few changes behind on an object gets their net effect.
     ///

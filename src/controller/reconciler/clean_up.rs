@@ -48,7 +48,7 @@ impl<T> CleanUp<T> {
             return Ok(Next::Done);
         }
         let next = (self.function)(cx, object)?;
-        if next == Next::Done && cx.retry_delay().is_none() {
+        if next == Next::Done {
             cx.remove_finalizer(object, &self.finalizer)?;
         }
         Ok(next)

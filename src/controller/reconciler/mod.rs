@@ -12,6 +12,7 @@ pub mod queue;
 pub mod running;
 pub mod settings;
 pub mod shared_queue;
+pub mod timers;
 pub mod triggers;
 pub mod vitals;
 pub mod worker;

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::echoes::Echoes;
 use super::lanes::{Lane, Lanes};
+use super::timers::Timers;
 use crate::controller::objects::key::Key;
 use crate::controller::objects::own_writes::{Cause, OwnWrite};
-use crate::controller::timers::Timers;
 use crate::time::Backoff;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(300) };
@@ -21,7 +21,7 @@ pub struct Queue {
     /// A key with nothing to come has no entry.
     entries: HashMap<Key, Entry>,
     ready: Lanes,
-    timers: Timers<()>,
+    timers: Timers,
     echoes: Echoes,
     rng: fastrand::Rng,
     /// How often a key has become ready.
@@ -63,8 +63,7 @@ enum Stage {
 pub enum Verdict {
     Done,
     AgainAt(Instant),
-    /// The function may have asked for a time, in place of the back-off.
-    Failed(Option<Instant>),
+    Failed,
     /// The function was not called, because the cache is behind. The count of failures stays as it is.
     NotBefore(Instant),
 }
@@ -90,7 +89,7 @@ impl Queue {
         Self {
             entries: HashMap::new(),
             ready: Lanes::default(),
-            timers: Timers::new(),
+            timers: Timers::default(),
             echoes: Echoes::default(),
             rng,
             adds: 0,
@@ -132,7 +131,7 @@ impl Queue {
 
     /// The next key, and how long it has waited for its turn. It is not given again before its [`finish`](Self::finish).
     pub fn pop(&mut self, now: Instant) -> Option<(Key, Duration)> {
-        while let Some((key, ())) = self.timers.pop_due(now) {
+        while let Some(key) = self.timers.pop_due(now) {
             let is_routine = self.entries.get(&key).is_some_and(|entry| entry.lane == Lane::Routine);
             self.add(now, key, if is_routine { Reason::Routine } else { Reason::Change(None) });
         }
@@ -152,8 +151,7 @@ impl Queue {
             Verdict::Done => (None, 0, Vec::new()),
             Verdict::AgainAt(at) => (Some(at), 0, Vec::new()),
             Verdict::NotBefore(at) => (Some(at), failures, ours),
-            Verdict::Failed(Some(at)) => (Some(at), 0, ours),
-            Verdict::Failed(None) => {
+            Verdict::Failed => {
                 let failures = failures.saturating_add(1);
                 (Some(now + BACKOFF.jittered(failures, &mut self.rng)), failures, ours)
             }
@@ -163,7 +161,7 @@ impl Queue {
         if let Some(at) = again_at {
             let writes = (!ours.is_empty()).then(|| Box::new(Writes { ours, seen: Vec::new() }));
             self.entries.insert(key.clone(), Entry { stage: Stage::Waiting, lane, failures, writes });
-            self.timers.set(key.clone(), at, ());
+            self.timers.set(key.clone(), at);
         }
         let causes = seen.into_iter().map(Some).chain((stage == Stage::Outdated).then_some(None));
         causes.for_each(|cause| self.add(now, key.clone(), Reason::Change(cause)));
@@ -253,7 +251,7 @@ mod tests {
     fn neither_the_retries_of_a_pass_nor_periodic_calls_hold_up_a_change() {
         let (now, second) = (Instant::now(), Duration::from_secs(1));
         for (reason, verdict) in
-            [(Reason::Routine, Verdict::Failed(None)), (CHANGE, Verdict::AgainAt(now + second))]
+            [(Reason::Routine, Verdict::Failed), (CHANGE, Verdict::AgainAt(now + second))]
         {
             let mut queue = Queue::new(0);
             (0..100).for_each(|index| queue.add(now, key(index), reason));
@@ -278,10 +276,10 @@ mod tests {
             (due - std::mem::replace(&mut now, due)).as_millis()
         };
         for least in (0..20).map(|failures| (50 << failures).min(300_000)) {
-            assert!((least..=least * 6 / 5).contains(&wait_after(|_| Verdict::Failed(None))));
+            assert!((least..=least * 6 / 5).contains(&wait_after(|_| Verdict::Failed)));
         }
         assert_eq!(wait_after(|now| Verdict::AgainAt(now + Duration::from_secs(7))), 7000);
-        assert!(wait_after(|_| Verdict::Failed(None)) <= 60);
+        assert!(wait_after(|_| Verdict::Failed) <= 60);
     }
 
     #[test]
@@ -305,12 +303,9 @@ mod tests {
                         );
                     }
                     6..9 if running.remove(&some) => {
-                        let verdict = [
-                            Verdict::Done,
-                            Verdict::Failed(None),
-                            Verdict::AgainAt(now),
-                            Verdict::NotBefore(now),
-                        ][rng.usize(..4)];
+                        let verdict =
+                            [Verdict::Done, Verdict::Failed, Verdict::AgainAt(now), Verdict::NotBefore(now)]
+                                [rng.usize(..4)];
                         expected.extend((!matches!(verdict, Verdict::Done)).then(|| some.clone()));
                         queue.finish(now, some, verdict, Vec::new());
                     }

@@ -35,7 +35,7 @@ impl<T> Worker<'_, T> {
             let (verdict, written) =
                 catch("a worker", || self.serve(&key, &term, waited)).unwrap_or_else(|error| {
                     self.cache.report(error);
-                    (Verdict::Failed(None), Vec::new())
+                    (Verdict::Failed, Vec::new())
                 });
             self.vitals.queue.finish(key, &term, verdict, written);
         }
@@ -76,11 +76,10 @@ impl<T> Worker<'_, T> {
         lock(&self.vitals.calls).begin(Instant::now(), key.clone(), waited);
         // The error is shown in here too, which is the user's code.
         let result = attempt("the function", || (self.function)(&cx, object).map_err(adopt));
-        let (verdict, ending) = match (&result, cx.retry_delay().map(deadline_after)) {
-            (Err(_), asked_for) => (Verdict::Failed(asked_for), Ending::Failed),
-            (Ok(_), Some(at)) => (Verdict::AgainAt(at), Ending::Postponed),
-            (Ok(Next::After(delay)), None) => (Verdict::AgainAt(deadline_after(*delay)), Ending::Postponed),
-            (Ok(Next::Done), None) => (Verdict::Done, Ending::Done),
+        let (verdict, ending) = match &result {
+            Err(_) => (Verdict::Failed, Ending::Failed),
+            Ok(Next::After(delay)) => (Verdict::AgainAt(deadline_after(*delay)), Ending::Postponed),
+            Ok(Next::Done) => (Verdict::Done, Ending::Done),
         };
         lock(&self.vitals.calls).end(Instant::now(), key, ending);
         if let Err(error) = result {
