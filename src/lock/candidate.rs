@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::object::Object;
 use super::object::{Place, Template};
-use super::{Call, Stored};
+use super::{Call, Change, Stored};
 use crate::Error;
 use crate::client::Verb;
 use crate::error::Kind;
@@ -16,7 +16,7 @@ pub struct Versions {
 }
 
 pub struct Candidate {
-    pub object: Object,
+    object: Object,
     lease: String,
     versions: Versions,
 }
@@ -61,14 +61,34 @@ impl Versions {
 
 impl Candidate {
     pub fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
-        self.object.read(call).map_err(|error| match error.kind() {
+        let found = self.object.read(call).map_err(|error| match error.kind() {
             Kind::NoResource => Error::new(
                 Kind::Unsupported,
                 "the API server does not serve leasecandidates: coordinated election needs it started with \
                  --feature-gates=CoordinatedLeaderElection=true and --runtime-config=coordination.k8s.io/v1beta1=true",
             ),
             _ => error,
+        })?;
+        if let Some(lease) = found.as_ref().and_then(|found| self.other_lease(found)) {
+            return Err(Error::invalid(format_args!(
+                "the LeaseCandidate {:?} stands for the Lease {lease:?}, so we leave it alone: give this elector \
+                 another identity",
+                self.object.name
+            )));
+        }
+        Ok(found)
+    }
+
+    pub fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
+        self.object.watch(call, &mut |change| match &change {
+            Change::Stored(stored) if self.other_lease(stored).is_some() => {}
+            _ => report(change),
         })
+    }
+
+    /// A candidate of another election may have our name. We must never take it for ours, and then delete it.
+    fn other_lease<'a>(&self, candidate: &'a Stored) -> Option<&'a str> {
+        candidate.object.as_ref()?["spec"]["leaseName"].as_str().filter(|&lease| lease != self.lease)
     }
 
     pub fn stand(&self, call: &Call, previous: Option<&Stored>, renewed: &str) -> Result<Stored, Error> {

@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 use super::target::Target;
 
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
-const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+pub const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+pub const MANAGER: &str = "kube-elect";
 const HEADLESS: &str = "service.kubernetes.io/headless";
 
 /// The name, and the JSON, which is null if the Service does not exist.
@@ -46,8 +47,7 @@ impl Service<'_> {
         let mut labels = self.1["metadata"]["labels"].as_object().cloned().unwrap_or_default();
         labels.remove(HEADLESS);
         labels.extend((self.1["spec"]["clusterIP"] == "None").then(|| (HEADLESS.to_owned(), "".into())));
-        labels
-            .extend([(SERVICE_NAME.to_owned(), self.0.into()), (MANAGED_BY.to_owned(), "kube-elect".into())]);
+        labels.extend([(SERVICE_NAME.to_owned(), self.0.into()), (MANAGED_BY.to_owned(), MANAGER.into())]);
         labels
     }
 

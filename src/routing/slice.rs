@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::service::{SERVICE_NAME, Service};
+use super::service::{MANAGED_BY, MANAGER, SERVICE_NAME, Service};
 use super::target::Target;
 use crate::client::Verb;
 use crate::lock::object::{Object, Place, Template, parse};
@@ -59,6 +59,9 @@ impl Slice {
         let shortfall = service.shortfall(&self.target).map(|problem| self.blame(problem));
         let stored = self.object.read(call)?;
         let old = json_of(stored.as_ref());
+        if stored.is_some() {
+            self.check_is_ours(old)?;
+        }
         let edit = |slice: &mut Value| {
             remove_our_labels(slice);
             merge(slice, &wanted);
@@ -107,6 +110,20 @@ impl Slice {
                 (&rival["metadata"]["name"], Service(&self.service.name, &Value::Null).clean_up());
             self.blame(format!("also sends traffic to the EndpointSlice {rival}: {remedy}"))
         }))
+    }
+
+    /// A slice of ours that has lost its labels still has our annotation.
+    fn check_is_ours(&self, slice: &Value) -> Result<(), Error> {
+        let manager = match slice["metadata"]["labels"][MANAGED_BY].as_str() {
+            Some(MANAGER) => return Ok(()),
+            None if slice["metadata"]["annotations"][MARK].is_string() => return Ok(()),
+            Some(manager) => format!("{manager:?}"),
+            None => "someone else".to_owned(),
+        };
+        Err(Error::invalid(format_args!(
+            "the EndpointSlice {:?} is managed by {manager}, so we leave it alone: delete it, or route to another Service",
+            self.object.name
+        )))
     }
 
     fn blame(&self, problem: String) -> Error {

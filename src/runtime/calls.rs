@@ -188,7 +188,7 @@ impl Targets {
         match target {
             Target::Lock(index) => self.objects[index].watch(call, report),
             #[cfg(feature = "coordinated")]
-            Target::Candidate => self.candidate()?.object.watch(call, report),
+            Target::Candidate => self.candidate()?.watch(call, report),
             #[cfg(feature = "shards")]
             Target::Group => {
                 self.group()?.follow(call, &mut |change| mailbox.send(Input::GroupChanged(id, change)))
