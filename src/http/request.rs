@@ -30,9 +30,14 @@ impl Request {
         &self.path
     }
 
-    /// The decoded value of the first parameter of this name in the query.
+    /// The decoded value of the first parameter of this name in the query, read as Go reads it. So `+` is a space, and a
+    /// parameter with a `;` or a broken escape is ignored. A value that is not UTF-8 gives `None`.
     pub fn parameter(&self, name: &str) -> Option<String> {
-        self.query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(decode)
+        let value = self.query.split('&').filter(|pair| !pair.contains(';')).find_map(|pair| {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            if unescape(key)? == name.as_bytes() { unescape(value) } else { None }
+        });
+        String::from_utf8(value?).ok()
     }
 
     /// The value of the first header of this name, in any case.
@@ -64,15 +69,18 @@ impl Request {
         };
         Ok(Self {
             method: head.method.unwrap_or_default().to_owned(),
-            path: decode(target.path()),
+            path: percent_decode_str(target.path()).decode_utf8_lossy().into_owned(),
             query: target.query().unwrap_or_default().to_owned(),
             headers: head.headers.iter().map(text).collect(),
         })
     }
 }
 
-fn decode(text: &str) -> String {
-    percent_decode_str(text).decode_utf8_lossy().into_owned()
+/// One key or value of a query. None if a `%` is not followed by two hex digits.
+fn unescape(text: &str) -> Option<Vec<u8>> {
+    let is_escape =
+        |rest: &str| rest.get(..2).is_some_and(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    text.split('%').skip(1).all(is_escape).then(|| percent_decode_str(&text.replace('+', " ")).collect())
 }
 
 // The query and the headers may hold secrets.
