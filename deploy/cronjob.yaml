@@ -35,5 +35,5 @@ spec:
           containers:
             - name: backup
               image: your-app:1 # With `COPY --from=kube-elect:0.2 /kube-elect /`.
-              command: [/kube-elect, run, --name, backup, --no-wait, --notice, 3s, --, /app, backup]
+              command: [/kube-elect, run, --name, backup, --no-wait, --, /app, backup]
               securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

@@ -48,7 +48,7 @@ spec:
       containers:
         - name: ledger
           image: your-app:1 # With `COPY --from=kube-elect:0.2 /kube-elect /`.
-          command: [/kube-elect, run, --name, ledger, --deputies, ":4041", --notice, 500ms, --, /app, ledger]
+          command: [/kube-elect, run, --name, ledger, --deputies, ":4041", --, /app, ledger]
           env:
             - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
             - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }

@@ -44,7 +44,7 @@ spec:
       containers:
         - name: web
           image: your-app:1 # With `COPY --from=kube-elect:0.2 /kube-elect /`.
-          command: [/kube-elect, run, --name, web, --service, web, --notice, 3s, --, /app, web]
+          command: [/kube-elect, run, --name, web, --service, web, --, /app, web]
           env:
             - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }

@@ -39,9 +39,8 @@ spec:
       containers:
         - name: billing
           image: your-app:1 # With `COPY --from=kube-elect:0.2 /kube-elect /`.
-          # With --notice, the app gets its stop signal 3 s before a term that cannot be renewed runs out.
-          # Only the probe asks over HTTP, so a release need wait for no answer to run out.
-          command: [/kube-elect, run, --name, billing, --lifeline, /lifeline, --http, "0.0.0.0:4040", --valid-for, 1ms, --notice, 3s, --, /app, billing]
+          # No program relies on the HTTP answers here, so a handover does not have to wait until they expire.
+          command: [/kube-elect, run, --name, billing, --lifeline, /lifeline, --http, "0.0.0.0:4040", --valid-for, 1ms, --, /app, billing]
           volumeMounts: [{ name: lifeline, mountPath: /lifeline }]
           livenessProbe: { httpGet: { path: /healthz, port: 4040 }, timeoutSeconds: 5 }
           resources: { limits: { memory: 128Mi } }

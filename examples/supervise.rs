@@ -35,9 +35,10 @@ fn run() -> Result {
     }
 
     let builder = flags.elector(Some("supervise"))?.client(flags.client()?);
-    let elector = builder.drain_limit(grace + Duration::from_secs(5)).spawn()?;
+    let elector = builder.spawn()?;
     elector.shutdown_on_signals()?;
-    let (rules, mut exit) = (Rules::new(flags.rest.clone(), flags.timing.lease_duration(), grace), None);
+    let (rules, mut exit) =
+        (Rules::new(flags.rest.clone(), flags.timing.lease_duration(), Some(grace)), None);
     elector.run(|term| -> Result {
         match Keeper::start(&rules)?.run(term, &never(), drop)? {
             End::Exited(status) => {

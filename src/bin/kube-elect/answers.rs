@@ -3,14 +3,15 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use kube_elect::http::{Listener, Request, Response, Server};
-use kube_elect::{Handle, Metrics, Term};
+use kube_elect::http::{Listener, Probes, Request, Response, Server};
+use kube_elect::{Handle, Term};
 use serde_json::{Value, json};
 
 use crate::{Result, long_poll};
 
 pub struct Answers {
     elector: Handle,
+    probes: Probes,
     valid_for: Duration,
     state: Mutex<State>,
     server: OnceLock<Server>,
@@ -27,7 +28,8 @@ pub struct Promising<'a>(&'a Answers);
 impl Answers {
     pub fn new(elector: &Handle, valid_for: Duration) -> Arc<Self> {
         let state = Mutex::new(State { term: None, promised_until: Instant::now() });
-        Arc::new(Self { elector: elector.clone(), valid_for, state, server: OnceLock::new() })
+        let probes = Probes::new(elector);
+        Arc::new(Self { elector: elector.clone(), probes, valid_for, state, server: OnceLock::new() })
     }
 
     /// For as long as the process lives.
@@ -45,6 +47,7 @@ impl Answers {
     }
 
     pub fn promise(&self, term: &Term) -> Promising<'_> {
+        term.extend_grace(self.valid_for.saturating_mul(2));
         self.state().term = Some(term.clone());
         self.wake_long_polls();
         Promising(self)
@@ -56,16 +59,9 @@ impl Answers {
         }
         match request.path() {
             "/" | "/leader" => self.tell_after_wait(request),
-            "/healthz" => match self.elector.health() {
-                Ok(()) => Response::text(200, "ok"),
-                Err(error) => Response::text(500, &error.to_string()),
-            },
-            "/metrics" => Response::new(
-                200,
-                "text/plain; version=0.0.4",
-                Metrics::prometheus(&[self.elector.metrics()]),
-            ),
-            _ => Response::text(404, "there are /, /leader, /healthz and /metrics"),
+            _ => self.probes.answer(request).unwrap_or_else(|| {
+                Response::text(404, "there are /, /leader, /healthz, /readyz and /metrics")
+            }),
         }
     }
 
@@ -83,7 +79,7 @@ impl Answers {
     fn tell(&self, must_lead: bool) -> Response {
         let body = self.promised();
         let status = if must_lead && body["isLeader"] == false { 503 } else { 200 };
-        Response::new(status, "application/json", format!("{body}\n")).header("etag", &tag(&body))
+        long_poll::promising(status, &body, self.valid_for).header("etag", &tag(&body))
     }
 
     fn tag(&self) -> String {

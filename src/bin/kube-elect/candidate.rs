@@ -8,11 +8,7 @@ use kube_elect::routing::Router;
 use kube_elect::{Builder, Elector};
 
 use crate::answers::Answers;
-use crate::signals::stop_signal;
 use crate::{Result, check, flags};
-
-/// On top of the times that we know a drain to take.
-pub const DRAIN_SLACK: Duration = Duration::from_secs(5);
 
 /// Its elector is built, and not yet started.
 pub struct Candidate {
@@ -25,12 +21,11 @@ impl Candidate {
     pub fn new(
         flags: &flags::Candidate,
         listener: Option<Listener>,
-        grace: Duration,
+        valid_for: Duration,
         more: impl FnOnce(Builder) -> Builder,
     ) -> Result<Self> {
         check::find_program(flags)?;
-        let builder =
-            flags.lock.builder()?.drain_limit(grace.max(flags.valid_for).saturating_add(DRAIN_SLACK));
+        let builder = flags.lock.builder()?;
         let builder = flags
             .advertise
             .iter()
@@ -41,13 +36,12 @@ impl Candidate {
         let builder = flags.ride_out.into_iter().fold(builder, Builder::ride_out);
         let client = flags.lock.cluster.client()?;
         let elector = more(builder.client(client.clone())).build()?;
-        elector.shutdown_on(stop_signal()?);
         let router = flags
             .service
             .as_ref()
             .map(|service| Router::spawn(&elector, &client, service, flags.pod_ip))
             .transpose()?;
-        let answers = Answers::new(&elector, flags.valid_for);
+        let answers = Answers::new(&elector, valid_for);
         listener.map(|listener| answers.serve(listener, Answers::reply)).transpose()?;
         let handle = elector.handle();
         check::start(flags, move |passes| if passes { handle.resume() } else { handle.pause() })?;

@@ -15,11 +15,17 @@ const ATTEMPTS: usize = 10;
 
 /// With `is_cordoned` false, it uncordons.
 pub fn cordon(flags: &flags::Cordon, is_cordoned: bool) -> Result<u8> {
-    let (client, identity) = (flags.cluster.client()?, &flags.identity);
+    // The random part of a default identity would not outlast a restart.
+    let identity = pod_of(&flags.identity).unwrap_or(&flags.identity);
+    if is_cordoned {
+        flags::expanded(identity).map_err(|error| format!("{identity:?} is no identity: {error}"))?;
+    }
+    let client = flags.cluster.client()?;
     let (mut last, mut has_changed) = (None, false);
     // Each object of a multi-lock gets the mark, since some replicas may use only one of them.
     for api in stored::apis(&client, flags.place.lock) {
-        let mut attempts = std::iter::repeat_with(|| mark(&api, flags, is_cordoned)).take(ATTEMPTS);
+        let mut attempts =
+            std::iter::repeat_with(|| mark(&api, &flags.place.name, identity, is_cordoned)).take(ATTEMPTS);
         match attempts.find(|result| !result.as_ref().is_err_and(Error::is_conflict)) {
             Some(Ok((object, changed))) => {
                 (last, has_changed) = (Some((api, object)), has_changed || changed)
@@ -34,12 +40,7 @@ pub fn cordon(flags: &flags::Cordon, is_cordoned: bool) -> Result<u8> {
         (if has_changed { "" } else { "already " }, if is_cordoned { "cordoned" } else { "uncordoned" });
     writeln!(std::io::stdout(), "{} {already}{verb}", plain(identity))?;
     if is_cordoned {
-        warn_of_holders_that_cannot_obey(&api, object, &flags.place.name);
-        if let Some(pod) = pod_of(identity) {
-            log::warn!(
-                "{identity:?} ends in a random part, which a restart changes: cordon {pod:?} to keep that Pod out"
-            );
-        }
+        check_that_holders_obey(&api, object, &flags.place.name, identity)?;
     } else if let others @ [_, ..] = &stored::cordoned(&object)[..] {
         log::info!("still cordoned: {}", others.join(", "));
     }
@@ -56,16 +57,21 @@ pub fn no_such_lock(client: &Client, place: &flags::Place) -> String {
 /// Gives the object, and whether it had to be changed. A replace needs only `update`, which every elector has.
 fn mark(
     api: &Api<Value>,
-    flags: &flags::Cordon,
+    lock: &str,
+    identity: &str,
     is_cordoned: bool,
 ) -> std::result::Result<(Value, bool), Error> {
-    let mut object = api.get(&flags.place.name)?;
-    let mut names = stored::cordoned(&object);
-    if names.contains(&flags.identity) == is_cordoned {
+    let mut object = api.get(lock)?;
+    let before = stored::cordoned(&object);
+    let mut names = before.clone();
+    if !is_cordoned {
+        names.retain(|name| !is_of(name, identity));
+    } else if !names.iter().any(|name| name == identity) {
+        names.push(identity.to_owned());
+    }
+    if names == before {
         return Ok((object, false));
     }
-    names.retain(|name| *name != flags.identity);
-    names.extend(is_cordoned.then(|| flags.identity.clone()));
     let mut annotations = object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
     annotations.remove(CORDON);
     annotations.extend((!names.is_empty()).then(|| (CORDON.to_owned(), json!(names).to_string().into())));
@@ -73,10 +79,11 @@ fn mark(
         .get_mut("metadata")
         .and_then(Value::as_object_mut)
         .map(|metadata| metadata.insert("annotations".to_owned(), annotations.into()));
-    api.replace(&flags.place.name, &object).map(|object| (object, true))
+    api.replace(lock, &object).map(|object| (object, true))
 }
 
-fn warn_of_holders_that_cannot_obey(api: &Api<Value>, object: Value, name: &str) {
+/// It is an error if the replica that was to stop works on.
+fn check_that_holders_obey(api: &Api<Value>, object: Value, name: &str, cordoned: &str) -> Result {
     let members = stored::is_table(&object).then(|| api.label_selector(&format!("{GROUP}={name}")).list());
     let members = members
         .transpose()
@@ -88,11 +95,21 @@ fn warn_of_holders_that_cannot_obey(api: &Api<Value>, object: Value, name: &str)
         .filter(|record| !record.obeys_cordon)
         .filter_map(|record| record.holder())
     {
-        log::warn!(
+        let problem = format!(
             "{holder:?} runs client-go or an older release of kube-elect, and such a replica ignores a cordon: to keep one \
              from working, stop it"
         );
+        if is_of(&holder, cordoned) {
+            return Err(problem.into());
+        }
+        log::warn!("{problem}");
     }
+    Ok(())
+}
+
+/// Whether `identity` is that name, or a default identity in the Pod of that name.
+fn is_of(identity: &str, name: &str) -> bool {
+    identity == name || pod_of(identity) == Some(name)
 }
 
 /// The Pod's name in a default identity.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kube_elect::http::{Request, Response};
 use kube_elect::parse_duration;
+use serde_json::Value;
 
 const LONGEST_POLL: Duration = Duration::from_secs(300);
 
@@ -31,6 +32,12 @@ pub fn answer(
     // A proxy may have made the tag a weak one, and a client may send several.
     let known = request.header("if-none-match").map_or_else(&tag, str::to_owned);
     Response::long_poll(wait, move || !known.contains(&tag()), tell)
+}
+
+/// An answer that has a `validForMs`. Its header tells a client whether a step of its work can ever fit.
+pub fn promising(status: u16, body: &Value, valid_for: Duration) -> Response {
+    Response::new(status, "application/json", format!("{body}\n"))
+        .header("max-valid-for-ms", &valid_for.as_millis().to_string())
 }
 
 /// An `ETag`.

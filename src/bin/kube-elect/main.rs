@@ -15,19 +15,20 @@ mod status;
 mod stored;
 mod supervisor;
 mod terminal;
+mod time_left;
 mod tools;
 
 use std::process::ExitCode;
 
 use flags::Command;
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Error = Box<dyn std::error::Error + Send + Sync>;
+type Result<T = ()> = std::result::Result<T, Error>;
 
 fn main() -> ExitCode {
     supervisor::become_keeper_if_asked();
-    let (line, doubts) = flags::parse();
+    let line = flags::parse();
     logger::install(line.timestamps);
-    doubts.iter().for_each(|doubt| log::warn!("{doubt}"));
     let result = match line.command {
         Command::Run(flags) => reaping(|| run::run(&flags)),
         // A check can leave orphans too.

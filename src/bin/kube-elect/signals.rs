@@ -1,14 +1,13 @@
 //! Signals: their names, which of them stop us, and which are meant for the command.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use kube_elect::crossbeam_channel::{Receiver, bounded, unbounded};
 use rustix::process::Signal;
 use rustix_libc_wrappers::process::SignalExt;
 use signal_hook::consts::{SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP};
+use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
-use signal_hook::iterator::{Signals, SignalsInfo};
 
 use crate::Result;
 
@@ -36,33 +35,26 @@ const PASSABLE: [(Signal, &str); 19] = [
     (Signal::POWER, "PWR"),
 ];
 
-/// What `run` makes of the signals that it gets. SIGTERM and SIGINT are not here: see [`stop_signal`].
+/// What `run` makes of the signals that it gets.
 pub struct Caught {
-    /// Disconnects on SIGQUIT, or on the command's stop signal.
+    /// Disconnects on SIGTERM, SIGINT and SIGQUIT, and on the command's stop signal.
     pub stop: Receiver<()>,
     pub for_the_command: Receiver<i32>,
 }
 
-/// Disconnects on SIGTERM or SIGINT.
-pub fn stop_signal() -> Result<Receiver<()>> {
-    let (mut signals, (sender, receiver)) = (Signals::new([SIGTERM, SIGINT])?, bounded(0));
-    std::thread::Builder::new().spawn(move || (signals.forever().next(), drop(sender)))?;
-    Ok(receiver)
-}
-
-/// `commands_stop` holds the signal that the command gets when it must stop. If we get SIGQUIT, it is set to SIGQUIT.
-pub fn catch(commands_stop: Arc<AtomicI32>) -> Result<Caught> {
-    let mut signals =
-        SignalsInfo::<WithOrigin>::new(passable().filter(|signal| ![SIGTERM, SIGINT].contains(signal)))?;
-    let ((stopper, stop), (sender, for_the_command)) = (bounded(0), unbounded());
-    let (mut stopper, given) = (Some(stopper), commands_stop.load(SeqCst));
+/// The first signal that stops us is put into `told_to_stop`.
+pub fn catch(commands_stop: i32, told_to_stop: Arc<OnceLock<i32>>) -> Result<Caught> {
+    let mut signals = SignalsInfo::<WithOrigin>::new(passable())?;
+    let (stopper, stop) = bounded(0);
+    let (sender, for_the_command) = unbounded();
+    let mut stopper = Some(stopper);
     std::thread::Builder::new().spawn(move || {
         for origin in signals.forever() {
             let is_from_us = origin.process.is_some_and(|sender| sender.pid as u32 == std::process::id());
             match origin.signal {
                 SIGPIPE if is_from_us => {} // We wrote to a log that nobody reads any more.
-                signal if signal == SIGQUIT || signal == given => {
-                    commands_stop.store(signal, SeqCst);
+                signal if [SIGTERM, SIGINT, SIGQUIT, commands_stop].contains(&signal) => {
+                    let _ = told_to_stop.set(signal);
                     drop(stopper.take());
                 }
                 // Ctrl-Z. The shell gives its prompt back only if we are suspended. The term then runs out.

@@ -6,9 +6,10 @@ use std::time::Instant;
 use clap::CommandFactory;
 use kube_elect::Client;
 use kube_elect::lifeline::Guard;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::cordon::no_such_lock;
-use crate::signals::stop_signal;
 use crate::terminal::plain;
 use crate::{Result, flags, stored};
 
@@ -41,10 +42,11 @@ fn why_nobody_holds(client: &Client, place: &flags::Place) -> Option<String> {
 }
 
 pub fn guard(flags: &flags::Guard) -> Result<u8> {
-    let (client, stop) = (flags.cluster.client()?, stop_signal()?);
+    let client = flags.cluster.client()?;
+    let mut stop = Signals::new([SIGTERM, SIGINT])?;
     let _guard = Guard::spawn(&flags.lifeline, client)?;
     log::info!("guarding {}", flags.lifeline.display());
-    let _ = stop.recv();
+    stop.forever().next();
     Ok(0)
 }
 

@@ -11,7 +11,7 @@ use crate::{flags, supervisor};
 #[derive(Clone)]
 pub enum Check {
     Url(ureq::http::Uri),
-    Command(words::Words),
+    Command(Vec<String>),
 }
 
 pub struct Failure {
@@ -38,7 +38,7 @@ impl FromStr for Check {
 /// Fails if `--check` names a program that cannot be run.
 pub fn find_program(flags: &flags::Candidate) -> crate::Result {
     if let Some(Check::Command(words)) = &flags.check {
-        supervisor::find_program(words.all[0].as_ref()).map_err(|(_, cause)| format!("--check: {cause}"))?;
+        supervisor::find_program(words[0].as_ref()).map_err(|(_, cause)| format!("--check: {cause}"))?;
     }
     Ok(())
 }
@@ -73,14 +73,10 @@ impl Check {
     pub fn run(&self, timeout: Duration) -> Result<(), Failure> {
         let mut output = Vec::new();
         match self {
-            Self::Command(words) => command::run(&words.all, timeout, &mut output),
+            Self::Command(words) => command::run(words, timeout, &mut output),
             Self::Url(url) => get(url, timeout),
         }
         .map_err(|cause| Failure { cause, output })
-    }
-
-    pub fn doubtful_word(&self) -> Option<&str> {
-        if let Self::Command(words) = self { words.doubtful.as_deref() } else { None }
     }
 }
 

@@ -25,8 +25,9 @@ const EXAMPLES: &str = "Examples:
 
 Each flag can also come from a variable, such as KUBE_ELECT_LEASE_DURATION for --lease-duration.
 
-The exit code is 0 when done, 1 after an error and 2 after a bad flag. `run` exits with the command's own status, or
-with 126 or 127 if the command cannot be run. With --no-wait it exits with 69 if its --check fails, and with 75 if
+The exit code is 0 when done, 1 after an error and 2 after a bad flag. `run` exits with the command's own status, with
+126 or 127 if the command cannot be run, and with 128 plus the signal if it is stopped while no command runs.
+With --no-wait it exits with 69 if its --check fails, and with 75 if
 another replica leads.";
 
 const TRANSFER_NOTE: &str = "A transfer takes no part in the election, so you can leave out --identity and the lock's timing. One exception: it waits
@@ -80,7 +81,7 @@ pub struct Cluster {
     pub namespace: Option<String>,
     /// The kubeconfig to use. Default: as kubectl finds it, else the Pod's service account.
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<OsString>,
     /// The kubeconfig's context.
     #[arg(long)]
     context: Option<String>,
@@ -106,7 +107,7 @@ pub struct Lock {
     #[command(flatten)]
     pub place: Place,
     /// This replica's name in the lock. Default: the host's name and a random suffix.
-    #[arg(long)]
+    #[arg(long, value_parser = expanded)]
     pub identity: Option<String>,
     /// How long others wait for a silent leader.
     #[arg(long, default_value = "15s", value_parser = parse_duration, value_name = "D")]
@@ -128,7 +129,7 @@ pub struct Candidate {
     #[arg(long, allow_negative_numbers = true, value_name = "N")]
     pub priority: Option<i64>,
     /// Our address, which others learn while we lead.
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_parser = expanded, value_name = "TEXT")]
     pub advertise: Option<String>,
     /// Turns deputies on, and listens for other replicas at this UDP address. A deputy is a follower that stays in
     /// touch with the leader. The leader can then work through an outage of the API server, and a deputy replaces a
@@ -159,22 +160,24 @@ pub struct Candidate {
     /// A check that takes longer has failed.
     #[arg(long, default_value = "5s", value_parser = above_zero, value_name = "D")]
     pub check_timeout: Duration,
-    /// Where to serve who leads, /healthz and /metrics. A bare :PORT is on loopback. Default: 127.0.0.1:4040 for serve,
+    /// Where to serve who leads, the probes and /metrics. A bare :PORT is on loopback. Default: 127.0.0.1:4040 for serve,
     /// and nowhere for run.
     #[arg(long, value_name = "ADDRESS")]
     pub http: Option<String>,
     /// How long an HTTP client may work after it was told that this replica leads. A handover waits this long.
-    #[arg(long, default_value = "1s", value_parser = above_zero, value_name = "D")]
-    pub valid_for: Duration,
+    /// Default: 1s, or less if the timing is too short for that.
+    #[arg(long, value_parser = above_zero, value_name = "D")]
+    pub valid_for: Option<Duration>,
     #[command(flatten)]
     pub lock: Lock,
 }
 
 #[derive(Args)]
 pub struct Run {
-    /// How long the command has to stop, from its stop signal to SIGKILL.
-    #[arg(long, default_value = "10s", value_parser = parse_duration, value_name = "D")]
-    pub grace: Duration,
+    /// How long the command has to stop, from its stop signal to SIGKILL. Default: 30s, but no limit when `run` itself is
+    /// told to stop. Whoever told it then does the killing, as the kubelet does after the Pod's grace period.
+    #[arg(long, value_parser = parse_duration, value_name = "D")]
+    pub grace: Option<Duration>,
     /// The signal that the command gets when it must stop. If `run` itself gets this signal, it stops the command and
     /// exits.
     #[arg(long, default_value = "TERM", value_parser = signals::parse, value_name = "NAME")]
@@ -183,13 +186,15 @@ pub struct Run {
     /// over.
     #[arg(long)]
     pub stop_command_only: bool,
-    /// If no renewal succeeds within --renew-deadline, the command is killed with no --grace. This flag sends it the
-    /// stop signal that long before the kill. The price is that an outage of the API server stops the command that much
-    /// sooner.
-    #[arg(long, default_value = "0s", value_parser = parse_duration, value_name = "D")]
-    pub notice: Duration,
-    /// Pass standard input on to the command.
-    #[arg(long)]
+    /// If no renewal succeeds within --renew-deadline, the command is killed with no --grace. It gets the stop signal this
+    /// long before that kill, so an outage of the API server stops it that much sooner. 0 turns the notice off. Default:
+    /// a fifth of --renew-deadline, or less with --deputies. A job, and a command that has read from a pipe, get none by
+    /// default.
+    #[arg(long, value_parser = parse_duration, value_name = "D")]
+    pub notice: Option<Duration>,
+    /// Pass standard input on to the command. A terminal is passed on only if `run` is in its foreground.
+    #[arg(long, action = Set, num_args = 0..=1, require_equals = true, value_parser = switch, value_name = "BOOL")]
+    #[arg(default_value = "true", default_missing_value = "true")]
     pub stdin: bool,
     /// Wait for the lock, and run the command once. Exit with 1 if a signal or a lost lock keeps the command from
     /// finishing.
@@ -266,7 +271,7 @@ pub enum Format {
 #[command(after_help = TRANSFER_NOTE)]
 pub struct Transfer {
     /// The identity that is to lead. Default: any other candidate.
-    #[arg(long, value_name = "IDENTITY")]
+    #[arg(long, value_parser = expanded, value_name = "IDENTITY")]
     pub to: Option<String>,
     /// How long to wait, which includes the time for the old leader's work to stop.
     #[arg(long, default_value = "60s", value_parser = above_zero, value_name = "D")]
@@ -277,8 +282,8 @@ pub struct Transfer {
 
 #[derive(Args)]
 pub struct Cordon {
-    /// The replica's identity, as `status` shows it. If the replica has the default identity, which is its Pod's name
-    /// and a random suffix, the Pod's name is enough.
+    /// The replica's identity, as `status` shows it, or its Pod's name. A default identity ends in a random suffix,
+    /// which a restart changes. So the cordon leaves that suffix out, and covers every replica in that Pod.
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub identity: String,
     #[command(flatten)]
@@ -304,7 +309,7 @@ pub struct Legacy {
     #[arg(long)]
     pub election: String,
     /// Who we are. Default: the host's name.
-    #[arg(long)]
+    #[arg(long, value_parser = expanded)]
     pub id: Option<String>,
     /// The lock's namespace.
     #[arg(long, default_value = "default")]
@@ -322,6 +327,18 @@ pub struct Legacy {
     pub service_account_dir: Option<PathBuf>,
 }
 
+/// Refuses a text in which Kubernetes has left a `$(VARIABLE)` as it was.
+pub fn expanded(text: &str) -> crate::Result<String> {
+    let Some((variable, _)) = text.split_once("$(").and_then(|(_, rest)| rest.split_once(')')) else {
+        return Ok(text.to_owned());
+    };
+    Err(format!(
+        "it still holds $({variable}). Kubernetes replaces that only if {variable} is defined in the container's env, \
+         before any variable that uses it"
+    )
+    .into())
+}
+
 /// For a switch that is on by default.
 fn switch(text: &str) -> crate::Result<bool> {
     Ok(switch_value(text).ok_or("it is a switch: use true or false")?)
@@ -332,16 +349,22 @@ fn above_zero(text: &str) -> crate::Result<Duration> {
 }
 
 impl Cluster {
+    /// As with kubectl, an empty value counts as not given.
     pub fn client(&self) -> Result<Client, Error> {
         let mut builder = Client::builder().interactive(true);
-        builder = self
-            .namespace
-            .iter()
-            .filter(|name| !name.is_empty())
-            .fold(builder, |builder, name| builder.namespace(name));
-        builder = self.kubeconfig.iter().fold(builder, |builder, path| builder.kubeconfig(path));
-        builder = self.context.iter().fold(builder, |builder, name| builder.context(name));
-        self.service_account_dir.iter().fold(builder, |builder, dir| builder.service_account_dir(dir)).build()
+        if let Some(namespace) = self.namespace.as_ref().filter(|name| !name.is_empty()) {
+            builder = builder.namespace(namespace);
+        }
+        if let Some(path) = self.kubeconfig.as_ref().filter(|path| !path.is_empty()) {
+            builder = builder.kubeconfig(path);
+        }
+        if let Some(context) = self.context.as_ref().filter(|name| !name.is_empty()) {
+            builder = builder.context(context);
+        }
+        if let Some(dir) = &self.service_account_dir {
+            builder = builder.service_account_dir(dir);
+        }
+        builder.build()
     }
 }
 
@@ -353,6 +376,13 @@ impl Lock {
     pub fn builder(&self) -> Result<Builder, Error> {
         let builder = Elector::builder(&self.place.name).timing(self.timing()?).lock_kind(self.place.lock);
         Ok(self.identity.iter().fold(builder, Builder::identity))
+    }
+}
+
+impl Run {
+    /// Whether the command runs once at most.
+    pub fn is_once(&self) -> bool {
+        self.job || self.no_wait
     }
 }
 

@@ -1,25 +1,24 @@
 //! The command line, and the variables that stand in for its flags.
 
 mod commands;
-mod doubts;
 mod habits;
 mod variables;
 
 use std::ffi::OsString;
 
+use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 
 pub use self::commands::{
     Candidate, Cluster, Command, Cordon, Format, Guard, Legacy, Line, Place, Run, Serve, Status, Transfer,
+    expanded,
 };
 
-/// Also gives the warnings about it, which have to wait for the logger. Exits if the line is not valid, or asks for help.
-pub fn parse() -> (Line, Vec<String>) {
+/// Exits if the line is not valid, or asks for help.
+pub fn parse() -> Line {
     let mut args: Vec<_> = std::env::args_os().collect();
-    let (line, typed) = if is_legacy(&args) { (parse_legacy(), Vec::new()) } else { parse_line(&mut args) };
-    let doubts = doubts::about(&line.command, &typed);
-    (line, doubts)
+    if is_legacy(&args) { parse_legacy() } else { parse_line(&mut args) }
 }
 
 /// A line that starts with a flag and names an `--election` is the retired sidecar's.
@@ -36,8 +35,7 @@ fn parse_legacy() -> Line {
     Line { timestamps: false, command: Command::Legacy(flags) }
 }
 
-/// Also gives the ids of the flags that were typed.
-fn parse_line(args: &mut Vec<OsString>) -> (Line, Vec<String>) {
+fn parse_line(args: &mut Vec<OsString>) -> Line {
     let mut program = Line::command();
     program.build();
     habits::put_command_first(&program, args);
@@ -56,7 +54,15 @@ fn parse_line(args: &mut Vec<OsString>) -> (Line, Vec<String>) {
     }
     let line =
         Line::command().try_get_matches_from(&*args).and_then(|matches| Line::from_arg_matches(&matches));
-    (line.unwrap_or_else(|error| variables::blame(error, &added).exit()), typed)
+    let line = line.unwrap_or_else(|error| variables::blame(error, &added).exit());
+    // In a Pod the variable may give an identity to every command, so only one that was typed is a slip.
+    if matches!(&line.command, Command::Transfer(flags) if flags.to.is_none())
+        && typed.iter().any(|id| id == "identity")
+    {
+        let text = "--identity says who is asking, and the lead would go to any candidate: use --to to choose who gets it\n";
+        clap::Error::raw(ErrorKind::ArgumentConflict, text).exit();
+    }
+    line
 }
 
 fn typed_in(matches: &ArgMatches) -> impl Iterator<Item = String> {

@@ -41,7 +41,9 @@ impl Answers {
                     )
                 }
                 ("/owner", Some(key)) => self.tell_owner(&key),
-                ("/owner", None) => Response::text(400, "give a key, as in /owner?key=team-7"),
+                ("/owner", None) => {
+                    Response::text(400, "give a key in percent-encoded UTF-8, as in /owner?key=team-7")
+                }
                 _ => self.probes.answer(request).unwrap_or_else(|| {
                     Response::text(
                         404,
@@ -62,7 +64,7 @@ impl Answers {
         }
         let mut body = json!({ "count": self.group.count(), "shards": shards });
         self.group.waiting_for().into_iter().for_each(|them| body["waitingFor"] = them.into());
-        Response::new(200, "application/json", format!("{body}\n")).header("etag", &tag_of(named))
+        long_poll::promising(200, &body, promises.valid_for).header("etag", &tag_of(named))
     }
 
     fn tell_owner(&self, key: &str) -> Response {

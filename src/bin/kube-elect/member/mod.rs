@@ -4,7 +4,7 @@ mod answers;
 mod promises;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kube_elect::LockKind;
 use kube_elect::crossbeam_channel::{at, never, select};
@@ -12,13 +12,11 @@ use kube_elect::http::Listener;
 use kube_elect::shards::{Builder, Event, Group};
 
 use self::answers::Answers;
-use crate::candidate::DRAIN_SLACK;
-use crate::signals::stop_signal;
 use crate::{Result, check, flags};
 
-pub fn serve(flags: &flags::Serve, count: usize, listener: Listener) -> Result {
+pub fn serve(flags: &flags::Serve, count: usize, listener: Listener, valid_for: Duration) -> Result {
     let group = join(flags, count)?;
-    let (answers, events) = (Arc::new(Answers::new(&group, flags.candidate.valid_for)), group.subscribe());
+    let (answers, events) = (Arc::new(Answers::new(&group, valid_for)), group.subscribe());
     log::info!("listening on {}", listener.address());
     let server = listener.serve({
         let answers = answers.clone();
@@ -56,11 +54,8 @@ fn join(flags: &flags::Serve, count: usize) -> Result<Group> {
     let builder = flags.cap.into_iter().fold(builder, Builder::cap);
     let builder = lock.identity.iter().fold(builder, Builder::identity);
     let builder = candidate.advertise.iter().fold(builder, Builder::advertise);
-    let group = builder
-        .drain_limit(candidate.valid_for.saturating_add(DRAIN_SLACK))
-        .client(lock.cluster.client()?)
-        .build()?;
-    group.shutdown_on(stop_signal()?);
+    let group = builder.client(lock.cluster.client()?).build()?;
+    group.shutdown_on_signals()?;
     let member = group.handle();
     check::start(candidate, move |passes| if passes { member.resume() } else { member.pause() })?;
     Ok(group)

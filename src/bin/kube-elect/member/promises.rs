@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use kube_elect::{Term, Token};
 
 pub struct Promises {
-    valid_for: Duration,
+    pub valid_for: Duration,
     /// With until when a client may work on each.
     terms: BTreeMap<usize, (Term, Instant)>,
     /// Those that have ended. Holding one keeps its shard from moving.
@@ -19,6 +19,7 @@ impl Promises {
     }
 
     pub fn gain(&mut self, shard: usize, term: Term) {
+        term.extend_grace(self.valid_for.saturating_mul(2));
         self.ended.extend(self.terms.insert(shard, (term, Instant::now())));
     }
 

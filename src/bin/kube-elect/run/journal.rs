@@ -18,13 +18,16 @@ pub fn log(report: Report, rules: &Rules, term: &Term) {
             log::warn!(
                 "sent {} to {whom}, because the term will run out within {:?}",
                 name(signal),
-                rules.notice
+                rules.notice()
             );
         }
         Report::KilledAtDeadline if !term.valid_for().is_zero() && !term.is_active() => {
-            log::warn!("killed what was left of the command, because its grace of {:?} is over", rules.grace);
+            log::warn!(
+                "killed what was left of the command, because its grace of {:?} is over",
+                rules.grace()
+            );
         }
-        Report::KilledAtDeadline if rules.notice.is_zero() => log::warn!(
+        Report::KilledAtDeadline if rules.notice().is_zero() => log::warn!(
             "killed the command with no grace, because the term has run out: --notice would give it time to stop"
         ),
         Report::KilledAtDeadline => {
@@ -34,6 +37,10 @@ pub fn log(report: Report, rules: &Rules, term: &Term) {
         Report::KilledWithKeeper => {
             log::warn!("killed what was left of the command, because its keeper was dead or frozen")
         }
+        Report::LeftForeground => log::warn!(
+            "the command is suspended until `fg`, because it has the terminal as its input: to run it in the background, \
+             use --stdin=false"
+        ),
         Report::Suspended { signal } => {
             log::warn!(
                 "the command was suspended by {}, and this replica still leads: SIGCONT resumes it",

@@ -10,6 +10,7 @@ use kube_elect::{Builder, Term};
 
 use crate::candidate::{self, Candidate};
 use crate::supervisor::{End, Keeper, Rules, find_program};
+use crate::time_left::TimeLeft;
 use crate::{Result, flags, signals};
 
 /// `EX_UNAVAILABLE` and `EX_TEMPFAIL` of sysexits.h.
@@ -35,7 +36,10 @@ pub fn run(flags: &flags::Run) -> Result<u8> {
     let rules = rules::from(flags)?;
     let listener = flags.candidate.http.as_deref().map(candidate::listen).transpose()?;
     // An answer that we gave just before dying is still valid for that long.
-    let promised = listener.as_ref().map(|_| flags.candidate.valid_for).unwrap_or_default();
+    let promised = match listener {
+        Some(_) => TimeLeft::of(&flags.candidate)?.valid_for(flags.candidate.valid_for)?,
+        None => Duration::ZERO,
+    };
     let with_lifeline = |builder| {
         flags
             .lifeline
@@ -43,8 +47,8 @@ pub fn run(flags: &flags::Run) -> Result<u8> {
             .fold(builder, Builder::lifeline)
             .lifeline_delay(flags.lifeline_delay.saturating_add(promised))
     };
-    let caught = signals::catch(rules.stop_signal.clone())?;
-    let candidate = Candidate::new(&flags.candidate, listener, flags.grace, with_lifeline)?;
+    let caught = signals::catch(rules.given_stop_signal, rules.told_to_stop.clone())?;
+    let candidate = Candidate::new(&flags.candidate, listener, promised, with_lifeline)?;
     candidate.elector.shutdown_on(caught.stop);
     let code =
         Runner { flags, rules: &rules, candidate: &candidate, signals: caught.for_the_command }.campaign()?;
@@ -54,7 +58,7 @@ pub fn run(flags: &flags::Run) -> Result<u8> {
 impl<'a> Runner<'a> {
     /// Returns our exit code.
     fn campaign(&self) -> Result<u8> {
-        let (elector, is_once) = (&self.candidate.elector, self.flags.no_wait || self.flags.job);
+        let (elector, is_once) = (&self.candidate.elector, self.flags.is_once());
         loop {
             // Started beforehand, to keep that out of the handover.
             let mut keeper = self.start_keeper()?;
@@ -75,31 +79,54 @@ impl<'a> Runner<'a> {
                         log::error!("we were stopped before the command could run");
                         return Ok(1);
                     }
-                    Err(error) if error.is_shut_down() => return Ok(0),
+                    Err(error) if error.is_shut_down() => return Ok(self.code_of_stop_signal()),
                     Err(_) if self.flags.no_wait && elector.is_paused() => return Ok(CHECK_FAILED),
                     Err(error) => return Err(error.into()),
                 }
             };
-            let status = self.lead(keeper, &term, is_once)?;
-            if status.is_none() && is_once {
-                log::error!("the term ended before the command did");
-            }
-            if let Some(code) = status.or(is_once.then_some(1)) {
+            let end = self.lead(keeper, &term)?;
+            if let Some(code) = self.exit_code(end) {
                 elector.shutdown();
                 return Ok(code);
             }
         }
     }
 
-    /// Returns the command's status if it ended by itself, and None if the term is over for it.
-    fn lead(&self, mut keeper: Keeper<'a>, term: &Term, is_once: bool) -> Result<Option<u8>> {
-        let (_promising, mut failed_starts) = (self.candidate.answers.promise(term), 0);
+    /// None if we campaign again.
+    fn exit_code(&self, end: End) -> Option<u8> {
+        let is_told_to_stop = self.rules.told_to_stop.get().is_some();
+        match end {
+            End::Exited(status) => Some(status),
+            _ if self.flags.is_once() => {
+                log::error!("the term ended before the command did");
+                Some(1)
+            }
+            End::Interrupted(Some(status)) if is_told_to_stop => Some(status),
+            _ if self.rules.input.is_spent() => {
+                log::error!(
+                    "the term ended, and the command cannot be started again because it has read from a pipe"
+                );
+                Some(1)
+            }
+            _ => None,
+        }
+    }
+
+    /// What a shell would give for a command that the signal had ended.
+    fn code_of_stop_signal(&self) -> u8 {
+        self.rules.told_to_stop.get().map_or(1, |signal| 128 + *signal as u8)
+    }
+
+    /// Returns when the command has ended by itself, or the term is over for it.
+    fn lead(&self, mut keeper: Keeper<'a>, term: &Term) -> Result<End> {
+        let _promising = self.candidate.answers.promise(term);
+        let mut failed_starts = 0;
         while self.wait_until_past_notice(term) {
             self.signals.try_iter().for_each(drop); // They were meant for no command.
             keeper = match keeper.run(term, &self.signals, |report| journal::log(report, self.rules, term))? {
-                End::Exited(status) => return Ok(Some(status)),
-                End::Noticed if !is_once => self.start_keeper()?,
-                End::Noticed | End::Interrupted => break,
+                End::Noticed if !self.flags.is_once() && !self.rules.input.is_spent() => {
+                    self.start_keeper()?
+                }
                 End::NotStarted if failed_starts + 1 == MOST_FAILED_STARTS => {
                     return Err("no keeper has managed to start the command".into());
                 }
@@ -107,15 +134,16 @@ impl<'a> Runner<'a> {
                     failed_starts += 1;
                     self.replace_keeper()?
                 }
+                end => return Ok(end),
             };
         }
-        Ok(None)
+        Ok(End::Interrupted(None))
     }
 
     /// Waits until the term has more time left than the notice, or the command would be stopped at once. False if the
     /// term ends first, or if renewals are so slow that it never has that much.
     fn wait_until_past_notice(&self, term: &Term) -> bool {
-        let (notice, began) = (self.rules.notice, Instant::now());
+        let (notice, began) = (self.rules.notice(), Instant::now());
         while term.valid_for() <= notice {
             if began.elapsed() > notice * 2 || !term.sleep(Duration::from_millis(20)) {
                 return false;

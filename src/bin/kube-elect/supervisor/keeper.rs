@@ -1,9 +1,7 @@
 //! The keeper's process.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::io::{self, IsTerminal, Write};
 use std::thread;
 use std::time::Duration;
 
@@ -13,9 +11,9 @@ use rustix_libc_wrappers::process::SignalExt;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 use super::children::{adopt_orphans, kill_all};
-use super::messages::{self, IS_KEEPER, Instruction, Report, Start, uptime};
+use super::messages::{self, Instruction, ROLE, Report, STARTER, Start, uptime};
 use super::processes::Process;
-use super::program::explain;
+use super::starter::{Starter, become_command};
 
 /// A sleep does not count a suspend, so the clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
@@ -33,47 +31,61 @@ struct Running {
     status: Option<i32>,
     is_stopping: bool,
     was_suspended: bool,
+    terminal: Terminal,
     /// When the strays are to get this stop signal.
     strays: Option<(Duration, Signal)>,
 }
 
-/// Does not return in a keeper. That exits with the command's status, once all its descendants are gone.
+/// The command is in a session of its own, so the shell's job control does not keep it from reading what is typed.
+#[derive(Clone, Copy, PartialEq)]
+enum Terminal {
+    NotGiven,
+    Foreground,
+    Background,
+}
+
+/// Does not return in a keeper, or in its starter. A keeper exits with the command's status, once all its descendants
+/// are gone.
 pub fn become_keeper_if_asked() {
-    if std::env::var_os(IS_KEEPER).is_none() {
-        return;
-    }
-    let mut args = std::env::args_os().skip(1);
-    let program = args.next().unwrap_or_default();
-    std::process::exit(keep(&program, args).unwrap_or_else(|error| {
-        let (code, message) = explain(&program, &error);
-        let _ = writeln!(io::stderr(), "kube-elect: {message}");
-        code.into()
+    let Some(role) = std::env::var_os(ROLE) else { return };
+    let command: Vec<_> = std::env::args_os().skip(1).collect();
+    let result = if role == STARTER { become_command(&command) } else { keep(&command) };
+    std::process::exit(result.unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "kube-elect: cannot start the command: {error}");
+        126
     }));
 }
 
-fn keep(program: &OsString, args: impl Iterator<Item = OsString>) -> io::Result<i32> {
+fn keep(command: &[OsString]) -> io::Result<i32> {
     // A session of our own serves twice. We survive a kill of the supervisor's process group, and can clean up. And the
     // command has no controlling terminal, which would suspend it at its first prompt while it held the lock.
     setsid()?;
     let (this, input) = (adopt_orphans()?, messages::receive_input(io::stdin())?);
+    let mut starter = Starter::spawn(command)?;
     let (instructions, signals) = listen()?;
     let start = instructions.iter().find_map(|instruction| match instruction {
         Instruction::Start(start) => Some(start),
         _ => (report(Report::Well), None).1,
     });
     let Some(start) = start.filter(|start| !start.kill_at.has_passed(uptime())) else { return Ok(0) };
+    if !starter.is_alive() {
+        return Ok(0);
+    }
+    let input = input.filter(|input| !input.is_terminal() || this.is_parent_in_foreground());
+    let has_terminal = input.as_ref().is_some_and(IsTerminal::is_terminal);
     report(Report::Starting);
-    let child = Command::new(program)
-        .args(args)
-        .env_remove(IS_KEEPER)
-        .env("KUBE_ELECT_TOKEN", start.token.to_string())
-        .stdin(input.map_or_else(Stdio::null, Stdio::from))
-        .process_group(0)
-        .spawn()?;
-    let id = Pid::from_child(&child);
+    let id = starter.start(start.token, input)?;
     report(Report::Started { id: id.as_raw_pid() });
-    let mut running =
-        Running { this, id, start, status: None, is_stopping: false, was_suspended: false, strays: None };
+    let mut running = Running {
+        this,
+        id,
+        start,
+        status: None,
+        is_stopping: false,
+        was_suspended: false,
+        terminal: if has_terminal { Terminal::Foreground } else { Terminal::NotGiven },
+        strays: None,
+    };
     running.follow(&instructions, &signals);
     Ok(running.kill(&instructions))
 }
@@ -83,6 +95,7 @@ impl Running {
     /// time too.
     fn follow(&mut self, instructions: &Receiver<Instruction>, signals: &Receiver<i32>) {
         while self.reap() {
+            self.follow_terminal();
             let (now, Start { kill_at, notice, stop_signal, .. }) = (uptime(), &self.start);
             if self.status.is_some() && !self.is_stopping {
                 return report(Report::KilledLeftovers);
@@ -115,10 +128,33 @@ impl Running {
         }
     }
 
+    /// Suspends the command while it would take input that is meant for the shell.
+    fn follow_terminal(&mut self) {
+        if self.terminal == Terminal::NotGiven || self.is_stopping {
+            return;
+        }
+        match (self.terminal, self.this.is_parent_in_foreground()) {
+            (Terminal::Foreground, false) => {
+                self.terminal = Terminal::Background;
+                self.was_suspended = true;
+                let _ = kill_process_group(self.id, Signal::STOP);
+                report(Report::LeftForeground);
+            }
+            (Terminal::Background, true) => {
+                self.terminal = Terminal::Foreground;
+                let _ = kill_process_group(self.id, Signal::CONT);
+            }
+            _ => {}
+        }
+    }
+
     fn obey(&mut self, instruction: Instruction) {
         match instruction {
             Instruction::Ping => report(Report::Well),
-            Instruction::KillAt(at) => self.start.kill_at.move_to(uptime(), at),
+            Instruction::KillAt { at, notice } => {
+                self.start.kill_at.move_to(uptime(), at);
+                self.start.notice = notice;
+            }
             Instruction::Pass(signal) if self.status.is_none() => {
                 report(Report::Passed { signal });
                 let _ = Signal::from_raw(signal).map(|signal| kill_process(self.id, signal));
@@ -162,7 +198,9 @@ impl Running {
             match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
                 Ok(Some((child, how))) if child == self.id && how.stopped() => {
                     self.was_suspended = true;
-                    report(Report::Suspended { signal: how.stopping_signal().unwrap_or_default() });
+                    if self.terminal != Terminal::Background {
+                        report(Report::Suspended { signal: how.stopping_signal().unwrap_or_default() });
+                    }
                 }
                 Ok(Some((child, how))) if child == self.id => {
                     let (status, signal) = (how.exit_status(), how.terminating_signal());

@@ -1,14 +1,12 @@
 //! The supervisor's side: starting a keeper, and telling it how the term goes.
 
-use std::ffi::OsString;
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::time::Duration;
 
 use kube_elect::Term;
@@ -17,35 +15,27 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::children::kill_orphans;
 use super::deadline::Deadline;
-use super::messages::{self, IS_KEEPER, Instruction, Report, Start, uptime};
+use super::messages::{self, Instruction, KEEPER, ROLE, Report, Start, uptime};
 use super::minder::{News, PINGS_IN_A_LEASE, mind};
+use super::rules::Rules;
 
 /// How often the keeper is told of renewals. Near the term's end it is more often.
 const UPDATE_EVERY: Duration = Duration::from_millis(250);
 /// How long the keeper gets to kill the command before we do.
 const KEEPERS_TIME: Duration = Duration::from_millis(100);
 
-/// How the command is run and stopped.
-pub struct Rules {
-    pub command: Vec<OsString>,
-    /// A keeper that is not well is found out within this time.
-    pub lease: Duration,
-    /// From the stop signal to SIGKILL.
-    pub grace: Duration,
-    /// The stop signal comes this long before the term would run out.
-    pub notice: Duration,
-    /// Whoever ends the term may change it just before.
-    pub stop_signal: Arc<AtomicI32>,
-    pub spares_descendants: bool,
-    pub passes_input: bool,
-}
+/// On top of the command's grace, before the elector takes the work for overdue.
+const TIME_TO_DIE: Duration = Duration::from_secs(5);
+
+/// The status of a command that got SIGKILL.
+const KILLED: u8 = 128 + 9;
 
 /// How a run ended. Nothing of the command is left by then.
 pub enum End {
     /// The command ended by itself in an active term, with this status.
     Exited(u8),
-    /// The term is over, or has to be given up.
-    Interrupted,
+    /// The term is over, or has to be given up. It has the command's status, if the command was started.
+    Interrupted(Option<u8>),
     /// The command was stopped because the term was about to run out. The term may yet be saved.
     Noticed,
     /// The keeper failed before it had started the command, so another keeper may try.
@@ -65,36 +55,19 @@ pub struct Keeper<'a> {
 struct Progress {
     has_started: bool,
     was_noticed: bool,
-    grace_ends: Option<Duration>,
-}
-
-impl Rules {
-    /// With SIGTERM for all, no notice and no input.
-    pub fn new(command: Vec<OsString>, lease: Duration, grace: Duration) -> Self {
-        let stop_signal = Arc::new(Signal::TERM.as_raw().into());
-        Self {
-            command,
-            lease,
-            grace,
-            notice: Duration::ZERO,
-            stop_signal,
-            spares_descendants: false,
-            passes_input: false,
-        }
-    }
+    /// When the command was told to stop.
+    grace_began: Option<Duration>,
+    /// The grace that the elector has been told of.
+    grace: Option<Duration>,
 }
 
 impl<'a> Keeper<'a> {
     pub fn start(rules: &'a Rules) -> io::Result<Self> {
         let ((socket, theirs), (sender, news)) = (UnixStream::pair()?, unbounded());
         socket.set_read_timeout(Some(rules.lease / PINGS_IN_A_LEASE))?;
-        messages::send_input(&socket, Some(io::stdin().as_fd()).filter(|_| rules.passes_input))?;
+        messages::send_input(&socket, rules.input.for_the_command())?;
         let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0("kube-elect-keeper")
-            .args(&rules.command)
-            .env(IS_KEEPER, "1")
-            .stdin(OwnedFd::from(theirs));
+        command.arg0("kube-elect-keeper").args(&rules.command).env(ROLE, KEEPER).stdin(OwnedFd::from(theirs));
         let (socket, (spawned, id)) = (Arc::new(socket), bounded(1));
         let minders = socket.clone();
         // That thread starts the keeper too, since the start blocks for ever if the new process is frozen just then.
@@ -125,36 +98,48 @@ impl<'a> Keeper<'a> {
         let (rules, began, mut run) = (self.rules, uptime(), Progress::default());
         let kill_at = |latest| Deadline::of_term(uptime, || term.valid_for(), latest);
         let mut promised = kill_at(if term.is_active() { Duration::MAX } else { Duration::ZERO });
+        let mut notice = rules.notice();
+        rules.input.prepare()?;
         self.send(&Instruction::Start(Start {
             token: term.token().get(),
             kill_at: promised,
-            notice: rules.notice,
-            stop_signal: rules.stop_signal.load(SeqCst),
+            notice,
+            stop_signal: rules.given_stop_signal,
             spares_descendants: rules.spares_descendants,
         }));
 
         let (mut ended, mut expired) = (term.ended().clone(), term.expired().clone());
         let (status, was_silent) = loop {
             let until_it_acts =
-                promised.left(uptime() + if run.was_noticed { Duration::ZERO } else { rules.notice });
+                promised.left(uptime() + if run.was_noticed { Duration::ZERO } else { notice });
             select! {
                 recv(self.news) -> news => match news {
-                    Ok(News::Report(report)) => (run.hear(report, rules.grace), tell(report)).1,
+                    Ok(News::Report(report)) => {
+                        run.hear(report);
+                        tell(report);
+                    }
                     Ok(News::Gone { status, was_silent }) => break (status, was_silent),
                     Err(_) => break (None, false),
                 },
                 recv(signals) -> signal => signal.into_iter().for_each(|signal| self.send(&Instruction::Pass(signal))),
                 recv(ended) -> _ => {
                     ended = never();
-                    run.begin_grace(rules.grace);
-                    self.send(&Instruction::Stop(rules.stop_signal.load(SeqCst)));
+                    run.begin_grace();
+                    self.send(&Instruction::Stop(rules.stop_signal()));
                 }
                 recv(expired) -> _ => expired = never(),
                 default((until_it_acts / 8).clamp(Duration::from_millis(5), UPDATE_EVERY)) => {}
             }
+            // The grace grows if we are told to stop, and the notice goes if the command reads from a pipe.
+            let grace = rules.grace();
+            if run.grace.replace(grace) != Some(grace) {
+                term.extend_grace(grace.saturating_add(TIME_TO_DIE));
+            }
+            notice = rules.notice();
             if !promised.has_passed(uptime()) {
-                promised = kill_at(run.grace_ends.unwrap_or(Duration::MAX));
-                self.send(&Instruction::KillAt(promised));
+                promised =
+                    kill_at(run.grace_began.map_or(Duration::MAX, |began| began.saturating_add(grace)));
+                self.send(&Instruction::KillAt { at: promised, notice });
             }
             let is_slow_to_start = !run.has_started && uptime() - began > rules.lease / 4;
             let is_slow_to_kill = promised.has_passed(uptime().saturating_sub(KEEPERS_TIME));
@@ -166,11 +151,12 @@ impl<'a> Keeper<'a> {
             kill_orphans()?;
             run.has_started.then(|| tell(Report::KilledWithKeeper));
         }
+        let interrupted = End::Interrupted(run.has_started.then_some(status.unwrap_or(KILLED)));
         match status {
-            _ if !term.is_active() => Ok(End::Interrupted),
+            _ if !term.is_active() => Ok(interrupted),
             _ if run.was_noticed => Ok(End::Noticed),
             // We were frozen for so long that the keeper killed the command, and a renewal then got through.
-            _ if promised.has_passed(uptime()) => Ok(End::Interrupted),
+            _ if promised.has_passed(uptime()) => Ok(interrupted),
             _ if !run.has_started => Ok(End::NotStarted),
             Some(status) => Ok(End::Exited(status)),
             None if was_silent => {
@@ -192,15 +178,15 @@ impl Drop for Keeper<'_> {
 }
 
 impl Progress {
-    fn hear(&mut self, report: Report, grace: Duration) {
+    fn hear(&mut self, report: Report) {
         self.has_started |= report == Report::Starting;
         if let Report::Stopping { is_notice: true, .. } = report {
             self.was_noticed = true;
-            self.begin_grace(grace);
+            self.begin_grace();
         }
     }
 
-    fn begin_grace(&mut self, grace: Duration) {
-        self.grace_ends.get_or_insert(uptime().saturating_add(grace));
+    fn begin_grace(&mut self) {
+        self.grace_began.get_or_insert(uptime());
     }
 }

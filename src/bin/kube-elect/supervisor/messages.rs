@@ -15,8 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use super::deadline::Deadline;
 
-/// In the environment, it makes this program a keeper.
-pub const IS_KEEPER: &str = "KUBE_ELECT_KEEPER";
+/// In the environment, it makes this program a keeper or a starter.
+pub const ROLE: &str = "KUBE_ELECT_KEEPER";
+pub const KEEPER: &str = "keeper";
+pub const STARTER: &str = "starter";
 
 #[derive(Serialize, Deserialize)]
 pub enum Instruction {
@@ -24,7 +26,10 @@ pub enum Instruction {
     Ping,
     Start(Start),
     /// When the term runs out, by [`uptime`]. So a supervisor that is frozen still has its command killed.
-    KillAt(Deadline),
+    KillAt {
+        at: Deadline,
+        notice: Duration,
+    },
     /// For the command alone.
     Pass(i32),
     /// Ask the command to stop, with this signal.
@@ -65,6 +70,8 @@ pub enum Report {
     KilledLeftovers,
     /// The keeper itself was dead or frozen, so the supervisor has done the killing. Only the supervisor says this.
     KilledWithKeeper,
+    /// The command reads the supervisor's terminal, and is suspended until the supervisor is in the foreground again.
+    LeftForeground,
     Suspended {
         signal: i32,
     },

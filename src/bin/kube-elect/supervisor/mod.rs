@@ -10,15 +10,20 @@
 
 mod children;
 mod deadline;
+mod input;
 mod keeper;
 mod launch;
 mod messages;
 mod minder;
 mod processes;
 mod program;
+mod rules;
+mod starter;
 
 pub use self::children::reaping_orphans;
+pub use self::input::Input;
 pub use self::keeper::become_keeper_if_asked;
-pub use self::launch::{End, Keeper, Rules};
+pub use self::launch::{End, Keeper};
 pub use self::messages::Report;
 pub use self::program::{explain, find_program};
+pub use self::rules::Rules;

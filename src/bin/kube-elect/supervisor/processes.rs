@@ -9,7 +9,10 @@ use rustix::process::Pid;
 pub struct Process {
     number: u32,
     parent: u32,
+    group: i32,
     session: u32,
+    /// The foreground group of its terminal, or -1 if it has no terminal.
+    terminals_group: i32,
 }
 
 impl Process {
@@ -19,6 +22,12 @@ impl Process {
                 "cannot follow a command's processes, because /proc/self/stat cannot be read: mount /proc",
             )
         })
+    }
+
+    /// Whether the parent may read its terminal.
+    pub fn is_parent_in_foreground(&self) -> bool {
+        let parent = Self::read(&self.parent.to_string());
+        parent.is_none_or(|parent| parent.terminals_group == -1 || parent.terminals_group == parent.group)
     }
 
     /// The supervisor's checks and plugins are in its own session. No process of the command can be, because the keeper
@@ -64,12 +73,14 @@ impl Process {
 
     /// The program's name stands in brackets, and may hold anything.
     fn parse(stat: &str) -> Option<Self> {
-        let fields: Vec<_> = stat.rsplit_once(") ")?.1.splitn(5, ' ').collect();
-        let [_state, parent, _group, session, _] = fields[..] else { return None };
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.splitn(7, ' ').collect();
+        let [_state, parent, group, session, _terminal, terminals_group, _] = fields[..] else { return None };
         Some(Self {
             number: stat.split(' ').next()?.parse().ok()?,
             parent: parent.parse().ok()?,
+            group: group.parse().ok()?,
             session: session.parse().ok()?,
+            terminals_group: terminals_group.parse().ok()?,
         })
     }
 }
@@ -94,7 +105,7 @@ fn text(path: &str) -> String {
 mod tests {
     #[test]
     fn a_programs_name_cannot_hide_its_parent() {
-        let process = super::Process::parse("7 (a) S 1 1 1\n) R 5 6 4 0 -1").unwrap();
+        let process = super::Process::parse("7 (a) S 1 1 1\n) R 5 6 4 0 -1 0").unwrap();
         assert_eq!([process.number, process.parent, process.session], [7, 5, 4]);
     }
 }
