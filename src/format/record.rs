@@ -106,6 +106,8 @@ pub enum Change {
     Deleted(u64),
 }
 
+/// The suffix on the tenure of a rolling group.
+pub(crate) const OF_A_GROUP: &str = "-group";
 const ASK: &str = "kubeElectYield";
 /// The tenure of a remark that has been withdrawn. No holder has it, so every version of kube-elect ignores the remark.
 pub(crate) const WITHDRAWN: &str = "";
@@ -201,6 +203,11 @@ impl Claim {
     /// Whether it names a holder, and kube-elect wrote it.
     pub fn is_an_electors(&self) -> bool {
         self.mark.is_some() && !self.is_free()
+    }
+
+    /// Whether a rolling group of shards holds it. An elector's tenure ends in a number.
+    pub fn is_a_groups(&self) -> bool {
+        self.tenure.as_ref().is_some_and(|tenure| tenure.ends_with(OF_A_GROUP))
     }
 
     /// Whether it is what [`released`](Self::released) gives. A claim whose holder someone has cleared is free too.

@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use crate::format::record::{Claim, Record};
+use crate::format::record::{Claim, OF_A_GROUP, Record};
 
 /// The field of a claim that holds the text of a [`Share`], or of a [`Table`].
 pub const TEXT: &str = "kubeElectGroup";
 
 const GROUP_OF: &str = "a group of ";
-const OF_A_GROUP: &str = "-group";
 const SHARDS: &str = " shards";
 
 /// One of a group's Leases.
@@ -83,7 +82,7 @@ pub fn group_holder(count: usize) -> String {
     format!("{GROUP_OF}{count}{SHARDS}")
 }
 
-/// The tenure of a rolling group whose first claim has this mark. An elector's tenure ends in a number.
+/// The tenure of a rolling group whose first claim has this mark.
 pub fn group_tenure(mark: &str) -> String {
     format!("{mark}{OF_A_GROUP}")
 }
@@ -91,7 +90,9 @@ pub fn group_tenure(mark: &str) -> String {
 /// The count of shards, if this is the claim of a rolling group. The name alone does not show that, since a lock's replica
 /// can be given any name. If we took its claim for the group's, we would renew it and work beside it.
 pub fn rolling_count(claim: &Claim) -> Option<usize> {
-    claim.tenure.as_ref()?.strip_suffix(OF_A_GROUP)?;
+    if !claim.is_a_groups() {
+        return None;
+    }
     claim.holder.strip_prefix(GROUP_OF)?.strip_suffix(SHARDS)?.parse().ok()
 }
 

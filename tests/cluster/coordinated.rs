@@ -171,3 +171,15 @@ fn a_transfer_is_refused() {
     let error = ns.elector("ops").transfer(None, secs(30)).unwrap_err();
     assert!(error.to_string().contains("by coordinated election") && leader.count("stopped") == 0);
 }
+
+#[test]
+fn a_candidate_of_another_election_is_left_alone() {
+    let ns = shared();
+    let mut other = candidate(&ns, "a", "1.0.0 --name other");
+    other.leads();
+    let mut namesake = ns.candidate("a", "--coordinated 1.0.0");
+    namesake.expect(r#"! ERROR *the LeaseCandidate "a" stands for the Lease "other""#);
+    namesake.stop();
+    assert!(ns.requests_of("candidate").iter().all(|request| request.verb != "delete"));
+    other.stop();
+}

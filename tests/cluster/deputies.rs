@@ -246,7 +246,7 @@ fn the_reconciler_and_the_route_go_on_through_an_outage_of_the_lock() {
 fn run_keeps_its_command_and_serve_promises_no_more_than_is_left() {
     let ns = Cluster::shared().namespace();
     let proxy = Proxy::to(ns.cluster.port);
-    let flags = format!("{ON} {} --http :0 --valid-for 1h", ns.through(&proxy));
+    let flags = format!("{ON} {} --http :0 --valid-for 1800ms", ns.through(&proxy));
     let mut a = program::run(&ns, "a", &flags, "echo started; exec sleep 600");
     let at = program::address(&mut a);
     a.expect("started");
@@ -255,7 +255,7 @@ fn run_keeps_its_command_and_serve_promises_no_more_than_is_left() {
     proxy.black_hole();
     sleep(Namespace::LEASE * 2);
     let answer = program::get(&at, "/leader").1;
-    assert!((1..=2250).contains(&answer["validForMs"].as_u64().unwrap()), "{answer}");
+    assert!((1..=1800).contains(&answer["validForMs"].as_u64().unwrap()), "{answer}");
     assert_eq!((a.count("started"), a.count("! *stopped leading")), (1, 0));
     assert!(program::get(&at, "/metrics").1.as_str().unwrap().contains("\nkube_elect_deputies{"));
 }

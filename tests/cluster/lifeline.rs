@@ -141,8 +141,8 @@ fn a_write_that_lands_after_the_death_is_released_too() {
 fn under_run_the_command_and_each_promise_must_be_gone_too() {
     let ns = Cluster::shared().namespace();
     let _guard = guard(&ns, "");
-    let mut a = run(&ns, "a", &flags(), "echo ids $$ $PPID; exec sleep 600");
-    let [command, keeper] =
+    let mut a = run(&ns, "a", &flags(), "sleep 600 & echo ids $$ $! $PPID; wait");
+    let [command, descendant, keeper] =
         numbers(&mut a, "ids").iter().map(|&id| Pid::from_raw(id as i32).unwrap()).collect::<Vec<_>>()[..]
     else {
         panic!()
@@ -151,8 +151,9 @@ fn under_run_the_command_and_each_promise_must_be_gone_too() {
     a.signal(Signal::STOP);
     kill_process(keeper, Signal::KILL).unwrap();
     a.signal(Signal::KILL);
+    until("Linux to kill the command", || !crate::harness::is_alive(command.as_raw_pid() as u32));
     stays_with(&ns, "a");
-    kill_process(command, Signal::KILL).unwrap();
+    kill_process(descendant, Signal::KILL).unwrap();
 
     let mut b = run(&ns, "b", &format!("{} --http :0 --valid-for 2s", flags()), "echo up; sleep 600");
     let at = address(&mut b);

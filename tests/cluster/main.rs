@@ -9,6 +9,7 @@ mod controller;
 mod coordinated;
 mod credentials;
 mod deputies;
+mod drain;
 mod examples;
 mod faults;
 mod informer;

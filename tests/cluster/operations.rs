@@ -49,7 +49,7 @@ fn forbidden_events_do_not_touch_the_election() {
     let account =
         lock.flag(json!({}), json!({ "token": lock.account("a", &["get", "watch", "create", "update"]) }));
     let mut leader = lock.leader("a", &format!("{account} --events"));
-    leader.expect(r#"! WARN *Events*grant the verb "create" on "events""#);
+    leader.expect(r#"! ERROR *Events*grant the verb "create" on "events""#);
     leader.stop();
     assert_eq!(
         (leader.lines("stopped"), leader.count("degraded"), leader.count("! ")),

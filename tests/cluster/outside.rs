@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::harness::{ADMIN_TOKEN, Cluster, Namespace, Process, cargo, output, target};
+use serde_json::json;
+
+use crate::harness::{ADMIN_TOKEN, Cluster, Namespace, Process, cargo, output, target, until};
 
 const MINIMAL: &str = include_str!("../../examples/minimal.rs");
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -13,9 +15,10 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 fn build(ns: &Namespace<'_>, source: &str, features: &str, main: &str) -> PathBuf {
     let dependency =
         format!("kube-elect = {{ {source}, default-features = false, features = ['ring', {features}] }}");
+    let logger = "env_logger = { version = '0.11', default-features = false }";
     ns.write(
         "user/Cargo.toml",
-        format!("[package]\nname = '{}'\nedition = '2024'\n[dependencies]\n{dependency}", ns.name),
+        format!("[package]\nname = '{}'\nedition = '2024'\n[dependencies]\n{dependency}\n{logger}", ns.name),
     );
     ns.write("user/Cargo.lock", include_str!("../../Cargo.lock"));
     ns.write("user/src/main.rs", main);
@@ -50,9 +53,19 @@ fn from_the_package_it_leads_in_a_root_with_nothing_else() {
 }
 
 #[test]
-fn from_a_git_url_it_leads() {
+fn from_a_git_url_the_readmes_example_logs_leads_in_every_term_and_stops_cleanly() {
     let ns = Cluster::shared().namespace();
     assert!(Path::new(ROOT).join(".git").exists(), "this test needs a git checkout");
-    let program = build(&ns, &format!("git = 'file://{ROOT}'"), "'kubeconfig'", MINIMAL);
-    Process::spawn("git", ns.command(program).arg("git")).expect("leading");
+    let example = crate::manual::blocks(include_str!("../../README.md"), "rust,no_run")[0];
+    let program = build(&ns, &format!("git = 'file://{ROOT}'"), "'kubeconfig'", example);
+    let token = ns.account("billing", &["get"]);
+    let kubeconfig = ns.kubeconfig(json!({}), json!({ "token": token }));
+    let mut billing = Process::spawn("billing", ns.command(program).env("KUBECONFIG", kubeconfig));
+    billing.expect(r#"! [ERROR kube_elect] *grant the verb "create""#);
+    ns.grant("billing", &["get", "watch", "update", "create"]);
+    let first = billing.expect("leading, token").text;
+    ns.leases().delete("billing").unwrap();
+    until("the next term", || billing.lines("leading, token").last() != Some(&first));
+    billing.stop();
+    assert_eq!(ns.leases().get("billing").unwrap()["spec"]["holderIdentity"], "");
 }

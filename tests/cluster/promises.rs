@@ -1,5 +1,5 @@
-//! The two promises: what was written against a release still works, and each release shares a lock or a group
-//! with today's code.
+//! The two promises. What was written against the last release still works, but for the changes that the changelog
+//! lists. And each release that has brought a stored format shares a lock or a group with today's code.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,16 +23,39 @@ static RELEASES: LazyLock<Vec<Release>> = LazyLock::new(|| {
     include_str!("../released/commits").lines().map(release).collect()
 });
 
-/// Released tests that expect a result which was wrong, and has been corrected.
-const CORRECTED: &[&str] = &[
-    // It expects an empty `resourceName` or `resourceNamespace` to be refused. Go reads both as left out.
-    // `tests/config.rs` has the rest of that test.
-    "an_error_names_the_key",
-    // Now and then its mock takes a write that was broken off before its body for a write of nothing. `tests/replies.rs` has
-    // the same test, with the mock mended.
-    "whatever_a_reply_holds_a_write_is_a_compare_and_swap_that_keeps_the_rest",
-    // It expects a `MemoryServer` to refuse a valid selector. `tests/reconciler.rs` has the same test, with one that is not valid.
-    "it_campaigns_only_once_every_cache_is_filled",
+const CHANGELOG: &str = include_str!("../../CHANGELOG.md");
+
+/// Words of an entry in the changelog, and the last release's tests that expect what that entry has changed.
+const CHANGED: &[(&str, &[&str])] = &[
+    ("keeps its successor out for 5 s", &["one_signal_shuts_down_many_whether_it_is_sent_or_dropped"]),
+    (
+        "`Context::retry_after` and `retry_delay` are gone",
+        &[
+            "a_handler_is_tested_with_no_server",
+            "a_failing_functions_own_writes_keep_its_back_off_and_anothers_change_ends_it",
+        ],
+    ),
+    (
+        "`run` exits with the command's status",
+        &["as_the_first_process_it_stops_the_command_with_the_right_signal"],
+    ),
+    ("`run` passes its standard input on", &["input_is_passed_on_or_warned_of_and_a_prompt_never_hangs"]),
+    ("`run` gives a notice", &["a_notice_lets_the_command_stop_and_a_saved_term_starts_it_again"]),
+    ("`transfer --identity` without `--to`", &["transfer_says_what_is_wrong"]),
+    ("`$(VARIABLE)`", &["variables_work_as_charts_and_files_give_them_and_lose_to_a_flag"]),
+    ("`cordon` leaves out the random suffix", &["a_pods_name_covers_its_default_identity"]),
+];
+
+/// Words of an entry in the changelog, and how a user would follow it: in these files, this text becomes that.
+#[rustfmt::skip]
+const UPGRADES: &[(&str, &[&str], &str, &str)] = &[
+    ("`Context::retry_after`", &["tests/reconciler.rs", "tests/cluster/controller.rs", "tests/cluster/stale.rs"], "cx.retry_after(", "let _ = (cx, "),
+    ("`retry_delay`", &["tests/reconciler.rs"], "assert_eq!(cx.retry_delay(), Some(A_WHILE));", ""),
+    ("A group's builder has no `deputies`", &["examples/shards.rs"], "Builder::deputies", "Builder::advertise"),
+    ("A group's builder has no `deputies`", &["tests/cluster/deputies.rs"], r#"4).deputies("127.0.0.1:0")"#, "4)"),
+    ("a follower now exits with 143", &["tests/harness/process.rs"], "assert!(status.success(),", "assert!(matches!(status.code(), Some(0 | 143)),"),
+    ("exits with the command's status", &["tests/cluster/program/wrapper.rs"], "bye; exit' TERM; task", "bye; exit 0' TERM; task"),
+    ("A `--valid-for` that", &["tests/cluster/program/serve.rs", "tests/cluster/program/member.rs"], "--valid-for 1h", "--valid-for 2s"),
 ];
 
 struct Release {
@@ -44,6 +67,11 @@ impl Release {
     /// The first release had no groups, no reconciler and no program.
     fn is_first(&self) -> bool {
         self.commit == RELEASES[0].commit
+    }
+
+    /// It brought deputies, cordons and rolling groups.
+    fn is_third_or_later(&self) -> bool {
+        RELEASES[2..].iter().any(|release| release.commit == self.commit)
     }
 
     /// The released tree, with these changes to its manifest.
@@ -104,36 +132,40 @@ fn cargo_in(dir: &Path, args: &str) {
 }
 
 #[test]
-fn a_program_written_against_a_release_builds_and_its_tests_pass() {
+fn a_program_written_against_the_last_release_builds_and_its_tests_pass() {
+    let changelog = Vec::from_iter(CHANGELOG.split_whitespace()).join(" ");
     let today = format!("kube-elect = {{ path = '{ROOT}',");
-    let skipped: String = CORRECTED.iter().map(|test| format!(" --skip {test}")).collect();
-    for release in RELEASES.iter() {
-        let mut edits = vec![
-            ("[package]\nname = \"kube-elect\"", "[package]\nname = \"users\"\nautobins = false"),
-            (r#"kube-elect = { path = ".", default-features = false,"#, &today),
-        ];
-        let mut tests = "--test config --test elector --test replies".to_owned();
-        if release.is_first() {
-            edits.push((r#"default = ["#, r#"default = ["controller", "coordinated", "#));
-        } else {
-            edits.push((r#"default = ["#, r#"default = ["cli", "coordinated", "shards", "#));
-            // The released program is a user of the library too. As an example, it does not replace today's.
-            edits.push((
-                "[[bin]]\nname = \"kube-elect\"",
-                "[[example]]\nname = \"program\"\npath = \"src/bin/kube-elect/main.rs\"",
-            ));
-            tests += " --test reconciler --test shards";
-        }
-        let dir = release.check_out("users", &edits);
-        fs::write(dir.join("src/lib.rs"), "//! Nothing.").unwrap();
-        // `threads` counts the library's threads, which is no part of its API.
-        cargo_in(&dir, "test --no-run --examples --test cluster --test threads");
-        cargo_in(&dir, &format!("test {tests} --{skipped}"));
-        if !release.is_first() {
-            // These run today's program, with the released flags, lines and routes.
-            cargo_in(&dir, &format!("test --test cluster -- program:: --test-threads 8{skipped}"));
+    let edits = [
+        ("[package]\nname = \"kube-elect\"", "[package]\nname = \"users\"\nautobins = false"),
+        (r#"kube-elect = { path = ".", default-features = false,"#, &today),
+        (r#"default = ["#, r#"default = ["cli", "coordinated", "shards", "#),
+        // The released program is a user of the library too. As an example, it does not replace today's.
+        (
+            "[[bin]]\nname = \"kube-elect\"",
+            "[[example]]\nname = \"program\"\npath = \"src/bin/kube-elect/main.rs\"",
+        ),
+    ];
+    let dir = RELEASES.last().unwrap().check_out("users", &edits);
+    fs::write(dir.join("src/lib.rs"), "//! Nothing.").unwrap();
+    for (entry, files, old, new) in UPGRADES {
+        assert!(changelog.contains(entry), "the changelog does not list {entry}");
+        for file in *files {
+            let source = fs::read_to_string(dir.join(file)).unwrap();
+            assert!(source.contains(old), "{file} has no {old}");
+            fs::write(dir.join(file), source.replace(old, new)).unwrap();
         }
     }
+    let mut skipped = String::new();
+    for (entry, tests) in CHANGED {
+        assert!(changelog.contains(entry), "the changelog does not list {entry}");
+        skipped.extend(tests.iter().map(|test| format!(" --skip {test}")));
+    }
+    // `threads` counts the library's threads, which is no part of its API.
+    cargo_in(&dir, "test --no-run --examples --test cluster --test threads");
+    let tests = ["config", "elector", "operators", "reconciler", "replies", "sharded_informer", "shards"];
+    cargo_in(&dir, &format!("test --no-fail-fast --test {} --{skipped}", tests.join(" --test ")));
+    // These run today's program, with the released flags, lines and routes.
+    cargo_in(&dir, &format!("test --test cluster -- program:: --test-threads 8{skipped}"));
 }
 
 crate::on_every_lock!(shares_a_lock_through_a_release_a_crash_priority_and_a_transfer);
@@ -159,9 +191,9 @@ fn share_a_lock(release: &Release, lock: &Lock) {
         let mut a = start(first, "a", "");
         a.leads();
         let mut b = start(!first, "b", GLACIAL).follows("a");
-        // A release cannot obey a cordon, but keeps it through all its writes.
+        // The first two releases cannot obey a cordon, but keep it through all its writes.
         let said = program::output(lock, &format!("cordon --name lock --lock {} nobody", lock.kind));
-        assert_eq!(said.contains("an older release"), first, "{said}");
+        assert_eq!(said.contains("an older release"), first && !release.is_third_or_later(), "{said}");
         a.kill();
         b.leads();
 
@@ -190,7 +222,9 @@ fn shares_a_group_through_a_join_a_leave_a_crash_and_a_lifeline() {
     for (release, first) in RELEASES[1..].iter().flat_map(|release| [(release, true), (release, false)]) {
         let ns = Cluster::shared().namespace();
         let start = |is_released: bool, name: &str, flags: &str| {
-            release.start(&ns, is_released, "shards", name, &format!("--shards {COUNT} --tick 20ms {flags}"))
+            let rolling = if release.is_third_or_later() { "--rolling" } else { "" };
+            let flags = format!("--shards {COUNT} --tick 20ms {rolling} {flags}");
+            release.start(&ns, is_released, "shards", name, &flags)
         };
         let mut members = vec![start(first, "a", "")];
         settle(&mut members, [6]);
@@ -214,7 +248,32 @@ fn shares_a_group_through_a_join_a_leave_a_crash_and_a_lifeline() {
     }
 }
 
-/// To a release, the long lease is just a lease, and a roster means nothing.
+#[test]
+fn shares_deputies_and_a_cordon_whichever_leads() {
+    use crate::deputies::{ON, until_listed};
+    RELEASES.iter().for_each(|release| _ = release.example("candidate"));
+    for (release, first) in RELEASES[2..].iter().flat_map(|release| [(release, true), (release, false)]) {
+        let ns = Cluster::shared().namespace();
+        let proxy = crate::harness::Proxy::to(ns.cluster.port);
+        let flags = format!("--tick 10ms {ON} {}", ns.through(&proxy));
+        let mut a = release.start(&ns, first, "candidate", "a", &flags);
+        a.leads();
+        let mut b = release.start(&ns, !first, "candidate", "b", &flags);
+        until_listed(&ns, &["b"]);
+        proxy.black_hole();
+        std::thread::sleep(Namespace::LEASE * 2);
+        proxy.heal();
+        a.expect("recovered");
+        assert_eq!(a.count("stopped"), 0);
+        a.kill();
+        b.leads();
+        program::output(&ns, "cordon --name lock b");
+        b.expect("stopped reason=yielded");
+        assert_eq!(assert_one_leader_at_a_time([&a, &b]).len(), 2);
+    }
+}
+
+/// To a replica with no deputies of its own, the long lease is just a lease, and a roster means nothing.
 #[test]
 fn shares_a_lock_with_a_leader_that_has_deputies() {
     use crate::deputies::{ON, until_listed};
@@ -241,7 +300,7 @@ fn shares_a_lock_with_a_leader_that_has_deputies() {
     assert_eq!(assert_one_leader_at_a_time(old.iter().chain([&a, &b])).len(), 2);
 }
 
-/// Each release's lock, and the second release's group, which holds no record.
+/// Each release's lock, a group that holds no record, and a rolling group of another count.
 #[test]
 fn shares_a_rollout_with_a_rolling_group() {
     use crate::rolling::{LONGER_THAN_THE_RECORD, assert_one_form_at_a_time, rolling};
@@ -268,5 +327,8 @@ fn shares_a_rollout_with_a_rolling_group() {
     std::thread::scope(|scope| {
         RELEASES.iter().for_each(|release| _ = scope.spawn(|| roll(release, "candidate", "")));
         RELEASES[1..].iter().for_each(|release| _ = scope.spawn(|| roll(release, "shards", "--shards 3")));
+        for release in &RELEASES[2..] {
+            scope.spawn(|| roll(release, "shards", "--shards 3 --rolling"));
+        }
     });
 }

@@ -13,7 +13,7 @@ pub const LONGER_THAN_THE_RECORD: std::time::Duration =
     Namespace::LEASE.saturating_mul(2).saturating_add(ms(500));
 
 pub fn rolling(ns: &Namespace<'_>, identity: &str, count: usize, flags: &str) -> Process {
-    member(ns, identity, &format!("--rolling --shards {count} {flags}"))
+    member(ns, identity, &format!("--shards {count} {flags}"))
 }
 
 /// Each form has worked, all of it after the one before, and with higher tokens.
@@ -93,4 +93,18 @@ fn kube_scheduler_and_a_group_wait_for_each_other() {
     assert_eq!((second.count(ACQUIRED), group[0].count("lost")), (0, 0));
     group[0].stop();
     second.expect(ACQUIRED);
+}
+
+#[test]
+fn one_process_cannot_have_a_lock_and_a_rolling_group_of_one_name() {
+    let ns = Cluster::shared().namespace();
+    let group = || kube_elect::shards::Group::builder(Namespace::LOCK, 2).client(ns.client.clone());
+    let lock = ns.elector("a").spawn().unwrap();
+    assert!(group().spawn().unwrap_err().to_string().contains("both a lock and a group"));
+    drop(group().rolling(false).build().unwrap());
+    drop(lock);
+
+    let _members = [group().spawn().unwrap(), group().spawn().unwrap()];
+    assert!(ns.elector("a").spawn().unwrap_err().to_string().contains("both a lock and a group"));
+    drop(ns.elector("a").observer(true).spawn().unwrap());
 }

@@ -241,3 +241,18 @@ fn the_endpoint_names_its_pod_and_node_and_the_slice_has_the_services_labels() {
         json!(["a", null, ""])
     );
 }
+
+#[test]
+fn a_slice_that_another_tool_manages_is_left_alone() {
+    let ns = Cluster::shared().namespace();
+    create_service(&ns, json!({}));
+    let metadata = json!({ "name": SLICE, "labels": { "endpointslice.kubernetes.io/managed-by": "helm" } });
+    let theirs =
+        slices(&ns).create(&json!({ "metadata": metadata, "addressType": "IPv6", "endpoints": [] })).unwrap();
+    let (_a, router) = replica(&ns, &ns.client, "192.0.2.1");
+    let error = eventually("the fault", || router.health().err()).to_string();
+    assert!(error.contains(r#"is managed by "helm""#), "{error}");
+    assert_eq!(slices(&ns).get(SLICE).unwrap(), theirs);
+    slices(&ns).delete(SLICE).unwrap();
+    routed_to(&ns, json!(["192.0.2.1"]));
+}

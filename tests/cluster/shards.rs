@@ -16,6 +16,7 @@ use crate::harness::{
 };
 
 pub const COUNT: usize = 6;
+const NOT_ROLLING: &str = "--rolling=false";
 
 pub fn member(ns: &Namespace<'_>, identity: &str, flags: &str) -> Process {
     Process::spawn(
@@ -130,11 +131,11 @@ fn a_table_that_is_deleted_or_edited_under_a_silent_watch_gives_no_second_owner(
             }
             None
         });
-        let mut members = vec![member(&ns, "a", &gateway.flag)];
+        let mut members = vec![member(&ns, "a", &format!("{NOT_ROLLING} {}", gateway.flag))];
         settle(&mut members, [6]);
         deaf.store(true, SeqCst);
         ns.kubectl(edit);
-        members.push(member(&ns, "b", ""));
+        members.push(member(&ns, "b", NOT_ROLLING));
         until("the new table", || leases(&ns).len() == 3);
         sleep(Namespace::LEASE + secs(1));
         assert_eq!(members[1].shards(), 0);
@@ -193,11 +194,11 @@ fn a_restart_and_a_guard_each_free_a_dead_members_shards() {
 }
 
 #[test]
-fn another_count_is_refused_until_every_member_has_stopped() {
+fn without_rolling_another_count_is_refused_until_every_member_has_stopped() {
     let ns = Cluster::shared().namespace();
-    let mut members = [member(&ns, "a", "")];
+    let mut members = [member(&ns, "a", NOT_ROLLING)];
     settle(&mut members, [6]);
-    let mut other = member(&ns, "b", "--shards 8");
+    let mut other = member(&ns, "b", "--shards 8 --rolling=false");
     other.expect("! error: *given 8 shards*has 6");
     assert_eq!((other.wait().code(), other.count("gained"), members[0].count("lost")), (Some(1), 0, 0));
     members[0].stop();
@@ -237,7 +238,7 @@ fn an_onlooker_and_status_say_who_owns_what() {
     watch.expect("test-* lock-* a * http://a * yes * 4 of 6");
     let _b = member(&ns, "b", "--cap 1");
     watch.expect("test-* lock-* b * yes * 1 of 6");
-    assert_eq!(status("status -o json").expect("[").text.matches(r#""holder""#).count(), 2);
+    assert_eq!(status("status -o json").expect("[").text.matches(r#""holder""#).count(), 3); // With the group's own.
 }
 
 #[test]
@@ -285,7 +286,7 @@ fn a_lock_and_a_group_of_one_name_are_both_shown_and_the_clean_up_spares_the_loc
     let ns = Cluster::shared().namespace();
     let mut leader = ns.candidate("leader", "");
     leader.leads();
-    let mut members = [member(&ns, "a", "")];
+    let mut members = [member(&ns, "a", NOT_ROLLING)];
     settle(&mut members, [6]);
     members[0].expect(r#"! *"leader" leads a lock that has this group's name"#);
 

@@ -14,7 +14,13 @@ fn is_told_once(mut candidate: Process, remedy: &str, mend: impl FnOnce()) {
     sleep(secs(3));
     mend();
     until("the recovery", || candidate.count("recovered") > 0 && candidate.count("leading") > 0);
-    assert_eq!(["degraded", "recovered", "! WARN"].map(|line| candidate.count(line)), [1, 1, 1]);
+    assert_eq!(["degraded", "recovered"].map(|line| candidate.count(line)), [1, 1]);
+    // A refusal waits for a person, and is an error. An outage may pass by itself.
+    let is_refusal = candidate.count("degraded * 40") > 0;
+    assert_eq!(
+        ["! ERROR", "! WARN"].map(|line| candidate.count(line)),
+        if is_refusal { [1, 0] } else { [0, 1] }
+    );
 }
 
 #[test]

@@ -79,7 +79,16 @@ impl Process {
     }
 
     pub fn logging_to(stderr: impl Into<Stdio>, name: &str, command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
+        Self::with_input(Stdio::null(), stderr, name, command)
+    }
+
+    pub fn with_input(
+        stdin: impl Into<Stdio>,
+        stderr: impl Into<Stdio>,
+        name: &str,
+        command: &mut Command,
+    ) -> Self {
+        let mut child = command.stdin(stdin).stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
         let lines = Arc::<Mutex<Vec<Line>>>::default();
         let read = |pipe: Box<dyn Read + Send>, prefix: &'static str| {
             let lines = lines.clone();
@@ -198,6 +207,13 @@ impl Process {
         self.signal(Signal::TERM);
         let status = self.wait();
         assert!(status.success(), "{} ended with {status}", self.name);
+    }
+
+    /// SIGTERM, for `kube-elect run` with a command that does not catch it, or with none running.
+    #[track_caller]
+    pub fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        assert_eq!(self.wait().code(), Some(143), "{}", self.name);
     }
 
     pub fn kill(&mut self) {

@@ -94,6 +94,7 @@ fn check_that_holders_obey(api: &Api<Value>, object: Value, name: &str, cordoned
         .filter_map(stored::record)
         .filter(|record| !record.obeys_cordon)
         .filter_map(|record| record.holder())
+        .filter(|holder| !holder.starts_with("a group of "))
     {
         let problem = format!(
             "{holder:?} runs client-go or an older release of kube-elect, and such a replica ignores a cordon: to keep one \

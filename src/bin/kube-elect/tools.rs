@@ -14,18 +14,21 @@ use crate::terminal::plain;
 use crate::{Result, flags, stored};
 
 pub fn transfer(flags: &flags::Transfer) -> Result<u8> {
-    if log::max_level() == log::LevelFilter::Info {
-        log::set_max_level(log::LevelFilter::Warn); // The one line below says it all.
+    let builder = flags.lock.builder()?;
+    let client = flags.lock.cluster.client()?;
+    let level = log::max_level();
+    if level == log::LevelFilter::Info {
+        log::set_max_level(log::LevelFilter::Off); // The result says it all.
     }
-    let (builder, client, started) = (flags.lock.builder()?, flags.lock.cluster.client()?, Instant::now());
-    let leader =
-        builder.client(client.clone()).transfer(flags.to.as_deref(), flags.timeout).map_err(|error| {
-            let (message, place) = (error.to_string(), &flags.lock.place);
-            (message == "nobody holds the lock")
-                .then(|| why_nobody_holds(&client, place))
-                .flatten()
-                .unwrap_or(message)
-        })?;
+    let started = Instant::now();
+    let result = builder.client(client.clone()).transfer(flags.to.as_deref(), flags.timeout);
+    log::set_max_level(level);
+    let leader = result.map_err(|error| match error.to_string() {
+        message if message == "nobody holds the lock" => {
+            why_nobody_holds(&client, &flags.lock.place).unwrap_or(message)
+        }
+        message => message,
+    })?;
     writeln!(std::io::stdout(), "{} leads, after {:.1?}", plain(&leader.identity), started.elapsed())?;
     Ok(0)
 }

@@ -61,6 +61,10 @@ impl Transfer {
                 Err("nobody holds the lock".to_owned())
             };
         };
+        if claim.is_a_groups() {
+            let remedy = "use `kube-elect cordon` to move a member's shards away";
+            return Err(format!("the holder is a group of shards, which has no leader: {remedy}"));
+        }
         let (from, tenure) = self.from.get_or_insert_with(|| (claim.holder.clone(), claim.tenure.clone()));
         let (holder, is_new) = (&claim.holder, (&claim.holder, &claim.tenure) != (&*from, &*tenure));
         let is_wanted = self.to.as_ref().map_or(holder != from, |to| to == holder);

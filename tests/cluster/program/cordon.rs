@@ -45,9 +45,14 @@ fn a_pods_name_covers_its_default_identity() {
     a.expect("leading");
     let identity = ns.leases().get("lock").unwrap()["spec"]["holderIdentity"].take();
     let (identity, pod) = identity.as_str().map(|all| (all, all.rsplit_once('_').unwrap().0)).unwrap();
-    assert_eq!(output(&ns, &format!("cordon --name lock {pod}")), format!("{pod} cordoned"));
+    assert_eq!(output(&ns, &format!("cordon --name lock {identity}")), format!("{pod} cordoned"));
     a.expect("stopped reason=yielded");
-    assert!(output(&ns, &format!("cordon --name lock {identity}")).contains("ends in a random part"));
+    a.stop();
+    let mut again = Process::spawn("again", ns.command(example("candidate")).args(["--name", "lock"]));
+    again.expect("! *this replica is cordoned");
+    assert_eq!(output(&ns, &format!("cordon --name lock {pod}")), format!("{pod} already cordoned"));
+    assert_eq!(output(&ns, &format!("uncordon --name lock {identity}")), format!("{pod} uncordoned"));
+    again.expect("leading");
     let mut typo = start(&ns, "cordon --name typo a");
     assert_eq!((typo.wait().code(), typo.count(r#"! *there is no lock "typo""#)), (Some(1), 1));
 }
@@ -88,4 +93,7 @@ fn client_go_keeps_the_mark_but_cannot_obey_it() {
     assert!(output(&ns, "cordon --name lock a").contains("runs client-go or an older release"));
     sleep(Namespace::LEASE / 2);
     assert!(output(&ns, "status").ends_with(" a"));
+    let holder = ns.leases().get("lock").unwrap()["spec"]["holderIdentity"].take();
+    let mut in_vain = start(&ns, &format!("cordon --name lock {}", holder.as_str().unwrap()));
+    assert_eq!((in_vain.wait().code(), in_vain.count("! *error: *ignores a cordon")), (Some(1), 1));
 }

@@ -22,11 +22,11 @@ fn variables_work_as_charts_and_files_give_them_and_lose_to_a_flag() {
     ] {
         command.env(format!("KUBE_ELECT_{unused}"), "");
     }
-    command.env("KUBE_ELECT_IDENTITY", "\u{feff}$(POD_NAME)\r\n").env("KUBE_ELECT_RETRY_PERIOD", "nonsense");
+    command.env("KUBE_ELECT_IDENTITY", "\u{feff}a\r\n").env("KUBE_ELECT_RETRY_PERIOD", "nonsense");
     let mut a = Process::spawn("a", command.env("KUBE_ELECT_TIMESTAMPS", "True\n"));
-    a.expect("! 2*-*-*T*:*:*.*Z kube-elect: warn: --identity still holds $(POD_NAME)");
     let at = address(&mut a);
-    until("the lead", || get(&at, "/").1["name"] == "$(POD_NAME)");
+    a.expect("! 2*-*-*T*:*:*.*Z kube-elect: info: *leading");
+    until("the lead", || get(&at, "/").1["name"] == "a");
 
     let status = |args: &str, variables: &[(&str, &str)]| {
         let mut command = ns.program("ops", &format!("status -o json {args}"));
@@ -67,7 +67,7 @@ fn it_has_kubectls_habits() {
         format!("-n {name} -o json status lock"),
         format!("--namespace={name} status --name lock -ojson"),
         format!("-n nowhere status -n {name} lock -o json"),
-        "status --namespace= lock -o json".to_owned(),
+        "status --namespace= --context= --kubeconfig= lock -o json".to_owned(),
     ] {
         assert_eq!(serde_json::from_str::<Value>(&output(&ns, &args)).unwrap()["holder"], "a");
     }

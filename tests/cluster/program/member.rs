@@ -39,14 +39,20 @@ fn it_waits_for_a_lock_and_then_tells_its_shards_and_each_keys_owner() {
         json!({ "shard": 8, "name": "a", "address": "here", "isOwner": is_owner, "token": token, "validForMs": valid_for })
     };
     assert_eq!(get(&at_a, "/owner?key=%C3%A9").1, owner(true));
-    let (_b, at_b) = serve(&ns, "b", "--shards 16 --rolling --check false");
+    let shard = |query: &str| get(&at_a, &format!("/owner?{query}")).1["shard"].clone();
+    for same in ["key=Acme+Corp", "k%65y=Acme%20Corp", "key=a;b&key=Acme+Corp", "key=%zz&key=Acme+Corp"] {
+        assert_eq!(shard(same), shard("key=Acme%20Corp"), "{same}");
+    }
+    assert_ne!(shard("key=Acme%2BCorp"), shard("key=Acme+Corp"));
+    assert_eq!(get(&at_a, "/owner?key=%FF").0, 400);
+    let (_b, at_b) = serve(&ns, "b", "--shards 16 --check false");
     until("the other to know", || get(&at_b, "/owner?key=%C3%A9").1 == owner(false));
 }
 
 #[test]
 fn a_permit_moves_only_after_its_last_promise_and_a_long_poll_tells_of_it() {
     let ns = Cluster::shared().namespace();
-    let (mut a, at_a) = serve(&ns, "a", "--shards 2 --cap 1 --valid-for 1h");
+    let (mut a, at_a) = serve(&ns, "a", "--shards 2 --cap 1 --valid-for 2s");
     let (_b, at_b) = serve(&ns, "b", "--shards 2 --cap 1");
     until("two permits", || [&at_a, &at_b].map(|at| ours(at).len()) == [1, 1]);
     let (_c, at_c) = serve(&ns, "c", "--shards 2 --cap 1");

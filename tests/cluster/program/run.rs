@@ -35,7 +35,7 @@ fn nothing_of_the_command_is_left_when_the_lock_moves() {
             _ => kill_process(Pid::from_raw(ids[2] as i32).unwrap(), Signal::KILL).unwrap(),
         }
         b.expect("alone");
-        b.stop();
+        b.terminate();
     }
 }
 
@@ -152,6 +152,16 @@ fn a_mistake_fails_before_the_election_with_its_cause() {
         ("run --notice 1s --deputies 127.0.0.1:0 -- true", 1, "use 900ms or less, or raise --failover"),
         ("run --stop-signal SEGV -- true", 2, "no signal that can stop a command"),
         ("run --check=| -- true", 2, "no shell runs it*sh -c"),
+        ("run --check=a>b -- true", 2, "no shell runs it*sh -c"),
+        ("run --identity $(POD_NAME) -- true", 2, "still holds $(POD_NAME)"),
+        ("serve --http :0 --advertise $(POD_IP):80", 2, "still holds $(POD_IP)"),
+        (
+            "serve --http :0 --valid-for 5s",
+            1,
+            "--valid-for cannot*use 2.375s or less, or raise --renew-deadline",
+        ),
+        ("serve --http :0 --valid-for 2s --deputies 127.0.0.1:0", 1, "use 1.8s or less, or raise --failover"),
+        ("serve --rolling", 2, "Usage*--shards"),
         ("serve --lifeline x", 2, "unexpected argument"),
         (&in_use, 1, "cannot listen on*in use"),
     ] {

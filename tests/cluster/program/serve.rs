@@ -28,6 +28,7 @@ fn it_tells_who_leads_and_changes_nothing() {
     let ns = Cluster::shared().namespace();
     let (mut a, at_a) = serve(&ns, "a", "--advertise here");
     leads(&at_a);
+    assert_eq!(get(&at_a, "/readyz").0, 200);
     let (status, body) = get(&at_a, "/");
     assert!(status == 200 && body["token"].as_str().unwrap().parse::<u64>().is_ok());
     assert_eq!(
@@ -56,7 +57,7 @@ fn it_tells_who_leads_and_changes_nothing() {
 #[test]
 fn a_release_waits_for_the_last_promise_and_a_long_poll_tells_of_it() {
     let ns = Cluster::shared().namespace();
-    let (mut a, at_a) = serve(&ns, "a", "--valid-for 1h");
+    let (mut a, at_a) = serve(&ns, "a", "--valid-for 2s");
     leads(&at_a);
     let (_b, at_b) = serve(&ns, "b", "");
     until("b to follow", || get(&at_b, "/").1["name"] == "a");
@@ -116,6 +117,23 @@ while True:
 }
 
 #[test]
+fn the_python_client_refuses_a_step_that_can_never_fit() {
+    let ns = Cluster::shared().namespace();
+    for (flags, term) in
+        [("", "Elector(at).wait_for_term()"), ("--name group --shards 1", "Group(at).wait_for_shard()")]
+    {
+        let (_a, at) = serve(&ns, "a", flags);
+        let script = format!("from kube_elect import *; at = '{at}'; {term}.is_valid(seconds=3)");
+        let mut command = ns.command("python3");
+        command
+            .env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/clients/python"))
+            .args(["-Bc", &script]);
+        Process::spawn("python", &mut command)
+            .expect("! ValueError: a step of 3 s can never fit*1.0 s at most");
+    }
+}
+
+#[test]
 fn the_retired_sidecars_command_line_works_as_it_stands() {
     let ns = Cluster::shared().namespace();
     let token = ns.account("old", &["get", "create", "update"]);
@@ -133,7 +151,7 @@ fn the_retired_sidecars_command_line_works_as_it_stands() {
     let (at_a, mut a) = start("a");
     names(&at_a, "a");
     assert!(request(&at_a, "POST / HTTP/1.1").starts_with("HTTP/1.1 200"));
-    let (at_b, _b) = start("b");
+    let (at_b, mut b) = start("b");
     names(&at_b, "a");
     let lock = eventually("the lock", || ns.api("v1", "endpoints").get("example").ok());
     assert!(
@@ -144,6 +162,20 @@ fn the_retired_sidecars_command_line_works_as_it_stands() {
     );
     a.kill();
     names(&at_b, "b");
+
+    // Its clients count on the TTL, however the term ends.
+    let (at_c, _c) = start("c");
+    names(&at_c, "b");
+    let stopped = Instant::now();
+    b.stop();
+    names(&at_c, "c");
+    assert!(stopped.elapsed() > secs(3));
+    let (at_d, _d) = start("d");
+    names(&at_d, "c");
+    let cordoned = Instant::now();
+    super::output(&ns, "cordon --name example --lock endpoints c");
+    names(&at_d, "d");
+    assert!(cordoned.elapsed() > secs(4));
 }
 
 #[test]

@@ -62,7 +62,6 @@ fn transfer_says_what_is_wrong() {
         ),
         ("--name lock -n nowhere".to_owned(), r#"error: there is no lock "lock" * "nowhere""#),
         ("--name group".to_owned(), "error: *is a group of shards*cordon"),
-        ("--name lock --identity b".to_owned(), "warn: --identity says who is asking*--to"),
         (format!("--name lock {reader}"), "error: *403"),
         (format!("--name lock {stranger}"), "error: *403"),
     ];
@@ -71,6 +70,9 @@ fn transfer_says_what_is_wrong() {
         cases.map(|(flags, message)| (start(&ns, &format!("transfer --timeout 1h {flags}")), message))
     {
         assert_eq!((process.wait().code(), process.count(&format!("! kube-elect: {message}"))), (Some(1), 1));
-        assert_eq!(process.count("! *warn: --identity"), usize::from(message.starts_with("warn")));
     }
+    let _b = ns.candidate("b", "").follows("a");
+    let mut slip = start(&ns, "transfer --name lock --identity b");
+    assert_eq!((slip.wait().code(), slip.count("! *--identity says who is asking*--to")), (Some(2), 1));
+    assert_eq!(a.count("stopped"), 0);
 }

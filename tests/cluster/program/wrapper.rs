@@ -1,15 +1,17 @@
 //! `kube-elect run` as a wrapper: signals, input, notice, jobs, and a keeper that is not well.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
 use std::thread::sleep;
 
 use rustix::process::{Pid, Signal, kill_process};
 use rustix_libc_wrappers::process::SignalExt;
 use signal_hook::consts::*;
 
-use super::{numbers, run, through};
-use crate::harness::{Cluster, Namespace, Process, Proxy, Sink, eventually, is_alive, secs, tool};
+use super::{address, get, numbers, output, run, through};
+use crate::harness::{Cluster, Namespace, Process, Proxy, Sink, eventually, is_alive, secs, tool, until};
 
 /// Prints each signal that it gets, and goes on.
 const ECHO: &str = "import os, signal
@@ -93,7 +95,7 @@ fn as_the_first_process_it_stops_the_command_with_the_right_signal() {
         );
         first.expect("ids");
         signal(children(first.id())[0], sent);
-        assert!(first.wait().success() && holder(&ns) == "");
+        assert!(first.wait().code() == Some(137) && holder(&ns) == "");
         assert_eq!(first.lines("got").first(), Some(&format!("got {got}.")));
         for line in [
             "started the command",
@@ -109,7 +111,7 @@ fn as_the_first_process_it_stops_the_command_with_the_right_signal() {
 #[test]
 fn descendants_can_be_spared_until_they_have_finished() {
     let ns = Cluster::shared().namespace();
-    let script = "task() { echo up; until [ -e finish ]; do sleep 0.05; done; echo finished; }; trap 'echo bye; exit' TERM; task & wait";
+    let script = "task() { echo up; until [ -e finish ]; do sleep 0.05; done; echo finished; }; trap 'echo bye; exit 0' TERM; task & wait";
     for (flags, finished) in [("", 0), ("--stop-command-only", 1)] {
         let mut a = run(&ns, "a", &format!("--grace 1h {flags}"), script);
         a.expect("up");
@@ -126,7 +128,7 @@ fn descendants_can_be_spared_until_they_have_finished() {
 #[test]
 fn a_suspended_command_is_told_of_and_can_still_stop_in_good_order() {
     let ns = Cluster::shared().namespace();
-    let mut a = run(&ns, "a", "--grace 1h", "trap 'echo bye; exit' TERM; echo up; sleep 600 & wait");
+    let mut a = run(&ns, "a", "--grace 1h", "trap 'echo bye; exit 0' TERM; echo up; sleep 600 & wait");
     a.expect("up");
     a.signal(Signal::TSTP);
     a.expect("! *warn: the command was suspended by SIGTSTP");
@@ -141,7 +143,7 @@ fn a_notice_lets_the_command_stop_and_a_saved_term_starts_it_again() {
     let script = "trap 'echo bye; exit' TERM; echo token $KUBE_ELECT_TOKEN; sleep 600 & wait";
     let proxy = Proxy::to(ns.cluster.port);
     let start = |flags: &str| run(&ns, "a", &format!("{timing} {flags} {}", ns.through(&proxy)), script);
-    let mut all = ["--notice 6s", "--notice 6s --job --name job", "--name unwarned"].map(start);
+    let mut all = ["--notice 6s", "--notice 6s --job --name job", "--notice 0 --name unwarned"].map(start);
     let [token, ..] = all.each_mut().map(|process| numbers(process, "token"));
     let [a, job, unwarned] = &mut all;
     proxy.black_hole();
@@ -159,22 +161,160 @@ fn a_notice_lets_the_command_stop_and_a_saved_term_starts_it_again() {
 }
 
 #[test]
-fn input_is_passed_on_or_warned_of_and_a_prompt_never_hangs() {
+fn by_default_only_a_command_that_can_start_again_gets_a_notice() {
     let ns = Cluster::shared().namespace();
-    let shell = |line: &str| {
-        let program = ns.program("a", "");
-        let mut command = ns.command("sh");
-        command.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        let mut process = Process::spawn(line, command.args(["-c", line]).env("KE", program.get_program()));
-        (process.wait().code().unwrap(), process.count("*got hello"), process.count("*warn: *--stdin"))
+    let proxy = Proxy::to(ns.cluster.port);
+    let script = "trap 'echo bye; exit' TERM; read -r line; echo up; sleep 600 & wait";
+    let flags = |name: &str| {
+        format!("--lease-duration 12s --renew-deadline 10s --name {name} {}", ns.through(&proxy))
+    };
+    let (pipe, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"line\n").unwrap();
+    let mut all = [
+        run(&ns, "a", &flags("plain"), script),
+        run(&ns, "a", &format!("--job {}", flags("job")), script),
+        run_on(pipe, &ns, &flags("piped"), script),
+    ];
+    all.iter_mut().for_each(|process| _ = process.expect("up"));
+    proxy.black_hole();
+    all.iter_mut().for_each(|process| _ = process.expect("! *stopped leading (expired)"));
+    assert_eq!(all.each_ref().map(|process| process.count("bye")), [1, 0, 0]);
+    assert_eq!(all[0].count("! *the term will run out within 2s"), 1);
+}
+
+#[test]
+fn when_it_is_told_to_stop_it_exits_with_the_commands_status() {
+    let ns = Cluster::shared().namespace();
+    let mut a = run(&ns, "a", "", "trap 'exit 7' TERM; echo up; sleep 600 & wait");
+    a.expect("up");
+    for (signal, code) in [(Signal::TERM, 143), (Signal::INT, 130)] {
+        let mut follower = run(&ns, "b", "", "true");
+        follower.expect(r#"! *the leader is "a""#);
+        follower.signal(signal);
+        assert_eq!(follower.wait().code(), Some(code));
+    }
+    a.signal(Signal::TERM);
+    assert_eq!(a.wait().code(), Some(7));
+}
+
+#[test]
+fn the_grace_is_30_s_unless_run_itself_is_told_to_stop() {
+    let ns = Cluster::shared().namespace();
+    let script = "trap '' TERM; echo up; until [ -e finish ]; do sleep 0.1; done; exit 5";
+    let [mut told, mut cordoned] =
+        ["told", "cordoned"].map(|lock| run(&ns, "a", &format!("--name {lock} --http :0"), script));
+    let at = address(&mut told);
+    told.expect("up");
+    cordoned.expect("up");
+    let mut successor = run(&ns, "b", "--name told", "echo up; sleep 600");
+    told.signal(Signal::TERM);
+    output(&ns, "cordon --name cordoned a");
+    cordoned.expect("! *killed*its grace of 30s is over");
+    sleep(secs(11));
+    assert_eq!((get(&at, "/healthz").0, successor.count("up"), told.count("! *warn")), (200, 0, 0));
+    ns.write("finish", "");
+    assert_eq!(told.wait().code(), Some(5));
+    successor.expect("up");
+}
+
+#[test]
+fn linux_kills_the_command_when_run_and_its_keeper_are_killed_together() {
+    let ns = Cluster::shared().namespace();
+    let mut a = run(&ns, "a", "", "echo ids $$ $PPID; exec sleep 600");
+    let ids = numbers(&mut a, "ids");
+    for number in [SIGSTOP, SIGKILL] {
+        signal(a.id(), number);
+        signal(ids[1], number);
+    }
+    until("the command to die", || !is_alive(ids[0]));
+}
+
+/// `kube-elect run` with this as its standard input.
+fn run_on(input: impl Into<Stdio>, ns: &Namespace<'_>, flags: &str, script: &str) -> Process {
+    Process::with_input(
+        input,
+        Stdio::piped(),
+        "a",
+        ns.program("a", &format!("run {flags} -- sh -c")).arg(script),
+    )
+}
+
+#[test]
+fn a_command_is_never_started_on_the_rest_of_its_input() {
+    let ns = Cluster::shared().namespace();
+    let script = "echo up; read -r word; echo got $word; sleep 600";
+    let lose_the_term = || ns.leases().delete(Namespace::LOCK).unwrap();
+
+    let file = fs::File::open(ns.write("words", "one\ntwo\n")).unwrap();
+    let mut a = run_on(file, &ns, "", script);
+    a.expect("got one");
+    lose_the_term();
+    assert_eq!(a.expect("got").text, "got one");
+    a.terminate();
+
+    // A pipe on which nothing has come yet, as under `docker run -i`, does not keep the command from starting again.
+    let (pipe, mut writer) = std::io::pipe().unwrap();
+    let mut a = run_on(pipe, &ns, "", script);
+    a.expect("up");
+    lose_the_term();
+    a.expect("up");
+    writer.write_all(b"one\ntwo\n").unwrap();
+    a.expect("got one");
+    lose_the_term();
+    assert_eq!((a.wait().code(), a.count("got"), a.count("! *error: *read from a pipe")), (Some(1), 1, 1));
+}
+
+/// A line of `sh`, in which `$KE` is the program.
+fn shell(ns: &Namespace<'_>, input: impl Into<Stdio>, line: &str) -> Process {
+    let program = ns.program("a", "");
+    let mut command = ns.command("sh");
+    command.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    Process::with_input(
+        input,
+        Stdio::piped(),
+        line,
+        command.args(["-c", line]).env("KE", program.get_program()),
+    )
+}
+
+#[test]
+fn input_is_passed_on_and_a_prompt_never_hangs() {
+    let ns = Cluster::shared().namespace();
+    let result = |line: &str| {
+        let mut process = shell(&ns, Stdio::null(), line);
+        (process.wait().code().unwrap(), process.count("*got hello"))
     };
     ns.write("read", "read -r word && echo got $word");
     ns.write("prompt", "read -r word </dev/tty || exit 9");
-    assert_eq!(shell(&format!("echo hello | {} -- sh read", tool(&["tini"]).display())), (0, 1, 0));
-    assert_eq!(shell("echo hello | $KE run --stdin -- sh read"), (0, 1, 0));
-    assert_eq!(shell("echo hello | $KE run -- sh read"), (1, 0, 1));
-    assert_eq!(shell("echo hello | script -qec '$KE run --stdin -- sh read' /dev/null"), (0, 1, 0));
-    assert_eq!(shell("script -qec '$KE run -- sh prompt' /dev/null"), (9, 0, 0));
+    assert_eq!(result(&format!("echo hello | {} -- sh read", tool(&["tini"]).display())), (0, 1));
+    assert_eq!(result("echo hello | $KE run -- sh read"), (0, 1));
+    assert_eq!(result("echo hello | $KE --stdin run -- sh read"), (0, 1));
+    assert_eq!(result("echo hello | $KE run --stdin=false -- sh read"), (1, 0));
+    assert_eq!(result("echo hello | KUBE_ELECT_STDIN=off $KE run -- sh read"), (1, 0));
+    assert_eq!(result("test $(seq 1000000 | $KE run -- wc -l) = 1000000"), (0, 0));
+    assert_eq!(result("echo hello | script -qec '$KE run -- sh read' /dev/null"), (0, 1));
+    assert_eq!(result("script -qec '$KE run -- sh prompt' /dev/null"), (9, 0));
+}
+
+#[test]
+fn the_command_reads_a_terminal_only_while_we_are_in_its_foreground() {
+    let ns = Cluster::shared().namespace();
+    ns.write("echo", "echo up; while read -r word; do echo command got $word; done; echo no input");
+    let run = "$KE run --lease-duration 90s --renew-deadline 60s -- sh echo";
+    ns.write("jobs", format!("{run} & wait; {run}; read -r word; echo shell got $word; fg"));
+    let (keyboard, mut keys) = std::io::pipe().unwrap();
+    let mut terminal = shell(&ns, keyboard, "script -qec 'sh -m jobs' /dev/null");
+    terminal.expect("no input");
+    terminal.expect("up");
+    keys.write_all(b"one\n").unwrap();
+    terminal.expect("command got one");
+    keys.write_all(b"\x1a").unwrap(); // Ctrl-Z
+    sleep(secs(2));
+    keys.write_all(b"two\n").unwrap();
+    terminal.expect("shell got two");
+    keys.write_all(b"three\n\x04").unwrap();
+    terminal.expect("command got three");
+    assert!(terminal.wait().success());
 }
 
 #[test]
@@ -218,7 +358,7 @@ fn a_frozen_keeper_is_noticed_whether_or_not_we_lead() {
     let mut c = run(&ns, "c", "", script);
     c.expect(r#"! *the leader is "b""#);
     freeze(&c);
-    b.stop();
+    b.terminate();
     c.expect("ids");
     assert_eq!(c.count("! *leading, with"), 1);
 }

@@ -32,13 +32,19 @@ pub fn find_program(program: &OsStr) -> Result<PathBuf, Failure> {
     Err((code, format!("cannot run {program:?}: {cause}")))
 }
 
+/// The C library would hand such a file to a shell, whatever it holds.
+pub fn is_of_no_known_format(program: &OsStr) -> bool {
+    let head = find_program(program).ok().and_then(|path| head(&path));
+    head.is_some_and(|head| !head.starts_with(b"#!") && !head.starts_with(b"\x7fELF"))
+}
+
 /// The system has refused to start it.
 pub fn explain(program: &OsStr, error: &io::Error) -> Failure {
     let (code, cause) = match (find_program(program), Errno::from_io_error(error)) {
         (Err(failure), _) => return failure,
         (_, Some(Errno::NOENT)) => (
             127,
-            "it is there, but its loader is not: it was built for a C library that this image lacks".into(),
+            "it is there, but its loader is not: it was built for another processor, or for a C library that this image lacks".into(),
         ),
         (_, Some(Errno::NOEXEC)) => {
             (126, "it is a script that does not begin with #!, or was built for another processor".into())
@@ -77,10 +83,16 @@ fn examine(place: &Path) -> Result<(), Option<Failure>> {
     }
 }
 
-/// What a script's first line names. The kernel reads no more than this either.
-fn interpreter(script: &Path) -> Option<String> {
+/// As much as the kernel reads to choose how to run a file.
+fn head(file: &Path) -> Option<Vec<u8>> {
     let mut head = Vec::new();
-    File::open(script).ok()?.take(256).read_to_end(&mut head).ok()?;
+    File::open(file).ok()?.take(256).read_to_end(&mut head).ok()?;
+    Some(head)
+}
+
+/// What a script's first line names.
+fn interpreter(script: &Path) -> Option<String> {
+    let head = head(script)?;
     let line = std::str::from_utf8(head.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?).ok()?;
     line.split([' ', '\t']).find(|word| !word.is_empty()).map(str::to_owned)
 }

@@ -8,10 +8,11 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, getppid, getsid, set_parent_process_death_signal};
 
 use super::messages::{self, ROLE, STARTER};
-use super::program::explain;
+use super::program::{explain, is_of_no_known_format};
 
 /// The keeper's side. It is spawned before the term begins, which keeps that out of the handover.
 pub struct Starter {
@@ -54,12 +55,16 @@ pub fn become_command(command: &[OsString]) -> io::Result<i32> {
     }
     let input = messages::receive_input(io::stdin())?;
     let Some(token) = io::stdin().lines().next().transpose()? else { return Ok(1) };
-    let error = Command::new(&command[0])
-        .args(&command[1..])
-        .env_remove(ROLE)
-        .env("KUBE_ELECT_TOKEN", token)
-        .stdin(input.map_or_else(Stdio::null, Stdio::from))
-        .exec();
+    let error = if is_of_no_known_format(&command[0]) {
+        Errno::NOEXEC.into()
+    } else {
+        Command::new(&command[0])
+            .args(&command[1..])
+            .env_remove(ROLE)
+            .env("KUBE_ELECT_TOKEN", token)
+            .stdin(input.map_or_else(Stdio::null, Stdio::from))
+            .exec()
+    };
     let (code, message) = explain(&command[0], &error);
     let _ = writeln!(io::stderr(), "kube-elect: {message}");
     Ok(code.into())
