@@ -48,7 +48,7 @@ spec:
         app: service
     spec:
       serviceAccountName: service
-      # Longer than the drain limit of 20 s and the release after it.
+      # Longer than the 20 s that the work has to stop, and the release after it.
       terminationGracePeriodSeconds: 30
       containers:
         - name: service

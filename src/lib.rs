@@ -46,7 +46,7 @@
 //! - **Each term has a fencing [`Token`]**, which is higher than all before it.
 //!
 //! These have limits. At the default timing, the replicas' clocks must run at rates within 1.5× of each other. Nobody
-//! may edit or delete the Lease while it is held. And no library can stop a process that is paused between checking
+//! may delete or rewrite the Lease while it is held. And no library can stop a process that is paused between checking
 //! its term and acting on it. For that case, send the token with each write, and have your database refuse a token
 //! that is lower than one it has seen.
 //!

@@ -99,8 +99,8 @@ impl Transfer {
             {
                 return Ok(true);
             }
-            // An answer can still come until the invitation is gone. A holder that does not watch, or is of an
-            // earlier version, renews no sooner than usual.
+            // An answer can still come until the invitation is gone. A holder that does not watch
+            // renews no sooner than usual.
             let renewal = lasts(claim, situation.config()).min(timeout).max(patience);
             let limit = *self.withdrawing_until.get_or_insert(now.at + renewal);
             match self.standing.iter().flatten().any(|invitation| invitation.tenure != WITHDRAWN) {
