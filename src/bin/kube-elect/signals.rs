@@ -53,6 +53,10 @@ pub fn catch(commands_stop: i32, told_to_stop: Arc<OnceLock<i32>>) -> Result<Cau
             let is_from_us = origin.process.is_some_and(|sender| sender.pid as u32 == std::process::id());
             match origin.signal {
                 SIGPIPE if is_from_us => {} // We wrote to a log that nobody reads any more.
+                // A second Ctrl-C, since the first may leave the command all the time that it likes.
+                SIGINT | SIGQUIT if stopper.is_none() && origin.process.is_none() => {
+                    _ = sender.send(origin.signal)
+                }
                 signal if [SIGTERM, SIGINT, SIGQUIT, commands_stop].contains(&signal) => {
                     let _ = told_to_stop.set(signal);
                     drop(stopper.take());

@@ -203,6 +203,9 @@ fn the_grace_is_30_s_unless_run_itself_is_told_to_stop() {
     let script = "trap '' TERM; echo up; until [ -e finish ]; do sleep 0.1; done; exit 5";
     let [mut told, mut cordoned] =
         ["told", "cordoned"].map(|lock| run(&ns, "a", &format!("--name {lock} --http :0"), script));
+    let mut leftover = run(&ns, "a", "--name leftover", "(trap '' TERM; echo up; sleep 600) & wait");
+    leftover.expect("up");
+    leftover.signal(Signal::TERM);
     let at = address(&mut told);
     told.expect("up");
     cordoned.expect("up");
@@ -212,6 +215,7 @@ fn the_grace_is_30_s_unless_run_itself_is_told_to_stop() {
     cordoned.expect("! *killed*its grace of 30s is over");
     sleep(secs(11));
     assert_eq!((get(&at, "/healthz").0, successor.count("up"), told.count("! *warn")), (200, 0, 0));
+    assert_eq!(leftover.wait().code(), Some(143));
     ns.write("finish", "");
     assert_eq!(told.wait().code(), Some(5));
     successor.expect("up");
@@ -252,9 +256,9 @@ fn a_command_is_never_started_on_the_rest_of_its_input() {
     assert_eq!(a.expect("got").text, "got one");
     a.terminate();
 
-    // A pipe on which nothing has come yet, as under `docker run -i`, does not keep the command from starting again.
-    let (pipe, mut writer) = std::io::pipe().unwrap();
-    let mut a = run_on(pipe, &ns, "", script);
+    // An input on which nothing has come yet, as under `docker run -i`, does not keep the command from starting again.
+    let (socket, mut writer) = std::os::unix::net::UnixStream::pair().unwrap();
+    let mut a = run_on(std::os::fd::OwnedFd::from(socket), &ns, "", script);
     a.expect("up");
     lose_the_term();
     a.expect("up");
@@ -291,6 +295,7 @@ fn input_is_passed_on_and_a_prompt_never_hangs() {
     assert_eq!(result("echo hello | $KE --stdin run -- sh read"), (0, 1));
     assert_eq!(result("echo hello | $KE run --stdin=false -- sh read"), (1, 0));
     assert_eq!(result("echo hello | KUBE_ELECT_STDIN=off $KE run -- sh read"), (1, 0));
+    assert_eq!(result("printf 'a\\nhello\\n' | { $KE run -- true; $KE run -- sh read; sh read; }"), (0, 1));
     assert_eq!(result("test $(seq 1000000 | $KE run -- wc -l) = 1000000"), (0, 0));
     assert_eq!(result("echo hello | script -qec '$KE run -- sh read' /dev/null"), (0, 1));
     assert_eq!(result("script -qec '$KE run -- sh prompt' /dev/null"), (9, 0));

@@ -24,7 +24,7 @@ pub fn log(report: Report, rules: &Rules, term: &Term) {
         Report::KilledAtDeadline if !term.valid_for().is_zero() && !term.is_active() => {
             log::warn!(
                 "killed what was left of the command, because its grace of {:?} is over",
-                rules.grace()
+                rules.leftovers_grace()
             );
         }
         Report::KilledAtDeadline if rules.notice().is_zero() => log::warn!(

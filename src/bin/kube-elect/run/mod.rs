@@ -96,6 +96,7 @@ impl<'a> Runner<'a> {
     fn exit_code(&self, end: End) -> Option<u8> {
         let is_told_to_stop = self.rules.told_to_stop.get().is_some();
         match end {
+            End::Exited(0) if self.rules.input.is_cut_short() => Some(1),
             End::Exited(status) => Some(status),
             _ if self.flags.is_once() => {
                 log::error!("the term ended before the command did");

@@ -57,6 +57,8 @@ struct Progress {
     was_noticed: bool,
     /// When the command was told to stop.
     grace_began: Option<Duration>,
+    /// When the command itself ended.
+    exited: Option<Duration>,
     /// The grace that the elector has been told of.
     grace: Option<Duration>,
 }
@@ -137,8 +139,7 @@ impl<'a> Keeper<'a> {
             }
             notice = rules.notice();
             if !promised.has_passed(uptime()) {
-                promised =
-                    kill_at(run.grace_began.map_or(Duration::MAX, |began| began.saturating_add(grace)));
+                promised = kill_at(run.grace_ends(rules));
                 self.send(&Instruction::KillAt { at: promised, notice });
             }
             let is_slow_to_start = !run.has_started && uptime() - began > rules.lease / 4;
@@ -180,10 +181,18 @@ impl Drop for Keeper<'_> {
 impl Progress {
     fn hear(&mut self, report: Report) {
         self.has_started |= report == Report::Starting;
+        if let Report::Exited { .. } | Report::EndedBy { .. } = report {
+            self.exited = Some(uptime());
+        }
         if let Report::Stopping { is_notice: true, .. } = report {
             self.was_noticed = true;
             self.begin_grace();
         }
+    }
+
+    fn grace_ends(&self, rules: &Rules) -> Duration {
+        let after = |began: Option<Duration>, grace| began.unwrap_or(Duration::MAX).saturating_add(grace);
+        after(self.grace_began, rules.grace()).min(after(self.exited, rules.leftovers_grace()))
     }
 
     fn begin_grace(&mut self) {

@@ -17,6 +17,7 @@ mod messages;
 mod minder;
 mod processes;
 mod program;
+mod relay;
 mod rules;
 mod starter;
 

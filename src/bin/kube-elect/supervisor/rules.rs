@@ -48,6 +48,12 @@ impl Rules {
         self.given_grace.unwrap_or(if is_told_to_stop { Duration::MAX } else { USUAL_GRACE })
     }
 
+    /// How long its descendants may go on after a command that was told to stop has exited. One of them may never have
+    /// got the signal, and nobody else need be waiting to kill it.
+    pub fn leftovers_grace(&self) -> Duration {
+        self.given_grace.unwrap_or(USUAL_GRACE)
+    }
+
     /// The stop signal comes this long before the term would run out. That shortens the outage which the command
     /// survives, so one that cannot be started again gets a notice only if the user asks.
     pub fn notice(&self) -> Duration {
