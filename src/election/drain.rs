@@ -34,8 +34,8 @@ pub enum DrainEnd {
 }
 
 impl Drain {
-    pub fn of_shard(shard: usize) -> Self {
-        Self { shard: Some(shard), ..Self::default() }
+    pub fn new(shard: Option<usize>) -> Self {
+        Self { shard, ..Self::default() }
     }
 
     pub fn extend_grace(&mut self, grace: Duration) {

@@ -178,6 +178,7 @@ impl Member {
         match decision {
             Decision::Begin(begin) => {
                 self.terms.holdings.join(&begin);
+                self.expires_at = Moment::NEVER;
                 // Each shard has a grace of its own.
                 self.tell_machine(now, Command::ExtendGrace(Duration::MAX));
                 (self.turn, self.is_draining, self.heard) = (begin.token(), false, now.at);
@@ -197,7 +198,10 @@ impl Member {
                 }
             }
             Decision::Overdue => {}
-            Decision::Expire => self.terms.expire_all(&mut self.out),
+            Decision::Expire => {
+                self.terms.expire_all(&mut self.out);
+                self.expires_at = now.at + self.config.timing.lease_duration();
+            }
         }
     }
 
@@ -242,15 +246,25 @@ impl Member {
             self.machine.attach(share.to_fields());
             self.share = share;
         }
-        if self.is_draining && self.terms.holdings.is_empty() {
-            self.is_draining = false;
-            self.tell_machine(now, Command::Drained);
-        } else if self.is_draining && matches!(self.life, Life::Leaving(_)) && self.terms.are_all_lingering()
+        if self.is_draining
+            && let Some(command) = self.end_of_drain(now)
         {
-            // Our parting claim lists those shards, and keeps the others off them for a moment.
             self.is_draining = false;
-            self.tell_machine(now, Command::Linger);
+            self.tell_machine(now, command);
         }
+    }
+
+    /// What to tell the machine, once it need no longer wait for our shards.
+    fn end_of_drain(&self, now: &Now) -> Option<Command> {
+        if self.terms.holdings.is_empty() {
+            return Some(Command::Drained);
+        }
+        if let Life::Leaving(_) = self.life {
+            // Our parting claim lists those shards, and keeps the others off them for a moment.
+            return self.terms.are_all_lingering().then_some(Command::Linger);
+        }
+        // One shard's work must not keep us from all others after an outage. We join again, and go on listing that shard.
+        now.reached_or_wake(self.expires_at).then_some(Command::Drained)
     }
 
     /// Each member enters itself in the table. The settled member with the lowest id tidies up.

@@ -41,6 +41,8 @@ pub struct Member {
     pub(super) cordon: Cordon,
     /// The membership has ended, and the machine waits for our shards.
     pub(super) is_draining: bool,
+    /// When the Lease of a membership that has run out keeps nobody out any more.
+    pub(super) expires_at: Moment,
     pub(super) turn: u64,
     /// When the feed last gave an update, or our membership began.
     pub(super) heard: Moment,
@@ -93,6 +95,7 @@ impl Member {
             paused: false,
             cordon: Cordon::default(),
             is_draining: false,
+            expires_at: Moment::NEVER,
             turn: 0,
             heard: Moment::default(),
             settles_at: Moment::NEVER,

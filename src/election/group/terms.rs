@@ -139,7 +139,7 @@ impl Terms {
         for shard in self.claimed() {
             if let Some(begin) = self.holdings.begin(now, snapshot, shard) {
                 self.shards[shard].terms += 1;
-                self.shards[shard].drain = Drain::of_shard(shard);
+                self.shards[shard].drain = Drain::new(Some(shard));
                 out.push(Output::Decision(shard, Decision::Begin(begin)));
             } else if snapshot.is_anothers(shard) || !snapshot.is_complete(now, self.shards.len()) {
                 self.holdings.withdraw(shard);

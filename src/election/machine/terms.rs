@@ -35,7 +35,7 @@ impl Machine {
             self.turns.yielded_before_beginning(now);
         } else if let Some(begin) = self.kernel.begin(now) {
             self.terms += 1;
-            self.drain = Drain::default();
+            self.drain = Drain::new(None);
             self.out.push(Output::Renewed(None));
             self.decide(Decision::Begin(begin));
         }

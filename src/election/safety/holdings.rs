@@ -21,7 +21,7 @@ use crate::time::Moment;
 ///
 /// - [`Holdings::work_stopped`] is called only when the work on that shard has stopped.
 /// - No claim bears an older [share](Holdings::share) than the claim before it.
-/// - The membership counts as drained only when [no shard is left](Holdings::is_empty).
+/// - The membership counts as drained only when [no shard is left](Holdings::is_empty), or its Lease has expired.
 #[derive(Debug)]
 #[cfg_attr(test, derive(Clone))]
 pub struct Holdings {

@@ -100,6 +100,15 @@ fn overdue_work_keeps_its_shard_until_it_stops() {
 }
 
 #[test]
+fn after_an_outage_one_shards_stuck_work_keeps_a_member_from_no_other() {
+    let mut world = group(1, &Spec { count: 2, rolling: true, odd_drain: Some(secs(900)), ..Spec::member() });
+    world.nodes[0].cut_until = world.now + secs(12);
+    world.expect(secs(12), &[0]);
+    world.expect(secs(20), &[1]);
+    world.expect(secs(900), &[2]);
+}
+
+#[test]
 fn a_member_that_only_asks_keeps_the_next_owner_out_for_the_margin() {
     for act in [Act::Shutdown, Act::Pause] {
         let mut world = group(1, &Spec { only_asks: true, rolling: true, ..Spec::member() });
