@@ -257,6 +257,18 @@ fn while_run_is_stuck_in_an_old_term_no_new_one_is_won() {
 }
 
 #[test]
+fn work_that_polls_beside_a_callback_that_has_returned_keeps_its_successor_out() {
+    for (keeps_the_term, outcome) in [(false, Outcome::LeftToExpire), (true, Outcome::Released)] {
+        let started = move |term: Term| _ = keeps_the_term.then(|| term.wait());
+        let elector = glacial(&MemoryLock::new(), "a").on_started(started).spawn().unwrap();
+        until("a term", || elector.is_leader());
+        thread::sleep(ms(500));
+        elector.shutdown();
+        assert_eq!(elector.join().unwrap(), outcome);
+    }
+}
+
+#[test]
 fn one_signal_shuts_down_many_whether_it_is_sent_or_dropped() {
     for by_message in [true, false] {
         let (sender, signal) = unbounded();
@@ -428,7 +440,7 @@ fn callbacks_are_paired_and_finish_before_the_lock_moves() {
     has("early returned");
     let _panicky = start("panicky", |_| panic!("no"));
     sees("panicky saw early");
-    assert!(early.is_leader());
+    assert!(early.metrics().leading);
     early.shutdown();
     has("panicky stepdown");
     let expected = "lasting started, lasting returned, lasting shutdown, early started, early returned, early shutdown, \

@@ -118,7 +118,7 @@ fn wrong_settings_are_named() {
     assert!(error(member(&memory, "a", 1).advertise("\n")).contains("advertised address"));
 
     let a = member(&memory, "a", 4096).spawn().unwrap();
-    let (_terms, b) = (take(&a, 4096), member(&memory, "b", 5).spawn().unwrap());
+    let (_terms, b) = (take(&a, 4096), member(&memory, "b", 5).rolling(false).spawn().unwrap());
     assert!(
         b.wait_for_shard()
             .unwrap_err()

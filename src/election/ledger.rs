@@ -45,16 +45,17 @@ pub struct Entry {
     /// Since when its work has been past its time to stop.
     pub overdue_since: Option<Moment>,
     handles: usize,
-    usage: Usage,
+    /// How many of the handles that it has had have stood for work.
+    takers: usize,
+    /// The program asked whether it leads, and was told yes.
+    was_asked: bool,
 }
 
-/// How the program has used a term. A later one here outweighs an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Usage {
-    Unused,
-    /// The program asked whether it leads, and was told yes.
-    Asked,
-    Taken,
+impl Entry {
+    /// What to tell the engine when the term has no handle left.
+    fn last_word(&self) -> Command {
+        if self.was_asked && self.takers == 0 { Command::Linger } else { Command::Drained }
+    }
 }
 
 /// What the program has to be told. Each is about the latest term.
@@ -159,15 +160,22 @@ impl Ledger {
             return None;
         };
         term.handles += 1;
-        term.usage = Usage::Taken;
+        term.takers += 1;
         Some(term.number)
     }
 
     /// The program asks whether it leads, and may work on the answer. Gives the active term's number.
     pub fn ask(&mut self) -> Option<u64> {
         let term = self.terms.last_mut().filter(|term| term.ended_at.is_none())?;
-        term.usage = term.usage.max(Usage::Asked);
+        term.was_asked = true;
         Some(term.number)
+    }
+
+    /// A handle of this term only keeps the lead, for a closure that has returned. Any work is elsewhere.
+    pub fn note_idle_handle(&mut self, number: u64) {
+        if let Some(term) = self.terms.iter_mut().find(|term| term.number == number) {
+            term.takers -= 1;
+        }
     }
 
     pub fn extend_grace(&mut self, number: u64, grace: Duration) {
@@ -179,10 +187,11 @@ impl Ledger {
         let Some(term) = self.terms.iter_mut().find(|term| term.number == number) else { return };
         term.handles -= 1;
         if term.handles == 0 {
+            let last_word = term.last_word();
             if term.ended_at.is_none() {
                 self.step_down(now, Some(number), if panicked { self.penalty(0) } else { Duration::ZERO });
             }
-            self.tell_engine(Some(number), Command::Drained);
+            self.tell_engine(Some(number), last_word);
         }
     }
 
@@ -252,7 +261,8 @@ impl Ledger {
             ended_at: None,
             overdue_since: None,
             handles: 0,
-            usage: Usage::Unused,
+            takers: 0,
+            was_asked: false,
         });
         self.transitions.push_back(Transition::Began { number: self.begun, token });
     }
@@ -262,10 +272,7 @@ impl Ledger {
         let Some(term) = self.latest().filter(|term| term.number == self.begun) else {
             return Some(Command::Drained); // The program never heard of it.
         };
-        if term.handles > 0 {
-            return None;
-        }
-        Some(if term.usage == Usage::Asked { Command::Linger } else { Command::Drained })
+        (term.handles == 0).then(|| term.last_word())
     }
 
     /// False if it had ended before.

@@ -28,6 +28,7 @@ impl Callbacks {
                 let _ = handle.run_as(Holder::Callback, |term| {
                     if survives("on_started", || started(term.clone())) {
                         panics = 0;
+                        term.note_return();
                     } else {
                         term.step_down_for(handle.penalty(panics));
                         panics = panics.saturating_add(1);

@@ -114,7 +114,7 @@ impl Handle {
     }
 
     /// Blocks until we lead, or gives `None` after `timeout`. Dropping the term steps down, so to
-    /// look without taking, use [`is_leader`](Self::is_leader).
+    /// look without taking, use [`current_leader`](Self::current_leader).
     ///
     /// # Errors
     /// As [`wait_for_term`](Self::wait_for_term).
@@ -233,6 +233,7 @@ impl Handle {
             work(&term)?;
             run.went_well = true;
             drop(run);
+            term.note_return();
             term.wait();
         }
     }

@@ -136,6 +136,13 @@ impl Term {
         Arc::new(super::term_limit::Limit::new(self.0.slot.clone(), self.0.info.clone()))
     }
 
+    /// The closure that was given this term has returned. Unless it has passed a clone on, the handle stands for no work.
+    pub(crate) fn note_return(&self) {
+        if self.is_active() && Arc::strong_count(&self.0) == 1 {
+            self.0.slot.with_ledger(|ledger, _| ledger.note_idle_handle(self.0.info.number));
+        }
+    }
+
     pub(crate) fn number(&self) -> u64 {
         self.0.info.number
     }

@@ -27,7 +27,6 @@ const CHANGELOG: &str = include_str!("../../CHANGELOG.md");
 
 /// Words of an entry in the changelog, and the last release's tests that expect what that entry has changed.
 const CHANGED: &[(&str, &[&str])] = &[
-    ("keeps its successor out for 5 s", &["one_signal_shuts_down_many_whether_it_is_sent_or_dropped"]),
     (
         "`Context::retry_after` and `retry_delay` are gone",
         &[
@@ -53,6 +52,9 @@ const UPGRADES: &[(&str, &[&str], &str, &str)] = &[
     ("`retry_delay`", &["tests/reconciler.rs"], "assert_eq!(cx.retry_delay(), Some(A_WHILE));", ""),
     ("A group's builder has no `deputies`", &["examples/shards.rs"], "Builder::deputies", "Builder::advertise"),
     ("A group's builder has no `deputies`", &["tests/cluster/deputies.rs"], r#"4).deputies("127.0.0.1:0")"#, "4)"),
+    ("set `rolling(false)`", &["tests/shards.rs"], r#""b", 5).spawn"#, r#""b", 5).rolling(false).spawn"#),
+    ("To look without working, use `metrics()`", &["tests/elector.rs"], "early.is_leader()", "early.metrics().leading"),
+    ("To look without working, use `metrics()`", &["tests/elector.rs"], "|elector| elector.is_leader()", "|elector| elector.metrics().leading"),
     ("a follower now exits with 143", &["tests/harness/process.rs"], "assert!(status.success(),", "assert!(matches!(status.code(), Some(0 | 143)),"),
     ("exits with the command's status", &["tests/cluster/program/wrapper.rs"], "bye; exit' TERM; task", "bye; exit 0' TERM; task"),
     ("A `--valid-for` that", &["tests/cluster/program/serve.rs", "tests/cluster/program/member.rs"], "--valid-for 1h", "--valid-for 2s"),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, sleep};
 
 use kube_elect::StopReason;
-use kube_elect::controller::{Context, Controller, Handler, HandlerResult, Informer, Object};
+use kube_elect::controller::{Controller, Handler, Informer};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
