@@ -79,11 +79,16 @@ fn work(node: &str, address: &str) -> Result {
     let mut ridden = Elector::builder("ridden").identity(node).timing(timing);
     ridden = ridden.deputies("127.0.0.1:0").failover(secs(1)).ride_out(RIDE_OUT);
     if node.parse::<usize>()? % 2 == 1 {
-        (elector, group) = (elector.lifeline(LIFELINES), group.lifeline(LIFELINES));
+        elector = elector.lifeline(LIFELINES);
+        group = group.lifeline(LIFELINES);
         ridden = ridden.lifeline(LIFELINES);
     }
-    let (elector, ridden, group) = (elector.spawn()?, ridden.spawn()?, group.spawn()?);
-    let (handle, second, member) = (elector.handle(), ridden.handle(), group.handle());
+    let elector = elector.spawn()?;
+    let ridden = ridden.spawn()?;
+    let group = group.spawn()?;
+    let handle = elector.handle();
+    let second = ridden.handle();
+    let member = group.handle();
     thread::spawn(move || {
         for signal in signals.forever() {
             if signal == SIGTERM {
@@ -99,7 +104,9 @@ fn work(node: &str, address: &str) -> Result {
             }
         }
     });
-    let (member, name, shards_store) = (group.handle(), node.to_owned(), TcpStream::connect(address)?);
+    let member = group.handle();
+    let name = node.to_owned();
+    let shards_store = TcpStream::connect(address)?;
     thread::spawn(move || work_on_shards(&name, &member, shards_store).unwrap());
     let stores = [TcpStream::connect(address)?, TcpStream::connect(address)?];
     println!("ready");
@@ -150,13 +157,17 @@ fn work_on_shards(node: &str, member: &shards::Handle, mut store: TcpStream) -> 
 fn soak(changes: u64, seed: u64) {
     let minimal = small("minimal", "ring,kubeconfig");
     let cluster = Cluster::start(Options { no_audit: true, ..Options::default() });
-    let (ns, mut rng, started) = (cluster.namespace(), fastrand::Rng::with_seed(seed), Instant::now());
+    let ns = cluster.namespace();
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let started = Instant::now();
     let (stores, address) = Store::start();
     let store = &stores[LOCK];
     let _guard = Guard::spawn(ns.dir.join(LIFELINES), ns.client.clone()).unwrap();
     let mut nodes: Vec<_> = (0..NODES).map(|index| Node::start(&ns, index, address)).collect();
     let mut minimal = Process::spawn("minimal", ns.command(minimal).arg("minimal"));
-    let (mut faults, mut usages, mut heaps) = (BTreeMap::<_, u32>::new(), Vec::new(), Vec::new());
+    let mut faults = BTreeMap::<_, u32>::new();
+    let mut usages = Vec::new();
+    let mut heaps = Vec::new();
     let mut rides = 0;
     eprintln!("seed {seed}");
 
@@ -228,7 +239,8 @@ fn soak(changes: u64, seed: u64) {
     for (index, name) in ["the veteran", "minimal"].into_iter().enumerate() {
         let series =
             |figure: fn(&Usage) -> u64| usages.iter().map(|usage| figure(&usage[index])).collect::<Vec<_>>();
-        let (threads, sockets) = (series(|usage| usage.threads), series(|usage| usage.sockets));
+        let threads = series(|usage| usage.threads);
+        let sockets = series(|usage| usage.sockets);
         println!(
             "{name} at each tenth: threads {threads:?}, sockets {sockets:?}, kB {:?}",
             series(|usage| usage.resident / 1024)
@@ -254,7 +266,8 @@ fn at_rest(id: u32) -> Usage {
 
 impl Node {
     fn start(ns: &Namespace<'_>, index: usize, store: SocketAddr) -> Self {
-        let (proxy, mut command) = (Proxy::to(ns.cluster.port), ns.command(std::env::current_exe().unwrap()));
+        let proxy = Proxy::to(ns.cluster.port);
+        let mut command = ns.command(std::env::current_exe().unwrap());
         command
             .args(["--node", &index.to_string(), &store.to_string()])
             .env("KUBECONFIG", ns.kubeconfig_through(&proxy));
@@ -328,8 +341,8 @@ impl Node {
 impl Store {
     /// One for each shard, and one for each lock.
     fn start() -> (Arc<[Mutex<Self>; RIDDEN + 1]>, SocketAddr) {
-        let (listener, stores) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<[Mutex<Self>; RIDDEN + 1]>::default());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let stores = Arc::<[Mutex<Self>; RIDDEN + 1]>::default();
         let result = (stores.clone(), listener.local_addr().unwrap());
         thread::spawn(move || {
             for (stream, stores) in listener.incoming().flatten().zip(std::iter::repeat(stores)) {

@@ -17,11 +17,18 @@ fn main() -> std::process::ExitCode {
 }
 
 fn run() -> Result {
-    let (mut ticks, mut drain) = (never(), Duration::ZERO);
-    let (mut release, mut record_events, mut observe, mut priority, mut version) =
-        (true, false, false, None, None);
-    let (mut address, mut lifeline) = (None, None);
-    let (mut deputies, mut failover, mut ride_out) = (None, None, None);
+    let mut ticks = never();
+    let mut drain = Duration::ZERO;
+    let mut release = true;
+    let mut record_events = false;
+    let mut observe = false;
+    let mut priority = None;
+    let mut version = None;
+    let mut address = None;
+    let mut lifeline = None;
+    let mut deputies = None;
+    let mut failover = None;
+    let mut ride_out = None;
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {
             "tick" => ticks = tick(value.period()?),
@@ -64,7 +71,8 @@ fn run() -> Result {
     elector.shutdown_on_signals()?;
     elector.start();
 
-    let (mut term, mut drained) = (None::<Term>, never());
+    let mut term = None::<Term>;
+    let mut drained = never();
     loop {
         let expired = term.as_ref().map_or_else(never, |term| term.expired().clone());
         select! {

@@ -39,7 +39,8 @@ fn main() -> std::process::ExitCode {
 
 fn run() -> Result {
     let flags = Flags::parse("controller --name NAME [FLAGS]", |_, _| Ok(false))?;
-    let (builder, client) = (flags.elector(None)?, flags.client()?);
+    let builder = flags.elector(None)?;
+    let client = flags.client()?;
     let elector = builder.client(client.clone()).build()?;
     elector.shutdown_on_signals()?;
 

@@ -21,7 +21,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for (index, name) in NAMES.into_iter().enumerate() {
         let elector =
             Elector::builder("demo").identity(name).timing(timing).lock(links[index].clone()).spawn()?;
-        let (handle, starts, stops) = (elector.handle(), starts.clone(), stops.clone());
+        let handle = elector.handle();
+        let starts = starts.clone();
+        let stops = stops.clone();
         thread::spawn(move || {
             handle.run(|term| {
                 let _ = starts.send((index, term.token(), Instant::now()));

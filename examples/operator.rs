@@ -31,8 +31,10 @@ fn main() -> std::process::ExitCode {
 }
 
 fn run() -> Result {
-    let (mut shards, mut http) = (None, None);
-    let (mut is_rolling, mut has_own_cache) = (true, false);
+    let mut shards = None;
+    let mut http = None;
+    let mut is_rolling = true;
+    let mut has_own_cache = false;
     let flags = Flags::parse(
         "operator [--shards N [--rolling=false] [--own-cache]] [--http ADDRESS] [FLAGS]",
         |flag, value| {
@@ -63,7 +65,9 @@ fn run() -> Result {
     };
     replica.shutdown_on_signals()?;
     let probes = http.map(|address| Probes::new(&replica).serve(&address)).transpose()?;
-    probes.iter().for_each(|probes| eprintln!("listening {}", probes.address()));
+    if let Some(probes) = &probes {
+        eprintln!("listening {}", probes.address());
+    }
 
     let reconciler = reconciler.finalizer("example.com/cleanup", clean_up);
     Ok(reconciler.field_manager(NAME).workers(4).run_as(&replica, reconcile)?)

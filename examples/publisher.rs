@@ -28,7 +28,8 @@ fn main() -> std::process::ExitCode {
 }
 
 fn run() -> Result {
-    let (mut address, mut resource) = (None::<IpAddr>, None);
+    let mut address = None::<IpAddr>;
+    let mut resource = None;
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {
             "address" => address = Some(value.text()?.parse()?),
@@ -73,7 +74,8 @@ impl Target {
     }
 
     fn publish(&self, term: &Term, change: &Change<Value>) {
-        let (object, (field, value)) = (change.object(), &self.wanted);
+        let object = change.object();
+        let (field, value) = &self.wanted;
         if matches!(change, Change::Deleted(_)) || object["status"][field] == *value || !term.is_active() {
             return;
         }

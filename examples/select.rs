@@ -18,8 +18,10 @@ fn run() -> Result {
     elector.shutdown_on_signals()?;
     elector.start();
 
-    let (events, jobs) = (elector.subscribe(), tick(Duration::from_millis(500)));
-    let (mut term, mut seen) = (None::<Term>, 0u64);
+    let events = elector.subscribe();
+    let jobs = tick(Duration::from_millis(500));
+    let mut term = None::<Term>;
+    let mut seen = 0u64;
     loop {
         select! {
             recv(events) -> event => match event {

@@ -18,8 +18,12 @@ fn main() -> std::process::ExitCode {
 }
 
 fn run() -> Result {
-    let (mut count, mut cap, mut address, mut lifeline) = (None, usize::MAX, None, None);
-    let (mut ticks, mut drain) = (never(), Duration::ZERO);
+    let mut count = None;
+    let mut cap = usize::MAX;
+    let mut address = None;
+    let mut lifeline = None;
+    let mut ticks = never();
+    let mut drain = Duration::ZERO;
     let mut is_rolling = true;
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {

@@ -37,8 +37,8 @@ fn run() -> Result {
     let builder = flags.elector(Some("supervise"))?.client(flags.client()?);
     let elector = builder.spawn()?;
     elector.shutdown_on_signals()?;
-    let (rules, mut exit) =
-        (Rules::new(flags.rest.clone(), flags.timing.lease_duration(), Some(grace)), None);
+    let rules = Rules::new(flags.rest.clone(), flags.timing.lease_duration(), Some(grace));
+    let mut exit = None;
     elector.run(|term| -> Result {
         match Keeper::start(&rules)?.run(term, &never(), drop)? {
             End::Exited(status) => {

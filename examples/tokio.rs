@@ -15,7 +15,8 @@ fn main() -> std::process::ExitCode {
 }
 
 async fn run() -> Result {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let flags = Flags::parse("tokio [FLAGS]", |_, _| Ok(false))?;
     let mut bridge = Bridge::new(flags.elector(Some("tokio"))?.client(flags.client()?))?;
     tokio::select! {

@@ -20,12 +20,13 @@ fn threads() -> usize {
 
 #[tokio::test]
 async fn it_holds_the_lock_only_for_a_task_that_wants_it_and_leaks_no_thread() {
-    let (before, lock) = (threads(), MemoryLock::new());
+    let before = threads();
+    let lock = MemoryLock::new();
     let timing =
         Timing::new(Duration::from_secs(3), Duration::from_secs(2), Duration::from_millis(50)).unwrap();
     let builder = || Elector::builder("test").lock(lock.clone()).timing(timing);
-    let ([mut a, mut b], observer) =
-        ([(); 2].map(|()| Bridge::new(builder()).unwrap()), builder().observer(true).spawn().unwrap());
+    let [mut a, mut b] = [(); 2].map(|()| Bridge::new(builder()).unwrap());
+    let observer = builder().observer(true).spawn().unwrap();
     let assert_nobody_leads = async || {
         timeout(PATIENCE, async {
             while observer.leader().is_some() {

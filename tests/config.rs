@@ -13,7 +13,8 @@ fn read(yaml: &str) -> Result<LeaderElectionConfig, String> {
 
 /// The namespace, the name, and the lease duration in the record.
 fn effect(yaml: &str) -> String {
-    let (config, lock) = (read(yaml).unwrap(), MemoryLock::new());
+    let config = read(yaml).unwrap();
+    let lock = MemoryLock::new();
     assert_eq!(read(&serde_yaml::to_string(&config).unwrap()).unwrap(), config);
     let elector = Elector::builder("fallback")
         .timing(Timing::from_ttl(Duration::from_secs(7)).unwrap())
@@ -63,7 +64,8 @@ fn an_error_names_the_key() {
 fn with_no_election_it_leads_at_once_with_token_0_and_touches_no_lock() {
     let as_go_writes_it =
         "leaderElect: false\nleaseDuration: 0s\nresourceLock: ''\nresourceName: ''\nresourceNamespace: ''";
-    let (config, lock) = (read(as_go_writes_it).unwrap(), MemoryLock::new());
+    let config = read(as_go_writes_it).unwrap();
+    let lock = MemoryLock::new();
     let pair = [(); 2].map(|()| Elector::builder("n").config(&config).lock(lock.clone()).spawn().unwrap());
     for elector in pair {
         assert!(elector.is_leader());

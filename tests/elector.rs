@@ -76,7 +76,8 @@ fn a_built_elector_answers_but_campaigns_only_after_start() {
 fn guarantee_5_the_lock_moves_when_the_last_handle_is_dropped() {
     let lock = MemoryLock::new();
     let (a, term) = leading(glacial(&lock, "a"));
-    let (b, others) = (glacial(&lock, "b").spawn().unwrap(), [term.clone(), a.term(term.token()).unwrap()]);
+    let b = glacial(&lock, "b").spawn().unwrap();
+    let others = [term.clone(), a.term(term.token()).unwrap()];
     a.step_down();
     assert_eq!(
         (term.reason(), term.ended().recv(), term.sleep(PATIENCE)),
@@ -213,7 +214,8 @@ fn run_keeps_the_lead_after_ok_and_gives_it_up_after_an_error_or_a_panic() {
     thread::sleep(secs(1));
     assert_eq!((elector.is_leader(), elector.metrics().terms, elector.leader()), (false, 2, None));
 
-    let (handle, (calls, called)) = (elector.handle(), unbounded());
+    let handle = elector.handle();
+    let (calls, called) = unbounded();
     let runner = thread::spawn(move || handle.run(|term| calls.send(term.token()).map_err(Error::other)));
     called.recv().unwrap();
     thread::sleep(ms(400));
@@ -246,7 +248,8 @@ fn work_that_fails_or_panics_at_once_does_not_take_the_lock_straight_back() {
 fn while_run_is_stuck_in_an_old_term_no_new_one_is_won() {
     let lock = MemoryLock::new();
     let elector = brisk(&lock, "a").drain_limit(ms(10)).spawn().unwrap();
-    let (handle, (unstick, stuck)) = (elector.handle(), bounded::<()>(0));
+    let handle = elector.handle();
+    let (unstick, stuck) = bounded::<()>(0);
     thread::spawn(move || handle.run(|_| stuck.iter().try_for_each(Ok::<(), Error>)));
     unstick.send(()).unwrap();
     lock.delete();
@@ -273,7 +276,9 @@ fn one_signal_shuts_down_many_whether_it_is_sent_or_dropped() {
     for by_message in [true, false] {
         let (sender, signal) = unbounded();
         let electors = [(); 3].map(|()| glacial(&MemoryLock::new(), "a").spawn().unwrap());
-        electors.iter().for_each(|elector| elector.shutdown_on(signal.clone()));
+        for elector in &electors {
+            elector.shutdown_on(signal.clone());
+        }
         until("three terms", || electors.iter().all(|elector| elector.metrics().leading));
         let _kept = Some(sender).filter(|sender| by_message && sender.send("stop").is_ok());
         assert_eq!(electors.map(|elector| elector.join().unwrap()), [Outcome::Released; 3]);
@@ -289,8 +294,9 @@ fn guarantee_2_a_stop_signals_message_is_not_dropped_where_time_is_kept() {
         }
     }
     let lock = MemoryLock::new();
-    let ((elector, term), (sender, signal), (free, freed)) =
-        (leading(brisk(&lock, "a")), unbounded(), bounded(0));
+    let (elector, term) = leading(brisk(&lock, "a"));
+    let (sender, signal) = unbounded();
+    let (free, freed) = bounded(0);
     assert!(sender.send(Slow(freed)).is_ok());
     drop(sender);
     elector.shutdown_on(signal);
@@ -324,7 +330,9 @@ impl Lock for Awkward {
 
 #[test]
 fn guarantee_2_a_custom_lock_that_hangs_or_panics_cannot_prolong_a_term() {
-    let (lock, hangs, (_free, freed)) = (MemoryLock::new(), Arc::new(AtomicBool::new(false)), bounded(0));
+    let lock = MemoryLock::new();
+    let hangs = Arc::new(AtomicBool::new(false));
+    let (_free, freed) = bounded(0);
     let awkward = Awkward { lock: lock.clone(), hangs: hangs.clone(), panics: true.into(), freed };
     let (elector, term) = leading(brisk(&lock, "a").lock(awkward));
     hangs.store(true, SeqCst);
@@ -348,7 +356,8 @@ fn health_fails_while_no_call_to_the_lock_returns() {
             self.0.write(call, previous, record)
         }
     }
-    let (lock, (free, freed)) = (MemoryLock::new(), bounded(0));
+    let lock = MemoryLock::new();
+    let (free, freed) = bounded(0);
     let elector = brisk(&lock, "a").lock(Stuck(lock, freed)).spawn().unwrap();
     until("the probe to fail", || elector.health().is_err_and(|error| error.to_string().contains("stalled")));
     drop(free);
@@ -373,7 +382,8 @@ fn health_fails_while_each_call_to_the_lock_panics() {
 
 #[test]
 fn a_callback_that_keeps_panicking_stays_out_for_longer_each_time() {
-    let (timing, started) = (Timing::new(secs(900), secs(600), ms(25)).unwrap(), std::time::Instant::now());
+    let timing = Timing::new(secs(900), secs(600), ms(25)).unwrap();
+    let started = std::time::Instant::now();
     let elector = brisk(&MemoryLock::new(), "a").timing(timing).on_started(|_| panic!("no")).spawn().unwrap();
     until("five terms", || elector.metrics().terms >= 5);
     assert!(started.elapsed() > ms(100 + 200 + 400 + 800));
@@ -412,14 +422,17 @@ fn a_call_that_is_given_up_is_cancelled_and_a_version_that_stands_still_elects_n
 
 #[test]
 fn callbacks_are_paired_and_finish_before_the_lock_moves() {
-    let (lock, calls) = (MemoryLock::new(), Arc::new(Mutex::new(Vec::new())));
+    let lock = MemoryLock::new();
+    let calls = Arc::new(Mutex::new(Vec::new()));
     let note = |who: &'static str| {
         let calls = calls.clone();
         move |what: &str| calls.lock().unwrap().push(format!("{who} {what}"))
     };
     let (leaders, seen) = unbounded();
     let start = |who: &'static str, work: fn(Term)| {
-        let (started, stopped, leaders) = (note(who), note(who), leaders.clone());
+        let started = note(who);
+        let stopped = note(who);
+        let leaders = leaders.clone();
         let builder = glacial(&lock, who)
             .on_new_leader(move |leader| leaders.send(format!("{who} saw {leader}")).unwrap());
         let builder = builder.on_started(move |term| (started("started"), work(term), started("returned")).0);
@@ -464,7 +477,8 @@ fn metrics_count_terms_and_stops_and_hold_no_series_twice() {
     drop(term);
     let _term = term_of(&elector);
     until("a renewal", || elector.metrics().renewal_latency.is_some());
-    let (metrics, follower) = (elector.metrics(), glacial(&lock, "b").spawn().unwrap().metrics());
+    let metrics = elector.metrics();
+    let follower = glacial(&lock, "b").spawn().unwrap().metrics();
     assert_eq!(
         (metrics.leading, metrics.terms, metrics.stops(StopReason::SteppedDown), metrics.failed_requests),
         (true, 2, 1, 0)

@@ -106,7 +106,11 @@ fn leaves(tree: &UseTree, prefix: Name, found: &mut dyn FnMut(Name)) {
         UseTree::Path(path) => leaves(&path.tree, with(&path.ident), found),
         UseTree::Name(name) => found(with(&name.ident)),
         UseTree::Rename(rename) => found(with(&rename.ident)),
-        UseTree::Group(group) => group.items.iter().for_each(|tree| leaves(tree, prefix.clone(), found)),
+        UseTree::Group(group) => {
+            for tree in &group.items {
+                leaves(tree, prefix.clone(), found);
+            }
+        }
         UseTree::Glob(_) => found(prefix),
     }
 }

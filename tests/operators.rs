@@ -38,7 +38,9 @@ impl Shop {
         let api = server.client().api("a.b/v1", "widgets");
         let widgets = Informer::spawn(api.clone()).unwrap();
         let shop = Self { server, api, widgets, elector: elector(&MemoryLock::new()) };
-        names.iter().for_each(|name| _ = shop.put(json!({ "name": name }), 0));
+        for name in names {
+            let _ = shop.put(json!({ "name": name }), 0);
+        }
         shop
     }
 
@@ -56,7 +58,8 @@ impl Shop {
 
 impl Calls {
     fn of(reconciler: Reconciler<Value>, replica: impl Replica + 'static) -> Self {
-        let ((sender, names), (results, told)) = (unbounded(), bounded(0));
+        let (sender, names) = unbounded();
+        let (results, told) = bounded(0);
         thread::spawn(move || {
             reconciler.run_as(&replica, |_, widget| {
                 sender.send(widget.name().to_owned())?;
@@ -103,8 +106,8 @@ fn sample(probes: &Probes, series: &str) -> f64 {
 #[test]
 fn a_new_object_goes_ahead_of_the_first_pass() {
     let shop = Shop::with(&["a", "b", "c", "d"]);
-    let (probes, calls) =
-        (Probes::new(&shop.elector), Calls::of(Reconciler::new(&shop.widgets), shop.elector.handle()));
+    let probes = Probes::new(&shop.elector);
+    let calls = Calls::of(Reconciler::new(&shop.widgets), shop.elector.handle());
     let depths = || {
         ["0", "-100"].map(|lane| {
             sample(
@@ -115,7 +118,9 @@ fn a_new_object_goes_ahead_of_the_first_pass() {
     };
     assert_eq!(calls.begun(), "a");
     until("the pass", || depths() == [0.0, 3.0]);
-    ["new", "d"].into_iter().for_each(|name| _ = shop.put(json!({ "name": name }), 1));
+    for name in ["new", "d"] {
+        let _ = shop.put(json!({ "name": name }), 1);
+    }
     until("the changes", || depths() == [2.0, 2.0]);
     calls.end(Ok(Next::Done));
     assert_eq!(calls.only(4), ["new", "d", "b", "c"]);
@@ -123,8 +128,10 @@ fn a_new_object_goes_ahead_of_the_first_pass() {
 
 #[test]
 fn the_echo_of_our_own_write_waits_behind_the_pass() {
-    let (shop, (sender, calls)) = (Shop::with(&["a", "b", "c"]), unbounded());
-    let (reconciler, handle) = (Reconciler::new(&shop.widgets), shop.elector.handle());
+    let shop = Shop::with(&["a", "b", "c"]);
+    let (sender, calls) = unbounded();
+    let reconciler = Reconciler::new(&shop.widgets);
+    let handle = shop.elector.handle();
     thread::spawn(move || {
         reconciler.run(&handle, |cx, widget| {
             cx.update_status(widget, &widget["status"], |status| *status = 1.into())?;
@@ -151,7 +158,9 @@ fn a_filter_skips_updates_but_no_deletion_and_its_panic_loses_none() {
         shop.widgets.clone().filter(|_, new| new["spec"] == 3 && panic!("broken")).subscribe().unwrap();
     let next = || changes.recv_timeout(PATIENCE).unwrap().object().clone();
     next();
-    [2, 3].into_iter().for_each(|spec| _ = shop.api.patch("a", &json!({ "spec": spec })).unwrap());
+    for spec in [2, 3] {
+        let _ = shop.api.patch("a", &json!({ "spec": spec })).unwrap();
+    }
     assert_eq!(next()["spec"], 3);
     assert_eq!(shop.widgets.errors().try_recv().unwrap().to_string(), "a filter panicked: broken");
     shop.api.patch("a", &json!({ "spec": 4 })).unwrap();
@@ -188,9 +197,11 @@ fn an_index_follows_the_cache_and_survives_a_panic() {
 
 #[test]
 fn a_finalizer_comes_before_the_work_and_goes_after_the_clean_up() {
-    let (shop, (sender, story)) = (Shop::with(&["a"]), unbounded());
-    let ((results, told), cleaner, handle) =
-        (bounded::<ReconcileResult>(0), sender.clone(), shop.elector.handle());
+    let shop = Shop::with(&["a"]);
+    let (sender, story) = unbounded();
+    let (results, told) = bounded::<ReconcileResult>(0);
+    let cleaner = sender.clone();
+    let handle = shop.elector.handle();
     let reconciler = Reconciler::new(&shop.widgets.clone().filter(generation_changed)).finalizer(
         "a.b/ours",
         move |_, widget| {
@@ -222,10 +233,8 @@ fn a_child_goes_where_its_owner_is() {
     let shop = Shop::with(&[]);
     let [far, global] =
         ["far", ""].map(|namespace| shop.put(json!({ "name": "a", "namespace": namespace }), 0));
-    let (cx, map) = (
-        shop.server.context(),
-        |metadata: Value| json!({ "apiVersion": "v1", "kind": "Map", "metadata": metadata, "data": 1 }),
-    );
+    let cx = shop.server.context();
+    let map = |metadata: Value| json!({ "apiVersion": "v1", "kind": "Map", "metadata": metadata, "data": 1 });
     let place = |owner, metadata| match cx.apply_child(owner, "maps", &map(metadata)) {
         Ok(child) => {
             assert_eq!(child["metadata"]["ownerReferences"], json!([Object::owner_reference(owner)]));
@@ -259,7 +268,8 @@ fn a_status_is_written_only_when_it_differs_and_keeps_what_others_wrote() {
         conditions: Conditions,
     }
     let shop = Shop::with(&["a"]);
-    let (cx, read) = (shop.server.context(), || shop.api.get_object("a").unwrap());
+    let cx = shop.server.context();
+    let read = || shop.api.get_object("a").unwrap();
     let update = |widget: &Object<Value>, url: Option<&str>, ready: Option<bool>, message: &str| {
         let status: Status = serde_json::from_value(widget["status"].clone()).unwrap_or_default();
         cx.update_status(widget, &status, |status| {
@@ -283,8 +293,8 @@ fn a_status_is_written_only_when_it_differs_and_keeps_what_others_wrote() {
     assert_eq!(["v", "u"].map(|url| update(&once, Some(url), Some(true), "m").unwrap()), [true, true]);
     assert!(update(&read(), None, None, &format!("a{}", "é".repeat(20_000))).unwrap());
     let (status, ready) = (&read()["status"], read()["status"]["conditions"][1].clone());
-    let (since, message) =
-        (ready["lastTransitionTime"].as_str().unwrap(), ready["message"].as_str().unwrap());
+    let since = ready["lastTransitionTime"].as_str().unwrap();
+    let message = ready["message"].as_str().unwrap();
     assert_eq!((status.get("url"), &ready["status"], message.len()), (None, &json!("Unknown"), 32_767));
     assert!(since > "2025" && since.len() == 20, "{since}");
     let mut conditions: Conditions = serde_json::from_value(status["conditions"].clone()).unwrap();
@@ -346,7 +356,9 @@ fn each_series_starts_at_zero_and_counts_what_happens() {
 
 #[test]
 fn a_call_past_its_time_limit_fails_liveness_and_the_standby_takes_over() {
-    let (shop, lock, group) = (Shop::with(&["a"]), MemoryLock::new(), MemoryGroup::new());
+    let shop = Shop::with(&["a"]);
+    let lock = MemoryLock::new();
+    let group = MemoryGroup::new();
     let member = || {
         Group::builder("test", 1)
             .timing(timing())
@@ -375,12 +387,16 @@ fn idle(_: &Context<'_>, _: &Object<Value>) -> ReconcileResult {
 
 #[test]
 fn the_probes_wait_for_the_caches_not_the_lead_and_serve_the_users_checks() {
-    let (shop, lock, is_sound) = (Shop::with(&[]), MemoryLock::new(), Arc::new(AtomicBool::new(true)));
+    let shop = Shop::with(&[]);
+    let lock = MemoryLock::new();
+    let is_sound = Arc::new(AtomicBool::new(true));
     let check = || {
         let is_sound = is_sound.clone();
         move || is_sound.load(SeqCst).then_some(()).ok_or("no answer")
     };
-    let (leader, follower, waiting) = (elector(&lock), elector(&lock), elector(&lock));
+    let leader = elector(&lock);
+    let follower = elector(&lock);
+    let waiting = elector(&lock);
     leader.start();
     let _term = leader.wait_for_term().unwrap();
     let probes = Probes::new(&follower)

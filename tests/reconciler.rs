@@ -42,8 +42,10 @@ impl Replica {
         let (sender, turns) = unbounded();
         let thread = thread::spawn(move || {
             run(&|cx, object| {
-                let ((result, answer), maps) = (unbounded(), cx.client().api("v1", "configmaps"));
-                let (name, version) = (object.name().to_owned(), object["data"]["v"].clone());
+                let (result, answer) = unbounded();
+                let maps = cx.client().api("v1", "configmaps");
+                let name = object.name().to_owned();
+                let version = object["data"]["v"].clone();
                 let _ = sender.send(Turn { name, version, token: cx.term().token().get(), maps, result });
                 match answer.recv().unwrap_or(Ok(Next::Done)) {
                     Err(error) if error.to_string() == "panic" => panic!("broken"),
@@ -103,7 +105,9 @@ fn informers(server: &MemoryServer) -> [Informer<Value>; 2] {
 
 fn setting(names: &[&str]) -> (MemoryServer, Elector, [Informer<Value>; 2]) {
     let server = MemoryServer::new().unwrap();
-    names.iter().for_each(|name| _ = widget(&server, name, 0));
+    for name in names {
+        let _ = widget(&server, name, 0);
+    }
     let informers = informers(&server);
     (server, elector(&MemoryLock::new()), informers)
 }
@@ -118,7 +122,9 @@ fn a_key_that_changes_while_it_runs_comes_once_more_and_not_beside_itself() {
     let (server, elector, [widgets, _]) = setting(&["busy"]);
     let replica = Replica::leading(&elector, Reconciler::new(&widgets).workers(3));
     let first = replica.expect("busy");
-    (1..=50).for_each(|version| _ = widget(&server, "busy", version));
+    for version in 1..=50 {
+        let _ = widget(&server, "busy", version);
+    }
     widget(&server, "calm", 0);
     let _calm = replica.expect("calm");
     replica.expect_only(0);
@@ -196,7 +202,9 @@ fn keys_come_from_owners_a_mapping_and_a_channel() {
     }
     replica.expect("b");
     assert!(widgets.errors().try_recv().unwrap().to_string().starts_with("a mapping panicked"));
-    ["absent", "a"].into_iter().for_each(|name| keys.send(Key::new(Some("default"), name)).unwrap());
+    for name in ["absent", "a"] {
+        keys.send(Key::new(Some("default"), name)).unwrap();
+    }
     drop(keys);
     replica.expect("a");
     replica.expect_only(0);
@@ -204,9 +212,13 @@ fn keys_come_from_owners_a_mapping_and_a_channel() {
 
 #[test]
 fn the_lock_moves_when_the_last_worker_has_returned_and_its_calls_end_with_the_term() {
-    let (server, lock) = (MemoryServer::new().unwrap(), MemoryLock::new());
-    ["a", "b", "c"].into_iter().for_each(|name| _ = widget(&server, name, 0));
-    let (electors, [widgets, _]) = ([elector(&lock), elector(&lock)], informers(&server));
+    let server = MemoryServer::new().unwrap();
+    let lock = MemoryLock::new();
+    for name in ["a", "b", "c"] {
+        let _ = widget(&server, name, 0);
+    }
+    let electors = [elector(&lock), elector(&lock)];
+    let [widgets, _] = informers(&server);
     let old = Replica::leading(&electors[0], Reconciler::new(&widgets).workers(2));
     let [first, last] = [(); 2].map(|()| old.turns.recv_timeout(PATIENCE).unwrap());
     let new = Replica::leading(&electors[1], Reconciler::new(&widgets));
@@ -261,7 +273,9 @@ fn a_mapping_that_stalls_costs_the_lock_or_the_shards_and_fails_health() {
         Replica::leading(&elector, led),
         Replica::start(move |function| shared.run_sharded(&member, function)),
     ];
-    replicas.iter().for_each(|replica| _ = replica.expect("a"));
+    for replica in &replicas {
+        let _ = replica.expect("a");
+    }
     child(&server, &json!({}));
     until(|| !elector.is_leader() && !group.owns(0));
     assert!(elector.health().unwrap_err().to_string().contains("mapping has been stalled"));
@@ -278,7 +292,8 @@ fn a_mapping_that_stalls_costs_the_lock_or_the_shards_and_fails_health() {
 
 #[test]
 fn each_member_reconciles_its_own_keys_and_a_child_follows_its_owner() {
-    let (server, memory) = (MemoryServer::new().unwrap(), MemoryGroup::new());
+    let server = MemoryServer::new().unwrap();
+    let memory = MemoryGroup::new();
     let all: Vec<_> = (0..20).map(|index| widget(&server, &format!("w{index}"), 0)).collect();
     let groups = [(); 2].map(|()| {
         Group::builder("test", 4).cap(2).timing(timing()).in_memory(memory.clone()).spawn().unwrap()
@@ -286,7 +301,8 @@ fn each_member_reconciles_its_own_keys_and_a_child_follows_its_owner() {
     until(|| groups.iter().all(|group| group.metrics().shards == Some(2)));
     let [widgets, maps] = informers(&server);
     let replicas = groups.each_ref().map(|group| {
-        let (group, reconciler) = (group.handle(), Reconciler::new(&widgets).owns(&maps));
+        let group = group.handle();
+        let reconciler = Reconciler::new(&widgets).owns(&maps);
         Replica::start(move |function| reconciler.run_sharded(&group, function))
     });
     for (group, replica) in groups.iter().zip(&replicas) {
@@ -309,12 +325,14 @@ fn each_member_reconciles_its_own_keys_and_a_child_follows_its_owner() {
 
 #[test]
 fn a_lost_shards_keys_are_dropped_and_one_slow_call_holds_only_its_own_shard() {
-    let (server, memory) = (MemoryServer::new().unwrap(), MemoryGroup::new());
+    let server = MemoryServer::new().unwrap();
+    let memory = MemoryGroup::new();
     let all: Vec<_> = (0..20).map(|index| widget(&server, &format!("w{index}"), 0)).collect();
     let [widgets, _] = informers(&server);
     let start = || {
         let group = Group::builder("test", 4).timing(timing()).in_memory(memory.clone()).build().unwrap();
-        let (member, reconciler) = (group.handle(), Reconciler::new(&widgets));
+        let member = group.handle();
+        let reconciler = Reconciler::new(&widgets);
         (group, Replica::start(move |function| reconciler.run_sharded(&member, function)))
     };
     let (group, old) = start();
@@ -338,7 +356,8 @@ fn a_handler_is_tested_with_no_server() {
         }
     }
     let server = MemoryServer::new().unwrap();
-    let (cx, widget) = (server.context(), widget(&server, "a", 0));
+    let cx = server.context();
+    let widget = widget(&server, "a", 0);
     Waiter.add(&cx, &widget).unwrap();
     assert!(cx.api(&widget).get("a").unwrap_err().is_not_found());
     for bad in [json!(7), json!({ "apiVersion": "v1", "kind": "Map", "metadata": [] })] {
@@ -374,14 +393,16 @@ fn an_old_state_can_be_inserted_again() {
 fn a_failing_functions_own_writes_keep_its_back_off_and_anothers_change_ends_it() {
     let (server, elector, [widgets, maps]) = setting(&["a"]);
     let (sender, calls) = unbounded();
-    let (client, handle, reconciler) =
-        (server.client().clone(), elector.handle(), Reconciler::new(&widgets).owns(&maps));
+    let client = server.client().clone();
+    let handle = elector.handle();
+    let reconciler = Reconciler::new(&widgets).owns(&maps);
     thread::spawn(move || {
         reconciler.run(&handle, |cx, widget| {
             let now = format!("{:?}", std::time::Instant::now());
             cx.api(widget).patch_status("a", &json!({ "status": { "error": now } }))?;
             // Not through the context, and to a child.
-            let (maps, owners) = (client.api::<Value>("v1", "maps"), [Object::owner_reference(widget)]);
+            let maps = client.api::<Value>("v1", "maps");
+            let owners = [Object::owner_reference(widget)];
             maps.create(&json!({ "metadata": { "name": "child", "ownerReferences": owners } }))?;
             maps.delete("child")?;
             sender.send(widget["data"]["v"].clone())?;
@@ -399,8 +420,10 @@ fn a_failing_functions_own_writes_keep_its_back_off_and_anothers_change_ends_it(
 #[test]
 fn a_write_that_changes_nothing_does_not_hide_anothers_change() {
     let (server, elector, [widgets, _]) = setting(&["a"]);
-    let ((sender, calls), handle) = (unbounded(), elector.handle());
-    let (other, reconciler) = (server.client().api::<Value>("a.b/v1", "widgets"), Reconciler::new(&widgets));
+    let (sender, calls) = unbounded();
+    let handle = elector.handle();
+    let other = server.client().api::<Value>("a.b/v1", "widgets");
+    let reconciler = Reconciler::new(&widgets);
     let count = std::sync::atomic::AtomicUsize::new(1);
     thread::spawn(move || {
         reconciler.run(&handle, |cx, widget| {

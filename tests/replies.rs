@@ -31,8 +31,8 @@ struct Mock {
 impl Mock {
     /// Each connection gets the bytes of one answer, and is closed.
     fn new(answer: impl Fn(&Request) -> Vec<u8> + Send + 'static) -> Self {
-        let (listener, requests) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let requests = Arc::<Mutex<Vec<_>>>::default();
         let client = Client::builder().server(format!("http://{}", listener.local_addr().unwrap()));
         let mock = Self { client: client.token("SECRET").build().unwrap(), requests: requests.clone() };
         thread::spawn(move || {
@@ -147,8 +147,8 @@ fn a_malformed_reply_is_reported_and_leads_to_no_write() {
 fn whatever_a_reply_holds_a_write_is_a_compare_and_swap_that_keeps_the_rest() {
     let mut sample = lease("");
     sample["metadata"]["annotations"] = json!({ "kube-elect/claim": "{}", "kube-elect/yield": "{}" });
-    (sample["spec"]["renewTime"], sample["spec"]["leaseTransitions"]) =
-        (json!("2020-01-01T00:00:00.000000Z"), json!(1));
+    sample["spec"]["renewTime"] = json!("2020-01-01T00:00:00.000000Z");
+    sample["spec"]["leaseTransitions"] = json!(1);
     let places = [
         "",
         "/metadata",
@@ -305,7 +305,9 @@ fn a_flood_of_warnings_fails_no_request_and_is_logged_within_a_bound() {
             (0..1000).map(|n| format!("\r\nWARNING: 299 - \"field \\\"{}\\\" \u{9b}is odd\"", n / 2));
         reply(&format!("200 OK{}", String::from_iter(warnings)), "{}")
     });
-    (0..2).for_each(|_| _ = mock.client.api::<Value>("v1", "things").get("a").unwrap());
+    for _ in 0..2 {
+        let _ = mock.client.api::<Value>("v1", "things").get("a").unwrap();
+    }
     let count = |text: &str| LINES.lock().unwrap().iter().filter(|line| line.contains(text)).count();
     until("the last line", || count("now logged at debug level") == 1);
     assert_eq!((count("warns about things"), count(r#"things: field "7"  is odd"#)), (256, 1));

@@ -163,7 +163,8 @@ fn each_rule_of_the_kernel_is_left_to_the_model_check() {
 #[test]
 fn each_broken_rule_breaches_the_guarantee_that_it_names() {
     let program = build_with_switches();
-    let (missed, next) = (Mutex::new(Vec::new()), Mutex::new(RULES.iter().enumerate()));
+    let missed = Mutex::new(Vec::new());
+    let next = Mutex::new(RULES.iter().enumerate());
     let hunt = || {
         let take = || next.lock().unwrap().next();
         for (index, &(rule, guarantee, .., checks)) in std::iter::from_fn(take) {

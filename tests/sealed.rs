@@ -49,7 +49,8 @@ fn a_policy_cannot_get_at_what_safety_rests_on() {
         if left.is_empty() {
             return assert!(output.status.success(), "{said}");
         }
-        let (before, mut line) = (left.len(), 0);
+        let before = left.len();
+        let mut line = 0;
         left.retain(|(_, error, _)| {
             line += 1;
             !said.lines().any(|said| said.contains(&format!("attempts.rs:{line}:")) && said.contains(error))

@@ -30,8 +30,9 @@ impl Member {
         let timing = Timing::new(secs(3), secs(2), ms(200)).unwrap();
         let group = Group::builder("test", 8).timing(timing).in_memory(memory.clone()).build().unwrap();
         let [widgets, maps] = informers(server);
-        let (reconciler, handle, children) =
-            (Reconciler::from_sharded(&widgets).owns_sharded(&maps), group.handle(), maps.clone());
+        let reconciler = Reconciler::from_sharded(&widgets).owns_sharded(&maps);
+        let handle = group.handle();
+        let children = maps.clone();
         let (sender, calls) = unbounded();
         thread::spawn(move || {
             reconciler.run_sharded(&handle, |_, widget| {
@@ -90,12 +91,14 @@ fn put_all(server: &MemoryServer, namespace: &str, spec: u32) {
 #[test]
 fn each_keeps_its_own_objects_and_their_children_and_loads_a_gained_shard_before_it_works() {
     let run = |namespace: &str, prefix: &str| {
-        let (server, memory) = (MemoryServer::new().unwrap(), MemoryGroup::new());
+        let server = MemoryServer::new().unwrap();
+        let memory = MemoryGroup::new();
         put_all(&server, namespace, 1);
         let a = Member::start(&server, &memory);
         a.settles(8, prefix);
         let b = Member::start(&server, &memory);
-        let (ours, theirs) = (a.settles(4, prefix), b.settles(4, prefix));
+        let ours = a.settles(4, prefix);
+        let theirs = b.settles(4, prefix);
 
         let get = |name: &str| {
             a.widgets
@@ -110,7 +113,9 @@ fn each_keeps_its_own_objects_and_their_children_and_loads_a_gained_shard_before
         put_all(&server, namespace, 2);
         b.group.shutdown();
         let mut missing = theirs;
-        a.calls.try_iter().filter(|(_, spec, _)| *spec == 2).for_each(|(name, ..)| _ = missing.remove(&name));
+        for (name, ..) in a.calls.try_iter().filter(|(_, spec, _)| *spec == 2) {
+            let _ = missing.remove(&name);
+        }
         while !missing.is_empty() {
             let (name, spec, has_child) = a.calls.recv_timeout(PATIENCE).unwrap();
             assert!(has_child && (!missing.remove(&name) || spec == 2), "{name} {spec} {has_child}");
@@ -125,14 +130,15 @@ fn each_keeps_its_own_objects_and_their_children_and_loads_a_gained_shard_before
 fn under_a_lock_only_the_leader_keeps_anything_and_a_wrong_use_is_refused() {
     let server = MemoryServer::new().unwrap();
     put_all(&server, "default", 1);
-    let ([widgets, _], elector) =
-        (informers(&server), Elector::builder("test").lock(MemoryLock::new()).build().unwrap());
+    let [widgets, _] = informers(&server);
+    let elector = Elector::builder("test").lock(MemoryLock::new()).build().unwrap();
     let refusal = |reconciler: Reconciler<Value>| {
         reconciler.run(&elector, |_, _| Ok(Next::Done)).unwrap_err().to_string()
     };
     assert!(refusal(Reconciler::from_sharded(&widgets).owns_sharded(&widgets)).contains("only once"));
 
-    let (reconciler, handle) = (Reconciler::from_sharded(&widgets), elector.handle());
+    let reconciler = Reconciler::from_sharded(&widgets);
+    let handle = elector.handle();
     thread::spawn(move || reconciler.run(&handle, |_, _| Ok(Next::Done)));
     until("the leader's cache", || widgets.list().len() == WIDGETS);
     elector.pause();
@@ -143,10 +149,12 @@ fn under_a_lock_only_the_leader_keeps_anything_and_a_wrong_use_is_refused() {
 fn a_call_that_is_still_running_on_a_lost_shard_keeps_its_children() {
     let server = MemoryServer::new().unwrap();
     put_all(&server, "default", 1);
-    let ([widgets, maps], group) =
-        (informers(&server), Group::builder("test", 1).in_memory(MemoryGroup::new()).build().unwrap());
-    let ((sender, seen), reconciler) = (unbounded(), Reconciler::from_sharded(&widgets).owns_sharded(&maps));
-    let (handle, children) = (group.handle(), maps.clone());
+    let [widgets, maps] = informers(&server);
+    let group = Group::builder("test", 1).in_memory(MemoryGroup::new()).build().unwrap();
+    let (sender, seen) = unbounded();
+    let reconciler = Reconciler::from_sharded(&widgets).owns_sharded(&maps);
+    let handle = group.handle();
+    let children = maps.clone();
     thread::spawn(move || {
         reconciler.run_sharded(&handle, |_, _| {
             handle.pause();

@@ -27,7 +27,8 @@ fn gains_nothing(group: &Group) -> bool {
 fn each_shard_moves_when_its_own_term_is_dropped() {
     let memory = MemoryGroup::new();
     let a = member(&memory, "a", 3).advertise("here").spawn().unwrap();
-    let (mut terms, b) = (take(&a, 3), member(&memory, "b", 3).spawn().unwrap());
+    let mut terms = take(&a, 3);
+    let b = member(&memory, "b", 3).spawn().unwrap();
     assert!(gains_nothing(&a) && gains_nothing(&b) && a.owns(2) && !a.owns(3) && !b.owns(2));
     assert!(a.owner(0).unwrap().is_us && a.owner(3).is_none());
 
@@ -78,7 +79,8 @@ fn a_cap_of_one_makes_a_semaphore() {
     let a = join("a");
     let first = take(&a, 1);
     let b = join("b");
-    let (_second, c) = (take(&b, 1), join("c"));
+    let _second = take(&b, 1);
+    let c = join("c");
     assert!([&a, &b, &c].into_iter().all(gains_nothing));
     while a.metrics().peers != Some(2) || c.metrics().renewal_latency.is_none() {
         std::thread::yield_now();
@@ -90,7 +92,8 @@ fn a_cap_of_one_makes_a_semaphore() {
 
 #[test]
 fn health_and_metrics_tell_of_the_shards() {
-    let (memory, timing) = (MemoryGroup::new(), Timing::from_ttl(Duration::from_secs(2)).unwrap());
+    let memory = MemoryGroup::new();
+    let timing = Timing::from_ttl(Duration::from_secs(2)).unwrap();
     let group = member(&memory, "a", 2).timing(timing).drain_limit(Duration::ZERO).spawn().unwrap();
     let terms = take(&group, 2);
     let text = Metrics::prometheus(&[group.metrics()]);
@@ -110,7 +113,8 @@ fn health_and_metrics_tell_of_the_shards() {
 
 #[test]
 fn wrong_settings_are_named() {
-    let (memory, error) = (MemoryGroup::new(), |builder: Builder| builder.spawn().unwrap_err().to_string());
+    let memory = MemoryGroup::new();
+    let error = |builder: Builder| builder.spawn().unwrap_err().to_string();
     assert!(error(Group::builder("tenants", 0)).contains("0 shards"));
     assert!(error(Group::builder("tenants", 4097)).contains("4097 shards: use from 1 to 4096"));
     assert!(error(Group::builder("tenants", usize::MAX)).contains("shards"));
@@ -118,7 +122,8 @@ fn wrong_settings_are_named() {
     assert!(error(member(&memory, "a", 1).advertise("\n")).contains("advertised address"));
 
     let a = member(&memory, "a", 4096).spawn().unwrap();
-    let (_terms, b) = (take(&a, 4096), member(&memory, "b", 5).rolling(false).spawn().unwrap());
+    let _terms = take(&a, 4096);
+    let b = member(&memory, "b", 5).rolling(false).spawn().unwrap();
     assert!(
         b.wait_for_shard()
             .unwrap_err()
@@ -134,7 +139,9 @@ fn with_no_drain_limit_a_pause_frees_the_shards_that_nobody_holds() {
     let members =
         ["a", "b"].map(|name| member(&memory, name, 4).drain_limit(Duration::ZERO).build().unwrap());
     members[1].pause();
-    members.iter().for_each(|member| member.start());
+    for member in &members {
+        member.start();
+    }
     for (leaving, coming) in [(0, 1), (1, 0), (0, 1)] {
         let owns_all = |member: &Group| {
             (0..3000)

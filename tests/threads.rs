@@ -33,7 +33,9 @@ fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
     log::set_logger(&Logger).unwrap();
     log::set_max_level(log::LevelFilter::Trace);
     let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
-    let (before, stuck, lock) = (threads(), PEN.lock().unwrap(), MemoryLock::new());
+    let before = threads();
+    let stuck = PEN.lock().unwrap();
+    let lock = MemoryLock::new();
 
     let builder =
         Elector::builder("lock").lock(lock.clone()).timing(Timing::new(secs(2), ms(1500), ms(100)).unwrap());
@@ -58,13 +60,16 @@ fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
     until("every thread to end", || threads() == before);
 
     let idle = Elector::builder("idle").lock(MemoryLock::new()).build().unwrap();
-    (0..2).for_each(|_| assert!(idle.wait_for_term_timeout(ms(1)).unwrap().is_none()));
+    for _ in 0..2 {
+        assert!(idle.wait_for_term_timeout(ms(1)).unwrap().is_none());
+    }
     drop(idle);
     until("one warning", || {
         PEN.lock().unwrap().iter().filter(|line| line.contains("never started")).count() == 1
     });
 
-    let (silent, dir) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let client =
         Client::builder().server(format!("http://{}", silent.local_addr().unwrap())).build().unwrap();
     let named = |name: &str| {
@@ -77,7 +82,8 @@ fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
             .count()
     };
     let elector = Elector::builder("owned").lock(MemoryLock::new()).lifeline(dir.path()).spawn().unwrap();
-    let (term, guard) = (elector.wait_for_term().unwrap(), Guard::spawn(dir.path(), client.clone()).unwrap());
+    let term = elector.wait_for_term().unwrap();
+    let guard = Guard::spawn(dir.path(), client.clone()).unwrap();
     let memory = MemoryServer::new().unwrap();
     let informer = Informer::spawn(memory.client().api::<serde_json::Value>("v1", "pods")).unwrap();
     std::thread::scope(|scope| {
@@ -93,6 +99,8 @@ fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
 
     // It is never filled, which a subscription does not wait for.
     let informer = Informer::spawn(client.api::<serde_json::Value>("v1", "pods")).unwrap();
-    (0..2000).for_each(|_| drop(informer.subscribe().unwrap()));
+    for _ in 0..2000 {
+        drop(informer.subscribe().unwrap());
+    }
     until("the informer's two threads alone", || threads() <= before + 2);
 }

@@ -21,8 +21,8 @@ pub fn add(event: &str, rows: &[(&str, Samples)]) {
 }
 
 fn draw(rows: &[(String, Samples)]) {
-    let (x, bottom) =
-        (|milliseconds: f64| LEFT + DECADE * milliseconds.max(1.0).log10(), 48 + 32 * rows.len());
+    let x = |milliseconds: f64| LEFT + DECADE * milliseconds.max(1.0).log10();
+    let bottom = 48 + 32 * rows.len();
     let mut svg = format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{}" font-family="sans-serif" font-size="13" fill="#222">
 <rect width="100%" height="100%" fill="#fff"/>
@@ -40,7 +40,9 @@ fn draw(rows: &[(String, Samples)]) {
         );
     }
     for (index, (name, times)) in rows.iter().enumerate() {
-        let (y, median, worst) = (60 + 32 * index, x(times.median()), x(times.worst()));
+        let y = 60 + 32 * index;
+        let median = x(times.median());
+        let worst = x(times.worst());
         let colour = if name.contains("kube-elect") { "#1f6feb" } else { "#8c959f" };
         let _ = writeln!(
             svg,

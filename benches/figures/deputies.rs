@@ -30,8 +30,8 @@ fn lost_node(cluster: &Cluster, floor: f64) -> Table {
     let row = |(peer, failover): (Peer, Option<f64>)| {
         let one = |run: u64| {
             let ns = cluster.namespace();
-            let (mut leader, mut follower) =
-                (peer.leader(&ns, "kubeconfig"), peer.follower(&ns, "kubeconfig"));
+            let mut leader = peer.leader(&ns, "kubeconfig");
+            let mut follower = peer.follower(&ns, "kubeconfig");
             sleep(ms(16_000 + 1000 * run + fastrand::u64(..1000)));
             let killed = micros();
             leader.kill();
@@ -58,7 +58,8 @@ fn lost_node(cluster: &Cluster, floor: f64) -> Table {
 /// A leader with two followers, for two minutes.
 fn at_rest(cluster: &Cluster) -> Table {
     let rows = side_by_side(THREE.into_iter().enumerate(), |(index, peer)| {
-        let (ns, user) = (cluster.namespace(), format!("resting-{index}"));
+        let ns = cluster.namespace();
+        let user = format!("resting-{index}");
         let kubeconfig =
             ns.write("leader", ns.config(json!({}), cluster.pki.administrator(&user)).to_string());
         let leader = peer.leader(&ns, &kubeconfig);
@@ -66,13 +67,15 @@ fn at_rest(cluster: &Cluster) -> Table {
         sleep(secs(5));
         let requests =
             || cluster.requests(&user).iter().filter(|request| request.resource == "leases").count();
-        let (before, usage) = (requests(), Usage::of(leader.id()));
+        let before = requests();
+        let usage = Usage::of(leader.id());
         sleep(secs(120));
         let now = (0..5)
             .map(|_| (sleep(ms(20)), Usage::of(leader.id())).1)
             .min_by_key(|usage| usage.threads)
             .unwrap();
-        let (rate, cpu) = ((requests() - before) as f64 / 2.0, (now.cpu - usage.cpu).as_secs_f64() / 1.2);
+        let rate = (requests() - before) as f64 / 2.0;
+        let cpu = (now.cpu - usage.cpu).as_secs_f64() / 1.2;
         // The scheduler does much besides its election.
         let costs =
             if peer == Peer::ClientGo { "|".to_owned() } else { format!("{} | {cpu:.2}%", now.threads) };

@@ -31,7 +31,9 @@ impl Floor {
     pub fn new(ns: &Namespace<'_>) -> Self {
         let spec = json!({ "holderIdentity": "a", "leaseDurationSeconds": 15 });
         let lease = ns.leases().create(&json!({ "metadata": { "name": "floor" }, "spec": spec })).unwrap();
-        let (mut watch, mut successor, (sender, taken)) = (Wire::new(ns), Wire::new(ns), unbounded());
+        let mut watch = Wire::new(ns);
+        let mut successor = Wire::new(ns);
+        let (sender, taken) = unbounded();
         watch.send("GET", "?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dfloor", "");
         thread::spawn(move || {
             while let Some(event) = watch.receive() {

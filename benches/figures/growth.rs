@@ -28,7 +28,8 @@ pub fn measure(cluster: &Cluster) -> Vec<Table> {
 
 fn candidates(cluster: &Cluster, count: usize) -> String {
     let ns = cluster.namespace();
-    let (mut leader, mut followers) = (Peer::Ours.leader(&ns, "kubeconfig"), Vec::new());
+    let mut leader = Peer::Ours.leader(&ns, "kubeconfig");
+    let mut followers = Vec::new();
     let mut one = || {
         followers.resize_with(count - 1, || Peer::Ours.follower(&ns, "kubeconfig"));
         sleep(secs(1));
@@ -61,7 +62,10 @@ pub fn run_electors(count: usize) {
     let electors: Vec<_> = (0..count).map(spawn).collect();
     until("every term", || electors.iter().all(|elector| elector.metrics().leading));
 
-    let (mut was_late, mut late, mut longest, mut usages) = (vec![false; count], 0, secs(0), Vec::new());
+    let mut was_late = vec![false; count];
+    let mut late = 0;
+    let mut longest = secs(0);
+    let mut usages = Vec::new();
     let start = std::time::Instant::now();
     while start.elapsed() < secs(30) {
         for (elector, was_late) in electors.iter().zip(&mut was_late) {

@@ -33,7 +33,8 @@ struct Metadata {
 
 /// Prints the time that `work` takes, and how far the peak of memory rises over the idle process.
 fn report<T>(work: impl FnOnce() -> T) {
-    let (idle, start) = (Usage::of(std::process::id()).resident, Instant::now());
+    let idle = Usage::of(std::process::id()).resident;
+    let start = Instant::now();
     let _kept = work();
     println!("took {} {}", start.elapsed().as_secs_f64() * 1e3, Usage::of(std::process::id()).peak - idle);
 }
@@ -67,8 +68,8 @@ pub fn informer(cluster: &Cluster) -> Vec<Table> {
             ns.kubectl("get configmaps -o json");
             start.elapsed().as_secs_f64() * 1e3
         };
-        let (theirs, (ours, bytes)) =
-            ((0..RUNS).map(kubectl).collect::<Samples>().median(), in_a_process(&ns, "--informer"));
+        let theirs = (0..RUNS).map(kubectl).collect::<Samples>().median();
+        let (ours, bytes) = in_a_process(&ns, "--informer");
         let memory =
             format!("{} | {} | {:.2}", megabytes(bytes), megabytes(json), bytes as f64 / json as f64);
         format!("{count} | {} | {} | {:.2} | {memory}", time(ours), time(theirs), ours / theirs)
@@ -98,7 +99,8 @@ pub fn kubeconfig(cluster: &Cluster) -> Vec<Table> {
     let contexts = |count: usize| {
         let mut config = ns.config(json!({}), json!({ "token": "t" }));
         for index in 0..count {
-            let (name, data) = (format!("entry-{index}"), "QUJD".repeat(350));
+            let name = format!("entry-{index}");
+            let data = "QUJD".repeat(350);
             let cluster = json!({ "server": "https://cluster.example", "certificate-authority-data": data });
             let entries = [
                 ("cluster", cluster),

@@ -70,6 +70,8 @@ fn main() {
     for (name, part) in PARTS.iter().filter(|(name, _)| args.is_empty() || args.iter().any(|arg| arg == name))
     {
         eprintln!("measuring: {name}");
-        part(&cluster).iter().for_each(|table| println!("\n{table}"));
+        for table in &part(&cluster) {
+            println!("\n{table}");
+        }
     }
 }

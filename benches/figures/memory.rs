@@ -16,15 +16,19 @@ const SHARDS: usize = 64;
 const GAINS: usize = 5;
 
 pub fn measure(cluster: &Cluster) -> Vec<Table> {
-    let (mut memory, mut gains) = (Vec::new(), Vec::new());
+    let mut memory = Vec::new();
+    let mut gains = Vec::new();
     for count in [2000, 20_000] {
         let ns = cluster.namespace();
-        let (maps, data) = (&ns.api("v1", "configmaps"), json!({ "a": "x".repeat(4096) }));
+        let maps = &ns.api("v1", "configmaps");
+        let data = json!({ "a": "x".repeat(4096) });
         let create = &|index| {
             _ = maps.create(&json!({ "metadata": { "name": format!("map-{index}") }, "data": data })).unwrap()
         };
         thread::scope(|scope| {
-            (0..4).for_each(|first| _ = scope.spawn(move || (first..count).step_by(4).for_each(create)))
+            for first in 0..4 {
+                let _ = scope.spawn(move || (first..count).step_by(4).for_each(create));
+            }
         });
         let start = |replicas, flag| Replicas::start(&ns, count, replicas, SHARDS / replicas, flag).peak();
         let [full, one, four] = [start(1, "--full-cache"), start(1, "--own-cache"), start(4, "--own-cache")];
@@ -103,8 +107,8 @@ pub fn run_replica(is_sharded: bool, cap: usize) {
     let client = Client::discover().unwrap();
     client.api::<Value>("v1", "secrets").list().unwrap();
     println!("idle {}", Usage::of(std::process::id()).peak);
-    let (api, group) =
-        (client.api("v1", "configmaps"), member(&client, if is_sharded { "own" } else { "full" }, cap));
+    let api = client.api("v1", "configmaps");
+    let group = member(&client, if is_sharded { "own" } else { "full" }, cap);
     let (reconciler, kept): (Reconciler<Value>, Box<dyn Fn() -> usize>) = if is_sharded {
         let informer = ShardedInformer::spawn(api).unwrap();
         (Reconciler::from_sharded(&informer), Box::new(move || informer.list().len()))
@@ -121,17 +125,21 @@ pub fn run_replica(is_sharded: bool, cap: usize) {
 
 /// A plain informer's first list takes turns with a gain of one replica's share.
 fn gain(ns: &Namespace<'_>, replicas: usize) -> String {
-    let (api, group) = (ns.api("v1", "configmaps"), member(&ns.client, "gain", SHARDS / replicas));
-    let (informer, events, (called, calls)) =
-        (ShardedInformer::spawn(api.clone()).unwrap(), group.subscribe(), unbounded());
-    let (reconciler, handle) = (Reconciler::from_sharded(&informer), group.handle());
+    let api = ns.api("v1", "configmaps");
+    let group = member(&ns.client, "gain", SHARDS / replicas);
+    let informer = ShardedInformer::spawn(api.clone()).unwrap();
+    let events = group.subscribe();
+    let (called, calls) = unbounded();
+    let reconciler = Reconciler::from_sharded(&informer);
+    let handle = group.handle();
     group.pause();
     thread::spawn(move || {
         reconciler.run_sharded(&handle, |_, _| Ok(called.send(Instant::now()).map(|()| Next::Done)?))
     });
     until("the first list", || informer.health().is_ok());
     let one = |_| {
-        let (start, plain) = (Instant::now(), Informer::spawn(api.clone()).unwrap());
+        let start = Instant::now();
+        let plain = Informer::spawn(api.clone()).unwrap();
         plain.wait_for_sync(PATIENCE).unwrap();
         let list = start.elapsed();
         drop(plain);

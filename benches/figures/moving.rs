@@ -15,18 +15,21 @@ use crate::report::{Samples, Table};
 const TRANSFERS: usize = 25;
 
 pub fn transfer(cluster: &Cluster) -> Vec<Table> {
-    let (ns, mut floor) = (cluster.namespace(), Floor::new(&cluster.namespace()));
+    let ns = cluster.namespace();
+    let mut floor = Floor::new(&cluster.namespace());
     ns.api("v1", "services")
         .create(&json!({ "metadata": { "name": "web" }, "spec": { "ports": [{ "port": 80 }] } }))
         .unwrap();
     let informer = Informer::spawn(ns.api("discovery.k8s.io/v1", "endpointslices")).unwrap();
-    let (slices, mut rows) = (informer.subscribe().unwrap(), Vec::new());
+    let slices = informer.subscribe().unwrap();
+    let mut rows = Vec::new();
     let builder = || Elector::builder(Namespace::LOCK).client(ns.client.clone());
     let ips = ["192.0.2.1", "192.0.2.2"];
     let electors = ips.map(|ip| (builder().identity(ip).spawn().unwrap(), sleep(ms(300))).0);
     let since = |start: Instant| start.elapsed().as_secs_f64() * 1e3;
 
-    let (mut floors, mut transfers) = (Vec::new(), Vec::new());
+    let mut floors = Vec::new();
+    let mut transfers = Vec::new();
     for turn in 1..=TRANSFERS {
         floors.push(floor.hand_over());
         sleep(ms(500));

@@ -49,8 +49,8 @@ pub fn measure(_: &Cluster) -> Vec<Table> {
             [0, 1].map(|peer| {
                 let median =
                     |column: usize| Samples::from_iter(runs.iter().map(|run| run[peer][column])).median();
-                let ([converged, at_rest, cpu, change], memory) =
-                    ([0, 1, 2, 3].map(median).map(time), megabytes(median(4) as u64));
+                let [converged, at_rest, cpu, change] = [0, 1, 2, 3].map(median).map(time);
+                let memory = megabytes(median(4) as u64);
                 format!("{count} | {} | {converged} | {at_rest} | {cpu} | {change} | {memory}", peers[peer].0)
             })
         })
@@ -72,14 +72,16 @@ fn converge(binary: &Path, count: usize) -> [f64; 5] {
     let is_deployed =
         |status: &Status| status.conditions.get("Ready").is_some_and(|ready| ready["reason"] == "Deployed");
 
-    let (start, operator) =
-        (Instant::now(), Process::spawn("operator", ns.command(binary).arg("127.0.0.1:0")));
+    let start = Instant::now();
+    let operator = Process::spawn("operator", ns.command(binary).arg("127.0.0.1:0"));
     while !sites.list().iter().all(|site| site.status.as_ref().is_some_and(is_deployed)) {
         assert!(start.elapsed() < secs(1800), "it does not converge");
         sleep(ms(100));
     }
     // It goes on for as long as the echoes of its own writes are queued.
-    let (converged, mut at_rest, mut usage) = (start.elapsed(), start.elapsed(), Usage::of(operator.id()));
+    let converged = start.elapsed();
+    let mut at_rest = start.elapsed();
+    let mut usage = Usage::of(operator.id());
     while start.elapsed() < at_rest + secs(2) {
         sleep(ms(100));
         let before = std::mem::replace(&mut usage, Usage::of(operator.id()));
@@ -92,7 +94,8 @@ fn converge(binary: &Path, count: usize) -> [f64; 5] {
 /// Ten Sites share a Secret.
 fn fill(ns: &Namespace<'_>, count: usize) {
     ns.kubectl(&format!("apply -f {}/examples/site.yaml", env!("CARGO_MANIFEST_DIR")));
-    let (sites, secrets) = (&ns.api("example.com/v1", "sites"), &ns.api("v1", "secrets"));
+    let sites = &ns.api("example.com/v1", "sites");
+    let secrets = &ns.api("v1", "secrets");
     until("the resource", || sites.list().is_ok());
     let create = |index: usize| {
         let secret = format!("secret-{}", index / 10);
@@ -101,14 +104,14 @@ fn fill(ns: &Namespace<'_>, count: usize) {
                 .create(&json!({ "metadata": { "name": secret }, "stringData": { "KEY": "value" } }))
                 .unwrap();
         }
-        let (metadata, spec) = (
-            json!({ "name": format!("site-{index}") }),
-            json!({ "page": "x".repeat(1000), "secret": secret }),
-        );
+        let metadata = json!({ "name": format!("site-{index}") });
+        let spec = json!({ "page": "x".repeat(1000), "secret": secret });
         sites.create(&json!({ "apiVersion": "example.com/v1", "kind": "Site", "metadata": metadata, "spec": spec })).unwrap();
     };
     thread::scope(|scope| {
-        (0..4).for_each(|first| _ = scope.spawn(move || (first..count).step_by(4).for_each(create)))
+        for first in 0..4 {
+            let _ = scope.spawn(move || (first..count).step_by(4).for_each(create));
+        }
     });
 }
 
@@ -118,7 +121,8 @@ fn changes(ns: &Namespace<'_>) -> Samples {
     let seen = map.subscribe().unwrap();
     let one = |index: usize| {
         sleep(ms(fastrand::u64(100..150)));
-        let (sent, page) = (Instant::now(), index.to_string());
+        let sent = Instant::now();
+        let page = index.to_string();
         ns.api("example.com/v1", "sites").patch("site-0", &json!({ "spec": { "page": page } })).unwrap();
         while seen.recv_timeout(PATIENCE).unwrap().object()["data"]["PAGE"] != page {}
         sent.elapsed().as_secs_f64() * 1e3

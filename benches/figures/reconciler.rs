@@ -24,7 +24,8 @@ const SHARDS: usize = 64;
 pub fn measure(cluster: &Cluster) -> Vec<Table> {
     let ns = cluster.namespace();
     let queue = |keys: usize| again(&ns, &["--queue", &keys.to_string()]).expect(&format!("{keys} |")).text;
-    let (queues, delays) = ([10_000, 100_000].map(queue), [false, true].map(|busy| delay(cluster, busy)));
+    let queues = [10_000, 100_000].map(queue);
+    let delays = [false, true].map(|busy| delay(cluster, busy));
     for index in 0..OBJECTS {
         ns.api("v1", "configmaps")
             .create(&json!({ "metadata": { "name": format!("map-{index}") } }))
@@ -46,14 +47,15 @@ fn again(ns: &Namespace<'_>, args: &[&str]) -> Process {
 
 /// Prints its row. The first call waits until every key is queued.
 pub fn run_queue(keys: usize) {
-    let (server, calls) = (MemoryServer::new().unwrap(), AtomicUsize::new(0));
+    let server = MemoryServer::new().unwrap();
+    let calls = AtomicUsize::new(0);
     let maps = server.client().api::<IgnoredAny>("v1", "configmaps");
     // Filled through its watch: the memory that a list leaves free would hide the queue's.
     let informer = Informer::spawn(maps.clone()).unwrap();
     informer.wait_for_sync(PATIENCE).unwrap();
-    (0..keys).for_each(|index| {
+    for index in 0..keys {
         _ = maps.create(&json!({ "metadata": { "name": format!("map-{index}") } })).unwrap()
-    });
+    }
     until("the cache", || informer.list().len() == keys);
     let elector = Elector::builder("queue").lock(MemoryLock::new()).build().unwrap();
     let before = Usage::of(std::process::id());
@@ -66,15 +68,16 @@ pub fn run_queue(keys: usize) {
         Ok(Next::Done)
     });
     ran.unwrap();
-    let (cpu, memory) =
-        (Usage::of(std::process::id()).cpu - before.cpu, full.get().unwrap() - before.anonymous);
+    let cpu = Usage::of(std::process::id()).cpu - before.cpu;
+    let memory = full.get().unwrap() - before.anonymous;
     println!("{keys} | {cpu:?} | {} | {} bytes", megabytes(memory), memory / keys as u64);
 }
 
 /// Both count from the sending of one change.
 fn delay(cluster: &Cluster, busy: bool) -> String {
     let ns = cluster.namespace();
-    let (maps, is_over) = (ns.api("v1", "configmaps"), AtomicBool::new(false));
+    let maps = ns.api("v1", "configmaps");
+    let is_over = AtomicBool::new(false);
     let put = |name: &str, value: usize| {
         maps.apply(
             name,
@@ -84,9 +87,10 @@ fn delay(cluster: &Cluster, busy: bool) -> String {
         .unwrap()
     };
     let changes = bare_watch(&ns).filter(|event| event["object"]["metadata"]["name"] == "calm");
-    let (informer, elector) =
-        (Informer::<Value>::spawn(maps.clone()).unwrap(), ns.elector("a").build().unwrap());
-    let ((watched, bare), (reconciled, ours)) = (unbounded(), unbounded());
+    let informer = Informer::<Value>::spawn(maps.clone()).unwrap();
+    let elector = ns.elector("a").build().unwrap();
+    let (watched, bare) = unbounded();
+    let (reconciled, ours) = unbounded();
     thread::spawn(move || changes.map(|_| watched.send(Instant::now())).all(|sent| sent.is_ok()));
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -129,7 +133,9 @@ fn spread(ns: &Namespace<'_>, replicas: usize) -> f64 {
             .all(|replica| replica.lines("shards").last() == Some(&format!("shards {}", SHARDS / replicas)))
     });
     let start = micros();
-    all.iter_mut().for_each(|replica| replica.signal(rustix::process::Signal::USR1));
+    for replica in &mut all {
+        replica.signal(rustix::process::Signal::USR1);
+    }
     until("every object", || {
         sleep(secs(1));
         all.iter().map(|replica| replica.count("reconciled")).sum::<usize>() == OBJECTS

@@ -11,8 +11,10 @@ const ROUNDS: usize = 21;
 const FORMS: [(&str, &str); 3] = [("", "leading"), ("--shards 16", "gained"), ("--shards 64", "gained")];
 
 pub fn measure(cluster: &Cluster) -> Vec<Table> {
-    let (ns, floors) = (cluster.namespace(), cluster.namespace());
-    let (mut floor, mut times) = (Floor::new(&floors), [const { Vec::new() }; 4]);
+    let ns = cluster.namespace();
+    let floors = cluster.namespace();
+    let mut floor = Floor::new(&floors);
+    let mut times = [const { Vec::new() }; 4];
     let mut old = start(&ns, 0);
     for step in 0..ROUNDS * FORMS.len() {
         let next = (step + 1) % FORMS.len();

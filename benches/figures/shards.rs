@@ -22,7 +22,8 @@ struct Group<'a> {
 }
 
 pub fn measure(cluster: &Cluster) -> Vec<Table> {
-    let (minimal, program) = (small("minimal", "ring,kubeconfig"), small("shards", "ring,kubeconfig,shards"));
+    let minimal = small("minimal", "ring,kubeconfig");
+    let program = small("shards", "ring,kubeconfig,shards");
     let rows = [(256, 4), (4096, 4), (4096, 40)].map(|(count, members)| {
         let mut group = Group { ns: cluster.namespace(), program: &program, count, members: Vec::new() };
         group.members = (1..members).map(|_| group.start("stays", "")).collect();
@@ -70,7 +71,8 @@ impl Group<'_> {
         sleep(secs(3));
         let before = totals();
         sleep(secs(60));
-        let (after, size) = (totals(), (self.members.len() + 1) as f64);
+        let after = totals();
+        let size = (self.members.len() + 1) as f64;
         let most = |figure: fn(Usage) -> u64| all().map(figure).max().unwrap();
         let resident = |usage: Usage| usage.resident as f64 / 1e6;
         let base = leaders.iter().map(|leader| resident(Usage::of(leader.id()))).collect::<Samples>();

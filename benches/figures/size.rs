@@ -13,7 +13,8 @@ use crate::report::{Samples, Table, megabytes};
 
 pub fn measure(cluster: &Cluster) -> Vec<Table> {
     let row = |name: &str, binary: &Path, tree: &str, runs: bool| {
-        let (bytes, crates) = (binary.metadata().unwrap().len(), crates(tree));
+        let bytes = binary.metadata().unwrap().len();
+        let crates = crates(tree);
         let usage = if runs { leading(cluster, binary) } else { "| |".to_owned() };
         format!("{name} | {} | {usage} | {crates}", megabytes(bytes))
     };
@@ -41,7 +42,8 @@ pub fn crates(arguments: &str) -> usize {
 /// Builds an example as a package of its own, because in ours it gets every feature that the tests use. Gives the
 /// binary, and the arguments that name the package to cargo.
 pub fn package(example: &str, features: &str, dependencies: &str) -> (PathBuf, String) {
-    let (root, dir) = (env!("CARGO_MANIFEST_DIR"), target().join(example));
+    let root = env!("CARGO_MANIFEST_DIR");
+    let dir = target().join(example);
     let (_, profile) = include_str!("../../Cargo.toml").split_once("[profile.small]").unwrap();
     let manifest = format!(
         "package = {{ name = '{example}', edition = '2024' }}
@@ -85,13 +87,14 @@ fn leading(cluster: &Cluster, binary: &Path) -> String {
 
 /// The static program, as the image has it.
 pub fn program(cluster: &Cluster) -> Vec<Table> {
-    let (program, ns) = (static_programs().join("kube-elect"), cluster.namespace());
+    let program = static_programs().join("kube-elect");
+    let ns = cluster.namespace();
     let mut sidecar =
         Process::spawn("serve", ns.command(&program).args(["serve", "--name", "lock", "--http", ":0"]));
     sidecar.expect("! *leading");
     sleep(secs(21));
-    let (size, resident) =
-        (megabytes(program.metadata().unwrap().len()), Usage::of(sidecar.id()).resident / 1024);
+    let size = megabytes(program.metadata().unwrap().len());
+    let resident = Usage::of(sidecar.id()).resident / 1024;
     vec![Table::new(
         "static program | binary | resident",
         [format!("`kube-elect serve` | {size} | {resident} kB")],

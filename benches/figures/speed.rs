@@ -51,7 +51,8 @@ fn handovers(cluster: &Cluster, peer: Peer, count: usize, mut settle: impl FnMut
 pub fn handover(cluster: &Cluster) -> Vec<Table> {
     let _built = &*KUBERT;
     // Ours takes turns with the floor, on a quiet machine.
-    let (mut floor, mut floors) = (Floor::new(&cluster.namespace()), Vec::new());
+    let mut floor = Floor::new(&cluster.namespace());
+    let mut floors = Vec::new();
     let ours = handovers(cluster, Peer::Ours, HANDOVERS, || {
         sleep(ms(fastrand::u64(500..1500)));
         floors.push(floor.hand_over());
@@ -75,7 +76,8 @@ pub fn handover(cluster: &Cluster) -> Vec<Table> {
 pub fn failover(cluster: &Cluster) -> Vec<Table> {
     let one = |peer: Peer| {
         let ns = cluster.namespace();
-        let (mut leader, mut follower) = (peer.leader(&ns, "kubeconfig"), peer.follower(&ns, "kubeconfig"));
+        let mut leader = peer.leader(&ns, "kubeconfig");
+        let mut follower = peer.follower(&ns, "kubeconfig");
         sleep(ms(fastrand::u64(3000..8000)));
         let killed = micros();
         leader.kill();
@@ -85,7 +87,8 @@ pub fn failover(cluster: &Cluster) -> Vec<Table> {
         eprint!(".");
         (milliseconds(killed, led), milliseconds(renewed, led) - 15_000.0)
     };
-    let (mut succession, mut floor) = (Succession::guarded(cluster), Floor::new(&cluster.namespace()));
+    let mut succession = Succession::guarded(cluster);
+    let mut floor = Floor::new(&cluster.namespace());
     let (guarded, floors): (Vec<_>, Vec<_>) = (0..HANDOVERS).map(|_| succession.next(&mut floor)).unzip();
     drop(succession);
     let mut chart = vec![("kube-elect, guard", Samples::from_iter(guarded))];
@@ -127,7 +130,8 @@ pub fn idle(cluster: &Cluster) -> Vec<Table> {
         };
         let before = counts();
         sleep(IDLE);
-        let (after, minutes) = (counts(), IDLE.as_secs_f64() / 60.0);
+        let after = counts();
+        let minutes = IDLE.as_secs_f64() / 60.0;
         let requests = [0, 1].map(|index| (after[index].0 - before[index].0) as f64 / minutes);
         let wakes = [0, 1]
             .map(|index| (after[index].1.elector_wakes - before[index].1.elector_wakes) as f64 / minutes);
@@ -147,7 +151,9 @@ pub fn queries(_: &Cluster) -> Vec<Table> {
     fn nanoseconds<T>(call: impl Fn() -> T) -> f64 {
         let million = || {
             let start = Instant::now();
-            (0..1_000_000).for_each(|_| _ = black_box(call()));
+            for _ in 0..1_000_000 {
+                let _ = black_box(call());
+            }
             start.elapsed().as_secs_f64() * 1e3
         };
         (0..21).map(|_| million()).collect::<Samples>().median()

@@ -25,7 +25,8 @@ impl<'a> Succession<'a> {
     fn new(cluster: &'a Cluster, signal: Signal, words: &str) -> Self {
         let ns = cluster.namespace();
         ns.write("work", "echo leading; exec sleep 600");
-        let (guard, mut leader) = (start(&ns, &format!("guard {LIFELINE}")), start(&ns, words));
+        let guard = start(&ns, &format!("guard {LIFELINE}"));
+        let mut leader = start(&ns, words);
         leader.expect("leading");
         Self { ns, words: words.to_owned(), signal, leader, _guard: guard }
     }
@@ -81,7 +82,8 @@ pub fn measure(cluster: &Cluster) -> Vec<Table> {
         ("a crash with a guard, with deputies", Signal::KILL, &with_deputies),
     ]
     .map(|(name, signal, words)| (name, Succession::new(cluster, signal, words), Vec::new()));
-    let (mut floor, mut floors) = (Floor::new(&cluster.namespace()), Vec::new());
+    let mut floor = Floor::new(&cluster.namespace());
+    let mut floors = Vec::new();
     // The cases take turns, so that a slow spell of the disk weighs on all of them and on the floor alike.
     for _ in 0..RUNS {
         for (_, succession, times) in &mut cases {

@@ -31,7 +31,8 @@ impl Bridge {
         let elector = builder.build()?;
         elector.pause();
         elector.start();
-        let (handle, (sender, token)) = (elector.handle(), watch::channel(None));
+        let handle = elector.handle();
+        let (sender, token) = watch::channel(None);
         // The thread passes on tokens and never takes a term. So no term can be left in a channel that nobody reads.
         let thread = thread::Builder::new().name("bridge".into()).spawn(move || {
             for event in elector.subscribe() {

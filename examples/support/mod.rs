@@ -43,7 +43,9 @@ pub struct Value<'a>(&'a mut Parser);
 impl Flags {
     /// `own` is given each flag that is not a common one, and says whether it knows it.
     pub fn parse(usage: &str, mut own: impl FnMut(&str, Value<'_>) -> Result<bool>) -> Result<Self> {
-        let (mut flags, mut parser, timing) = (Self::default(), Parser::from_env(), Timing::default());
+        let mut flags = Self::default();
+        let mut parser = Parser::from_env();
+        let timing = Timing::default();
         let mut durations = [timing.lease_duration(), timing.renew_deadline(), timing.retry_period()];
         while let Some(arg) = parser.next()? {
             let flag = match arg {
@@ -59,7 +61,8 @@ impl Flags {
                 _ => return Err(arg.unexpected().into()),
             };
             let mut read = || -> Result {
-                let (value, client) = (Value(&mut parser), flags.client.clone());
+                let value = Value(&mut parser);
+                let client = flags.client.clone();
                 match flag.as_str() {
                     "name" => flags.name = Some(value.text()?),
                     "identity" => flags.identity = Some(value.text()?),

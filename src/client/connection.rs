@@ -117,10 +117,11 @@ impl Connection {
         } else {
             self.agent.run(self.agent.configure_request(request).timeout_global(timeout).build())
         };
-        let (mut response, exchange) = (response, std::mem::take(&mut *lock(&self.exchange)));
-        response
-            .iter_mut()
-            .for_each(|response| _ = response.extensions_mut().insert(exchange.warnings.clone()));
+        let mut response = response;
+        let exchange = std::mem::take(&mut *lock(&self.exchange));
+        if let Ok(response) = &mut response {
+            let _ = response.extensions_mut().insert(exchange.warnings.clone());
+        }
         response
     }
 }
@@ -226,7 +227,8 @@ impl Transport for Wire {
     }
 
     fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), ureq::Error> {
-        let (stream, output) = (self.stream.get_mut(), &self.buffers.output()[..amount]);
+        let stream = self.stream.get_mut();
+        let output = &self.buffers.output()[..amount];
         stream.socket.set_timeout(timeout);
         self.awaits_head = true;
         let exchange = self.exchange.as_ref().filter(|_| stream.tls.is_some());

@@ -100,26 +100,24 @@ mod tests {
     fn second_attempts_do_not_pile_up() {
         let idle = Idle::new();
         for name in 1..100 {
-            let ((first, reused), (second, _)) = (idle.take(false), idle.take(true));
+            let (first, reused) = idle.take(false);
+            let (second, _) = idle.take(true);
             first.give_back(reused.unwrap_or(0));
             second.give_back(name);
         }
         assert_eq!(names(&idle), [99]);
-        (1..=6)
-            .map(|name| (idle.take(true).0, name))
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|(turn, name)| turn.give_back(name));
+        for (turn, name) in (1..=6).map(|name| (idle.take(true).0, name)).collect::<Vec<_>>() {
+            turn.give_back(name);
+        }
         assert_eq!(names(&idle), [6]);
     }
 
     #[test]
     fn a_failure_costs_one_connection_and_the_next_request_connects_afresh() {
         let idle = Idle::new();
-        [1, 2, 3]
-            .map(|name| (idle.take(false).0, name))
-            .into_iter()
-            .for_each(|(turn, name)| turn.give_back(name));
+        for (turn, name) in [1, 2, 3].map(|name| (idle.take(false).0, name)) {
+            turn.give_back(name);
+        }
         idle.take(false).0.fail();
         let (turn, reused) = idle.take(false);
         turn.give_back(4);

@@ -139,7 +139,8 @@ impl Pool {
     }
 
     fn explain(&self, error: &ureq::Error, call: &Call) -> Error {
-        let (place, origin) = (&self.endpoint, &self.origin);
+        let place = &self.endpoint;
+        let origin = &self.origin;
         let cause = match error {
             ureq::Error::Io(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(error) => {
@@ -177,7 +178,8 @@ fn is_out_of_descriptors(error: &std::io::Error) -> bool {
 
 fn overlay(material: &mut Material, issued: Option<Material>) {
     if let Some(issued) = issued {
-        (material.authorization, material.pems.certificate) = (issued.authorization, issued.pems.certificate);
+        material.authorization = issued.authorization;
+        material.pems.certificate = issued.pems.certificate;
     }
 }
 

@@ -21,7 +21,8 @@ pub fn choose(
     let either = |name: &str| env(name).or_else(|| env(&name.to_ascii_lowercase()));
     let (variable, port) =
         if server.scheme() == Some(&Scheme::HTTPS) { ("HTTPS_PROXY", 443) } else { ("HTTP_PROXY", 80) };
-    let (host, port) = (bare_host(server), server.port_u16().unwrap_or(port));
+    let host = bare_host(server);
+    let port = server.port_u16().unwrap_or(port);
     let address = host.parse::<IpAddr>().ok().map(|address| address.to_canonical());
     let direct = host == "localhost"
         || address.is_some_and(|address| address.is_loopback())

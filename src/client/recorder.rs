@@ -118,10 +118,8 @@ impl Recorder {
 
     fn record(&self, object: &ObjectRef, severity: &'static str, reason: &str, message: &str) {
         let message = message.chars().take(LONGEST_MESSAGE).collect();
-        let (note, sender) = (
-            Note { object: object.clone(), severity, reason: reason.to_owned(), message },
-            self.handle.0.clone(),
-        );
+        let note = Note { object: object.clone(), severity, reason: reason.to_owned(), message };
+        let sender = self.handle.0.clone();
         let push = |waiting: &mut VecDeque<Waiting>| {
             let term = self.term.clone();
             if let Some(same) = waiting.iter_mut().find(|waiting| waiting.note == note) {
@@ -189,7 +187,9 @@ impl Sender {
     ) -> Result<(String, u64), Error> {
         // The same in each attempt, so that one whose reply was lost makes no second Event.
         let name = format!("{}.{:016x}", note.object.name.chars().take(200).collect::<String>(), random()?);
-        let (started, mut refused_at, mut failures) = (Instant::now(), None, 0);
+        let started = Instant::now();
+        let mut refused_at = None;
+        let mut failures = 0;
         loop {
             let call = lock(&self.state).call.insert(Call::under(term.clone(), TIMEOUT)).clone();
             let attempt = || self.send(&call, note, (&name, *count), earlier.as_ref());
@@ -220,7 +220,8 @@ impl Sender {
         earlier: Option<&(String, u64)>,
     ) -> Result<(String, u64), Error> {
         let namespace = note.object.namespace.as_deref().unwrap_or("default");
-        let (events, now) = (Resource::new("v1", "events", namespace), format_time(clock::wall()));
+        let events = Resource::new("v1", "events", namespace);
+        let now = format_time(clock::wall());
         if let Some((name, before)) = earlier {
             let patch = json!({ "count": before + count, "lastTimestamp": now }).to_string();
             match self.client.request(call, &events.one(Verb::Patch, name), patch.as_bytes()) {

@@ -80,7 +80,8 @@ impl Client {
 
     #[cfg(feature = "controller")]
     pub(crate) fn in_memory(responder: Box<dyn Responder>) -> Self {
-        let (server, namespace) = ("memory:".to_owned(), "default".to_owned());
+        let server = "memory:".to_owned();
+        let namespace = "default".to_owned();
         let inner =
             Inner { server, namespace, headers: HeaderMap::new(), transport: Transport::Memory(responder) };
         Self { inner: Arc::new(inner), term: None }
@@ -191,7 +192,8 @@ impl Client {
     }
 
     pub(super) fn read_error(&self, route: &Route<'_>, error: std::io::Error) -> Error {
-        let (error, server) = (as_io(error.into()), &self.inner.server);
+        let error = as_io(error.into());
+        let server = &self.inner.server;
         let (kind, cause) = match error.kind() {
             ErrorKind::FileTooLarge => (Kind::TooLarge, error.to_string()),
             ErrorKind::TimedOut if route.verb == Verb::List => (Kind::TooLarge, STALLED.to_owned()),

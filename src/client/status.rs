@@ -18,7 +18,9 @@ pub fn date(headers: &HeaderMap) -> Option<i64> {
 /// `origin` says where the credentials came from.
 pub fn refusal(route: &Route<'_>, code: StatusCode, headers: &HeaderMap, body: &[u8], origin: &str) -> Error {
     let status: Value = serde_json::from_slice(body).unwrap_or_default();
-    let (resource, verb, said) = (route.resource, route.verb.name(), message(&status));
+    let resource = route.resource;
+    let verb = route.verb.name();
+    let said = message(&status);
     let (kind, remedy) = match code.as_u16() {
         401 => (Kind::Credentials, format!("; renew the credentials of {origin}")),
         403 if said.contains("system:anonymous") => {
@@ -26,8 +28,9 @@ pub fn refusal(route: &Route<'_>, code: StatusCode, headers: &HeaderMap, body: &
         }
         // A full quota or a namespace being deleted is a 403 too, and no Role mends those.
         403 if said.is_empty() || said.contains(&format!("cannot {verb} resource")) => {
-            let (plural, group, sub) =
-                (&resource.plural, resource.group(), if route.status { "/status" } else { "" });
+            let plural = &resource.plural;
+            let group = resource.group();
+            let sub = if route.status { "/status" } else { "" };
             (
                 Kind::Forbidden,
                 format!("; grant the verb \"{verb}\" on \"{plural}{sub}\" in API group \"{group}\""),

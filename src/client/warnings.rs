@@ -23,7 +23,8 @@ impl Warnings {
     /// Reads the head of a reply, and gives it without its warnings. There is one header for each pruned field,
     /// and ureq fails a reply that has more than 128, though the server has applied the write.
     pub fn take_from_head(&mut self, reply: &mut dyn BufRead) -> io::Result<Vec<u8>> {
-        let (mut reply, mut head) = (reply.take(LARGEST_HEAD), Vec::new());
+        let mut reply = reply.take(LARGEST_HEAD);
+        let mut head = Vec::new();
         loop {
             let start = head.len();
             reply.read_until(b'\n', &mut head)?;

@@ -38,7 +38,8 @@ pub fn parse(bytes: &[u8]) -> Result<Value, Error> {
 }
 
 fn is_too_deep(text: &str) -> bool {
-    let (mut brackets, mut dashes) = (0usize, 0);
+    let mut brackets = 0usize;
+    let mut dashes = 0;
     text.bytes().any(|byte| {
         match byte {
             b'[' | b'{' => brackets += 1,
@@ -126,10 +127,9 @@ impl<'de> Visitor<'de> for Tree<'_> {
             match (key, value) {
                 (key, Value::Object(merged)) if key == "<<" => map.extend(merged),
                 (key, Value::Array(maps)) if key == "<<" => {
-                    maps.iter()
-                        .rev()
-                        .filter_map(Value::as_object)
-                        .for_each(|merged| map.extend(merged.clone()));
+                    for merged in maps.iter().rev().filter_map(Value::as_object) {
+                        map.extend(merged.clone());
+                    }
                 }
                 (Value::String(key), value) => _ = map.insert(key, value),
                 (Value::Array(_) | Value::Object(_), _) => {

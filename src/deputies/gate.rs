@@ -41,8 +41,8 @@ impl Gate {
     pub fn admit(&self, bytes: &[u8]) -> Option<Datagram> {
         let (body, signature) = bytes.split_at_checked(BODY).filter(|_| bytes.len() == LENGTH)?;
         let datagram = Datagram::decode(body).filter(|datagram| datagram.to == self.us)?;
-        let (place, side) =
-            (Some((datagram.serial, datagram.kind)), usize::from(datagram.kind == Kind::Ping));
+        let place = Some((datagram.serial, datagram.kind));
+        let side = usize::from(datagram.kind == Kind::Ping);
         let is_news = |(peer, latest): &(Peer, Latest)| peer.elector == datagram.from && place > latest[side];
         let key = lock(&self.trusted).iter().find(|known| is_news(known))?.0.key.clone();
         self.verifier.accepts(&key, body, signature).then_some(())?;
@@ -58,8 +58,10 @@ mod tests {
 
     #[test]
     fn only_a_trusted_peers_new_and_unchanged_datagram_is_let_in() {
-        let ((signer, verifier), (stranger, _)) = (generate().unwrap(), generate().unwrap());
-        let (gate, address) = (Gate::new(2, verifier), "127.0.0.1:1".parse().unwrap());
+        let (signer, verifier) = generate().unwrap();
+        let (stranger, _) = generate().unwrap();
+        let gate = Gate::new(2, verifier);
+        let address = "127.0.0.1:1".parse().unwrap();
         let peer =
             Peer { elector: 1, identity: String::new(), key: signer.public_key.clone(), address, node: None };
         let ping = |serial| Datagram { kind: Kind::Ping, from: 1, to: 2, tenure: 3, serial: Moment(serial) };

@@ -25,7 +25,8 @@ pub struct Verifier(&'static dyn SignatureVerificationAlgorithm);
 pub fn generate() -> Result<(Signer, Verifier), Error> {
     let seed = [random()?, random()?, random()?, random()?].map(u64::to_ne_bytes);
     let generate = || {
-        let (provider, der) = (tls_provider()?, [PKCS8_HEAD, seed.as_flattened()].concat());
+        let provider = tls_provider()?;
+        let der = [PKCS8_HEAD, seed.as_flattened()].concat();
         let key = provider.key_provider.load_private_key(PrivateKeyDer::Pkcs8(der.into())).ok()?;
         let public_key = BASE64_STANDARD.encode(key.public_key()?.last_chunk::<32>()?);
         let (_, algorithms) = provider

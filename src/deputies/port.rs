@@ -56,13 +56,15 @@ impl Port {
     }
 
     pub fn open(self, deliver: impl Fn(Datagram) + Send + 'static) -> Result<OpenPort, Error> {
-        let (shared, (outgoing, queue)) =
-            (Arc::new((self, Signal::default())), crossbeam_channel::bounded(LONGEST_QUEUE));
+        let shared = Arc::new((self, Signal::default()));
+        let (outgoing, queue) = crossbeam_channel::bounded(LONGEST_QUEUE);
         let mut open =
             OpenPort { outgoing: Some(outgoing), shared: shared.clone(), threads: Threads::default() };
         let theirs = shared.clone();
         open.threads.spawn("kube-elect-send", SMALL_STACK, move || {
-            queue.iter().for_each(|dispatch| theirs.0.send(dispatch))
+            for dispatch in &queue {
+                theirs.0.send(dispatch);
+            }
         })?;
         open.threads
             .spawn("kube-elect-hear", SMALL_STACK, move || shared.0.read(&shared.1, deliver))
@@ -88,7 +90,9 @@ impl Port {
 impl OpenPort {
     /// Never blocks.
     pub fn send(&self, dispatch: Dispatch) {
-        self.outgoing.iter().for_each(|outgoing| _ = outgoing.try_send(dispatch));
+        if let Some(outgoing) = &self.outgoing {
+            let _ = outgoing.try_send(dispatch);
+        }
     }
 
     pub fn trust(&self, peers: Vec<Peer>) {

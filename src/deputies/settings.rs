@@ -25,7 +25,8 @@ pub struct DeputySettings {
 
 impl DeputySettings {
     pub fn check(&self, config: &Config) -> Result<(), Error> {
-        let (lease, (failover, ride_out)) = (config.timing.lease_duration(), self.durations(config));
+        let lease = config.timing.lease_duration();
+        let (failover, ride_out) = self.durations(config);
         let share = config.timing.renew_deadline().div_duration_f64(lease);
         let problem = match &self.address {
             None if self.failover.or(self.ride_out).is_none() => return Ok(()),
@@ -56,10 +57,11 @@ impl DeputySettings {
     pub fn listen(&self, id: u64, config: &mut Config) -> Result<Option<Port>, Error> {
         let Some(text) = &self.address else { return Ok(None) };
         let port = Port::bind(parse_address(text, host::env("POD_IP"))?, id)?;
-        let (identity, key, node) =
-            (config.identity.clone(), port.signer.public_key.clone(), host::env("NODE_NAME"));
-        let (us, (failover, ride_out)) =
-            (Peer { elector: id, identity, key, address: port.address, node }, self.durations(config));
+        let identity = config.identity.clone();
+        let key = port.signer.public_key.clone();
+        let node = host::env("NODE_NAME");
+        let us = Peer { elector: id, identity, key, address: port.address, node };
+        let (failover, ride_out) = self.durations(config);
         config.deputies = Some(Deputies { us, failover, ride_out });
         Ok(Some(port))
     }

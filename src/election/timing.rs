@@ -43,7 +43,9 @@ impl Timing {
         renew_deadline: Duration,
         retry_period: Duration,
     ) -> Result<Self, Error> {
-        let (lease, deadline, retry) = (lease_duration, renew_deadline, retry_period);
+        let lease = lease_duration;
+        let deadline = renew_deadline;
+        let retry = retry_period;
         let problem = if retry < SHORTEST_RETRY {
             format!("the retry period ({retry:?}) is too short: make it {SHORTEST_RETRY:?} or more")
         } else if lease > LONGEST_LEASE {

@@ -15,7 +15,8 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
     check(&common, &settings)?;
     let mode = mode(&common, &settings);
     if let Some(open) = settings.private_lock {
-        (settings.store, common.config.timing) = (Store::Custom(open()), Timing::endless());
+        settings.store = Store::Custom(open());
+        common.config.timing = Timing::endless();
     }
 
     let mut targets = Targets { rule: settings.rule, stack: DEFAULT_STACK, ..Targets::default() };
@@ -30,7 +31,8 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
             common.client.is_some().then(|| common.connect()).transpose()?; // For its namespace.
         }
         Store::Cluster(kind, open) => {
-            let ((client, namespace), identity) = (common.connect()?, &common.config.identity);
+            let (client, namespace) = common.connect()?;
+            let identity = &common.config.identity;
             // The garbage collector would find no such owner, and delete a live lock.
             if settings.template.owner.as_ref().is_some_and(|owner| owner.is_outside(&namespace)) {
                 return Err(Error::invalid(format_args!(
@@ -46,14 +48,16 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
                 leases_client = Some(client.clone());
             }
             let place = Place { client, namespace, name: common.name.clone(), template: settings.template };
-            (targets.objects, targets.stack) = (open(kind, &place), SMALL_STACK);
+            targets.objects = open(kind, &place);
+            targets.stack = SMALL_STACK;
             #[cfg(feature = "coordinated")]
             if let (Mode::Coordinated, Some(versions)) = (mode, settings.versions) {
                 targets.candidate = Some(versions.open(&place, identity));
             }
         }
     }
-    (common.config.mode, common.config.objects) = (mode, targets.objects.len());
+    common.config.mode = mode;
+    common.config.objects = targets.objects.len();
     #[cfg(feature = "deputies")]
     if mode == Mode::Race && !common.config.alone {
         targets.port = settings.deputies.listen(common.id, &mut common.config)?;

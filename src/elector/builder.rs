@@ -56,8 +56,8 @@ impl Builder {
     pub fn config(mut self, config: &LeaderElectionConfig) -> Self {
         self.common.name = config.name.clone().unwrap_or(self.common.name);
         self.common.namespace = config.namespace.clone().or(self.common.namespace);
-        (self.common.config.alone, self.common.config.timing) =
-            (config.alone, config.timing.unwrap_or(self.common.config.timing));
+        self.common.config.alone = config.alone;
+        self.common.config.timing = config.timing.unwrap_or(self.common.config.timing);
         self.own.private_lock = config.alone.then_some(|| Arc::new(MemoryLock::new()));
         match (config.kind, &self.own.store) {
             (Some(kind), Store::Cluster(..)) => self.lock_kind(kind),
@@ -319,7 +319,8 @@ impl Builder {
         }
         elector.running.threads = Default::default(); // They only have the watch left to close, which is no part of the transfer.
         let state = elector.runtime.state();
-        let (result, status) = (state.result.clone().unwrap_or(Ok(Outcome::NotHeld)), state.status.clone());
+        let result = state.result.clone().unwrap_or(Ok(Outcome::NotHeld));
+        let status = state.status.clone();
         drop(state);
         refusal.map_or(Ok(()), Err)?;
         match (result, status.leader, status.fault) {

@@ -21,7 +21,8 @@ impl Callbacks {
     pub fn spawn(self, handle: &Handle, threads: &mut Threads) -> Result<(), Error> {
         let Self { started, mut stopped, mut new_leader } = self;
         if let Some(mut started) = started {
-            let (handle, mut stopped) = (handle.clone(), stopped.take());
+            let handle = handle.clone();
+            let mut stopped = stopped.take();
             let work = move || {
                 let mut panics = 0;
                 // The elector reports its own end.

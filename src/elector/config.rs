@@ -86,8 +86,8 @@ impl LeaderElectionConfig {
         }
         let timing = lease.or(deadline).or(retry).map(|_| {
             let usual = Timing::default();
-            let (lease, deadline) =
-                (lease.unwrap_or(usual.lease_duration()), deadline.unwrap_or(usual.renew_deadline()));
+            let lease = lease.unwrap_or(usual.lease_duration());
+            let deadline = deadline.unwrap_or(usual.renew_deadline());
             Timing::new(lease, deadline, retry.unwrap_or(usual.retry_period()))
         });
         let timing =

@@ -159,7 +159,8 @@ impl Handle {
             let state = self.runtime.state();
             (state.overview.signs_of_life, state.counts.failed_requests, state.status.fault.clone())
         };
-        let ((seen, failed, old_fault), mut outcome) = (look(), Ok(None));
+        let (seen, failed, old_fault) = look();
+        let mut outcome = Ok(None);
         self.start();
         self.wait_until(Duration::MAX, &mut || {
             if let Some(term) = self.runtime.term(0, None, Holder::Program) {
@@ -298,7 +299,9 @@ impl fmt::Debug for Handle {
 
 impl Drop for Run<'_> {
     fn drop(&mut self) {
-        let (number, took, failed) = (self.term.number(), self.began.elapsed(), !self.went_well);
+        let number = self.term.number();
+        let took = self.began.elapsed();
+        let failed = !self.went_well;
         self.handle.with_ledger(|ledger, now| ledger.run_ended(now, number, took, failed));
     }
 }

@@ -15,7 +15,8 @@ pub type Announcer = Box<dyn FnMut(&Event, &dyn Engine) + Send>;
 pub type MakeAnnouncer = fn(Client, &str, String) -> Announcer;
 
 pub fn announcer(client: Client, component: &str, identity: String) -> Announcer {
-    let (recorder, mut objects) = (Recorder::new(client, component), Vec::new());
+    let recorder = Recorder::new(client, component);
+    let mut objects = Vec::new();
     Box::new(move |event, engine| {
         let deed = match event {
             Event::Started { .. } => {
@@ -36,9 +37,9 @@ pub fn announcer(client: Client, component: &str, identity: String) -> Announcer
             Event::Stopped { .. } => "stopped leading",
             _ => return,
         };
-        objects
-            .iter()
-            .for_each(|object| recorder.normal(object, "LeaderElection", &format!("{identity} {deed}")));
+        for object in &objects {
+            recorder.normal(object, "LeaderElection", &format!("{identity} {deed}"));
+        }
     })
 }
 
@@ -46,7 +47,9 @@ pub fn journal(runtime: Arc<Runtime>, mut announcer: Option<Announcer>) -> Journ
     let events = runtime.subscribe();
     Box::new(move |engine| {
         for event in events.try_iter() {
-            announcer.iter_mut().for_each(|announce| announce(&event, engine));
+            if let Some(announce) = &mut announcer {
+                announce(&event, engine);
+            }
             match event {
                 Event::Started { token } => {
                     runtime.log(Level::Info, format_args!("leading, with token {token}"))

@@ -18,7 +18,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 /// An elector whose thread never runs, as after a pause.
 fn frozen() -> (Handle, Inbox) {
-    let (config, namespace) = (Config::plain("me", Timing::default()), Some("ns".to_owned()));
+    let config = Config::plain("me", Timing::default());
+    let namespace = Some("ns".to_owned());
     let (runtime, inbox) =
         Runtime::new(&Settings { name: "n".to_owned(), namespace, config, ..Settings::default() });
     (Handle::new(runtime), inbox)
@@ -48,7 +49,8 @@ fn commands(inbox: &mut Inbox) -> Vec<(Option<u64>, Command)> {
 fn guarantee_2_a_reader_ends_a_term_that_has_run_out_and_nothing_revives_it() {
     let (handle, mut inbox) = frozen();
     begin(&handle, 7, clock::now() + HOUR);
-    let (term, events) = (handle.term(Token::from(7)).unwrap(), handle.subscribe());
+    let term = handle.term(Token::from(7)).unwrap();
+    let events = handle.subscribe();
     assert!(term.is_active() && handle.is_leader() && term.valid_for() > HOUR / 2);
 
     extend(&handle, clock::now()); // As if an hour had passed.
@@ -96,7 +98,8 @@ fn no_term_begins_once_a_shutdown_has_been_asked_for() {
 #[test]
 fn guarantee_8_a_slow_reader_misses_whole_terms_but_never_the_present() {
     let (handle, _inbox) = frozen();
-    let (slow, absent) = (handle.subscribe(), handle.subscribe());
+    let slow = handle.subscribe();
+    let absent = handle.subscribe();
     for number in 1..=5000 {
         handle.step_down();
         begin(&handle, number, clock::now() + HOUR);
@@ -131,7 +134,8 @@ fn dropped_subscribers_are_forgotten_though_nothing_happens() {
         if leading {
             begin(&handle, 7, clock::now() + HOUR);
         }
-        let (kept, mut heard) = (handle.subscribe(), 0);
+        let kept = handle.subscribe();
+        let mut heard = 0;
         for _ in 0..100_000 {
             drop(handle.subscribe());
             heard += kept.try_iter().count();
@@ -144,7 +148,8 @@ fn dropped_subscribers_are_forgotten_though_nothing_happens() {
 #[test]
 fn health_fails_for_a_stall_a_straggler_and_a_death_only() {
     let (handle, _inbox) = frozen();
-    let (start, instant) = (clock::now(), Instant::now());
+    let start = clock::now();
+    let instant = Instant::now();
     let after = |seconds| {
         let result = handle
             .runtime

@@ -58,7 +58,8 @@ mod tests {
 
     #[test]
     fn whatever_decodes_is_the_encoding_of_its_result() {
-        let (mut rng, mut outcomes) = (fastrand::Rng::with_seed(1), [0; 2]);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut outcomes = [0; 2];
         for _ in 0..20_000 {
             let kind = rng.choice([Kind::Ping, Kind::Promise, Kind::Resignation]).unwrap();
             let sent = Datagram {

@@ -7,7 +7,8 @@ use time::format_description::well_known::{Rfc2822, Rfc3339};
 pub fn format_time(micros: i64) -> String {
     const END_OF_9999: i64 = 253_402_300_799_999_999;
     let t = OffsetDateTime::UNIX_EPOCH + time::Duration::microseconds(micros.clamp(0, END_OF_9999));
-    let ((year, month, day), (hour, minute, second, micro)) = (t.to_calendar_date(), t.to_hms_micro());
+    let (year, month, day) = t.to_calendar_date();
+    let (hour, minute, second, micro) = t.to_hms_micro();
     format!("{year:04}-{:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{micro:06}Z", month as u8)
 }
 

@@ -72,7 +72,8 @@ impl Response {
         let Self { status, headers, body, .. } = self;
         let reason =
             StatusCode::from_u16(*status).ok().and_then(|code| code.canonical_reason()).unwrap_or_default();
-        let (length, body) = (body.len(), if with_body { &**body } else { "" });
+        let length = body.len();
+        let body = if with_body { &**body } else { "" };
         format!("HTTP/1.1 {status} {reason}\r\n{headers}content-length: {length}\r\n\r\n{body}").into_bytes()
     }
 }

@@ -32,7 +32,8 @@ pub struct Dead {
 pub type Known = BTreeMap<PathBuf, Death>;
 
 pub fn survey(dir: &Path, known: &mut Known) -> io::Result<Survey> {
-    let (mut survey, mut earlier) = (Survey::default(), std::mem::take(known));
+    let mut survey = Survey::default();
+    let mut earlier = std::mem::take(known);
     for path in fs::read_dir(dir)?.flatten().map(|entry| entry.path()) {
         let kind = path.extension().and_then(|kind| kind.to_str()).unwrap_or_default();
         let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
@@ -66,7 +67,8 @@ fn is_ours(path: &Path) -> bool {
 /// The time of death goes into the file's name, because no process of a crash loop may live long enough
 /// to remember it. The file stays for a lease after that, since a write of the dead may land late.
 fn note_time_of_death(path: &Path, death: Death) -> Option<Dead> {
-    let (now, name) = (clock::now(), path.file_name()?.to_str()?);
+    let now = clock::now();
+    let name = path.file_name()?.to_str()?;
     let died = name.split('.').nth(1).and_then(|nanos| nanos.parse().ok()).map(Moment).unwrap_or_else(|| {
         let _ = fs::rename(path, path.with_extension(format!("{}.{DEAD}", now.0)));
         now

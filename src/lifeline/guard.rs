@@ -71,18 +71,22 @@ impl Guard {
             .caused_by(error.into())
         })?;
         let open = move |contents: &Contents| {
-            let (namespace, name) = (contents.namespace.clone(), contents.name.clone());
+            let namespace = contents.namespace.clone();
+            let name = contents.name.clone();
             let kind: LockKind = contents.lock.as_ref()?.parse().ok()?;
             Some(kind.open(&Place { client: client.clone(), namespace, name, template: Template::default() }))
         };
-        let (sweeper, mut threads) = (Sweeper::new(dir.clone(), Box::new(open)), Threads::default());
+        let sweeper = Sweeper::new(dir.clone(), Box::new(open));
+        let mut threads = Threads::default();
         threads.spawn("kube-elect-guard", SMALL_STACK, move || guard(sweeper, &news, &stopped))?;
         Ok(Self { dir, stop, threads })
     }
 }
 
 fn guard(mut sweeper: Sweeper, news: &OwnedFd, stopped: &UnixStream) {
-    let (mut warmed, mut closed, mut relook) = (None::<Instant>, Vec::new(), SECOND_LOOK);
+    let mut warmed = None::<Instant>;
+    let mut closed = Vec::new();
+    let mut relook = SECOND_LOOK;
     loop {
         let _ = inotify::add_watch(news, &sweeper.dir, NEWS);
         let swept = sweeper.sweep();

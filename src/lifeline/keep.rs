@@ -34,7 +34,8 @@ pub fn keep(
         delay_millis: millis(settings.lifeline_delay),
         ..Contents::default()
     };
-    let (lifeline, namespace) = (Lifeline::hold(&dir, contents)?, runtime.namespace.clone());
+    let lifeline = Lifeline::hold(&dir, contents)?;
+    let namespace = runtime.namespace.clone();
     runtime.state().lifeline = Arc::downgrade(&lifeline.file);
     let open = move |dead: &Contents| open(&dead.name).filter(|_| dead.namespace == namespace);
     let sweeper = Sweeper::new(dir, Box::new(open));
@@ -43,7 +44,8 @@ pub fn keep(
 
 /// Until the engine has ended.
 fn sweep(lifeline: Lifeline, mut sweeper: Sweeper, runtime: &Runtime) {
-    let (timing, mut is_removed) = (runtime.config.timing, false);
+    let timing = runtime.config.timing;
+    let mut is_removed = false;
     loop {
         retired::drop_expired();
         if lifeline.is_removed() && !std::mem::replace(&mut is_removed, true) {

@@ -60,7 +60,8 @@ impl Sweeper {
     fn release_all(&mut self, swept: &mut Swept) -> Result<(), Error> {
         let found = survey(&self.dir, &mut self.known)
             .map_err(|error| Error::other(format_args!("{:?}: {error}", self.dir)))?;
-        let (now, mut locks) = (clock::now(), BTreeMap::<_, Vec<&Death>>::new());
+        let now = clock::now();
+        let mut locks = BTreeMap::<_, Vec<&Death>>::new();
         swept.alive = found.alive;
         if let Some(doubt) = found.doubt.filter(|_| !std::mem::replace(&mut self.has_told_of_doubt, true)) {
             logging::warn(format_args!(

@@ -52,7 +52,8 @@ impl Versions {
 
     /// The candidate for the Lease at `place`.
     pub fn open(self, place: &Place, identity: &str) -> Candidate {
-        let (client, namespace) = (place.client.clone(), place.namespace.clone());
+        let client = place.client.clone();
+        let namespace = place.namespace.clone();
         let own = Place { client, namespace, name: identity.to_owned(), template: Template::default() };
         let object = Object::new(&own, ["coordination.k8s.io/v1beta1", "leasecandidates", "LeaseCandidate"]);
         Candidate { object, lease: place.name.clone(), versions: self }

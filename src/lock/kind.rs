@@ -46,10 +46,8 @@ const NAMES: [(LockKind, &str); 5] = [
 impl LockKind {
     /// The objects of the lock, primary first.
     pub(crate) fn open(self, place: &Place) -> Vec<Arc<dyn Lock>> {
-        let (config_map, endpoints) = (
-            || object(place, Box::new(Annotated::CONFIG_MAP)),
-            || object(place, Box::new(Annotated::ENDPOINTS)),
-        );
+        let config_map = || object(place, Box::new(Annotated::CONFIG_MAP));
+        let endpoints = || object(place, Box::new(Annotated::ENDPOINTS));
         match self {
             Self::Leases => vec![place.lease()],
             Self::ConfigMaps => vec![config_map()],

@@ -42,7 +42,9 @@ impl Format for Lease {
         let text = |name: &str| note[name].as_str().map(str::to_owned);
         let has_same_time = note["renewTime"] == claim.renewed.as_str();
         if has_same_time && note["holderIdentity"] == claim.holder.as_str() {
-            (claim.mark, claim.tenure, claim.key) = (text("mark"), text("tenure"), text("holderKey"));
+            claim.mark = text("mark");
+            claim.tenure = text("tenure");
+            claim.key = text("holderKey");
             claim.address = text("address");
             claim.waiting = note["waiting"] == true;
             claim.obeys_cordon = note["obeysCordon"] == true;
@@ -55,7 +57,8 @@ impl Format for Lease {
             claim.mark = text("mark");
             claim.tenure = text("tenure");
         } else if let Some(key) = key.filter(|key| note["holderKey"] != *key) {
-            (claim.key, claim.key_is_loose) = (Some(key.to_owned()), true);
+            claim.key = Some(key.to_owned());
+            claim.key_is_loose = true;
         }
         let preferred = spec["preferredHolder"].as_str().filter(|name| !name.is_empty());
         let is_managed = spec["strategy"].as_str().is_some_and(|strategy| !strategy.is_empty());

@@ -117,8 +117,8 @@ impl Object {
     pub fn watch(&self, call: &Call, report: &mut dyn FnMut(Change)) -> Result<(), Error> {
         // Version 0 starts with the present state, and is never "too old". The server ends the
         // watch a little before our own time limit does.
-        let (selector, seconds) =
-            (format!("metadata.name={}", self.name), (call.time_left().as_secs() * 19 / 20).to_string());
+        let selector = format!("metadata.name={}", self.name);
+        let seconds = (call.time_left().as_secs() * 19 / 20).to_string();
         let query = [("fieldSelector", &*selector), ("resourceVersion", "0"), ("timeoutSeconds", &seconds)];
         self.client.watch(call, &self.resource.all(Verb::Watch, &query), &mut || {}, &mut |line| {
             match WatchEvent::parse(line)? {

@@ -43,9 +43,12 @@ impl Router {
     ) -> Result<Self, Error> {
         names::check_namespace("the Service's name", service)?;
         let slice = Slice::new(client, elector.namespace(), service, Target::find(ip, elector.namespace())?);
-        let (id, (dropped, trouble)) = (format!("{:016x}", host::random()?), Default::default());
+        let id = format!("{:016x}", host::random()?);
+        let (dropped, trouble) = Default::default();
         let route = Arc::new(Route { elector: elector.clone(), id, slice, dropped, trouble });
-        let (theirs, events, mut threads) = (route.clone(), elector.subscribe(), Threads::default());
+        let theirs = route.clone();
+        let events = elector.subscribe();
+        let mut threads = Threads::default();
         threads.spawn("kube-elect-route", SMALL_STACK, move || Worker::run(theirs, &events))?;
         Ok(Self { route, threads })
     }

@@ -15,7 +15,8 @@ pub struct Service<'a>(pub &'a str, pub &'a Value);
 impl Service<'_> {
     /// The slice's ports, or why there can be no slice.
     pub fn ports(&self, target: &Target) -> Result<Option<Vec<Value>>, String> {
-        let (spec, family) = (&self.1["spec"], target.family());
+        let spec = &self.1["spec"];
+        let family = target.family();
         if self.1.is_null() {
             return Err("does not exist: create it, with no selector".to_owned());
         } else if spec["selector"].as_object().is_some_and(|selector| !selector.is_empty()) {
@@ -63,7 +64,8 @@ impl Service<'_> {
                  the field spec.nodeName, or set the policy to Cluster"
             ));
         }
-        let (family, families) = (target.family(), spec["ipFamilies"].as_array()?);
+        let family = target.family();
+        let families = spec["ipFamilies"].as_array()?;
         let other = families.iter().filter_map(Value::as_str).find(|other| *other != family)?;
         Some(format!(
             "takes {other} too, but the leader has only an {family} address in it, so {other} clients get no answer: \

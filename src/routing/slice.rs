@@ -106,8 +106,8 @@ impl Slice {
         let is_rival =
             |slice: &&Value| slice["metadata"]["name"] != **name && !slice["endpoints"][0].is_null();
         Ok(list["items"].as_array().into_iter().flatten().find(is_rival).map(|rival| {
-            let (rival, remedy) =
-                (&rival["metadata"]["name"], Service(&self.service.name, &Value::Null).clean_up());
+            let rival = &rival["metadata"]["name"];
+            let remedy = Service(&self.service.name, &Value::Null).clean_up();
             self.blame(format!("also sends traffic to the EndpointSlice {rival}: {remedy}"))
         }))
     }
@@ -131,7 +131,8 @@ impl Slice {
     }
 
     fn fields(&self, service: &Service<'_>, mark: &str) -> Result<Value, String> {
-        let (ports, labels) = (service.ports(&self.target)?, service.labels());
+        let ports = service.ports(&self.target)?;
+        let labels = service.labels();
         let annotations =
             json!({ MARK: mark, LABELS: Vec::from_iter(labels.keys().map(String::as_str)).join(",") });
         let owner = json!({ "apiVersion": "v1", "kind": "Service", "name": service.0, "uid": service.1["metadata"]["uid"] });
@@ -148,7 +149,9 @@ impl Slice {
 fn remove_our_labels(slice: &mut Value) {
     let ours = slice["metadata"]["annotations"][LABELS].as_str().unwrap_or_default().to_owned();
     if let Some(labels) = slice["metadata"]["labels"].as_object_mut() {
-        ours.split(',').for_each(|key| _ = labels.remove(key));
+        for key in ours.split(',') {
+            let _ = labels.remove(key);
+        }
     }
 }
 
@@ -159,7 +162,11 @@ fn json_of(stored: Option<&Stored>) -> &Value {
 /// Keeps the keys that are not ours, such as others' labels.
 fn merge(target: &mut Value, ours: &Value) {
     match ours.as_object().filter(|_| target.is_object()) {
-        Some(fields) => fields.iter().for_each(|(key, value)| merge(&mut target[key], value)),
+        Some(fields) => {
+            for (key, value) in fields {
+                merge(&mut target[key], value);
+            }
+        }
         None => *target = ours.clone(),
     }
 }

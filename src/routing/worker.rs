@@ -70,7 +70,9 @@ impl Worker {
             }
         }
         // A conflict is with our own late write or a successor's, and one more look tells which.
-        (0..2).for_each(|_| _ = worker.step(&route, None));
+        for _ in 0..2 {
+            let _ = worker.step(&route, None);
+        }
         worker.watch_threads.wait(PATIENCE);
     }
 
@@ -78,7 +80,9 @@ impl Worker {
     fn step(&mut self, route: &Arc<Route>, term: Option<Token>) -> Duration {
         if term.is_none() {
             self.watch = None;
-            (self.watch_error, self.shortfall, self.rival) = (None, None, None);
+            self.watch_error = None;
+            self.shortfall = None;
+            self.rival = None;
         }
         match attempt("routing", || self.write(route, term)) {
             Ok(()) => self.failures.clear(),
@@ -165,8 +169,8 @@ impl Worker {
 
 impl Watch {
     fn open(route: Arc<Route>, after_failure: bool, threads: &mut Threads) -> Result<Self, Error> {
-        let (call, (sender, news)) =
-            (Arc::new(Call::new(WATCH_FOR).on_new_connection(true)), crossbeam_channel::bounded(1));
+        let call = Arc::new(Call::new(WATCH_FOR).on_new_connection(true));
+        let (sender, news) = crossbeam_channel::bounded(1);
         let theirs = call.clone();
         threads.spawn("kube-elect-watch", SMALL_STACK, move || {
             follow(&route.slice, &theirs, after_failure, &sender)

@@ -72,7 +72,9 @@ impl Calls {
 
     pub fn send(&mut self, id: Id, op: Op, new_connection: bool) {
         let call = self.call(id, self.timing.renew_deadline(), new_connection);
-        let (targets, mailbox, awaited) = (self.targets.clone(), self.mailbox.clone(), self.awaited.clone());
+        let targets = self.targets.clone();
+        let mailbox = self.mailbox.clone();
+        let awaited = self.awaited.clone();
         awaited.edit(|requests| requests.push_back((id, deadline_after(self.timing.renew_deadline()))));
         let work = move || {
             let result = catch("the lock", || targets.perform(&call, op));
@@ -82,7 +84,8 @@ impl Calls {
                 Some(index @ 1..) => _ = requests.remove(index),
                 _ => {}
             });
-            let (result, server_time) = (result.and_then(|result| result), *lock(&call.server_time));
+            let result = result.and_then(|result| result);
+            let server_time = *lock(&call.server_time);
             mailbox.send(Input::Reply(id, Reply { result, server_time }));
         };
         if let Err(error) = self.spawn("kube-elect-call", self.targets.stack, work) {
@@ -95,8 +98,9 @@ impl Calls {
         // Watches of differing length do not all start again at once.
         let length = SHORTEST_WATCH.max(self.timing.renew_deadline() * 2) / 100 * self.rng.u32(100..200);
         // A connection of its own leaves the pooled one for the write that takes the lock.
-        let (call, targets, mailbox) =
-            (self.call(id, length, true), self.targets.clone(), self.mailbox.clone());
+        let call = self.call(id, length, true);
+        let targets = self.targets.clone();
+        let mailbox = self.mailbox.clone();
         let work = move || {
             let result = attempt("the lock", || targets.watch(&call, id, target, &mailbox));
             mailbox.send(Input::WatchEnded(id, result));
@@ -107,16 +111,17 @@ impl Calls {
     }
 
     pub fn cancel(&self, id: Id) {
-        self.calls
-            .iter()
-            .filter(|(known, _)| *known == id)
-            .filter_map(|(_, call)| call.upgrade())
-            .for_each(|call| call.cancel());
+        let found = self.calls.iter().find(|(known, _)| *known == id);
+        if let Some(call) = found.and_then(|(_, call)| call.upgrade()) {
+            call.cancel();
+        }
     }
 
     /// A rule that panics or never answers outranks nobody.
     pub fn rank(&mut self, key: String) {
-        let (rule, mailbox, theirs) = (self.targets.rule.clone(), self.mailbox.clone(), key.clone());
+        let rule = self.targets.rule.clone();
+        let mailbox = self.mailbox.clone();
+        let theirs = key.clone();
         let work = move || {
             let ask = |rule: Rule| catch("the priority rule", || rule(&theirs)).map_err(logging::warn);
             let outranked = Some(rule.map(ask) == Some(Ok(true)));
@@ -128,7 +133,9 @@ impl Calls {
     }
 
     pub fn close(mut self) {
-        self.calls.iter().for_each(|(id, _)| self.cancel(*id));
+        for (id, _) in &self.calls {
+            self.cancel(*id);
+        }
         self.threads.wait(PATIENCE);
     }
 

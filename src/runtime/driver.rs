@@ -43,7 +43,8 @@ pub fn launch(
     let (runtime, inbox) = Runtime::new(settings);
     #[cfg(feature = "deputies")]
     let (targets, port) = {
-        let (mut targets, mailbox) = (targets, runtime.mailbox.clone());
+        let mut targets = targets;
+        let mailbox = runtime.mailbox.clone();
         let port = targets
             .port
             .take()
@@ -55,7 +56,8 @@ pub fn launch(
         Arc::new(Pulse::new(if runtime.is_group { "the group's thread" } else { "the elector's thread" }));
     runtime.depend_on(&pulse);
     runtime.depend_on(calls.pulse());
-    let (journal, stepper) = (journal(runtime.clone()), Stepper::new(engine(runtime.config.clone())));
+    let journal = journal(runtime.clone());
+    let stepper = Stepper::new(engine(runtime.config.clone()));
     let driver = Driver {
         runtime: runtime.clone(),
         inbox,
@@ -113,13 +115,18 @@ impl Driver {
                 Output::Watch { id, target } => self.calls.watch(id, target),
                 Output::Cancel(id) => self.calls.cancel(id),
                 #[cfg(feature = "deputies")]
-                Output::Dispatch(dispatch) => self.port.iter().for_each(|port| port.send(dispatch)),
+                Output::Dispatch(dispatch) => {
+                    if let Some(port) = &self.port {
+                        port.send(dispatch);
+                    }
+                }
                 #[cfg(feature = "deputies")]
                 Output::Trust(peers) => _ = self.port.as_ref().map(|port| port.trust(peers)),
                 Output::Rank(key) => self.calls.rank(key),
                 Output::Renewed(latency) => {
                     let counts = &mut runtime.state().counts;
-                    (counts.renewed, counts.latency) = (Some(clock::now()), latency.or(counts.latency));
+                    counts.renewed = Some(clock::now());
+                    counts.latency = latency.or(counts.latency);
                 }
                 Output::Fault(fault) => {
                     match &fault {

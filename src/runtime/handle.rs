@@ -75,7 +75,9 @@ impl Runtime {
 
     /// The engine will decide no more.
     pub fn close(&self, result: Result<Outcome, Error>) {
-        self.slots.iter().for_each(|slot| slot.with_ledger(Ledger::close));
+        for slot in &self.slots {
+            slot.with_ledger(Ledger::close);
+        }
         self.finish(result);
     }
 

@@ -31,7 +31,9 @@ trait StopSignal: Send {
     /// sees the same. As a method, it is linked only into programs that have a signal.
     fn wait_for_any(&self, inbox: &Inbox, timeout: Duration) -> bool {
         let mut signals = Select::new();
-        inbox.signals.iter().for_each(|signal| signal.register(&mut signals));
+        for signal in &inbox.signals {
+            signal.register(&mut signals);
+        }
         let mut all = signals.clone();
         all.recv(&inbox.mail);
         let _ = all.ready_timeout(timeout);

@@ -61,7 +61,8 @@ impl<T: HasLedger> Latch<T> {
             if deadline == 0 || number.is_some_and(|number| number != latest) {
                 return None;
             }
-            let (until, now) = (Moment(deadline & !ACTIVE), now());
+            let until = Moment(deadline & !ACTIVE);
+            let now = now();
             if now < until {
                 return Some(Standing { number: latest, active: deadline & ACTIVE != 0, left: until - now });
             }

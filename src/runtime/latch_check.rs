@@ -63,7 +63,8 @@ fn a_term_that_one_reader_found_expired_is_so_for_all() {
     let seen = outcomes.clone();
     explore(move || {
         let latch = leading_until(10);
-        let (driver, reader) = (latch.clone(), latch.clone());
+        let driver = latch.clone();
+        let reader = latch.clone();
         let driver =
             loom::thread::spawn(move || follow(&driver, &Decision::Extend(Extension::forged(Moment(30)))));
         let reader = loom::thread::spawn(move || reader.standing(Some(1)).is_some());

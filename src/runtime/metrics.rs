@@ -84,7 +84,9 @@ const OPTIONAL_FAMILIES: [Family; 4] = [
 
 impl Metrics {
     pub(crate) fn of(runtime: &Runtime) -> Self {
-        let (active, state, now) = (runtime.count_active(), runtime.state(), clock::now());
+        let active = runtime.count_active();
+        let state = runtime.state();
+        let now = clock::now();
         Self {
             leading: active > 0,
             degraded: state.status.fault.is_some(),
@@ -142,7 +144,9 @@ impl Metrics {
                 }
             }
             let _ = writeln!(text, "# HELP {metric} {help}\n# TYPE {metric} {kind}");
-            series.iter().for_each(|(labels, value)| _ = writeln!(text, "{metric}{{{labels}}} {value}"));
+            for (labels, value) in &series {
+                let _ = writeln!(text, "{metric}{{{labels}}} {value}");
+            }
         }
         text
     }

@@ -26,7 +26,8 @@ pub struct Settings {
 impl Settings {
     /// Comes before discovery, so that a wrong setting is named even where there is no cluster.
     pub fn resolve(&mut self) -> Result<(), Error> {
-        (self.id, self.config.identity) = (random()?, std::mem::take(&mut self.identity).resolve()?);
+        self.id = random()?;
+        self.config.identity = std::mem::take(&mut self.identity).resolve()?;
         self.namespace.iter().try_for_each(|namespace| names::check_namespace("the namespace", namespace))?;
         self.config.address.iter().try_for_each(|text| names::check_text("the advertised address", text))
     }

@@ -60,7 +60,8 @@ impl Status {
 
 impl Subscribers {
     pub fn add<E: Events>(&mut self, present: &Status) -> Receiver<E> {
-        let ((sender, receiver), arrival) = (crossbeam_channel::unbounded(), self.sweeper.arrive());
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        let arrival = self.sweeper.arrive();
         if self.sweeper.is_due() {
             self.all.retain(|old| old.probe(&self.sweeper));
         }
@@ -83,7 +84,9 @@ impl Subscribers {
 
     /// Tells even the slow ones the last state, and closes their channels.
     pub fn close(&mut self, last: &Status) {
-        self.all.drain(..).for_each(|mut subscriber| _ = subscriber.catch_up(last, None, true));
+        for mut subscriber in self.all.drain(..) {
+            let _ = subscriber.catch_up(last, None, true);
+        }
     }
 
     pub fn has_slow_reader(&self) -> bool {
@@ -103,14 +106,16 @@ impl<E: Events> Subscription for Subscriber<E> {
         if is_full {
             return true;
         }
-        let (told, mut events) = (&mut self.told, Vec::new());
+        let told = &mut self.told;
+        let mut events = Vec::new();
         if told.fault.as_ref().map(Arc::as_ptr) != present.fault.as_ref().map(Arc::as_ptr) {
             events.push(E::fault(present.fault.as_deref()));
         }
         if told.leader != present.leader {
             events.extend(E::leader(present.leader.as_deref()));
         }
-        (told.fault, told.leader) = (present.fault.clone(), present.leader.clone());
+        told.fault = present.fault.clone();
+        told.leader = present.leader.clone();
         for slot in if has_lagged { 0..told.terms.len() } else { slot.map_or(0..0, |slot| slot..slot + 1) } {
             if let (None, Some(token)) = (told.terms[slot], present.terms[slot]) {
                 told.terms[slot] = Some(token);
@@ -145,7 +150,8 @@ mod tests {
 
     #[test]
     fn a_slow_reader_misses_whole_terms_and_is_then_told_the_present() {
-        let (mut subscribers, mut status) = (Subscribers::default(), Status::new(3));
+        let mut subscribers = Subscribers::default();
+        let mut status = Status::new(3);
         let events = subscribers.add(&status);
         for token in 0..50_000 {
             let shard = token as usize % 3;
@@ -156,11 +162,13 @@ mod tests {
         assert!(events.len() <= Event::BACKLOG + 3);
         let mut held = BTreeMap::new();
         for _ in 0..2 {
-            events.try_iter().for_each(|event| match event {
-                Event::Gained { shard, token } => assert_eq!(held.insert(shard, token.get()), None),
-                Event::Lost { shard, token, .. } => assert_eq!(held.remove(&shard), Some(token.get())),
-                other => panic!("{other:?}"),
-            });
+            for event in events.try_iter() {
+                match event {
+                    Event::Gained { shard, token } => assert_eq!(held.insert(shard, token.get()), None),
+                    Event::Lost { shard, token, .. } => assert_eq!(held.remove(&shard), Some(token.get())),
+                    other => panic!("{other:?}"),
+                };
+            }
             subscribers.catch_up(&status, None);
         }
         assert_eq!(held, [(0, 49_998), (1, 49_999), (2, 49_997)].into());

@@ -26,6 +26,8 @@ impl TermInfo {
 
     pub fn expire(&self) {
         self.expired.fire();
-        lock(&self.calls).drain(..).filter_map(|call| call.upgrade()).for_each(|call| call.cancel());
+        for call in lock(&self.calls).drain(..).filter_map(|call| call.upgrade()) {
+            call.cancel();
+        }
     }
 }

@@ -44,7 +44,8 @@ impl Workloads {
 
 /// The metrics of all of these, in Prometheus' text format.
 pub fn prometheus(workloads: &[Arc<dyn Workload>]) -> String {
-    let (mut names, mut families) = (Vec::new(), Vec::<Family>::new());
+    let mut names = Vec::new();
+    let mut families = Vec::<Family>::new();
     for workload in workloads {
         // A series that comes twice would spoil the whole scrape.
         let numbered = (2..).map(|number| format!("{}-{number}", workload.name()));

@@ -95,8 +95,9 @@ impl Builder {
         // It is the value of a label too, which has the same rule.
         names::check_namespace("the group's name", &self.common.name)?;
         self.common.resolve()?;
-        let (group, id, list_limit) =
-            (self.common.name.clone(), self.common.id, self.common.config.timing.renew_deadline());
+        let group = self.common.name.clone();
+        let id = self.common.id;
+        let list_limit = self.common.config.timing.renew_deadline();
         let mut leases_client = None;
         let store: Arc<dyn GroupStore> = match self.memory.clone() {
             Some(memory) => Arc::new(memory),

@@ -57,7 +57,9 @@ impl Cluster {
     }
 
     fn open(&self, name: Name) -> ObjectLock {
-        let (client, namespace, group) = (self.client.clone(), self.namespace.clone(), self.group.clone());
+        let client = self.client.clone();
+        let namespace = self.namespace.clone();
+        let group = self.group.clone();
         let place =
             Place { client, namespace, name: lease_name(&group, name), template: Template::default() };
         ObjectLock::new(&place, Box::new(GroupLease { group, name }))
@@ -73,7 +75,8 @@ impl Cluster {
 
     /// In one piece and from etcd, so that it is of one version. Anything else must not pass for an empty group.
     fn list(&self, call: &Call, selector: &str) -> Result<(u64, BTreeMap<Name, Stored>), Error> {
-        let (leases, query) = (self.leases(), [("labelSelector", selector)]);
+        let leases = self.leases();
+        let query = [("labelSelector", selector)];
         let route = leases.all(Verb::List, &query);
         let reply = call.within(self.list_limit, |call| self.client.request(call, &route, &[]))?;
         let (version, items) =
@@ -105,7 +108,8 @@ impl GroupStore for Cluster {
     fn remove(&self, call: &Call, permit: Removal) -> Result<(), Error> {
         let options =
             json!({ "preconditions": { "resourceVersion": permit.version().to_string() } }).to_string();
-        let (leases, name) = (self.leases(), lease_name(&self.group, Name::Member(permit.member())));
+        let leases = self.leases();
+        let name = lease_name(&self.group, Name::Member(permit.member()));
         match self.client.request(call, &leases.one(Verb::Delete, &name), options.as_bytes()) {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
@@ -117,7 +121,8 @@ impl GroupStore for Cluster {
         let (version, objects) = self.list(call, &selector)?;
         report(GroupChange::Listed { version, objects });
         // The server ends the watch a little before our own time limit does.
-        let (version, seconds) = (version.to_string(), (call.time_left().as_secs() * 19 / 20).to_string());
+        let version = version.to_string();
+        let seconds = (call.time_left().as_secs() * 19 / 20).to_string();
         let query =
             [("labelSelector", &*selector), ("resourceVersion", &version), ("timeoutSeconds", &seconds)];
         self.client.watch(call, &self.leases().all(Verb::Watch, &query), &mut || {}, &mut |line| {

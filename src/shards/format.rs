@@ -43,7 +43,8 @@ pub fn is_labelled(object: &Value, group: &str) -> bool {
 
 /// Shows an edit, also to one who never saw the Lease before it. It is no defence against forgery.
 fn seal(id: u64, claim: &Claim, share: &str) -> String {
-    let (mark, seconds) = (claim.mark.as_deref().unwrap_or_default(), claim.seconds.unwrap_or_default());
+    let mark = claim.mark.as_deref().unwrap_or_default();
+    let seconds = claim.seconds.unwrap_or_default();
     format!("{:016x}", XxHash64::oneshot(0, format!("{id:016x} {mark} {seconds} {share}").as_bytes()))
 }
 
@@ -75,7 +76,8 @@ impl Format for GroupLease {
     }
 
     fn encode(&self, object: &mut Value, old: Option<&Record>, record: &Record) {
-        let (labels, text) = (&mut object["metadata"]["labels"], share::text(&record.claim));
+        let labels = &mut object["metadata"]["labels"];
+        let text = share::text(&record.claim);
         if labels.is_object() || labels.is_null() {
             labels[LABEL] = self.group.as_str().into();
         }
@@ -126,8 +128,11 @@ mod tests {
     fn numbered_names_spread_evenly() {
         // The 99.9th percentiles of chi-squared.
         for (count, limit) in [(3, 13.8), (16, 37.7), (64, 103.4), (100, 148.2)] {
-            let (mut sizes, mean) = (vec![0.0; count], 1000.0 / count as f64);
-            (0..1000).for_each(|team| sizes[shard_of(format!("team-{team}").as_bytes(), count)] += 1.0);
+            let mut sizes = vec![0.0; count];
+            let mean = 1000.0 / count as f64;
+            for team in 0..1000 {
+                sizes[shard_of(format!("team-{team}").as_bytes(), count)] += 1.0;
+            }
             assert!(
                 sizes.iter().map(|size: &f64| (size - mean).powi(2) / mean).sum::<f64>() < limit,
                 "{sizes:?}"
@@ -138,7 +143,8 @@ mod tests {
     #[test]
     fn a_stored_member_and_table_are_read_whole_and_written_the_same() {
         let (format, lease) = fixture();
-        let (record, wish) = (format.decode(&lease), Wish { cap: 16, settled: true, turn: 40 });
+        let record = format.decode(&lease);
+        let wish = Wish { cap: 16, settled: true, turn: 40 };
         let share =
             Share { count: 16, membership: Some(40), edition: 5, shards: [0, 1, 2, 3, 9].into(), wish };
         assert_eq!(
@@ -149,7 +155,8 @@ mod tests {
         format.encode(&mut written, None, &record);
         assert_eq!(written, lease);
 
-        let (format, table) = (GroupLease { name: Name::Table, ..format }, Table([(0xff, 40)].into()));
+        let format = GroupLease { name: Name::Table, ..format };
+        let table = Table([(0xff, 40)].into());
         let mut written = json!({});
         format.encode(&mut written, None, &table.beside(&Record::default()));
         assert_eq!(written["metadata"]["annotations"], json!({ TABLE: r#"{"00000000000000ff":40}"# }));

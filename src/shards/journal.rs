@@ -12,7 +12,8 @@ use crate::runtime::{Journal, Runtime};
 type Move = (Option<StopReason>, usize);
 
 pub fn journal(runtime: Arc<Runtime>) -> Journal {
-    let (events, mut owned) = (runtime.subscribe(), 0);
+    let events = runtime.subscribe();
+    let mut owned = 0;
     Box::new(move |_| {
         let mut moves: Vec<Move> = Vec::new();
         for event in events.try_iter() {
@@ -40,7 +41,8 @@ fn describe(alike: &[Move]) -> String {
         [first, .., last] => format!("{}-{}", first.1, last.1),
         _ => run[0].1.to_string(),
     });
-    let (plural, shards) = (if alike.len() > 1 { "s" } else { "" }, Vec::from_iter(runs).join(", "));
+    let plural = if alike.len() > 1 { "s" } else { "" };
+    let shards = Vec::from_iter(runs).join(", ");
     match alike[0].0 {
         Some(reason) => format!("lost shard{plural} {shards} ({reason}); "),
         None => format!("gained shard{plural} {shards}; "),

@@ -80,7 +80,9 @@ impl World {
     /// Looks again and again, once it has been started.
     pub fn check_vacancy(&mut self) {
         self.after(vacancy::EVERY, Happening::CheckVacancy);
-        let (now, server, count) = (self.now, &self.server, self.nodes[0].spec.count);
+        let now = self.now;
+        let server = &self.server;
+        let count = self.nodes[0].spec.count;
         let nodes = || self.nodes.iter().enumerate().filter(|(_, node)| node.spec.transfer.is_none());
         let is_go_cut_off = self.go.as_ref().is_some_and(|go| now < go.cut_until);
         let is_server_sick = server.refusal.is_some() || server.read_only.is_some();
@@ -91,9 +93,9 @@ impl World {
         {
             self.vacancies.note_storm(now);
         }
-        nodes()
-            .filter(|(_, node)| node.is_in_trouble(now))
-            .for_each(|(index, _)| self.vacancies.note_sick(index, now));
+        for (index, _) in nodes().filter(|(_, node)| node.is_in_trouble(now)) {
+            self.vacancies.note_sick(index, now);
+        }
         let longest =
             |of: fn(&Timing) -> Duration| nodes().map(|(_, node)| of(&node.spec.timing)).max().unwrap();
         let lease =
@@ -109,9 +111,9 @@ impl World {
             vec![has_room && self.go.as_ref().is_none_or(|go| go.leads_until <= now); count];
         for node in &self.nodes {
             let overrunning = node.work.iter().filter(|_| node.spec.overruns_grace());
-            node.at_work(now)
-                .chain(overrunning)
-                .for_each(|work| is_waited_for[work.slot.min(count - 1)] = false);
+            for work in node.at_work(now).chain(overrunning) {
+                is_waited_for[work.slot.min(count - 1)] = false;
+            }
         }
         if let Err(breach) = self.vacancies.check(now, limit, &is_waited_for) {
             self.check(9, false, format_args!("{breach}"));
@@ -131,7 +133,8 @@ impl World {
         let clashes = |(index, a): (usize, &(Reign, usize))| {
             owners[..index].iter().any(|b| (a.1 == form || b.1 == form) && !self.is_excused(a.0, b.0))
         };
-        let (holds, is_group) = (!owners.iter().enumerate().any(clashes), self.is_group());
+        let holds = !owners.iter().enumerate().any(clashes);
+        let is_group = self.is_group();
         self.checks.overlapping = !is_group && owners.len() > 1;
         self.check(
             if self.nodes.iter().any(|node| node.spec.rolling) {
@@ -162,7 +165,8 @@ impl World {
 
     /// Whether a hand from outside has been at the record of this node's term.
     pub fn was_tampered_with(&self, node: usize) -> bool {
-        let (node, objects) = (&self.nodes[node], self.nodes[node].objects());
+        let node = &self.nodes[node];
+        let objects = node.objects();
         let touches = |tampering: &Tampering| {
             (objects.contains(&tampering.object) || (node.spec.rolling && tampering.object == TABLE))
                 && node.work.last().is_none_or(|work| tampering.version > work.reign.first_write)
@@ -171,14 +175,15 @@ impl World {
     }
 
     pub fn check_new_term(&mut self, index: usize, slot: usize, tenure: &str, token: u64) -> Reign {
-        let (node, first_write) =
-            (&self.nodes[index], self.checks.first_writes.get(tenure).copied().unwrap_or_default());
+        let node = &self.nodes[index];
+        let first_write = self.checks.first_writes.get(tenure).copied().unwrap_or_default();
         let reign = Reign { id: node.id, first_write, token };
         let waited =
             node.process.as_ref().is_some_and(|process| node.clock(self.now) >= process.vanished_until);
         let has_room = self.shares()[index] < node.spec.cap || !node.spec.is_member();
         let last = self.checks.last_terms.insert(slot, reign).unwrap_or_default();
-        let (form, is_rolling) = (node.spec.form(), self.nodes.iter().any(|node| node.spec.rolling));
+        let form = node.spec.form();
+        let is_rolling = self.nodes.iter().any(|node| node.spec.rolling);
         let is_above_other_forms =
             self.checks.tokens.iter().all(|(&other, &highest)| other == form || token > highest);
         self.checks.tokens.entry(form).and_modify(|highest| *highest = token.max(*highest)).or_insert(token);
@@ -201,7 +206,8 @@ impl World {
         let node = &self.nodes[index];
         let claims_sent = &node.process.as_ref().unwrap().claims_sent;
         let sent = node.objects().iter().map(|object| claims_sent.get(object).copied()).min().flatten();
-        let (deadline, form) = (node.spec.timing.renew_deadline(), node.spec.form());
+        let deadline = node.spec.timing.renew_deadline();
+        let form = node.spec.form();
         let longest = node.spec.deputies.map_or(deadline, |(_, ride_out)| ride_out + deadline * 2);
         let earned =
             sent.is_some_and(|sent| until <= sent + longest) && until <= node.clock(self.now) + deadline;
@@ -224,7 +230,8 @@ impl World {
 
     /// A write of one of our electors is about to change the claim in an object.
     pub fn check_write(&mut self, pid: Pid, object: Key, old: &Claim, new: &Claim) {
-        let (node, name) = (&self.nodes[pid.node], pid.node);
+        let node = &self.nodes[pid.node];
+        let name = pid.node;
         if let Key::Member(_) = object {
             return;
         }

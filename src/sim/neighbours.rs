@@ -32,7 +32,9 @@ impl World {
     }
 
     pub fn go_step(&mut self) {
-        let (now, time, jitter) = (self.now, format_time(self.server_time()), self.up_to(ms(2400)));
+        let now = self.now;
+        let time = format_time(self.server_time());
+        let jitter = self.up_to(ms(2400));
         let Some(go) = &mut self.go else { return };
         let current = self.server.objects.get(&LEASE).map(|stored| stored.record.clone()).unwrap_or_default();
         let claim = &current.claim;
@@ -45,7 +47,8 @@ impl World {
             second(&claim.renewed),
         );
         if now >= go.cut_until && seen != go.observed {
-            (go.observed, go.observed_at) = (seen, now);
+            go.observed = seen;
+            go.observed_at = now;
         }
         let expired = now >= go.observed_at + secs(claim.seconds.unwrap_or(0).into());
         let writes = now >= go.cut_until && (claim.is_free() || claim.holder == "go" || expired);

@@ -71,7 +71,8 @@ impl World {
 
     pub fn send_datagram(&mut self, from: usize, dispatch: Dispatch) {
         let (address, datagram) = dispatch.parts();
-        let (to, disturbed) = (usize::from(address.port()), self.network.disturbed);
+        let to = usize::from(address.port());
+        let disturbed = self.network.disturbed;
         let [is_lost, is_late, is_repeated] = [(); 3].map(|()| self.rng.u32(0..100) < disturbed);
         if !is_lost && [from, to].iter().all(|&node| self.now >= self.nodes[node].isolated_until) {
             for is_late in [is_late].into_iter().chain(is_repeated.then_some(true)) {

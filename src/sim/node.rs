@@ -199,7 +199,8 @@ impl Spec {
     }
 
     pub fn limit_drain(&mut self, limit: Duration) {
-        (self.drain, self.odd_drain) = (self.drain.min(limit), self.odd_drain.map(|drain| drain.min(limit)));
+        self.drain = self.drain.min(limit);
+        self.odd_drain = self.odd_drain.map(|drain| drain.min(limit));
     }
 
     pub fn overruns_grace(&self) -> bool {
@@ -213,7 +214,8 @@ impl Spec {
             _ => Mode::Race,
         };
         // The port is the node's number.
-        let (address, node) = (([10, 0, 0, 1], index as u16).into(), self.node_name.map(str::to_owned));
+        let address = ([10, 0, 0, 1], index as u16).into();
+        let node = self.node_name.map(str::to_owned);
         let us = Peer { elector: id, identity: self.identity.clone(), key: String::new(), address, node };
         let config = Arc::new(Config {
             objects: self.objects.len().max(1),

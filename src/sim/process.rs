@@ -29,7 +29,8 @@ struct Surroundings<'a> {
 
 impl Host for Surroundings<'_> {
     fn now(&mut self) -> Now {
-        let (now, node) = (self.world.now, &mut self.world.nodes[self.pid.node]);
+        let now = self.world.now;
+        let node = &mut self.world.nodes[self.pid.node];
         node.skew += READING_TAKES;
         Now::new(
             node.clock(now),
@@ -71,7 +72,8 @@ impl World {
     pub fn boot(&mut self, index: usize) {
         self.crash(index);
         let node = &mut self.nodes[index];
-        (node.id, node.finished) = (self.rng.u64(..), None);
+        node.id = self.rng.u64(..);
+        node.finished = None;
         let ledgers = (0..node.spec.count).map(|slot| Ledger::new(slot, node.spec.timing)).collect();
         let stepper = Some(Stepper::new(node.spec.engine(index, node.id)));
         node.process = Some(Process { stepper, ledgers, ..Process::default() });
@@ -83,7 +85,8 @@ impl World {
         (node.process, node.work, node.paused_until, node.stalled_until) = Default::default();
         node.life += 1;
         if node.spec.guarded {
-            let (objects, death) = (node.objects(), Death::assumed(node.id));
+            let objects = node.objects();
+            let death = Death::assumed(node.id);
             self.after(Duration::ZERO, Happening::Guard { objects, death, rounds: 8 });
         }
         self.break_watches(index, true);
@@ -142,7 +145,9 @@ impl World {
         process.inbox.extend(command.map(|command| (command.into(), false)));
         for slot in 0..process.ledgers.len() {
             self.with_ledger(pid, slot, "", |ledger, now| {
-                command.into_iter().for_each(|command| ledger.obey(now, command))
+                if let Some(command) = command {
+                    ledger.obey(now, command);
+                }
             });
         }
     }
@@ -180,7 +185,8 @@ impl World {
                 Step::Output(output) => self.carry_out(pid, output),
                 Step::Sleep(until) if self.process(pid).unwrap().inbox.is_empty() => {
                     let node = &self.nodes[pid.node];
-                    let (goes_on, at) = (must_stop && node.has_time_left(self.now), node.time_of(until));
+                    let goes_on = must_stop && node.has_time_left(self.now);
+                    let at = node.time_of(until);
                     self.check(6, !goes_on, format_args!("n{} saw tampering and leads on", pid.node));
                     if until != Moment::NEVER {
                         self.wake_at(pid, at);
@@ -197,11 +203,12 @@ impl World {
     fn step(&mut self, pid: Pid, must_stop: &mut bool) -> Step {
         let mut stepper = self.process(pid).unwrap().stepper.take().unwrap();
         let has_output = !stepper.engine.outputs().is_empty();
-        let (node, objects) = (&self.nodes[pid.node], stepper.engine.objects());
+        let node = &self.nodes[pid.node];
+        let objects = stepper.engine.objects();
         let saw_another = objects.iter().all(|stored| stored.record.claim.holder != node.spec.identity);
         let claim = objects.last().filter(|_| has_output).map(|stored| &stored.record.claim);
-        let (known, tenure) =
-            (objects.len(), claim.and_then(|claim| claim.tenure.clone()).unwrap_or_default());
+        let known = objects.len();
+        let tenure = claim.and_then(|claim| claim.tenure.clone()).unwrap_or_default();
         let waits_until = node.clock(self.now) + node.spec.timing.lease_duration();
 
         let mut host = Surroundings { world: self, pid, tenure, has_heard_of_tampering: false };
@@ -255,7 +262,8 @@ impl World {
     }
 
     fn announce(&mut self, pid: Pid, slot: usize, tenure: &str, transition: Transition) {
-        let (name, clock) = (pid.node, self.nodes[pid.node].clock(self.now));
+        let name = pid.node;
+        let clock = self.nodes[pid.node].clock(self.now);
         self.log(format_args!("n{name}     SLOT {slot}: {transition:?}"));
         let latest = self.nodes[name].work.iter().rposition(|work| work.slot == slot);
         match transition {
@@ -264,8 +272,10 @@ impl World {
                 let is_overdue = |work: &Work| work.ended_at.is_some_and(|at| clock >= at + limit);
                 let only_asks = self.nodes[name].spec.only_asks;
                 let waited = latest.is_none_or(|index| is_overdue(&self.nodes[name].work[index]));
-                let (uses_run, process) = (self.nodes[name].spec.uses_run, self.process(pid).unwrap());
-                let (paired, ledger) = (process.in_term.insert(slot), &mut process.ledgers[slot]);
+                let uses_run = self.nodes[name].spec.uses_run;
+                let process = self.process(pid).unwrap();
+                let paired = process.in_term.insert(slot);
+                let ledger = &mut process.ledgers[slot];
                 assert!(!ledger.is_paused());
                 // A term can run out between the engine's decision and here.
                 if only_asks {
@@ -291,13 +301,14 @@ impl World {
                 self.check(5, waited, format_args!("n{name} began a term beside its own old work"));
             }
             Transition::Ended(reason) => {
-                let (paired, node) =
-                    (self.process(pid).unwrap().in_term.remove(&slot), &mut self.nodes[name]);
+                let paired = self.process(pid).unwrap().in_term.remove(&slot);
+                let node = &mut self.nodes[name];
                 if let Some(work) =
                     latest.map(|index| &mut node.work[index]).filter(|work| work.ended_at.is_none())
                 {
                     work.ended_at = Some(clock);
-                    let (finish, drain) = (Act::Finish(slot, work.term), node.spec.drain_of(slot));
+                    let finish = Act::Finish(slot, work.term);
+                    let drain = node.spec.drain_of(slot);
                     self.after(drain, Happening::Act(pid, finish));
                 }
                 self.check(8, paired, format_args!("n{name} ended a term twice"));
@@ -316,7 +327,8 @@ impl World {
     fn carry_out(&mut self, pid: Pid, output: Output) {
         self.log(format_args!("n{}     {}", pid.node, Short(&output)));
         let node = &mut self.nodes[pid.node];
-        let (objects, sent) = (node.objects(), node.clock(self.now));
+        let objects = node.objects();
+        let sent = node.clock(self.now);
         let place = |target| match target {
             Target::Lock(index) => objects[index],
             Target::Candidate => Key::Candidate(pid.node),
@@ -362,7 +374,8 @@ impl World {
             Output::Polling(_) => node.reports.push("polling".to_owned()),
             Output::Warning(text) => node.reports.push(text),
             Output::Finished(result) => {
-                (node.finished, node.process) = (Some(result), None);
+                node.finished = Some(result);
+                node.process = None;
                 self.break_watches(pid.node, true);
             }
             Output::Decision(..) | Output::Renewed(_) => {}

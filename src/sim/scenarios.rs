@@ -42,7 +42,9 @@ impl Story {
     /// The candidates join half a second apart, so the first leads.
     fn of(specs: impl IntoIterator<Item = Spec>) -> Self {
         let mut story = Self(World::new(1, true));
-        specs.into_iter().for_each(|spec| story.join(spec));
+        for spec in specs {
+            story.join(spec);
+        }
         story
     }
 
@@ -53,7 +55,8 @@ impl Story {
 
     /// Runs until a term begins. Returns whose it is, and how long that took.
     fn next_term(&mut self) -> (usize, Duration) {
-        let (start, known) = (self.now, self.terms.len());
+        let start = self.now;
+        let known = self.terms.len();
         while self.terms.len() == known {
             assert!(self.now < start + secs(300), "no term began");
             self.run(ms(5));

@@ -144,14 +144,17 @@ impl World {
 
     /// A node's write to an object that bears its claims.
     fn land(&mut self, pid: Pid, sent: Moment, object: Key, write: &Write) -> Option<Stored> {
-        let (old, new) = (write.previous().map(|old| &*old.record.claim), write.record());
+        let old = write.previous().map(|old| &*old.record.claim);
+        let new = write.record();
         self.checks.asked |= new.ask.is_some();
         if old != Some(&new.claim) {
             self.check_write(pid, object, old.unwrap_or(&Claim::default()), &new.claim);
             self.checks.changed.insert(object, (self.now, Some(pid)));
             // After a deletion, an old creation can land behind a newer claim.
             let latest = self.process(pid).map(|process| process.claims_sent.entry(object).or_default());
-            latest.into_iter().for_each(|latest| *latest = sent.max(*latest));
+            if let Some(latest) = latest {
+                *latest = sent.max(*latest);
+            }
         }
         if old.is_none() {
             self.server.creations.entry(object).or_insert(write.clone());
@@ -161,7 +164,8 @@ impl World {
 
     /// As in `shards/cluster.rs`, the permit to create the table also replaces one that has no label.
     fn write_to_group(&mut self, name: Name, write: &Write) -> Result<Option<Stored>, Error> {
-        let (object, format) = (Key::of(name), group_format(name));
+        let object = Key::of(name);
+        let format = group_format(name);
         let present = self.server.objects.get(&object).cloned();
         let is_hidden =
             name == Name::Table && present.as_ref().is_some_and(|lease| object.in_group(lease).is_none());
@@ -208,7 +212,8 @@ impl World {
     /// Writes a claim as another client would, which leaves our annotations alone. None deletes the object.
     pub fn store(&mut self, object: Key, claim: Option<&Claim>, tampering: bool) {
         let json = claim.map(|claim| {
-            let (mut json, fields) = (self.json(object), Value::Object(claim.to_fields()));
+            let mut json = self.json(object);
+            let fields = Value::Object(claim.to_fields());
             if object == CONFIG_MAP {
                 json["metadata"]["annotations"]["control-plane.alpha.kubernetes.io/leader"] =
                     fields.to_string().into();
@@ -289,7 +294,9 @@ impl World {
             Key::Member(_) if !is_taken => {
                 let shards =
                     [old, new].into_iter().flatten().filter_map(Share::of).flat_map(|share| share.shards);
-                shards.for_each(|shard| self.vacancies.note_write(shard, self.now));
+                for shard in shards {
+                    self.vacancies.note_write(shard, self.now);
+                }
             }
             _ => {}
         }

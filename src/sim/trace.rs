@@ -62,7 +62,8 @@ impl Display for Short<&Output> {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         match self.0 {
             Output::Send { id, op: Op::Write(write), .. } => {
-                let (version, record) = (write.previous().map_or(0, Stored::version), Short(write.record()));
+                let version = write.previous().map_or(0, Stored::version);
+                let record = Short(write.record());
                 write!(f, "sends #{}: write {record} over v{version} of its object {}", id.0, write.object())
             }
             Output::Send { id, op, .. } => write!(f, "sends #{}: {op:?}", id.0),

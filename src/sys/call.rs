@@ -88,7 +88,9 @@ impl Call {
     /// For a request that the program asked for.
     pub(crate) fn under(term: Option<Countdown>, timeout: Duration) -> Arc<Self> {
         let call = Arc::new(Self { term, limits_server: true, ..Self::new(timeout) });
-        call.term.iter().for_each(|term| term.adopt(&call));
+        if let Some(term) = &call.term {
+            term.adopt(&call);
+        }
         call
     }
 

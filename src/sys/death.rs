@@ -74,7 +74,8 @@ impl Death {
 
 impl Origin {
     fn of(file: &File) -> io::Result<Self> {
-        let (metadata, boot_id) = (file.metadata()?, fs::read_to_string("/proc/sys/kernel/random/boot_id")?);
+        let metadata = file.metadata()?;
+        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
         Ok(Self { device: metadata.dev(), inode: metadata.ino(), boot_id: boot_id.trim().to_owned() })
     }
 }
@@ -162,7 +163,8 @@ mod tests {
 
     #[test]
     fn only_the_very_file_that_was_locked_proves_a_death() {
-        let (dir, elector) = (tempfile::tempdir().unwrap(), "00000000000000ff".to_owned());
+        let dir = tempfile::tempdir().unwrap();
+        let elector = "00000000000000ff".to_owned();
         let lifeline = Lifeline::hold(dir.path(), Contents { elector, ..Contents::default() }).unwrap();
         let is_proof = |path: &Path| matches!(examine(path).unwrap(), Finding::Dead(_));
         assert!(!is_proof(&lifeline.path), "guarantee 11: a file that is still locked");

@@ -24,8 +24,8 @@ pub fn log(level: Level, text: fmt::Arguments<'_>) {
     if level > log::max_level() {
         return;
     }
-    let (line, room) =
-        (text.to_string(), if level <= Level::Warn { 2 * LONGEST_QUEUE } else { LONGEST_QUEUE });
+    let line = text.to_string();
+    let room = if level <= Level::Warn { 2 * LONGEST_QUEUE } else { LONGEST_QUEUE };
     let push = |lines: &mut VecDeque<_>| {
         if lines.len() < room {
             lines.push_back((level, line));

@@ -89,7 +89,8 @@ impl Replica {
         let elector = ns.elector(name).build().unwrap();
         let controller = Controller::new(&elector, &Informer::spawn(ns.api("v1", "configmaps")).unwrap());
         let mut handler = Recording { name, calls: calls.clone(), state: Arc::default(), hook };
-        let (state, errors) = (handler.state.clone(), controller.errors());
+        let state = handler.state.clone();
+        let errors = controller.errors();
         Self { elector, state, errors, thread: thread::spawn(move || controller.run(&mut handler)) }
     }
 
@@ -113,7 +114,8 @@ impl Replica {
 
 #[test]
 fn a_term_is_start_adds_changes_and_stop_before_the_lock_moves() {
-    let (ns, calls) = (Cluster::shared().namespace(), Calls::default());
+    let ns = Cluster::shared().namespace();
+    let calls = Calls::default();
     let maps = ns.api("v1", "configmaps");
     put(&maps, "x", "1");
     let a = Replica::start(&ns, "a", &calls, |call, _| {
@@ -138,9 +140,12 @@ fn a_term_is_start_adds_changes_and_stop_before_the_lock_moves() {
 
 #[test]
 fn an_error_is_reported_and_the_controller_goes_on() {
-    let (ns, calls) = (Cluster::shared().namespace(), Calls::default());
+    let ns = Cluster::shared().namespace();
+    let calls = Calls::default();
     let maps = ns.api("v1", "configmaps");
-    ["bad", "good"].iter().for_each(|name| put(&maps, name, "1"));
+    for name in ["bad", "good"].iter() {
+        put(&maps, name, "1");
+    }
     let a = Replica::start(
         &ns,
         "a",
@@ -164,8 +169,9 @@ fn a_handler_writes_to_its_objects_namespace_and_not_after_a_loss() {
             Ok(self.0.send(api.patch(map.name(), &json!({ "data": { "v": "lost" } })))?)
         }
     }
-    let (ns, other, (results, result)) =
-        (Cluster::shared().namespace(), Cluster::shared().namespace(), unbounded());
+    let ns = Cluster::shared().namespace();
+    let other = Cluster::shared().namespace();
+    let (results, result) = unbounded();
     put(&other.api("v1", "configmaps"), &other.name, "1");
     let maps =
         ns.api("v1", "configmaps").all_namespaces().field_selector(&format!("metadata.name={}", other.name));
@@ -189,7 +195,8 @@ fn a_call_goes_to_the_resource_that_its_object_came_from() {
             Ok(self.1.send(cx.api(&map).delete(map.name()))?)
         }
     }
-    let (ns, (results, result)) = (Cluster::shared().namespace(), unbounded());
+    let ns = Cluster::shared().namespace();
+    let (results, result) = unbounded();
     let [secrets, maps] = ["secrets", "configmaps"].map(|plural| {
         ns.api("v1", plural).create(&json!({ "metadata": { "name": "x" } })).unwrap();
         Informer::spawn(ns.api("v1", plural)).unwrap()
@@ -209,11 +216,14 @@ fn a_failed_start_or_a_panic_gives_the_lock_up_with_a_back_off() {
     let panics_in_stop: Hook =
         |call, cx| if call == "stop" { panic!("broken") } else { (cx.term().step_down(), Ok(())).1 };
     for (hook, stops) in [(fails, 3), (panics, 3), (panics_in_stop, 0)] {
-        let (ns, calls) = (Cluster::shared().namespace(), Calls::default());
+        let ns = Cluster::shared().namespace();
+        let calls = Calls::default();
         put(&ns.api("v1", "configmaps"), "x", "1");
         let started = Instant::now();
         let broken = Replica::start(&ns, "broken", &calls, hook);
-        (0..3).for_each(|_| assert!(broken.error().ends_with("broken")));
+        for _ in 0..3 {
+            assert!(broken.error().ends_with("broken"));
+        }
         assert!(started.elapsed() > secs(2 + 4));
         let _sound = Replica::start(&ns, "sound", &calls, |_, _| Ok(()));
         calls.expect("sound add x");
@@ -227,9 +237,11 @@ fn a_failed_start_or_a_panic_gives_the_lock_up_with_a_back_off() {
 #[test]
 fn the_last_leader_ends_with_the_servers_state_through_handovers_and_a_restart() {
     let cluster = Cluster::start(Options::default());
-    let (ns, calls) = (cluster.namespace(), Calls::default());
+    let ns = cluster.namespace();
+    let calls = Calls::default();
     let replicas = ["a", "b", "c"].map(|name| Replica::start(&ns, name, &calls, |_, _| Ok(())));
-    let (maps, mut rng) = (ns.api("v1", "configmaps"), fastrand::Rng::with_seed(1));
+    let maps = ns.api("v1", "configmaps");
+    let mut rng = fastrand::Rng::with_seed(1);
     let leader = || {
         crate::harness::eventually("a leader", || replicas.iter().find(|replica| replica.elector.is_leader()))
     };

@@ -64,7 +64,8 @@ fn a_favourite_that_steps_down_stays_out_for_a_lease() {
     let favourite = ns.elector("favourite").coordinated("1.2.0", "1.0.0").spawn().unwrap();
     let term = favourite.wait_for_term().unwrap();
     let mut other = candidate(&ns, "other", "1.1.0");
-    let (token, stepped_down) = (term.token(), std::time::Instant::now());
+    let token = term.token();
+    let stepped_down = std::time::Instant::now();
     drop(term);
     other.leads();
     assert!(favourite.wait_for_term().unwrap().token() > token && stepped_down.elapsed() > Namespace::LEASE);

@@ -143,7 +143,8 @@ fn junk_and_replays_at_the_port_get_no_answer_and_change_nothing() {
     let ns = Cluster::shared().namespace();
     let [a, mut b] = start(&ns, [ON; 2]);
     // We offer ourselves at a socket of the test's, to be sent a real ping.
-    let (socket, before) = (UdpSocket::bind("127.0.0.1:0").unwrap(), roster(&ns));
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let before = roster(&ns);
     let lease = ns.leases().get(Namespace::LOCK).unwrap();
     let claim: Value =
         serde_json::from_str(lease["metadata"]["annotations"]["kube-elect/claim"].as_str().unwrap()).unwrap();
@@ -156,8 +157,10 @@ fn junk_and_replays_at_the_port_get_no_answer_and_change_nothing() {
     socket.set_read_timeout(Some(secs(30))).unwrap();
     assert_eq!(socket.recv(&mut ping).unwrap(), 100);
 
-    let (sender, mut rng) = (UdpSocket::bind("127.0.0.1:0").unwrap(), fastrand::Rng::with_seed(1));
-    let (lines, memory) = (a.count("! ") + b.count("! "), [&a, &b].map(|it| Usage::of(it.id()).anonymous));
+    let sender = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let lines = a.count("! ") + b.count("! ");
+    let memory = [&a, &b].map(|it| Usage::of(it.id()).anonymous);
     for round in 0..4000 {
         let peer = [&before["leader"], &before["listed"][0]][round % 2];
         let mut bytes = ping.to_vec();
@@ -213,10 +216,12 @@ fn a_request_under_a_term_goes_on_while_the_term_does_and_no_longer() {
 #[test]
 fn the_reconciler_and_the_route_go_on_through_an_outage_of_the_lock() {
     use kube_elect::controller::{Informer, Next, Reconciler};
-    let (ns, lock) = (Cluster::shared().namespace(), MemoryLock::new());
+    let ns = Cluster::shared().namespace();
+    let lock = MemoryLock::new();
     let elector = |name| ns.elector(name).lock(lock.clone()).deputies("127.0.0.1:0").spawn().unwrap();
     let leader = elector("a");
-    let (term, _deputy) = (leader.wait_for_term().unwrap(), elector("b"));
+    let term = leader.wait_for_term().unwrap();
+    let _deputy = elector("b");
     let service =
         json!({ "metadata": { "name": "web" }, "spec": { "clusterIP": "None", "ports": [{ "port": 80 }] } });
     ns.api("v1", "services").create(&service).unwrap();
@@ -263,7 +268,8 @@ fn run_keeps_its_command_and_serve_promises_no_more_than_is_left() {
 #[test]
 fn settings_that_do_not_fit_are_refused_with_the_reason() {
     let taken = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let (ns, plain) = (Cluster::shared().namespace(), Elector::builder("lock"));
+    let ns = Cluster::shared().namespace();
+    let plain = Elector::builder("lock");
     let with = || ns.elector("a").deputies("127.0.0.1:0");
     for (builder, reason) in [
         (with().lock_kind(LockKind::ConfigMaps), "a Lease only"),
@@ -314,10 +320,12 @@ fn partitions() {
     let run = |family: &str, hosts: [&str; 3]| {
         let ns = cluster.namespace();
         // Local addresses are looked up before any rule, unless that lookup is moved.
-        ["add pref 100 lookup local", "del pref 0"]
-            .into_iter()
-            .for_each(|rule| ip(format!("{family} rule {rule}")));
-        hosts.into_iter().for_each(|host| ip(format!("{family} address add {host} dev lo")));
+        for rule in ["add pref 100 lookup local", "del pref 0"] {
+            ip(format!("{family} rule {rule}"));
+        }
+        for host in hosts {
+            ip(format!("{family} address add {host} dev lo"));
+        }
         let partition = |verb: &str, one: usize, other: usize| {
             for (from, to) in [(hosts[one], hosts[other]), (hosts[other], hosts[one])] {
                 ip(format!("{family} rule {verb} pref 10 from {from} to {to} blackhole"));

@@ -24,7 +24,8 @@ fn member(ns: &Namespace<'_>, identity: &str) -> kube_elect::shards::Builder {
 fn overdue_work_fails_join_and_then_liveness_and_keeps_the_lock() {
     let ns = Cluster::shared().namespace();
     let elector = ns.elector("a").spawn().unwrap();
-    let (handle, term) = (elector.handle(), elector.wait_for_term().unwrap());
+    let handle = elector.handle();
+    let term = elector.wait_for_term().unwrap();
     let mut b = ns.candidate("b", "").follows("a");
     let began = Instant::now();
     elector.shutdown();
@@ -44,14 +45,16 @@ fn a_running_reconcile_keeps_its_lock_or_its_shard_and_can_still_write() {
     let reconcile_under = |is_group: bool| {
         let ns = Cluster::shared().namespace();
         put(&ns.api("v1", "configmaps"), "slow", "1");
-        let ((began, calls), (finish, finished)) = (unbounded(), bounded::<()>(0));
+        let (began, calls) = unbounded();
+        let (finish, finished) = bounded::<()>(0);
         let start = |name: &'static str| {
             let replica: Box<dyn Replica> = match is_group {
                 true => Box::new(member(&ns, name).build().unwrap()),
                 false => Box::new(ns.elector(name).build().unwrap()),
             };
             let maps = Informer::spawn(ns.client.api::<Value>("v1", "configmaps")).unwrap();
-            let (began, finished) = (began.clone(), finished.clone());
+            let began = began.clone();
+            let finished = finished.clone();
             thread::spawn(move || {
                 Reconciler::new(&maps).run_as(&replica, |cx, map| {
                     began.send(name)?;

@@ -70,7 +70,9 @@ fn controller_prints_the_changes_of_its_term() {
     let mut a = run(&ns, "controller", "a", "");
     a.expect("add x");
     let mut b = run(&ns, "controller", "b", "");
-    [("y", "1"), ("y", "2")].iter().for_each(|(name, value)| put(&maps, name, value));
+    for (name, value) in [("y", "1"), ("y", "2")].iter() {
+        put(&maps, name, value);
+    }
     maps.delete("x").unwrap();
     a.expect("delete x");
     until("b to watch", || {
@@ -92,8 +94,8 @@ fn publisher_writes_statuses_only_while_leading_and_goes_on_after_a_failure() {
     let spec = json!({ "group": "example.com", "scope": "Namespaced", "names": { "plural": "widgets", "kind": "Widget" }, "versions": [version] });
     let definitions = ns.api("apiextensions.k8s.io/v1", "customresourcedefinitions").all_namespaces();
     definitions.create(&json!({ "metadata": { "name": "widgets.example.com" }, "spec": spec })).unwrap();
-    let (widgets, ingresses) =
-        (ns.api("example.com/v1", "widgets"), ns.api("networking.k8s.io/v1", "ingresses"));
+    let widgets = ns.api("example.com/v1", "widgets");
+    let ingresses = ns.api("networking.k8s.io/v1", "ingresses");
     let widget = json!({ "apiVersion": "example.com/v1", "kind": "Widget", "metadata": { "name": "w" } });
     until("the resource", || widgets.create(&widget).is_ok());
     let backend = json!({ "defaultBackend": { "service": { "name": "s", "port": { "number": 80 } } } });
@@ -198,14 +200,16 @@ fn supervise_ends_its_command_before_another_starts() {
 #[test]
 fn supervise_ends_its_command_though_the_logger_blocks_at_debug_level() {
     let ns = Cluster::shared().namespace();
-    let (proxy, log) = (Proxy::to(ns.cluster.port), Sink::open());
+    let proxy = Proxy::to(ns.cluster.port);
+    let log = Sink::open();
     let timing = "--lease-duration 7s --renew-deadline 6s";
     let mut command = ns.example("supervise", "a", &format!("{} {timing}", ns.through(&proxy)));
     command
         .args(["--", "sh", "-c", "echo token $KUBE_ELECT_TOKEN $$; exec sleep 600"])
         .env("RUST_LOG", "debug");
     let mut a = Process::logging_to(log.writer(), "a", &mut command);
-    let (first, mut b) = (started(&mut a), supervise(&ns, "b", "", "exit"));
+    let first = started(&mut a);
+    let mut b = supervise(&ns, "b", "", "exit");
     until("a's watch", || proxy.open_connections() > 1);
 
     proxy.kill_silently();
@@ -239,10 +243,8 @@ fn service_runs_from_its_manifests_with_their_account() {
     ));
     ns.wait_until_allowed("service", json!({ "verb": "create", "resource": "events" }));
     let pod = ns.api("apps/v1", "deployments").get("service").unwrap()["spec"]["template"]["spec"].clone();
-    let (container, token) = (
-        &pod["containers"][0],
-        ns.kubectl(&format!("create token {}", pod["serviceAccountName"].as_str().unwrap())),
-    );
+    let container = &pod["containers"][0];
+    let token = ns.kubectl(&format!("create token {}", pod["serviceAccountName"].as_str().unwrap()));
     let proxy = Proxy::to(ns.cluster.port);
     let start = |name| {
         let mut command = ns.command(example("service"));
@@ -302,7 +304,8 @@ fn standby_redirects_to_the_leader() {
     };
     let answers = |address: &str, text: &str| {
         until(text, || {
-            let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+            let mut stream = TcpStream::connect(address).unwrap();
+            let mut reply = String::new();
             stream.write_all(b"GET /a?b HTTP/1.1\r\n\r\n").unwrap();
             stream.read_to_string(&mut reply).is_ok() && reply.contains(text)
         })

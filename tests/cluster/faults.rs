@@ -82,7 +82,8 @@ fn a_leader_in_a_black_hole_stops_first_and_comes_back(lock: &Lock) {
 }
 
 fn lost_replies_and_dead_connections_do_not_cost_the_lead(lock: &Lock) {
-    let (proxy, timing) = (Proxy::to(lock.cluster.port), "--lease-duration 6s --renew-deadline 5s");
+    let proxy = Proxy::to(lock.cluster.port);
+    let timing = "--lease-duration 6s --renew-deadline 5s";
     let mut a = lock.leader("a", &format!("{} {timing}", lock.through(&proxy)));
     let mut b = lock.candidate("b", "").follows("a");
     for fault in
@@ -116,14 +117,17 @@ fn deletion_ends_the_term_and_is_waited_out(lock: &Lock) {
     let mut b = lock.candidate("b", "").follows("a");
     a.signal(Signal::STOP); // So that it is the follower who acts first.
     let deleted = micros();
-    lock.objects().iter().for_each(|object| object.api.delete(Namespace::LOCK).unwrap());
+    for object in lock.objects().iter() {
+        object.api.delete(Namespace::LOCK).unwrap();
+    }
     assert!(b.leads().at >= deleted + LEASE);
     a.kill();
     b.stop();
 
     // A watch that starts after a deletion shows nothing, and only the next renewal would tell.
     let watches = || lock.requests_of("candidate").iter().filter(|request| request.verb == "watch").count();
-    let (before, mut c) = (watches(), lock.leader("c", GLACIAL));
+    let before = watches();
+    let mut c = lock.leader("c", GLACIAL);
     until("c's watches", || watches() >= before + lock.objects().len());
     lock.objects().last().unwrap().api.delete(Namespace::LOCK).unwrap();
     c.expect("stopped reason=deleted");
@@ -198,7 +202,8 @@ fn twenty_race_for_a_new_lock(lock: &Lock) {
 fn every_lock_outlives_a_restart_of_the_api_server() {
     let cluster = Cluster::start(Options::default());
     let start = |kind: &str, timing: &str| {
-        let (namespace, flags) = (cluster.namespace(), format!("--lock {kind} {timing}"));
+        let namespace = cluster.namespace();
+        let flags = format!("--lock {kind} {timing}");
         let mut a = namespace.candidate("a", &flags);
         a.leads();
         [a, namespace.candidate("b", &flags).follows("a")]

@@ -64,7 +64,9 @@ fn each_call_works_and_errors_are_told_apart() {
 fn it_lists_in_pages_and_a_slow_reader_gets_the_net_effect() {
     let ns = Cluster::shared().namespace();
     let maps = ns.api("v1", "configmaps");
-    (0..520).for_each(|n| _ = maps.create(&json!({ "metadata": { "name": format!("m{n}") } })).unwrap());
+    for n in 0..520 {
+        let _ = maps.create(&json!({ "metadata": { "name": format!("m{n}") } })).unwrap();
+    }
     let informer = Informer::spawn(maps.clone()).unwrap();
     informer.wait_for_sync(PATIENCE).unwrap();
     assert_eq!(
@@ -75,7 +77,9 @@ fn it_lists_in_pages_and_a_slow_reader_gets_the_net_effect() {
 
     let changes = informer.subscribe().unwrap();
     assert_eq!(next(&changes), "add m0=");
-    (1..=1100).for_each(|n| put(&maps, "m0", &n.to_string()));
+    for n in 1..=1100 {
+        put(&maps, "m0", &n.to_string());
+    }
     maps.delete("m1").unwrap();
     until("the cache", || informer.list().len() == 519);
     let rest: Vec<_> = (0..521).map(|_| next(&changes)).collect();
@@ -86,7 +90,8 @@ fn it_lists_in_pages_and_a_slow_reader_gets_the_net_effect() {
 
 #[test]
 fn selectors_all_namespaces_and_resync() {
-    let (ns, other) = (Cluster::shared().namespace(), Cluster::shared().namespace());
+    let ns = Cluster::shared().namespace();
+    let other = Cluster::shared().namespace();
     let api = ns
         .api("v1", "configmaps")
         .all_namespaces()
@@ -94,7 +99,8 @@ fn selectors_all_namespaces_and_resync() {
         .field_selector("metadata.name!=no");
     let informer = Informer::spawn(api).unwrap();
     informer.wait_for_sync(PATIENCE).unwrap();
-    let (changes, maps) = (informer.subscribe().unwrap(), other.api("v1", "configmaps"));
+    let changes = informer.subscribe().unwrap();
+    let maps = other.api("v1", "configmaps");
     for (name, label) in [("no", &*ns.name), ("unlabelled", "x"), ("yes", &ns.name)] {
         maps.create(
             &json!({ "metadata": { "name": name, "labels": { "test": label } }, "data": { "v": "1" } }),
@@ -126,12 +132,17 @@ fn an_object_that_does_not_decode_is_reported_and_the_rest_go_on() {
     }
     let ns = Cluster::shared().namespace();
     let maps = ns.api("v1", "configmaps");
-    [("bad", "SECRET"), ("good", "Red")].iter().for_each(|(name, value)| put(&maps, name, value));
+    for (name, value) in [("bad", "SECRET"), ("good", "Red")].iter() {
+        put(&maps, name, value);
+    }
     let informer = Informer::spawn(ns.client.api::<Typed>("v1", "configmaps")).unwrap();
-    let (changes, errors) = (informer.subscribe().unwrap(), informer.errors());
+    let changes = informer.subscribe().unwrap();
+    let errors = informer.errors();
     let next = || format!("{:?}", changes.recv_timeout(PATIENCE).unwrap()).replace(&ns.name, "");
     assert_eq!(next(), r#"add ConfigMap "/good""#);
-    [("good", "SECRET"), ("bad", "Red")].iter().for_each(|(name, value)| put(&maps, name, value));
+    for (name, value) in [("good", "SECRET"), ("bad", "Red")].iter() {
+        put(&maps, name, value);
+    }
     assert_eq!(next(), r#"add ConfigMap "/bad""#);
 
     for name in ["bad", "good"] {
@@ -160,9 +171,12 @@ fn a_forbidden_list_is_the_reason_for_no_sync() {
 #[test]
 fn it_resumes_after_a_break_and_lists_again_when_its_version_has_expired() {
     let cluster = Cluster::start(Options::default());
-    let (ns, proxy) = (cluster.namespace(), Proxy::to(cluster.port));
+    let ns = cluster.namespace();
+    let proxy = Proxy::to(cluster.port);
     let maps = ns.api("v1", "configmaps");
-    ["changed", "deleted", "kept", "reborn"].iter().for_each(|name| put(&maps, name, "1"));
+    for name in ["changed", "deleted", "kept", "reborn"].iter() {
+        put(&maps, name, "1");
+    }
     let informer = Informer::spawn(ns.client_through(&proxy).api::<Value>("v1", "configmaps")).unwrap();
     let changes = informer.subscribe().unwrap();
     assert_eq!(
@@ -171,7 +185,9 @@ fn it_resumes_after_a_break_and_lists_again_when_its_version_has_expired() {
     );
 
     proxy.black_hole();
-    ["2", "3"].iter().for_each(|value| put(&maps, "changed", value));
+    for value in ["2", "3"].iter() {
+        put(&maps, "changed", value);
+    }
     proxy.heal();
     proxy.cut();
     assert_eq!([(); 2].map(|()| next(&changes)), ["update changed=1>2", "update changed=2>3"]);
@@ -179,10 +195,12 @@ fn it_resumes_after_a_break_and_lists_again_when_its_version_has_expired() {
 
     // A new server has no history, so it answers the old version with 410.
     proxy.black_hole();
-    ["deleted", "reborn"].iter().for_each(|name| maps.delete(name).unwrap());
-    [("changed", "4"), ("changed", "5"), ("new", "1"), ("reborn", "2")]
-        .iter()
-        .for_each(|(name, value)| put(&maps, name, value));
+    for name in ["deleted", "reborn"].iter() {
+        maps.delete(name).unwrap();
+    }
+    for (name, value) in [("changed", "4"), ("changed", "5"), ("new", "1"), ("reborn", "2")].iter() {
+        put(&maps, name, value);
+    }
     cluster.kill_server();
     cluster.start_server();
     proxy.heal();
@@ -225,7 +243,8 @@ fn a_page_that_is_too_large_is_asked_for_in_smaller_pieces() {
 #[test]
 fn a_silent_server_shows_within_a_minute_in_health_and_in_status() {
     let ns = Cluster::shared().namespace();
-    let (proxy, mut leader) = (Proxy::to(ns.cluster.port), ns.candidate("a", ""));
+    let proxy = Proxy::to(ns.cluster.port);
+    let mut leader = ns.candidate("a", "");
     leader.leads();
     let informer = Informer::spawn(ns.client_through(&proxy).api::<Value>("v1", "configmaps")).unwrap();
     informer.wait_for_sync(PATIENCE).unwrap();

@@ -72,7 +72,8 @@ fn a_file_that_is_not_the_one_that_was_locked_frees_nothing() {
     let mut a = ns.candidate("a", &flags());
     a.leads();
     let [file] = &files(&ns)[..] else { panic!() };
-    let (text, _guard) = (fs::read_to_string(file).unwrap(), guard(&ns, ""));
+    let text = fs::read_to_string(file).unwrap();
+    let _guard = guard(&ns, "");
     ns.write("dir/notes.lifeline", "not ours");
     ns.write("dir/0123456789abcdef.lifeline", &text); // Copied.
     stays_with(&ns, "a");
@@ -121,7 +122,8 @@ fn a_dead_displacers_embargo_is_waited_out() {
 #[test]
 fn a_write_that_lands_after_the_death_is_released_too() {
     let ns = Cluster::shared().namespace();
-    let (_guard, (sender, sent)) = (guard(&ns, ""), std::sync::mpsc::channel());
+    let _guard = guard(&ns, "");
+    let (sender, sent) = std::sync::mpsc::channel();
     let gateway = Gateway::new(&ns, move |request| {
         if request.line.starts_with("POST") {
             let _ = sender.send(());
@@ -159,7 +161,8 @@ fn under_run_the_command_and_each_promise_must_be_gone_too() {
     let at = address(&mut b);
     b.expect("up");
     let mut c = ns.candidate("c", GLACIAL).follows("b");
-    let (sent, promised) = (micros(), get(&at, "/").1["validForMs"].as_u64().unwrap());
+    let sent = micros();
+    let promised = get(&at, "/").1["validForMs"].as_u64().unwrap();
     b.signal(Signal::KILL);
     assert!(promised == 2000 && c.leads().at > sent + 2_000_000);
 }
@@ -187,13 +190,17 @@ fn a_guard_that_is_stopped_sweeps_once_more_and_an_idle_one_is_silent() {
 #[test]
 fn files_do_not_pile_up() {
     let ns = Cluster::shared().namespace();
-    let (dir, timing) = (ns.dir.join("dir"), Timing::from_ttl(ms(400)).unwrap());
+    let dir = ns.dir.join("dir");
+    let timing = Timing::from_ttl(ms(400)).unwrap();
     let restart = || ns.elector("a").lock(MemoryLock::new()).timing(timing).lifeline(&dir).build().unwrap();
-    (0..10_000).for_each(|_| drop(restart()));
+    for _ in 0..10_000 {
+        drop(restart());
+    }
     assert_eq!(files(&ns).len(), 0);
 
     // No process of this crash loop lives for a lease.
-    let (started, mut crashes) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut crashes = 0;
     while started.elapsed() < secs(5) || crashes < 20 {
         let mut a = ns.candidate(
             "a",

@@ -122,9 +122,9 @@ fn the_record_is_the_one_that_client_go_writes(lock: &Lock) {
         elector.shutdown();
         drop(term);
         assert_eq!(elector.join().unwrap(), Outcome::Released);
-        lock.objects()
-            .iter()
-            .for_each(|object| assert_eq!(summary(object.record()), json!(["", 1, transitions])));
+        for object in lock.objects().iter() {
+            assert_eq!(summary(object.record()), json!(["", 1, transitions]));
+        }
     }
 }
 
@@ -199,7 +199,9 @@ fn a_renewal_is_one_request_and_a_follower_only_watches(lock: &Lock) {
 }
 
 fn a_holder_expires_by_its_own_duration_whatever_its_clock_says(lock: &Lock) {
-    lock.objects().iter().for_each(|object| object.overwrite("stranger", 7, None));
+    for object in lock.objects().iter() {
+        object.overwrite("stranger", 7, None);
+    }
     let started = crate::harness::micros();
     let mut candidate = lock.candidate("a", "").follows("stranger");
     assert!(candidate.leads().at - started > secs(7).as_micros());

@@ -182,7 +182,8 @@ fn promtool_accepts_the_alerts_and_the_metrics_that_they_use() {
     promtool(&format!("check rules {}", ns.write("alerts.yaml", alerts)));
 
     let group = Group::builder("test", 1).in_memory(MemoryGroup::new()).build().unwrap();
-    let (probes, member) = (Probes::new(&group), group.handle());
+    let probes = Probes::new(&group);
+    let member = group.handle();
     let informer = Informer::spawn(ns.api("v1", "configmaps")).unwrap();
     std::thread::spawn(move || Reconciler::new(&informer).run_sharded(&member, |_, _| Ok(Next::Done)));
     until("the reconciler", || probes.readiness().is_ok());

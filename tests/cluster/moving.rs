@@ -54,7 +54,9 @@ fn an_address_goes_with_its_claim(lock: &Lock) {
     let _next = lock.elector("a").advertise(ODD).spawn().unwrap();
     let is_odd = |event| matches!(event, Event::NewLeader { address, is_us: false, .. } if address.as_deref() == Some(ODD));
     until("the new address", || events.try_iter().any(is_odd));
-    lock.objects().iter().for_each(|object| object.overwrite("go", 900, None));
+    for object in lock.objects().iter() {
+        object.overwrite("go", 900, None);
+    }
     until("none", || {
         observer.current_leader().is_some_and(|leader| leader.identity == "go" && leader.address.is_none())
     });

@@ -61,11 +61,14 @@ fn forbidden_events_do_not_touch_the_election() {
 fn the_recorder_folds_repeats_and_bounds_its_queue() {
     let ns = Cluster::shared().namespace();
     let object = ns.api("v1", "configmaps").create(&json!({ "metadata": { "name": "m" } })).unwrap();
-    let (object, events) = (ObjectRef::of(&object).unwrap(), ns.api("v1", "events"));
+    let object = ObjectRef::of(&object).unwrap();
+    let events = ns.api("v1", "events");
     let proxy = Proxy::to(ns.cluster.port);
     let recorder = Recorder::new(ns.client_through(&proxy), "test");
     for _ in 0..3 {
-        (0..100).for_each(|_| recorder.warning(&object, "Again", "the \"same\"\n"));
+        for _ in 0..100 {
+            recorder.warning(&object, "Again", "the \"same\"\n");
+        }
         assert!(recorder.flush(PATIENCE));
     }
     let [event] = &events.list().unwrap()[..] else { panic!("not folded") };
@@ -75,7 +78,9 @@ fn the_recorder_folds_repeats_and_bounds_its_queue() {
     );
 
     proxy.black_hole();
-    (0..5000).for_each(|n| recorder.normal(&object, "Flood", &n.to_string()));
+    for n in 0..5000 {
+        recorder.normal(&object, "Flood", &n.to_string());
+    }
     proxy.heal();
     proxy.cut();
     assert!(recorder.flush(PATIENCE));

@@ -35,7 +35,8 @@ impl<'a> Shop<'a> {
             "{} {flags}",
             ns.flag(json!({}), json!({ "token": ns.kubectl("create token operator") }))
         );
-        let (widgets, maps) = (ns.api("example.com/v1", "widgets"), ns.api("v1", "configmaps"));
+        let widgets = ns.api("example.com/v1", "widgets");
+        let maps = ns.api("v1", "configmaps");
         until("the resource", || widgets.list().is_ok());
         Self { ns, widgets, maps, flags }
     }
@@ -60,11 +61,16 @@ impl<'a> Shop<'a> {
 
     /// Through a deleted and an edited child, a handover and a crash, to the garbage collector.
     fn is_kept(&self, sharded: bool) {
-        let (one, two) = (json!({ "a": "1", "b": "2" }), json!({ "a": "2" }));
+        let one = json!({ "a": "1", "b": "2" });
+        let two = json!({ "a": "2" });
         let names: Vec<_> = (0..12).map(|index| format!("w{index}")).collect();
         let change_all = |data: &Value| {
-            names.iter().for_each(|name| self.put(name, data));
-            names.iter().for_each(|name| self.settles(name, data));
+            for name in names.iter() {
+                self.put(name, data);
+            }
+            for name in names.iter() {
+                self.settles(name, data);
+            }
         };
         let mut a = self.operator("a");
         change_all(&one);
@@ -95,7 +101,9 @@ impl<'a> Shop<'a> {
             )
             .unwrap();
         change_all(&one);
-        names.iter().for_each(|name| self.widgets.delete(name).unwrap());
+        for name in names.iter() {
+            self.widgets.delete(name).unwrap();
+        }
         until("all but one to go", || self.maps.list().unwrap().len() == 1);
         until("only the other finalizer", || {
             self.widgets.get("w0").unwrap()["metadata"]["finalizers"] == json!(["example.com/other"])
@@ -133,7 +141,8 @@ fn the_operator_keeps_its_children_alone_and_sharded() {
 #[test]
 fn an_operator_that_waits_for_a_lock_is_ready_and_then_lists_once_for_all_its_shards() {
     let shop = Shop::open(Cluster::shared(), "");
-    let (mut old, data) = (shop.operator("old"), json!({ "a": "1" }));
+    let mut old = shop.operator("old");
+    let data = json!({ "a": "1" });
     shop.put("w", &data);
     old.expect("reconciled w");
     let flags = format!("{} --shards 64 --own-cache --http 127.0.0.1:0", shop.flags);
@@ -219,7 +228,8 @@ fn finalizer_story(cx: &Context<'_>, client: &Client) -> Vec<String> {
 
 #[test]
 fn finalizers_keep_the_changes_of_others_on_a_real_server_and_in_memory() {
-    let (ns, memory) = (Cluster::shared().namespace(), MemoryServer::new().unwrap());
+    let ns = Cluster::shared().namespace();
+    let memory = MemoryServer::new().unwrap();
     let both = r#"Ok(()) ["a.b/theirs","a.b/ours"]"#;
     for client in [&ns.client, memory.client()] {
         assert_eq!(
@@ -232,9 +242,11 @@ fn finalizers_keep_the_changes_of_others_on_a_real_server_and_in_memory() {
 #[test]
 fn nothing_from_a_context_or_a_tied_api_is_sent_after_a_loss() {
     let ns = Cluster::shared().namespace();
-    let (maps, secrets) = (ns.api("v1", "configmaps"), ns.api("v1", "secrets"));
+    let maps = ns.api("v1", "configmaps");
+    let secrets = ns.api("v1", "secrets");
     maps.create(&json!({ "metadata": { "name": "a" } })).unwrap();
-    let (elector, (sender, results)) = (ns.elector("a").stop_on_loss(true).build().unwrap(), unbounded());
+    let elector = ns.elector("a").stop_on_loss(true).build().unwrap();
+    let (sender, results) = unbounded();
     elector.shutdown_on(after(PATIENCE));
     let ended = Reconciler::new(&Informer::spawn(maps.clone()).unwrap()).run(&elector, |cx, map| {
         let secret = json!({ "apiVersion": "v1", "kind": "Secret" });
@@ -271,10 +283,12 @@ fn an_object_that_no_longer_decodes_is_left_alone_until_its_finalizer_has_to_run
         data: std::collections::BTreeMap<String, Colour>,
     }
     let ns = Cluster::shared().namespace();
-    let (maps, (sender, calls)) = (ns.api("v1", "configmaps"), unbounded());
+    let maps = ns.api("v1", "configmaps");
+    let (sender, calls) = unbounded();
     crate::informer::put(&maps, "a", "Red");
     let informer = Informer::spawn(ns.client.api::<Typed>("v1", "configmaps")).unwrap().resync(ms(100));
-    let (elector, reconciler) = (ns.elector("a").build().unwrap(), Reconciler::new(&informer));
+    let elector = ns.elector("a").build().unwrap();
+    let reconciler = Reconciler::new(&informer);
     let handle = elector.handle();
     std::thread::spawn(move || {
         reconciler.run(&handle, |cx, map| {
@@ -315,7 +329,8 @@ fn an_object_that_leaves_the_selector_with_our_finalizer_gets_a_warning() {
         maps.create(&json!({ "metadata": { "name": name, "labels": { "ours": "" } } })).unwrap();
     }
     let informer = Informer::spawn(maps.label_selector("ours")).unwrap();
-    let (elector, reconciler) = (ns.elector("a").build().unwrap(), Reconciler::new(&informer));
+    let elector = ns.elector("a").build().unwrap();
+    let reconciler = Reconciler::new(&informer);
     let handle = elector.handle();
     std::thread::spawn(move || {
         reconciler.run(&handle, |cx, map| {
@@ -338,7 +353,8 @@ fn an_object_that_leaves_the_selector_with_our_finalizer_gets_a_warning() {
 
 #[test]
 fn the_documented_conditions_fence_a_late_apply_and_a_late_delete() {
-    let (ns, memory) = (Cluster::shared().namespace(), MemoryServer::new().unwrap());
+    let ns = Cluster::shared().namespace();
+    let memory = MemoryServer::new().unwrap();
     for client in [&ns.client, memory.client()] {
         let maps = client.api::<Value>("v1", "configmaps").timeout(secs(7));
         let create = || maps.create(&json!({ "metadata": { "name": "a" } })).unwrap()["metadata"].clone();

@@ -22,8 +22,8 @@ fn build(ns: &Namespace<'_>, source: &str, features: &str, main: &str) -> PathBu
     );
     ns.write("user/Cargo.lock", include_str!("../../Cargo.lock"));
     ns.write("user/src/main.rs", main);
-    let (host, dir) =
-        (output(Command::new("rustc").args(["--print", "host-tuple"])), target().join("outside"));
+    let host = output(Command::new("rustc").args(["--print", "host-tuple"]));
+    let dir = target().join("outside");
     let mut command = Command::new(env!("CARGO"));
     command
         .args(["build", "--quiet", "--target", host.trim(), "--target-dir"])
@@ -37,7 +37,8 @@ fn build(ns: &Namespace<'_>, source: &str, features: &str, main: &str) -> PathBu
 
 #[test]
 fn from_the_package_it_leads_in_a_root_with_nothing_else() {
-    let (ns, package) = (Cluster::shared().namespace(), concat!("kube-elect-", env!("CARGO_PKG_VERSION")));
+    let ns = Cluster::shared().namespace();
+    let package = concat!("kube-elect-", env!("CARGO_PKG_VERSION"));
     cargo("package --quiet --allow-dirty --no-verify");
     output(ns.command("tar").arg("-xzf").arg(target().join(format!("package/{package}.crate"))));
     let program = build(&ns, &format!("path = '../{package}'"), "", MINIMAL);

@@ -35,7 +35,9 @@ fn a_lower_holder_drains_and_releases_to_the_one_who_asked(lock: &Lock) {
 }
 
 fn a_holder_that_cannot_yield_is_displaced_and_waited_out(lock: &Lock) {
-    lock.objects().iter().for_each(|object| object.overwrite("stranger", 7, None));
+    for object in lock.objects().iter() {
+        object.overwrite("stranger", 7, None);
+    }
     let started = micros();
     let mut ours = lock.candidate("ours", "--priority 1");
     for object in lock.objects() {
@@ -54,7 +56,9 @@ fn the_key_is_where_istio_keeps_it(lock: &Lock) {
         };
         assert_eq!(key, "5");
     }
-    lock.objects().iter().for_each(|object| object.overwrite("istio", 900, Some("9")));
+    for object in lock.objects().iter() {
+        object.overwrite("istio", 900, Some("9"));
+    }
     ours.expect("stopped reason=replaced");
     ours.stop();
 
@@ -81,7 +85,9 @@ fn real_client_go_has_gone_before_its_displacer_begins() {
 }
 
 fn a_displacer_that_restarts_and_reclaims_still_waits(lock: &Lock) {
-    lock.objects().iter().for_each(|object| object.overwrite("stranger", 7, None));
+    for object in lock.objects().iter() {
+        object.overwrite("stranger", 7, None);
+    }
     let started = std::time::Instant::now();
     let mut first = lock.candidate("ours", "--priority 1");
     until("the record to be taken", || {
@@ -103,7 +109,9 @@ fn the_highest_of_three_ends_up_leading_in_any_order() {
         all.sort_by(|a, b| b.name.cmp(&a.name));
         all
     });
-    runs.iter().for_each(|all| until("the highest to lead", || all[0].count("working") > 0));
+    for all in runs.iter() {
+        until("the highest to lead", || all[0].count("working") > 0);
+    }
     sleep(Namespace::LEASE + secs(1));
     for all in &runs {
         assert_eq!(

@@ -122,7 +122,8 @@ impl Release {
         name: &str,
         flags: &str,
     ) -> Process {
-        let (today, released) = (ns.example(example, name, flags), self.example(example));
+        let today = ns.example(example, name, flags);
+        let released = self.example(example);
         let program = if is_released { released.as_os_str() } else { today.get_program() };
         Process::spawn(name, ns.command(program).args(today.get_args()))
     }
@@ -174,8 +175,12 @@ crate::on_every_lock!(shares_a_lock_through_a_release_a_crash_priority_and_a_tra
 
 fn shares_a_lock_through_a_release_a_crash_priority_and_a_transfer(lock: &Lock) {
     // Building would starve the leaders of tests that had already begun.
-    RELEASES.iter().for_each(|release| _ = release.example("candidate"));
-    RELEASES.iter().for_each(|release| share_a_lock(release, lock));
+    for release in RELEASES.iter() {
+        let _ = release.example("candidate");
+    }
+    for release in RELEASES.iter() {
+        share_a_lock(release, lock);
+    }
 }
 
 fn share_a_lock(release: &Release, lock: &Lock) {
@@ -220,7 +225,9 @@ fn share_a_lock(release: &Release, lock: &Lock) {
 
 #[test]
 fn shares_a_group_through_a_join_a_leave_a_crash_and_a_lifeline() {
-    RELEASES.iter().for_each(|release| _ = release.example("candidate"));
+    for release in RELEASES.iter() {
+        let _ = release.example("candidate");
+    }
     for (release, first) in RELEASES[1..].iter().flat_map(|release| [(release, true), (release, false)]) {
         let ns = Cluster::shared().namespace();
         let start = |is_released: bool, name: &str, flags: &str| {
@@ -253,7 +260,9 @@ fn shares_a_group_through_a_join_a_leave_a_crash_and_a_lifeline() {
 #[test]
 fn shares_deputies_and_a_cordon_whichever_leads() {
     use crate::deputies::{ON, until_listed};
-    RELEASES.iter().for_each(|release| _ = release.example("candidate"));
+    for release in RELEASES.iter() {
+        let _ = release.example("candidate");
+    }
     for (release, first) in RELEASES[2..].iter().flat_map(|release| [(release, true), (release, false)]) {
         let ns = Cluster::shared().namespace();
         let proxy = crate::harness::Proxy::to(ns.cluster.port);
@@ -279,9 +288,12 @@ fn shares_deputies_and_a_cordon_whichever_leads() {
 #[test]
 fn shares_a_lock_with_a_leader_that_has_deputies() {
     use crate::deputies::{ON, until_listed};
-    RELEASES.iter().for_each(|release| _ = release.example("candidate"));
+    for release in RELEASES.iter() {
+        let _ = release.example("candidate");
+    }
     let lock = Lock::new("leases");
-    let (ns, proxy) = (&*lock, crate::harness::Proxy::to(lock.cluster.port));
+    let ns = &*lock;
+    let proxy = crate::harness::Proxy::to(lock.cluster.port);
     let flags = format!("{ON} {}", ns.through(&proxy));
     let mut a = ns.candidate("a", &flags);
     a.leads();
@@ -306,7 +318,9 @@ fn shares_a_lock_with_a_leader_that_has_deputies() {
 #[test]
 fn shares_a_rollout_with_a_rolling_group() {
     use crate::rolling::{LONGER_THAN_THE_RECORD, assert_one_form_at_a_time, rolling};
-    RELEASES.iter().for_each(|release| _ = release.example("candidate"));
+    for release in RELEASES.iter() {
+        let _ = release.example("candidate");
+    }
     let roll = |release: &Release, example: &str, flags: &str| {
         let ns = Cluster::shared().namespace();
         let start =
@@ -327,8 +341,12 @@ fn shares_a_rollout_with_a_rolling_group() {
         assert_one_form_at_a_time(&[&old, &group, &new]);
     };
     std::thread::scope(|scope| {
-        RELEASES.iter().for_each(|release| _ = scope.spawn(|| roll(release, "candidate", "")));
-        RELEASES[1..].iter().for_each(|release| _ = scope.spawn(|| roll(release, "shards", "--shards 3")));
+        for release in RELEASES.iter() {
+            let _ = scope.spawn(|| roll(release, "candidate", ""));
+        }
+        for release in RELEASES[1..].iter() {
+            let _ = scope.spawn(|| roll(release, "shards", "--shards 3"));
+        }
         for release in &RELEASES[2..] {
             scope.spawn(|| roll(release, "shards", "--shards 3 --rolling"));
         }

@@ -40,7 +40,9 @@ fn a_rollout_goes_from_a_lock_through_two_counts_and_back() {
     let mut lock = [ns.candidate("old", GLACIAL)];
     lock[0].leads();
     let mut four = ["a", "b"].map(|name| rolling(&ns, name, 4, &format!("{GLACIAL} --cap 2")));
-    four.iter_mut().for_each(|member| _ = member.expect(r#"! *waiting for the lock's leader "old""#));
+    for member in four.iter_mut() {
+        let _ = member.expect(r#"! *waiting for the lock's leader "old""#);
+    }
     lock[0].stop();
     settle(&mut four, [2, 2]);
     assert!(program::output(&ns, "status lock").contains("a group of 4 shards"));

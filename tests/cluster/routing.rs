@@ -69,7 +69,8 @@ fn a_former_leaders_late_writes_neither_take_the_traffic_nor_withdraw_a_successo
         let ns = Cluster::shared().namespace();
         create_service(&ns, json!({}));
         let [frozen, held] = [(); 2].map(|()| Arc::<AtomicBool>::default());
-        let (is_frozen, is_held) = (frozen.clone(), held.clone());
+        let is_frozen = frozen.clone();
+        let is_held = held.clone();
         let gateway = Gateway::new(&ns, move |request| {
             if request.line.starts_with("PUT") && is_frozen.load(SeqCst) {
                 is_held.store(true, SeqCst);
@@ -193,7 +194,9 @@ fn the_documented_commands_clear_what_a_selector_has_left_behind() {
     says("also sends traffic to the EndpointSlice");
     until("the mirrored slice too", || serving() == 3);
 
-    commands.for_each(|args| _ = ns.kubectl(args));
+    for args in commands {
+        let _ = ns.kubectl(args);
+    }
     until("only our slice", || serving() == 1 && router.health().is_ok());
     sleep(secs(2));
     assert_eq!(serving(), 1);

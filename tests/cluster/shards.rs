@@ -98,7 +98,8 @@ fn a_frozen_or_cut_off_member_loses_its_shards_and_gets_its_share_back() {
 
 #[test]
 fn a_logger_that_blocks_keeps_no_shard_past_its_time() {
-    let (ns, sink) = (Cluster::shared().namespace(), Sink::open());
+    let ns = Cluster::shared().namespace();
+    let sink = Sink::open();
     let proxy = Proxy::to(ns.cluster.port);
     let mut command =
         ns.example("shards", "a", &format!("--shards {COUNT} --tick 20ms {}", ns.through(&proxy)));
@@ -176,7 +177,8 @@ fn a_newcomer_waits_out_a_cut_off_member_whose_lease_was_deleted_or_edited() {
 
 #[test]
 fn a_restart_and_a_guard_each_free_a_dead_members_shards() {
-    let (ns, flags) = (Cluster::shared().namespace(), format!("{GLACIAL} --lifeline dir"));
+    let ns = Cluster::shared().namespace();
+    let flags = format!("{GLACIAL} --lifeline dir");
     let mut members = vec![member(&ns, "a", &flags)];
     settle(&mut members, [6]);
     members[0].kill();
@@ -307,7 +309,9 @@ fn a_lock_and_a_group_of_one_name_are_both_shown_and_the_clean_up_spares_the_loc
     assert_eq!(members[0].count("! "), 1);
 
     let blocks = crate::manual::blocks(include_str!("../../docs/shards.md"), "sh");
-    blocks[0].replace("tenants", "lock").split("kubectl").skip(1).for_each(|args| _ = ns.kubectl(args));
+    for args in blocks[0].replace("tenants", "lock").split("kubectl").skip(1) {
+        let _ = ns.kubectl(args);
+    }
     assert_eq!((leases(&ns).len(), ns.leases().list().unwrap().len()), (0, 1));
     sleep(secs(1));
     assert_eq!(leader.count("stopped"), 0);

@@ -13,7 +13,8 @@ use crate::harness::{Cluster, Options, PATIENCE, Process, Proxy, eventually, exa
 fn site_keeps_its_children_in_the_sites_namespace_with_its_role() {
     let flags = &["--enable-admission-plugins", "OwnerReferencesPermissionEnforcement"];
     let cluster = Cluster::start(Options { flags, ..Options::default() });
-    let (home, shop) = (cluster.namespace(), cluster.namespace());
+    let home = cluster.namespace();
+    let shop = cluster.namespace();
     home.kubectl(&format!("apply -f {}/examples/site.yaml", env!("CARGO_MANIFEST_DIR")));
     home.kubectl("create serviceaccount site");
     home.kubectl(&format!("create rolebinding site --role site --serviceaccount {}:site", home.name));
@@ -23,8 +24,9 @@ fn site_keeps_its_children_in_the_sites_namespace_with_its_role() {
     ));
     home.wait_until_allowed("site", json!({ "verb": "list", "resource": "secrets" }));
     let kubeconfig = home.kubeconfig(json!({}), json!({ "token": home.kubectl("create token site") }));
-    let (sites, secrets, deployments) =
-        (shop.api("example.com/v1", "sites"), shop.api("v1", "secrets"), shop.api("apps/v1", "deployments"));
+    let sites = shop.api("example.com/v1", "sites");
+    let secrets = shop.api("v1", "secrets");
+    let deployments = shop.api("apps/v1", "deployments");
     until("the resource", || sites.list().is_ok());
     let mut operator = Process::spawn(
         "site",
@@ -78,13 +80,15 @@ fn site_keeps_its_children_in_the_sites_namespace_with_its_role() {
 #[test]
 fn no_call_gets_an_object_from_before_its_own_write() {
     let ns = Cluster::shared().namespace();
-    let (maps, slow) = (ns.api("v1", "configmaps"), Proxy::to(ns.cluster.port));
+    let maps = ns.api("v1", "configmaps");
+    let slow = Proxy::to(ns.cluster.port);
     maps.create(&json!({ "metadata": { "name": "a", "finalizers": ["a.b/c"] }, "data": { "step": "0" } }))
         .unwrap();
     let informer = Informer::spawn(ns.client_through(&slow).api::<Value>("v1", "configmaps")).unwrap();
     informer.wait_for_sync(PATIENCE).unwrap();
     slow.delay_replies(ms(300));
-    let (elector, (sender, calls)) = (ns.elector("a").build().unwrap(), unbounded());
+    let elector = ns.elector("a").build().unwrap();
+    let (sender, calls) = unbounded();
     let handle = elector.handle();
     thread::spawn(move || {
         Reconciler::new(&informer).run(&handle, |_, map| {
@@ -111,9 +115,11 @@ fn no_call_gets_an_object_from_before_its_own_write() {
 fn a_call_that_hangs_is_warned_of_by_its_key_even_after_its_term() {
     let ns = Cluster::shared().namespace();
     ns.api("v1", "configmaps").create(&json!({ "metadata": { "name": "a" } })).unwrap();
-    let (informer, elector) =
-        (Informer::spawn(ns.api("v1", "configmaps")).unwrap(), ns.elector("a").build().unwrap());
-    let ((_go_on, stuck), errors, handle) = (unbounded::<()>(), informer.errors(), elector.handle());
+    let informer = Informer::spawn(ns.api("v1", "configmaps")).unwrap();
+    let elector = ns.elector("a").build().unwrap();
+    let (_go_on, stuck) = unbounded::<()>();
+    let errors = informer.errors();
+    let handle = elector.handle();
     thread::spawn(move || {
         Reconciler::new(&informer).run(&handle, |_, _| {
             handle.pause();

@@ -17,12 +17,15 @@ use crate::informer::put;
 
 fn fill(ns: &Namespace<'_>, count: usize) {
     let maps = ns.api("v1", "configmaps");
-    (0..count).for_each(|n| _ = maps.create(&json!({ "metadata": { "name": format!("m{n}") } })).unwrap());
+    for n in 0..count {
+        let _ = maps.create(&json!({ "metadata": { "name": format!("m{n}") } })).unwrap();
+    }
 }
 
 #[test]
 fn a_throttled_page_is_asked_for_again_and_the_list_goes_on() {
-    let (ns, pages) = (Cluster::shared().namespace(), Arc::<AtomicUsize>::default());
+    let ns = Cluster::shared().namespace();
+    let pages = Arc::<AtomicUsize>::default();
     fill(&ns, 501);
     let count = pages.clone();
     let gateway = Gateway::new(&ns, move |request| {
@@ -36,7 +39,8 @@ fn a_throttled_page_is_asked_for_again_and_the_list_goes_on() {
 
 #[test]
 fn a_call_honours_retry_after_within_its_time_limit() {
-    let (ns, calls) = (Cluster::shared().namespace(), Arc::<AtomicUsize>::default());
+    let ns = Cluster::shared().namespace();
+    let calls = Arc::<AtomicUsize>::default();
     let count = calls.clone();
     let gateway = Gateway::new(&ns, move |_| Gateway::THROTTLED.filter(|_| count.fetch_add(1, SeqCst) < 3));
     let maps = gateway.client.api::<Value>("v1", "configmaps");
@@ -71,11 +75,14 @@ fn a_list_that_is_slower_than_compaction_is_read_in_one_piece() {
 #[test]
 fn after_a_restore_of_etcd_it_lists_again() {
     let cluster = Cluster::start(Options { durable: true, ..Options::default() });
-    let (ns, proxy) = (cluster.namespace(), Proxy::to(cluster.port));
+    let ns = cluster.namespace();
+    let proxy = Proxy::to(cluster.port);
     let maps = ns.api("v1", "configmaps");
     put(&maps, "kept", "1");
     cluster.back_up();
-    (0..300).for_each(|n| put(&maps, "lost", &n.to_string()));
+    for n in 0..300 {
+        put(&maps, "lost", &n.to_string());
+    }
     let informer = Informer::spawn(ns.client_through(&proxy).api::<Value>("v1", "configmaps")).unwrap();
     informer.wait_for_sync(PATIENCE).unwrap();
     assert_eq!(informer.list().len(), 2);
@@ -163,7 +170,9 @@ fn a_busy_object_does_not_starve_the_others() {
     let informer = Informer::spawn(maps.clone()).unwrap();
     informer.wait_for_sync(PATIENCE).unwrap();
     let changes = informer.subscribe().unwrap();
-    (0..300).for_each(|n| put(&maps, "busy", &n.to_string()));
+    for n in 0..300 {
+        put(&maps, "busy", &n.to_string());
+    }
     put(&maps, "calm", "1");
     until("the cache", || informer.list().len() == 2);
     let before_it = changes.iter().take_while(|change| change.object().name() == "busy").count();

@@ -33,7 +33,8 @@ fn with_slow_writes(ns: &Namespace<'_>, delay: Duration) -> (Gateway, Arc<Atomic
 
 #[test]
 fn open_connections_that_keep_failing_are_left() {
-    let (ns, sick) = (Cluster::shared().namespace(), Arc::<AtomicUsize>::default());
+    let ns = Cluster::shared().namespace();
+    let sick = Arc::<AtomicUsize>::default();
     let below = sick.clone();
     let gateway = Gateway::new(&ns, move |request| {
         Gateway::UNAVAILABLE.filter(|_| request.connection < below.load(SeqCst))
@@ -112,7 +113,8 @@ fn a_lock_that_others_keep_editing_is_named_as_the_cause() {
 
 #[test]
 fn a_passing_outage_is_not_sat_out_on_the_scale_of_a_long_lease() {
-    let (ns, refusals) = (Cluster::shared().namespace(), AtomicUsize::new(0));
+    let ns = Cluster::shared().namespace();
+    let refusals = AtomicUsize::new(0);
     let gateway =
         Gateway::new(&ns, move |_| Gateway::UNAVAILABLE.filter(|_| refusals.fetch_add(1, SeqCst) < 4));
     let timing = Timing::new(secs(3600), secs(1800), secs(900)).unwrap();
@@ -122,7 +124,8 @@ fn a_passing_outage_is_not_sat_out_on_the_scale_of_a_long_lease() {
 
 #[test]
 fn a_refusal_that_passes_is_not_reported() {
-    let (ns, first) = (Cluster::shared().namespace(), std::sync::OnceLock::new());
+    let ns = Cluster::shared().namespace();
+    let first = std::sync::OnceLock::new();
     let gateway = Gateway::new(&ns, move |_| {
         (first.get_or_init(Instant::now).elapsed() < ms(800)).then_some("403 Forbidden")
     });

@@ -64,7 +64,8 @@ impl Cluster {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock();
         let pki = Pki(tempfile::Builder::new().prefix("kube-elect-").tempdir().unwrap().keep());
-        let (dir, [port, etcd_port, peer_port]) = (&pki.0, [(); 3].map(|()| free_port()));
+        let dir = &pki.0;
+        let [port, etcd_port, peer_port] = [(); 3].map(|()| free_port());
         let etcd_args = format!(
             "--data-dir etcd --listen-client-urls http://127.0.0.1:{etcd_port} --unsafe-no-fsync={} \
              --advertise-client-urls http://127.0.0.1:{etcd_port} --listen-peer-urls http://127.0.0.1:{peer_port}",
@@ -73,7 +74,9 @@ impl Cluster {
         let etcd = Mutex::new(Some(Daemon::start("etcd", etcd_args.split_whitespace(), dir)));
         let cleaner = Daemon::cleaner(dir);
 
-        ["ca", "other-ca", "own"].iter().for_each(|name| pki.authority(name));
+        for name in &["ca", "other-ca", "own"] {
+            pki.authority(name);
+        }
         let names = "subjectAltName=IP:127.0.0.1,IP:::1,IP:10.96.0.1,DNS:localhost,DNS:api.test";
         pki.issue("server", "ca", "/CN=server", names, 30);
         pki.issue("expired", "ca", "/CN=expired", "subjectAltName=DNS:expired.test", 0);
@@ -197,8 +200,10 @@ impl Cluster {
 impl Request {
     fn new(entry: Value) -> Self {
         let text = |pointer| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
-        let (user, agent, verb, resource) =
-            (text("/user/username"), text("/userAgent"), text("/verb"), text("/objectRef/resource"));
+        let user = text("/user/username");
+        let agent = text("/userAgent");
+        let verb = text("/verb");
+        let resource = text("/objectRef/resource");
         Self {
             user,
             agent,

@@ -35,7 +35,8 @@ impl CrateCopy {
 
     /// It shares the target directory, so the dependencies are not built again.
     pub fn cargo(&self, args: &str) -> Output {
-        let (mut cargo, target) = (Command::new(env!("CARGO")), self.0.ancestors().nth(2).unwrap());
+        let mut cargo = Command::new(env!("CARGO"));
+        let target = self.0.ancestors().nth(2).unwrap();
         cargo.args(args.split(' ')).arg("--target-dir").arg(target).current_dir(&self.0).output().unwrap()
     }
 }

@@ -42,11 +42,13 @@ impl Gateway {
             kubectl.expect("Starting to serve on ").text.rsplit(' ').next().unwrap().parse().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let (judge, connections) = (Arc::new(judge), Arc::<AtomicUsize>::default());
+        let judge = Arc::new(judge);
+        let connections = Arc::<AtomicUsize>::default();
         let count = connections.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (judge, connection) = (judge.clone(), count.fetch_add(1, SeqCst));
+                let judge = judge.clone();
+                let connection = count.fetch_add(1, SeqCst);
                 thread::spawn(move || serve(&client, server, &|line| judge(&Passing { line, connection })));
             }
         });

@@ -57,7 +57,8 @@ pub fn assert_one_leader_at_a_time<'a>(candidates: impl IntoIterator<Item = &'a 
 #[track_caller]
 pub fn assert_one_owner_at_a_time(members: &[Process], count: usize) -> usize {
     let spans = |shard| {
-        let (gained, working) = (format!("gained {shard} token="), format!("working {shard} "));
+        let gained = format!("gained {shard} token=");
+        let working = format!("working {shard} ");
         members.iter().flat_map(|member| member.spans_of(&gained, &working)).collect()
     };
     (0..count).map(|shard| in_order(spans(shard)).len()).sum()
@@ -169,7 +170,8 @@ impl Process {
     }
 
     fn spans_of(&self, began: &str, worked: &str) -> Vec<Span> {
-        let (mut spans, mut token) = (Vec::<Span>::new(), 0);
+        let mut spans = Vec::<Span>::new();
+        let mut token = 0;
         for line in self.lines("") {
             if let Some(text) = line.strip_prefix(began) {
                 token = text.parse().unwrap();

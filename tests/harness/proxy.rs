@@ -45,7 +45,8 @@ impl Proxy {
     }
 
     pub fn start(address: &str, protocol: Protocol, port: u16) -> Self {
-        let (listener, state) = (TcpListener::bind(address).unwrap(), Arc::<Mutex<State>>::default());
+        let listener = TcpListener::bind(address).unwrap();
+        let state = Arc::<Mutex<State>>::default();
         let proxy = Self { address: listener.local_addr().unwrap(), state: state.clone() };
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !state.lock().unwrap().closed) {
@@ -63,12 +64,16 @@ impl Proxy {
     /// Open connections go dead with no sign of it. New ones work.
     pub fn kill_silently(&self) {
         self.lose_replies();
-        self.links().iter().for_each(|link| link.loses_requests.store(true, SeqCst));
+        for link in &self.links() {
+            link.loses_requests.store(true, SeqCst);
+        }
     }
 
     /// On open connections, requests arrive and replies do not. New ones work.
     pub fn lose_replies(&self) {
-        self.links().iter().for_each(|link| link.loses_replies.store(true, SeqCst));
+        for link in &self.links() {
+            link.loses_replies.store(true, SeqCst);
+        }
     }
 
     /// No connection works, open or new.
@@ -84,7 +89,9 @@ impl Proxy {
 
     /// Closes the open connections, and both ends know it.
     pub fn cut(&self) {
-        self.links().iter().for_each(|link| link.close());
+        for link in &self.links() {
+            link.close();
+        }
     }
 
     pub fn delay_replies(&self, delay: Duration) {

@@ -18,7 +18,8 @@ pub struct Sink {
 impl Sink {
     /// Takes all that is written, until it is stalled.
     pub fn open() -> Self {
-        let ((mut reader, writer), stalled) = (std::io::pipe().unwrap(), Arc::<AtomicBool>::default());
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        let stalled = Arc::<AtomicBool>::default();
         let sink = Self { writer, stalled: stalled.clone() };
         thread::spawn(move || {
             while reader.read(&mut [0; 4096]).is_ok_and(|count| count > 0) {

@@ -95,7 +95,8 @@ fn apply(ns: &Namespace<'_>, manifest: &str, name: &str) {
 /// The pod that holds the lock, once that is none of `former` and two are running.
 fn leader(ns: &Namespace<'_>, name: &str, when: &str, former: &[Value]) -> Value {
     eventually(ns, &format!("{name} has a leader {when}"), || {
-        let (lease, pods) = (ns.leases().get(name).ok()?, pods(ns, name));
+        let lease = ns.leases().get(name).ok()?;
+        let pods = pods(ns, name);
         let holds = |pod: &&Value| {
             lease["spec"]["holderIdentity"].as_str().and_then(|id| id.split('_').next())
                 == pod["metadata"]["name"].as_str()

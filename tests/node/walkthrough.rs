@@ -46,7 +46,8 @@ pub fn fail_over(ns: &Namespace<'_>) {
 
 /// Returns what each block of commands has printed.
 fn follow(ns: &Namespace<'_>, preamble: &str, text: &str) -> Vec<String> {
-    let (mut script, mut expected) = (format!("{preamble}\n"), Vec::new());
+    let mut script = format!("{preamble}\n");
+    let mut expected = Vec::new();
     for pair in Vec::from_iter(text.split("```")).chunks_exact(2) {
         let (language, body) = pair[1].split_once('\n').unwrap();
         match language {

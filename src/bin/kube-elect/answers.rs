@@ -41,7 +41,8 @@ impl Answers {
         log::info!("listening on {}", listener.address());
         let answers = self.clone();
         let _ = self.server.set(listener.serve(move |request| reply(&answers, request))?);
-        let (answers, events) = (self.clone(), self.elector.subscribe());
+        let answers = self.clone();
+        let events = self.elector.subscribe();
         std::thread::Builder::new().spawn(move || events.iter().for_each(|_| answers.wake_long_polls()))?;
         Ok(())
     }
@@ -72,7 +73,8 @@ impl Answers {
 
     fn tell_after_wait(self: &Arc<Self>, request: &Request) -> Response {
         let must_lead = request.path() == "/leader";
-        let (watcher, teller) = (self.clone(), self.clone());
+        let watcher = self.clone();
+        let teller = self.clone();
         long_poll::answer(request, move || watcher.tag(), move || teller.tell(must_lead))
     }
 
@@ -111,10 +113,8 @@ impl Answers {
             self.elector.current_leader().filter(|leader| (leader.identity == identity) == term.is_some());
         let name =
             if term.is_some() { identity } else { leader.as_ref().map_or("", |leader| &leader.identity) };
-        let (token, address) = (
-            term.map(|(token, ..)| token.to_string()),
-            leader.as_ref().and_then(|leader| leader.address.as_ref()),
-        );
+        let token = term.map(|(token, ..)| token.to_string());
+        let address = leader.as_ref().and_then(|leader| leader.address.as_ref());
         let body = json!({ "name": name, "isLeader": term.is_some(), "token": token, "address": address });
         (body, term.map_or(Duration::ZERO, |(_, left, _)| left.min(self.valid_for)))
     }
@@ -127,7 +127,8 @@ impl Answers {
 impl Drop for Promising<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state();
-        let (term, until) = (state.term.take(), state.promised_until);
+        let term = state.term.take();
+        let until = state.promised_until;
         drop(state);
         self.0.wake_long_polls();
         std::thread::sleep(until.saturating_duration_since(Instant::now()));

@@ -21,14 +21,16 @@ pub fn cordon(flags: &flags::Cordon, is_cordoned: bool) -> Result<u8> {
         flags::expanded(identity).map_err(|error| format!("{identity:?} is no identity: {error}"))?;
     }
     let client = flags.cluster.client()?;
-    let (mut last, mut has_changed) = (None, false);
+    let mut last = None;
+    let mut has_changed = false;
     // Each object of a multi-lock gets the mark, since some replicas may use only one of them.
     for api in stored::apis(&client, flags.place.lock) {
         let mut attempts =
             std::iter::repeat_with(|| mark(&api, &flags.place.name, identity, is_cordoned)).take(ATTEMPTS);
         match attempts.find(|result| !result.as_ref().is_err_and(Error::is_conflict)) {
             Some(Ok((object, changed))) => {
-                (last, has_changed) = (Some((api, object)), has_changed || changed)
+                last = Some((api, object));
+                has_changed = has_changed || changed;
             }
             Some(Err(error)) if error.is_not_found() => {}
             Some(Err(error)) => return Err(error.into()),
@@ -36,8 +38,8 @@ pub fn cordon(flags: &flags::Cordon, is_cordoned: bool) -> Result<u8> {
         }
     }
     let (api, object) = last.ok_or_else(|| no_such_lock(&client, &flags.place))?;
-    let (already, verb) =
-        (if has_changed { "" } else { "already " }, if is_cordoned { "cordoned" } else { "uncordoned" });
+    let already = if has_changed { "" } else { "already " };
+    let verb = if is_cordoned { "cordoned" } else { "uncordoned" };
     writeln!(std::io::stdout(), "{} {already}{verb}", plain(identity))?;
     if is_cordoned {
         check_that_holders_obey(&api, object, &flags.place.name, identity)?;
@@ -48,7 +50,9 @@ pub fn cordon(flags: &flags::Cordon, is_cordoned: bool) -> Result<u8> {
 }
 
 pub fn no_such_lock(client: &Client, place: &flags::Place) -> String {
-    let (name, kind, namespace) = (&place.name, place.lock, client.namespace());
+    let name = &place.name;
+    let kind = place.lock;
+    let namespace = client.namespace();
     format!(
         "there is no lock {name:?} among the {kind} of the namespace {namespace:?}: check --name, --namespace and --lock"
     )

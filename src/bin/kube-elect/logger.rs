@@ -19,7 +19,9 @@ struct Logger {
 pub fn install(has_timestamps: bool) {
     let (sender, lines) = bounded::<Result<String, _>>(256);
     std::thread::spawn(move || {
-        lines.iter().flatten().for_each(|line| _ = std::io::stderr().write_all(line.as_bytes()))
+        for line in lines.iter().flatten() {
+            let _ = std::io::stderr().write_all(line.as_bytes());
+        }
     });
     log::set_max_level(
         std::env::var("RUST_LOG")

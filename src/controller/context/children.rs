@@ -85,7 +85,8 @@ impl Context<'_> {
         let mut owners = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
         owners.retain(|other| other["uid"] != owner.uid());
         owners.push(Object::owner_reference(owner));
-        (metadata["name"], metadata["ownerReferences"]) = (name.as_str().into(), owners.into());
+        metadata["name"] = name.as_str().into();
+        metadata["ownerReferences"] = owners.into();
         Ok((api, name, child))
     }
 }

@@ -40,9 +40,9 @@ impl Conditions {
             "type": r#type, "status": status, "reason": reason, "message": message[..end],
             "lastTransitionTime": since.map_or_else(now, str::to_owned),
         });
-        Object::generation(object)
-            .into_iter()
-            .for_each(|generation| new["observedGeneration"] = generation.into());
+        if let Some(generation) = Object::generation(object) {
+            new["observedGeneration"] = generation.into();
+        }
         match self.0.iter_mut().find(|old| old["type"] == r#type) {
             Some(old) => *old = new,
             None => self.0.push(new),

@@ -26,8 +26,8 @@ impl Context<'_> {
     ) -> Result<Option<Vec<u8>>, Error> {
         // After a first write in this call, `object` is out of date, so we read it again. Say that the call sets Ready to
         // false and then back to true. Compared with `object`, the second change would look needless, and be skipped.
-        let (source, state) =
-            (self.api(object).source, format!("{} {}", object.uid(), object.resource_version()));
+        let source = self.api(object).source;
+        let state = format!("{} {}", object.uid(), object.resource_version());
         let latest = (*self.swapped.borrow() == state).then(|| read(&source, object)).transpose()?;
         let reply = swap(&source, object, latest, status, patch_for)?;
         if reply.is_some() {
@@ -44,7 +44,8 @@ fn swap<T>(
     status: bool,
     mut patch_for: impl FnMut(Option<&Value>) -> Result<Option<Value>, Error>,
 ) -> Result<Option<Vec<u8>>, Error> {
-    let (route, mut attempts) = (Route { status, ..source.resource.one(Verb::Patch, object.name()) }, 0);
+    let route = Route { status, ..source.resource.one(Verb::Patch, object.name()) };
+    let mut attempts = 0;
     while let Some(mut patch) = patch_for(present.as_ref())? {
         patch["metadata"]["resourceVersion"] = present
             .map_or(object.resource_version().into(), |mut present| {

@@ -40,7 +40,9 @@ impl<S> Backlog<S> {
             }
             Places::Each(each) => {
                 let first = each[0];
-                each.iter().for_each(|place| _ = self.states.remove(place));
+                for place in each.iter() {
+                    let _ = self.states.remove(place);
+                }
                 *places = Places::Latest(first);
                 first
             }
@@ -70,7 +72,9 @@ mod tests {
         for (key, states) in
             [("busy", 0..1000), ("calm", 0..2), ("busy", 1000..2000), ("other", 0..1), ("calm", 2..3)]
         {
-            states.for_each(|state| backlog.push(Key::new(None, key), state));
+            for state in states {
+                backlog.push(Key::new(None, key), state);
+            }
         }
         let told: Vec<_> = std::iter::from_fn(|| backlog.pop())
             .map(|(key, state, merged)| format!("{key} {state}{}", if merged { "+" } else { "" }))

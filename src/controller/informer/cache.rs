@@ -154,7 +154,9 @@ impl<T> Cache<T> {
         self.reindex(&state.indexes, old.as_ref(), object.as_ref());
         state.post(|news| {
             news.take_if(|news| news.objects() > state.objects.len() + MOST_DELETED);
-            news.iter_mut().for_each(|news| news.push(key.clone(), object.clone()));
+            for news in news.iter_mut() {
+                news.push(key.clone(), object.clone());
+            }
         });
     }
 
@@ -165,22 +167,29 @@ impl<T> Cache<T> {
         for (key, new) in &state.objects {
             self.reindex(&state.indexes, old.remove(key).as_ref(), Some(new));
         }
-        old.values().for_each(|gone| self.reindex(&state.indexes, Some(gone), None));
+        for gone in old.values() {
+            self.reindex(&state.indexes, Some(gone), None);
+        }
         state.post(|news| *news = None);
         self.synced.fire();
     }
 
     /// Fills it, and keeps it up to date until it is dropped.
     pub fn add_index(&self, index: Arc<dyn Indexer<T>>) {
-        let (index, mut state) = ([Arc::downgrade(&index)], lock(&self.state));
-        state.objects.values().for_each(|object| self.reindex(&index, None, Some(object)));
+        let index = [Arc::downgrade(&index)];
+        let mut state = lock(&self.state);
+        for object in state.objects.values() {
+            self.reindex(&index, None, Some(object));
+        }
         state.indexes.retain(|index| index.strong_count() > 0);
         state.indexes.extend(index);
     }
 
     fn reindex(&self, indexes: &[Weak<dyn Indexer<T>>], old: Option<&Object<T>>, new: Option<&Object<T>>) {
         let failures = indexes.iter().filter_map(|index| index.upgrade()?.update(old, new).err());
-        failures.for_each(|error| self.report(error));
+        for error in failures {
+            self.report(error);
+        }
     }
 
     pub fn mailbox(&self) -> Arc<Mailbox<T>> {

@@ -47,7 +47,8 @@ pub struct Feed<T> {
 
 impl<T> Feed<T> {
     pub fn new(cache: Arc<Cache<T>>, filter: Option<Filter<T>>, resync: Duration) -> Self {
-        let (mailbox, resync_at) = (cache.mailbox(), deadline_after(resync));
+        let mailbox = cache.mailbox();
+        let resync_at = deadline_after(resync);
         let (known, ready) = Default::default();
         Self { cache, mailbox, known, ready, gives_stale: false, is_merged: false, filter, resync, resync_at }
     }
@@ -62,8 +63,12 @@ impl<T> Feed<T> {
                 Some(Pending::All(objects)) => {
                     let gone: Vec<_> =
                         self.known.keys().filter(|&key| !objects.contains_key(key)).cloned().collect();
-                    gone.into_iter().for_each(|key| self.note(key, None));
-                    objects.into_iter().for_each(|(key, object)| self.note(key, Some(object)));
+                    for key in gone {
+                        self.note(key, None);
+                    }
+                    for (key, object) in objects {
+                        self.note(key, Some(object));
+                    }
                 }
                 None if Instant::now() >= self.resync_at => {
                     self.resync_at = deadline_after(self.resync);

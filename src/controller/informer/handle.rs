@@ -68,8 +68,10 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
 
     pub(crate) fn start(api: Api<T>, portion: Option<Arc<Portion>>) -> Result<Self, Error> {
         api.source.resource.all(Verb::List, &[]).url("")?;
-        let (source, cache) = (api.source.clone(), Arc::new(Cache::new(portion)));
-        let (life, rng) = (Arc::new(Call::new(Duration::MAX)), fastrand::Rng::with_seed(random()?));
+        let source = api.source.clone();
+        let cache = Arc::new(Cache::new(portion));
+        let life = Arc::new(Call::new(Duration::MAX));
+        let rng = fastrand::Rng::with_seed(random()?);
         let reflector = Reflector { source: Arc::new(api.source), cache: cache.clone(), life: life.clone() };
         let mut threads = Threads::default();
         threads.spawn("kube-elect-list", DEFAULT_STACK, || reflector.run(rng))?;
@@ -93,7 +95,8 @@ impl<T: Send + Sync + 'static> Informer<T> {
             None => Some((self.feed(), sender)),
         };
         if let Some(first) = unserved {
-            let ((ours, theirs), cache) = (crossbeam_channel::unbounded(), self.running.cache.clone());
+            let (ours, theirs) = crossbeam_channel::unbounded();
+            let cache = self.running.cache.clone();
             let _ = requests.insert(ours).send(first);
             let work = move || subscriptions::serve(&theirs, &cache.closed);
             lock(&self.running.threads).spawn("kube-elect-feed", DEFAULT_STACK, work)?;
@@ -240,7 +243,9 @@ impl<T> Drop for Running<T> {
     fn drop(&mut self) {
         self.cache.closed.fire();
         self.life.cancel();
-        self.cache.portion.iter().for_each(|portion| portion.interrupt());
+        if let Some(portion) = &self.cache.portion {
+            portion.interrupt();
+        }
         lock(&self.threads).wait(PATIENCE);
         logging::flush();
     }

@@ -76,9 +76,12 @@ impl<T, V: Ord + Send> Indexer<T> for Entries<T, V> {
             catch("an index", || (self.values_of)(object).into_iter().map(pair).collect())
         };
         // A panic over the old state was reported when that was new.
-        let (old, new) = (pairs_of(old).unwrap_or_default(), pairs_of(new));
+        let old = pairs_of(old).unwrap_or_default();
+        let new = pairs_of(new);
         let mut pairs = lock(&self.pairs);
-        old.iter().for_each(|pair| _ = pairs.remove(pair));
+        for pair in &old {
+            let _ = pairs.remove(pair);
+        }
         new.map(|new| pairs.extend(new))
     }
 }

@@ -57,8 +57,9 @@ impl Portion {
         let state = &mut *lock(&self.0);
         if state.wanted != *shards {
             // A shard that comes back must be listed again, since we may have dropped some of its objects.
-            (state.kept, state.loaded, state.wanted) =
-                (&state.kept & shards, &state.loaded & shards, shards.clone());
+            state.kept = &state.kept & shards;
+            state.loaded = &state.loaded & shards;
+            state.wanted = shards.clone();
             state.interrupt();
         }
     }
@@ -83,7 +84,8 @@ impl Portion {
 
     /// The call to watch under. News cancels it.
     pub fn watch(&self) -> Arc<Call> {
-        let (call, mut state) = (Arc::new(Call::new(Duration::MAX)), lock(&self.0));
+        let call = Arc::new(Call::new(Duration::MAX));
+        let mut state = lock(&self.0);
         if state.has_news {
             call.cancel();
         }
@@ -106,7 +108,8 @@ impl Portion {
 
     pub fn end_list(&self) {
         let state = &mut *lock(&self.0);
-        (state.loaded, state.listed) = (state.kept.clone(), 0);
+        state.loaded = state.kept.clone();
+        state.listed = 0;
     }
 
     pub fn keeps(&self, key: &Key, owners: &[OwnerReference]) -> bool {
@@ -144,7 +147,9 @@ mod tests {
         portion.want(&[1, 2].into());
         assert!(portion.should_list_again(100));
         list(&[1, 2], 30);
-        [[2, 3].into(), [1, 2, 3].into()].iter().for_each(|shards| portion.want(shards));
+        for shards in &[[2, 3].into(), [1, 2, 3].into()] {
+            portion.want(shards);
+        }
         assert!(!portion.should_list_again(100));
         portion.end_list();
         assert_eq!([1, 2, 3].map(|shard| portion.has_loaded(shard)), [false, true, false]);

@@ -50,7 +50,8 @@ struct Position {
 
 impl<T: DeserializeOwned> Reflector<T> {
     pub fn run(self, mut rng: fastrand::Rng) {
-        let (mut position, mut outage) = (None, Outage::new(self.cache.clone(), rng.fork()));
+        let mut position = None;
+        let mut outage = Outage::new(self.cache.clone(), rng.fork());
         loop {
             // The logger is called from inside requests, and may panic.
             let follow = || self.follow(&mut position, &mut outage, rng.u64(WATCH_SECONDS));
@@ -103,7 +104,9 @@ impl<T: DeserializeOwned> Reflector<T> {
         self.cache.pulse.expect_within(Duration::ZERO); // The user's `Drop` may block.
         let lost =
             self.cache.list().into_iter().filter(|object| !self.keeps(Object::key(object), object.owners()));
-        lost.for_each(|object| self.cache.set(Object::key(&object).clone(), Entry::Anothers));
+        for object in lost {
+            self.cache.set(Object::key(&object).clone(), Entry::Anothers);
+        }
     }
 
     fn keeps(&self, key: &Key, owners: &[OwnerReference]) -> bool {
@@ -149,8 +152,10 @@ impl<T: DeserializeOwned> Reflector<T> {
                 }
             }
         };
-        let (mut objects, mut others) = (Objects::new(), Others::default());
-        let (portion, total) = (self.cache.portion.as_ref(), self.cache.count());
+        let mut objects = Objects::new();
+        let mut others = Others::default();
+        let portion = self.cache.portion.as_ref();
+        let total = self.cache.count();
         portion.inspect(|portion| portion.begin_list());
         let (version, kind) = self.source.list(is_paged, &mut fetch_page, &mut |kind, json| {
             if portion.is_some_and(|portion| portion.should_list_again(total)) {
@@ -177,8 +182,9 @@ impl<T: DeserializeOwned> Reflector<T> {
     }
 
     fn watch(&self, position: &mut Position, outage: &mut Outage<T>, seconds: u64) -> Result<(), Error> {
-        let (from, timeout, limit) =
-            (position.version.clone(), seconds.to_string(), Duration::from_secs(seconds + 5));
+        let from = position.version.clone();
+        let timeout = seconds.to_string();
+        let limit = Duration::from_secs(seconds + 5);
         let query = [
             ("labelSelector", &*self.source.labels),
             ("fieldSelector", &self.source.fields),
@@ -186,8 +192,10 @@ impl<T: DeserializeOwned> Reflector<T> {
             ("allowWatchBookmarks", "true"),
             ("timeoutSeconds", &timeout),
         ];
-        let (route, due) = (self.source.resource.all(Verb::Watch, &query), deadline_after(limit));
-        let (mut opened, mut heard) = (None, false);
+        let route = self.source.resource.all(Verb::Watch, &query);
+        let due = deadline_after(limit);
+        let mut opened = None;
+        let mut heard = false;
         let mut on_open = || {
             opened = Some(Instant::now());
             self.cache.note_heard();

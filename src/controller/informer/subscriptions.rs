@@ -23,21 +23,25 @@ struct Subscription<T> {
 }
 
 pub fn serve<T>(requests: &Receiver<Request<T>>, closed: &Signal) {
-    let (mut all, mut sweeper) = (Vec::<Subscription<T>>::new(), Sweeper::default());
+    let mut all = Vec::<Subscription<T>>::new();
+    let mut sweeper = Sweeper::default();
     while !closed.has_fired() {
         for (feed, sender) in requests.try_iter() {
             let arrival = sweeper.arrive();
             if sweeper.is_due() {
                 let old =
                     all.iter_mut().filter(|old| sweeper.should_probe(old.arrival) && old.unsent.is_none());
-                old.for_each(|old| old.feed.repeat_one());
+                for old in old {
+                    old.feed.repeat_one();
+                }
             }
             all.push(Subscription { feed, sender, unsent: None, arrival });
         }
         // Objects are dropped here, which is the user's code.
         all.retain_mut(|subscription| catch("a subscription", || subscription.fill()).unwrap_or(false));
 
-        let (mut select, mut resync) = (Select::new(), None::<Instant>);
+        let mut select = Select::new();
+        let mut resync = None::<Instant>;
         select.recv(requests);
         select.recv(closed.receiver());
         for subscription in &all {

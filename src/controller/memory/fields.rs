@@ -23,7 +23,8 @@ pub struct Managers(BTreeMap<Path, BTreeSet<Manager>>);
 impl Managers {
     /// A write that is no apply takes over each field that it changes.
     pub fn note_write(&mut self, old: &Value, new: &Value) {
-        let (old, new) = (fields(old), fields(new));
+        let old = fields(old);
+        let new = fields(new);
         self.0.retain(|path, _| old.get(path) == new.get(path));
         let changed = new.into_iter().filter(|(path, value)| old.get(path) != Some(value));
         self.0.extend(changed.map(|(path, _)| (path, [Manager::Writer].into())));
@@ -75,7 +76,8 @@ pub fn merge(target: &mut Value, patch: &Value) {
 
 /// Each value that is no map, but for those that say which object it is, which nobody manages.
 fn fields(object: &Value) -> BTreeMap<Path, &Value> {
-    let (mut fields, mut unvisited) = (BTreeMap::new(), vec![(Path::new(), object)]);
+    let mut fields = BTreeMap::new();
+    let mut unvisited = vec![(Path::new(), object)];
     while let Some((path, value)) = unvisited.pop() {
         match (&*Vec::from_iter(path.iter().map(String::as_str)), value) {
             (
@@ -98,7 +100,9 @@ fn fields(object: &Value) -> BTreeMap<Path, &Value> {
 /// Also removes each map that this leaves empty.
 fn remove(value: &mut Value, path: &[String]) {
     let (Value::Object(map), [name, rest @ ..]) = (value, path) else { return };
-    map.get_mut(name).into_iter().for_each(|inner| remove(inner, rest));
+    if let Some(inner) = map.get_mut(name) {
+        remove(inner, rest);
+    }
     if rest.is_empty() || map.get(name).and_then(Value::as_object).is_some_and(serde_json::Map::is_empty) {
         map.remove(name);
     }

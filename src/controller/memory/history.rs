@@ -54,11 +54,9 @@ impl History {
 
     pub fn watch<'a>(&mut self, call: &'a Call, scope: Scope, version: usize) -> Watch<'a> {
         let (sender, lines) = crossbeam_channel::unbounded();
-        self.writes
-            .iter()
-            .skip(version)
-            .filter_map(|write| scope.line(write))
-            .for_each(|line| _ = sender.send(line));
+        for line in self.writes.iter().skip(version).filter_map(|write| scope.line(write)) {
+            let _ = sender.send(line);
+        }
         self.watches.push((scope, sender));
         Watch { call, lines, unread: VecDeque::new() }
     }

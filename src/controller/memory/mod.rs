@@ -58,7 +58,8 @@ impl MemoryServer {
     pub fn new() -> Result<Self, Error> {
         let client = Client::in_memory(Box::<Store>::default());
         let elector = Elector::builder("test").identity("test").lock(MemoryLock::new()).spawn()?;
-        let (term, recorder) = (elector.wait_for_term()?, Recorder::new(client.clone(), "test"));
+        let term = elector.wait_for_term()?;
+        let recorder = Recorder::new(client.clone(), "test");
         Ok(Self { client, recorder, term, _elector: elector })
     }
 
@@ -101,9 +102,9 @@ impl MemoryServer {
         let mut object = object.clone();
         match api.get(name) {
             Ok(old) => {
-                ["uid", "resourceVersion"]
-                    .iter()
-                    .for_each(|field| object["metadata"][field] = old["metadata"][field].clone());
+                for field in &["uid", "resourceVersion"] {
+                    object["metadata"][field] = old["metadata"][field].clone();
+                }
                 api.replace(name, &object)
             }
             Err(_) => api.create(&object),

@@ -70,10 +70,8 @@ fn label(part: &str) -> Option<Requirement> {
     } else {
         (part.strip_prefix('!').unwrap_or(part), None, part.starts_with('!'))
     };
-    let (name, values) = (
-        name.trim(),
-        values.map(|values| Vec::from_iter(values.iter().map(|value| value.trim().to_owned()))),
-    );
+    let name = name.trim();
+    let values = values.map(|values| Vec::from_iter(values.iter().map(|value| value.trim().to_owned())));
     let is_word =
         |text: &str| text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
     let is_valid = !name.is_empty()

@@ -37,7 +37,8 @@ impl Responder for Store {
         let selector = Selector::parse(query(route, "labelSelector"), query(route, "fieldSelector"));
         let selector =
             selector.map_err(|part| refusal(400, &format!("cannot read {part:?} in the selector")))?;
-        let (scope, mut state) = (Scope(route.resource.clone(), selector), lock(&self.0));
+        let scope = Scope(route.resource.clone(), selector);
+        let mut state = lock(&self.0);
         let reply = match route.verb {
             Verb::Watch => {
                 let version = query(route, "resourceVersion").parse().unwrap_or_default();
@@ -132,8 +133,8 @@ impl State {
         }
 
         new["metadata"]["resourceVersion"] = version.to_string().into();
-        let (is_gone, stored) =
-            (is_being_deleted(&new) && finalizers(&new).is_empty(), Arc::new(new.clone()));
+        let is_gone = is_being_deleted(&new) && finalizers(&new).is_empty();
+        let stored = Arc::new(new.clone());
         if is_gone {
             self.objects.remove(&place);
         } else {

@@ -38,8 +38,11 @@ impl Client {
     /// A resource in this client's namespace, by its API version (`v1`, `apps/v1`) and plural name. `T` is any serde
     /// type for its objects, such as `serde_json::Value`. Needs the feature `controller`.
     pub fn api<T>(&self, api_version: &str, plural: &str) -> Api<T> {
-        let (client, resource) = (self.clone(), Resource::new(api_version, plural, self.namespace()));
-        let (labels, fields, timeout) = (String::new(), String::new(), Duration::from_secs(60));
+        let client = self.clone();
+        let resource = Resource::new(api_version, plural, self.namespace());
+        let labels = String::new();
+        let fields = String::new();
+        let timeout = Duration::from_secs(60);
         Api::of(Source { client, resource, labels, fields, timeout, finalizers: Default::default() })
     }
 }

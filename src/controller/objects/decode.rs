@@ -91,7 +91,8 @@ impl Head {
     pub fn decode<T: DeserializeOwned>(&self, listed: &Kind, json: &str) -> Result<T, Error> {
         let result = match json.strip_prefix('{').filter(|_| self.kind.is_none()) {
             Some(rest) => {
-                let (api_version, kind) = (json!(*listed.api_version), json!(*listed.name));
+                let api_version = json!(*listed.api_version);
+                let kind = json!(*listed.name);
                 decode(format!(r#"{{"apiVersion":{api_version},"kind":{kind},{rest}"#).as_bytes())
             }
             None => decode(json.as_bytes()),

@@ -64,9 +64,9 @@ pub fn note(route: &Route<'_>, sent: Instant, reply: &[u8]) {
     let note = |Recording { writes, unseen }: &mut Recording| {
         let Reply { metadata, details } = serde_json::from_slice(reply).unwrap_or_default();
         let uid = if metadata.uid.is_empty() { &details.uid } else { &metadata.uid };
-        written(route.verb, &metadata)
-            .into_iter()
-            .for_each(|left| lock(unseen).note(Instant::now(), uid, left));
+        if let Some(left) = written(route.verb, &metadata) {
+            lock(unseen).note(Instant::now(), uid, left);
+        }
         let deletion = (route.verb == Verb::Delete).then_some("");
         for version in deletion.into_iter().chain([&*metadata.resource_version]) {
             writes.push(OwnWrite { result: State::of(uid, version), is_of_status: route.status, sent });

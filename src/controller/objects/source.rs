@@ -62,10 +62,11 @@ impl Source {
         fetch: Fetch<'_>,
         each: &mut dyn FnMut(&Kind, &str) -> Result<(), Error>,
     ) -> Result<(String, Kind), Error> {
-        let (mut next, mut size) = (String::new(), PAGE);
+        let mut next = String::new();
+        let mut size = PAGE;
         loop {
-            let (limit, can_shrink) =
-                (if is_paged { size.to_string() } else { String::new() }, is_paged && size > 1);
+            let limit = if is_paged { size.to_string() } else { String::new() };
+            let can_shrink = is_paged && size > 1;
             let query = [
                 ("labelSelector", &*self.labels),
                 ("fieldSelector", &self.fields),
@@ -117,7 +118,9 @@ impl Source {
         loop {
             let sent = Instant::now();
             let result = self.client.request_up_to(limit, &call, route, body);
-            result.iter().for_each(|reply| own_writes::note(route, sent, reply));
+            if let Ok(reply) = &result {
+                own_writes::note(route, sent, reply);
+            }
             let asked = result.as_ref().err().and_then(Error::retry_after);
             match asked.map(|wait| wait.max(SHORTEST_WAIT)).filter(|&wait| wait < call.time_left()) {
                 Some(wait) => std::thread::sleep(wait),

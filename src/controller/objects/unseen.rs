@@ -63,7 +63,8 @@ mod tests {
 
     #[test]
     fn an_object_waits_until_the_cache_shows_our_write_and_for_five_seconds_at_most() {
-        let (mut unseen, start) = (Unseen::default(), Instant::now());
+        let mut unseen = Unseen::default();
+        let start = Instant::now();
         for (uid, written) in [("a", Written::Version(10)), ("a", Written::Version(8)), ("b", Written::Gone)]
         {
             unseen.note(start, uid, written);

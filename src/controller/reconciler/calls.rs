@@ -124,8 +124,10 @@ mod tests {
 
     #[test]
     fn a_call_is_warned_of_once_after_a_minute_and_fails_at_its_time_limit() {
-        let (mut calls, start) = (Calls::new(Duration::from_secs(90)), Instant::now());
-        let (at, key) = (|seconds| start + Duration::from_secs(seconds), |name| Key::new(Some("shop"), name));
+        let mut calls = Calls::new(Duration::from_secs(90));
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let key = |name| Key::new(Some("shop"), name);
         for (name, seconds) in [("quick", 0), ("slow", 10), ("later", 30)] {
             calls.begin(at(seconds), key(name), Duration::ZERO);
         }

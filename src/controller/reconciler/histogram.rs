@@ -18,14 +18,17 @@ impl Histogram {
 
     pub fn observe(&mut self, duration: Duration) {
         let first = self.bounds.partition_point(|&bound| bound < duration.as_secs_f64());
-        self.counts[first..].iter_mut().for_each(|count| *count += 1);
+        for count in &mut self.counts[first..] {
+            *count += 1;
+        }
         self.count += 1;
         self.sum = self.sum.saturating_add(duration);
     }
 
     /// Its lines in Prometheus' text format.
     pub fn lines(&self, metric: &str, labels: &str) -> String {
-        let (count, sum) = (self.count, self.sum.as_secs_f64());
+        let count = self.count;
+        let sum = self.sum.as_secs_f64();
         let bounds = self.bounds.iter().map(|&bound| as_go_writes(bound)).chain(["+Inf".to_owned()]);
         let buckets = bounds.zip(self.counts.iter().chain([&count]));
         let buckets =

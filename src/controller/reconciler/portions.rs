@@ -60,11 +60,15 @@ impl Portions {
         // A call that is still running on a lost shard must go on finding its children.
         self.draining = &queue.running_shards() - &self.owned;
         // This drops a shard that was lost and gained again, so that it is listed anew. Another may have had it in between.
-        self.portions.iter().for_each(|portion| portion.want(&(&self.owned | &self.draining)));
+        for portion in &self.portions {
+            portion.want(&(&self.owned | &self.draining));
+        }
 
         self.loading.extend(changes.into_iter().filter_map(|(shard, term)| Some((shard, term?))));
         self.owned.extend(self.loading.keys());
-        self.portions.iter().for_each(|portion| portion.want(&(&self.owned | &self.draining)));
+        for portion in &self.portions {
+            portion.want(&(&self.owned | &self.draining));
+        }
         let is_loaded =
             |(shard, _): &(usize, Term)| self.portions.iter().all(|portion| portion.has_loaded(*shard));
         let (loaded, loading): (BTreeMap<_, _>, _) =
@@ -80,6 +84,8 @@ impl Portions {
 
 impl Drop for Portions {
     fn drop(&mut self) {
-        self.portions.iter().for_each(|portion| portion.release());
+        for portion in &self.portions {
+            portion.release();
+        }
     }
 }

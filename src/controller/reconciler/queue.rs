@@ -109,7 +109,8 @@ impl Queue {
                 if entry.writes.as_ref().zip(cause).is_some_and(|(writes, cause)| writes.include(&cause)) => {
             }
             Stage::Waiting => {
-                (entry.stage, entry.lane) = (Stage::Ready, lane);
+                entry.stage = Stage::Ready;
+                entry.lane = lane;
                 self.timers.cancel(&key);
                 self.ready.push(now, key, lane);
                 self.adds += 1;
@@ -164,7 +165,9 @@ impl Queue {
             self.timers.set(key.clone(), at);
         }
         let causes = seen.into_iter().map(Some).chain((stage == Stage::Outdated).then_some(None));
-        causes.for_each(|cause| self.add(now, key.clone(), Reason::Change(cause)));
+        for cause in causes {
+            self.add(now, key.clone(), Reason::Change(cause));
+        }
     }
 
     pub fn load(&self) -> Load {
@@ -220,8 +223,11 @@ mod tests {
 
     #[test]
     fn a_busy_key_is_queued_once_and_goes_to_the_back() {
-        let (mut queue, now) = (Queue::new(0), Instant::now());
-        ["busy", "a", "busy", "b", "busy"].into_iter().for_each(|name| queue.add(now, key(name), CHANGE));
+        let mut queue = Queue::new(0);
+        let now = Instant::now();
+        for name in ["busy", "a", "busy", "b", "busy"] {
+            queue.add(now, key(name), CHANGE);
+        }
         let next = |_| {
             let taken = queue.pop(now).unwrap().0;
             queue.add(now, key("busy"), CHANGE);
@@ -233,9 +239,14 @@ mod tests {
 
     #[test]
     fn a_change_goes_ahead_of_the_pass_and_the_pass_ends_under_a_stream_of_changes() {
-        let (mut queue, now) = (Queue::new(0), Instant::now());
-        (0..100).for_each(|index| queue.add(now, key(index), Reason::Routine));
-        ["new", "99"].into_iter().for_each(|name| queue.add(now, key(name), CHANGE));
+        let mut queue = Queue::new(0);
+        let now = Instant::now();
+        for index in 0..100 {
+            queue.add(now, key(index), Reason::Routine);
+        }
+        for name in ["new", "99"] {
+            queue.add(now, key(name), CHANGE);
+        }
         let mut turns = Vec::new();
         while queue.load().routine > 0 && turns.len() < 1000 {
             queue.add(now, key(format!("busy-{}", turns.len())), CHANGE);
@@ -249,12 +260,15 @@ mod tests {
 
     #[test]
     fn neither_the_retries_of_a_pass_nor_periodic_calls_hold_up_a_change() {
-        let (now, second) = (Instant::now(), Duration::from_secs(1));
+        let now = Instant::now();
+        let second = Duration::from_secs(1);
         for (reason, verdict) in
             [(Reason::Routine, Verdict::Failed), (CHANGE, Verdict::AgainAt(now + second))]
         {
             let mut queue = Queue::new(0);
-            (0..100).for_each(|index| queue.add(now, key(index), reason));
+            for index in 0..100 {
+                queue.add(now, key(index), reason);
+            }
             while let Some((taken, _)) = queue.pop(now) {
                 queue.finish(now, taken, verdict, Vec::new());
             }
@@ -266,7 +280,8 @@ mod tests {
 
     #[test]
     fn each_failure_doubles_the_wait_up_to_five_minutes_and_a_success_resets_it() {
-        let (mut queue, mut now) = (Queue::new(0), Instant::now());
+        let mut queue = Queue::new(0);
+        let mut now = Instant::now();
         queue.add(now, key("a"), CHANGE);
         let mut wait_after = |verdict: fn(Instant) -> Verdict| {
             let taken = queue.pop(now).unwrap().0;
@@ -285,9 +300,11 @@ mod tests {
     #[test]
     fn no_change_is_lost_no_key_runs_beside_itself_and_nothing_is_left_behind() {
         for seed in 0..200 {
-            let (mut rng, mut queue, mut now) =
-                (fastrand::Rng::with_seed(seed), Queue::new(seed), Instant::now());
-            let (mut running, mut expected) = (BTreeSet::new(), BTreeSet::new());
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut queue = Queue::new(seed);
+            let mut now = Instant::now();
+            let mut running = BTreeSet::new();
+            let mut expected = BTreeSet::new();
             for _ in 0..300 {
                 let some = key(rng.u8(..5));
                 match rng.u8(..10) {
@@ -316,7 +333,9 @@ mod tests {
                     _ => now += Duration::from_millis(40),
                 }
             }
-            running.into_iter().for_each(|key| queue.finish(now, key, Verdict::Done, Vec::new()));
+            for key in running {
+                queue.finish(now, key, Verdict::Done, Vec::new());
+            }
             while let Some((key, _)) = queue.pop(now + BACKOFF.longest * 2) {
                 assert!(expected.remove(&key), "seed {seed}");
                 queue.finish(now, key, Verdict::Done, Vec::new());

@@ -125,7 +125,9 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
             field_manager,
             ..
         } = self;
-        let (runtime, cache, source) = (replica.runtime(), informer.cache(), informer.source());
+        let runtime = replica.runtime();
+        let cache = informer.cache();
+        let source = informer.source();
         let shard_of = shard_of(replica);
         let portions = Portions::new(sharded, &shard_of, &cache.is_namespaced)?;
         let queue = Arc::new(SharedQueue::new(shard_of, random()?));
@@ -143,9 +145,14 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         let field_manager = field_manager.as_deref().unwrap_or(&runtime.name);
         let worker = Worker { vitals, cache, source, recorder, field_manager, function };
 
-        vitals.informers.iter().for_each(|informer| wait_for_sync(informer.synced(), runtime));
-        triggers.iter_mut().for_each(|trigger| trigger.skip_present());
-        let (mut keys, cache) = (Threads::default(), cache.clone());
+        for informer in &vitals.informers {
+            wait_for_sync(informer.synced(), runtime);
+        }
+        for trigger in &mut triggers {
+            trigger.skip_present();
+        }
+        let mut keys = Threads::default();
+        let cache = cache.clone();
         let gather = move || gather(triggers, &queue, &calls, &gatherer, &|error| cache.report(error));
         keys.spawn("kube-elect-keys", DEFAULT_STACK, gather)?;
         let result = thread::scope(|scope| {

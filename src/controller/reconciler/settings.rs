@@ -47,7 +47,8 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
     /// A reconciler for this informer's objects. Your function's errors and panics go to the log, and to
     /// [`Informer::errors`].
     pub fn new(informer: &Informer<T>) -> Self {
-        let (informers, triggers) = (Vec::new(), Vec::new());
+        let informers = Vec::new();
+        let triggers = Vec::new();
         Self {
             informer: informer.clone(),
             informers,

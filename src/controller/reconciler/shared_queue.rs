@@ -36,7 +36,8 @@ impl SharedQueue {
     /// Drops the keys that are not ours.
     pub fn add(&self, keys: impl IntoIterator<Item = Key>, reason: Reason) {
         for key in keys {
-            let (shard, mut state) = ((self.shard_of)(&key), lock(&self.state));
+            let shard = (self.shard_of)(&key);
+            let mut state = lock(&self.state);
             if state.terms.contains_key(&shard) {
                 state.queue.add(Instant::now(), key, reason);
                 drop(state);

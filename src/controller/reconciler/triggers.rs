@@ -86,7 +86,9 @@ impl Trigger for Channel {
     }
 
     fn listen<'a>(&'a self, select: &mut Select<'a>) -> Option<Instant> {
-        self.0.iter().for_each(|channel| _ = select.recv(channel));
+        if let Some(channel) = &self.0 {
+            let _ = select.recv(channel);
+        }
         None
     }
 }
@@ -114,7 +116,9 @@ pub fn gather(
             let polled = catch("a mapping", || trigger.poll());
             is_idle &= matches!(polled, Ok(None));
             polled.map_or_else(report, |news| {
-                news.into_iter().for_each(|(keys, reason)| queue.add(keys, reason))
+                if let Some((keys, reason)) = news {
+                    queue.add(keys, reason);
+                }
             });
         }
         if is_idle {

@@ -34,7 +34,8 @@ impl Workload for Vitals {
     }
 
     fn metrics(&self, name: &str) -> Vec<Family> {
-        let (load, calls) = (self.queue.load(), lock(&self.calls));
+        let load = self.queue.load();
+        let calls = lock(&self.calls);
         let ages = Vec::from_iter(calls.ages(Instant::now()).iter().map(Duration::as_secs_f64));
         let controller = &format!("controller=\"{}\"", escape_label(name));
         let queue = &format!("{controller},name=\"{}\"", escape_label(name));
@@ -65,8 +66,8 @@ impl Workload for Vitals {
         ];
         let depths =
             [(r#",priority="0""#, load.changes as f64), (r#",priority="-100""#, load.routine as f64)];
-        let (unfinished, longest) =
-            (ages.iter().fold(0.0, |sum, age| sum + age), ages.first().copied().unwrap_or(0.0));
+        let unfinished = ages.iter().fold(0.0, |sum, age| sum + age);
+        let longest = ages.first().copied().unwrap_or(0.0);
         vec![
             split("controller_runtime_reconcile_total", "Calls that have ended, by result.", &results),
             single(

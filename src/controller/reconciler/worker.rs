@@ -59,9 +59,9 @@ impl<T> Worker<'_, T> {
             }
             Some(_) => Verdict::Done,
             None => {
-                finalizers::find_stranded(self.source, term, key)
-                    .into_iter()
-                    .for_each(|error| self.cache.report(error));
+                if let Some(error) = finalizers::find_stranded(self.source, term, key) {
+                    self.cache.report(error);
+                }
                 Verdict::Done
             }
         };
@@ -69,10 +69,8 @@ impl<T> Worker<'_, T> {
     }
 
     fn call(&self, object: &Object<T>, term: &Term, waited: Duration) -> Verdict {
-        let (key, cx) = (
-            Object::key(object),
-            Context::tied(term, &self.source.client, &self.recorder, self.field_manager),
-        );
+        let key = Object::key(object);
+        let cx = Context::tied(term, &self.source.client, &self.recorder, self.field_manager);
         lock(&self.vitals.calls).begin(Instant::now(), key.clone(), waited);
         // The error is shown in here too, which is the user's code.
         let result = attempt("the function", || (self.function)(&cx, object).map_err(adopt));

@@ -44,7 +44,8 @@ struct State {
 impl Plugin {
     /// The first run happens here, so that a broken plugin is an error at start-up.
     pub fn start(invocation: Invocation) -> Result<Self, Error> {
-        let (stop, started) = (Signal::default(), Instant::now());
+        let stop = Signal::default();
+        let started = Instant::now();
         let (material, expires) = invocation.run(&stop)?;
         let state = State {
             material,
@@ -54,8 +55,9 @@ impl Plugin {
             next_run: Arc::new(Signal::default()),
         };
         let refresher = Arc::new(Refresher { invocation, state: Mutex::new(state), stop });
-        let ((wanted, requests), took, theirs) =
-            (crossbeam_channel::bounded(1), started.elapsed(), refresher.clone());
+        let (wanted, requests) = crossbeam_channel::bounded(1);
+        let took = started.elapsed();
+        let theirs = refresher.clone();
         let thread =
             spawn("kube-elect-exec", SMALL_STACK, Box::new(move || theirs.refresh(&requests, took)))?;
         Ok(Self { refresher, wanted, thread: Some(thread) })
@@ -112,7 +114,9 @@ impl Refresher {
             let mut state = lock(&self.state);
             state.error = result.as_ref().err().cloned();
             if let Ok((material, expires)) = result {
-                (state.material, state.expires, state.rejected) = (material, expires.map(system_time), false);
+                state.material = material;
+                state.expires = expires.map(system_time);
+                state.rejected = false;
                 slowest = slowest.max(last);
             }
             let _ = wanted.try_recv(); // Whoever asked during this run is served by it.
@@ -159,8 +163,10 @@ mod tests {
 
     #[test]
     fn after_one_slow_login_a_cached_credential_is_asked_for_only_a_few_times() {
-        let (login, quick) = (Duration::from_secs(20), Duration::from_millis(50));
-        let (mut left, mut runs) = (Duration::from_secs(900), 0);
+        let login = Duration::from_secs(20);
+        let quick = Duration::from_millis(50);
+        let mut left = Duration::from_secs(900);
+        let mut runs = 0;
         while let Some(pause) = pause_before_run(left, login, quick) {
             left = left.saturating_sub(pause + quick);
             runs += 1;

@@ -98,7 +98,8 @@ impl Invocation {
         let too_slow = || {
             format!("gave no answer within {:?}: run it by hand, or raise the plugin timeout", self.timeout)
         };
-        let (stdout, output) = (child.stdout.take(), Arc::<(Mutex<_>, Signal)>::default());
+        let stdout = child.stdout.take();
+        let output = Arc::<(Mutex<_>, Signal)>::default();
         let theirs = output.clone();
         let read = move || {
             *lock(&theirs.0) = stdout.map(|stdout| read_limited(stdout, LARGEST_OUTPUT));

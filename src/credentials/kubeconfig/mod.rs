@@ -145,7 +145,8 @@ mod tests {
         ];
         let dir = tempfile::tempdir().unwrap();
         let choice = Choice { path: Some(dir.path().join("config")), ..Choice::default() };
-        let (mut rng, mut loaded) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut loaded = 0;
         for _ in 0..3000 {
             let mut bytes = SAMPLE.as_bytes().to_vec();
             for _ in 0..rng.usize(1..4) {

@@ -78,7 +78,9 @@ pub fn access(
 }
 
 fn token(user: &Entry<'_>) -> Result<Token, Error> {
-    let (token, name, password) = (user.text("token")?, user.text("username")?, user.text("password")?);
+    let token = user.text("token")?;
+    let name = user.text("username")?;
+    let password = user.text("password")?;
     Ok(match (user.text("tokenFile")?, token, name.or(password)) {
         (None, None, None) => Token::None,
         (None, None, Some(_)) => {
@@ -98,13 +100,21 @@ fn token(user: &Entry<'_>) -> Result<Token, Error> {
 fn impersonation(user: &Entry<'_>) -> Result<Vec<(String, String)>, Error> {
     let mut headers = Vec::new();
     let mut add = |name: &str, value: &str| headers.push((format!("Impersonate-{name}"), value.to_owned()));
-    user.text("as")?.into_iter().for_each(|name| add("User", name));
-    user.text("as-uid")?.into_iter().for_each(|uid| add("Uid", uid));
-    user.texts("as-groups")?.into_iter().for_each(|group| add("Group", group));
+    if let Some(name) = user.text("as")? {
+        add("User", name);
+    }
+    if let Some(uid) = user.text("as-uid")? {
+        add("Uid", uid);
+    }
+    for group in user.texts("as-groups")? {
+        add("Group", group);
+    }
     if let Some(extra) = user.map("as-user-extra")? {
         for key in extra.keys() {
             let name = format!("Extra-{}", utf8_percent_encode(key, NOT_IN_HEADER_NAMES));
-            extra.texts(key)?.into_iter().for_each(|value| add(&name, value));
+            for value in extra.texts(key)? {
+                add(&name, value);
+            }
         }
     }
     if !headers.is_empty() && user.text("as")?.is_none() {

@@ -27,9 +27,9 @@ impl Member {
             }
             _ if is_looking && may_join => {
                 self.life = Life::Joined;
-                [Command::Resume, Command::Start]
-                    .into_iter()
-                    .for_each(|command| self.tell_machine(now, command));
+                for command in [Command::Resume, Command::Start] {
+                    self.tell_machine(now, command);
+                }
             }
             _ => {}
         }

@@ -75,7 +75,8 @@ impl Engine for Member {
 
     fn overview(&self, _: Moment) -> Overview {
         let other = |(_, peer): (u64, &Peer)| {
-            let (claim, share) = (peer.object.claim()?, share_of(peer, self.count)?.clone());
+            let claim = peer.object.claim()?;
+            let share = share_of(peer, self.count)?.clone();
             Some(OtherMember {
                 leader: Leader::other(claim, &self.config),
                 until: peer.object.held_until()?,
@@ -101,7 +102,8 @@ impl Member {
                 self.terms.end_all(now, StopReason::SteppedDown, &mut self.out);
             }
             Command::Resume if self.paused => {
-                (self.paused, self.turn) = (false, self.snapshot.version().unwrap_or_default());
+                self.paused = false;
+                self.turn = self.snapshot.version().unwrap_or_default();
             }
             Command::Shutdown => self.leave(now, None),
             _ => {}
@@ -111,8 +113,8 @@ impl Member {
     fn observe(&mut self, now: &Now, watch: Id, change: GroupChange) {
         self.heard = now.at;
         self.alarm.note_success();
-        let (before, old_table) =
-            (self.own_lease().map(Stored::version), self.snapshot.table_lease().cloned());
+        let before = self.own_lease().map(Stored::version);
+        let old_table = self.snapshot.table_lease().cloned();
         self.snapshot.observe(now.at, watch.0, change);
         self.look_for_a_lock(old_table);
         self.obey_cordon(now);
@@ -139,7 +141,8 @@ impl Member {
     /// A lock of the group's name uses the table's Lease. Its holder is at work if we see it renew.
     fn look_for_a_lock(&mut self, old_table: Option<Stored>) {
         let (Some(old), Some(new)) = (old_table, self.snapshot.table_lease()) else { return };
-        let (old, new) = (&old.record.claim, &new.record.claim);
+        let old = &old.record.claim;
+        let new = &new.record.claim;
         let is_renewed = !new.is_free() && old.renewed != new.renewed && rolling_count(new).is_none();
         if is_renewed
             && !self.is_rolling
@@ -181,7 +184,9 @@ impl Member {
                 self.expires_at = Moment::NEVER;
                 // Each shard has a grace of its own.
                 self.tell_machine(now, Command::ExtendGrace(Duration::MAX));
-                (self.turn, self.is_draining, self.heard) = (begin.token(), false, now.at);
+                self.turn = begin.token();
+                self.is_draining = false;
+                self.heard = now.at;
                 self.settles_at = now.at + self.config.timing.lease_duration();
                 self.takes_from = self.takes_from.min(now.at + self.config.timing.patience() * 3);
             }
@@ -189,7 +194,8 @@ impl Member {
             Decision::End(reason) => {
                 self.terms.holdings.leave();
                 self.terms.end_all(now, reason, &mut self.out);
-                (self.is_draining, self.takes_from) = (true, Moment::NEVER);
+                self.is_draining = true;
+                self.takes_from = Moment::NEVER;
                 if !reason.is_voluntary() {
                     // If this keeps happening, others must not give up their shards for us each time.
                     self.settles_at = Moment::NEVER;

@@ -48,7 +48,8 @@ pub fn plan(count: usize, mut seats: Vec<Seat<'_>>, us: u64, is_urgent: impl Fn(
 
     // The settled are served first.
     let mut lacking = settled_lack.saturating_sub(urgent.len() + others.len());
-    let (mut free, mut gain) = (urgent.into_iter().chain(others), Vec::new());
+    let mut free = urgent.into_iter().chain(others);
+    let mut gain = Vec::new();
     for index in settled().chain((0..seats.len()).filter(|&index| !seats[index].wish.settled)) {
         let gets: Vec<_> = free.by_ref().take(wants[index]).collect();
         if seats[index].id == us {
@@ -76,7 +77,9 @@ fn quotas(count: usize, seats: &[Seat<'_>]) -> Vec<usize> {
     let mut quotas: Vec<_> = seats.iter().map(|seat| seat.wish.cap.min(level)).collect();
     let mut takers: Vec<_> = (0..seats.len()).filter(|&index| seats[index].wish.cap > level).collect();
     takers.sort_by_key(|&index| seats[index].shards.len() <= level);
-    takers.into_iter().take(count - total(level)).for_each(|index| quotas[index] += 1);
+    for index in takers.into_iter().take(count - total(level)) {
+        quotas[index] += 1;
+    }
     quotas
 }
 
@@ -114,7 +117,8 @@ mod tests {
     fn shares_even_out_and_only_what_must_moves() {
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (count, mut members) = (rng.usize(1..40), Members::new());
+            let count = rng.usize(1..40);
+            let mut members = Members::new();
             for turn in 0..12 {
                 let cap = [count, count, count, 0, 1, 5][rng.usize(..6)].min(count);
                 match rng.u8(..4) {
@@ -126,8 +130,8 @@ mod tests {
                 let gains = settle(count, rng.usize(..count), &mut members, &mut rng);
 
                 let sizes = || members.iter().map(|(shards, wish)| (shards.len(), wish.cap));
-                let (most, caps) =
-                    (sizes().map(|(size, _)| size).max().unwrap(), sizes().map(|(_, cap)| cap));
+                let most = sizes().map(|(size, _)| size).max().unwrap();
+                let caps = sizes().map(|(_, cap)| cap);
                 assert_eq!(
                     sizes().map(|(size, _)| size).sum::<usize>(),
                     count.min(caps.sum()),

@@ -19,7 +19,8 @@ impl Member {
 
     /// The write to the table's Lease that is due. `mend` is the one that the table alone calls for.
     pub(super) fn record_write(&self, now: &Now, mend: Option<Write>, tidies: bool) -> Option<Write> {
-        let (snapshot, holdings) = (&self.snapshot, &self.terms.holdings);
+        let snapshot = &self.snapshot;
+        let holdings = &self.terms.holdings;
         if let Life::Parting { .. } = self.life {
             return snapshot.release_record(now, self.count);
         }
@@ -49,7 +50,8 @@ impl Member {
     /// The member that tidies up renews the record. The others step in, one after another, only if it is late. Even the
     /// last of them does so early enough that the claim is not what ends a term.
     fn is_our_turn(&self, now: &Now, tidies: bool) -> bool {
-        let (record, timing) = (self.snapshot.record(), &self.config.timing);
+        let record = self.snapshot.record();
+        let timing = &self.config.timing;
         let (Some(claim), Some(expires)) = (record.claim(), record.held_until()) else { return false };
         let quarter = timing.renew_deadline().saturating_sub(timing.renew_interval()) / 4;
         let delay =

@@ -85,7 +85,9 @@ impl Terms {
     }
 
     pub fn expire_all(&mut self, out: &mut Outbox) {
-        self.holdings.shards(|_| true).into_iter().for_each(|shard| self.expire(shard, out));
+        for shard in self.holdings.shards(|_| true) {
+            self.expire(shard, out);
+        }
     }
 
     /// In a rolling group, the terms last only as long as the group's claim.
@@ -162,7 +164,9 @@ impl Terms {
                 && now.reached_or_wake(self.shards[*shard].out_until)
         };
         let wanted: Vec<_> = plan.gain.iter().copied().filter(is_wanted).collect();
-        wanted.iter().for_each(|&shard| self.holdings.claim(now.at, shard));
+        for &shard in &wanted {
+            self.holdings.claim(now.at, shard);
+        }
         wanted
     }
 
@@ -185,7 +189,7 @@ impl Terms {
 }
 
 fn extend(extensions: Vec<(usize, Extension)>, out: &mut Outbox) {
-    extensions
-        .into_iter()
-        .for_each(|(shard, extension)| out.push(Output::Decision(shard, Decision::Extend(extension))));
+    for (shard, extension) in extensions {
+        out.push(Output::Decision(shard, Decision::Extend(extension)));
+    }
 }

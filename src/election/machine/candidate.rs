@@ -39,7 +39,9 @@ impl Machine {
             }
             Ok(_) if !landed.wrote => {}
             result => {
-                self.policies.iter_mut().for_each(|policy| policy.on_candidate_reply(landed.sent, result))
+                for policy in &mut self.policies {
+                    policy.on_candidate_reply(landed.sent, result);
+                }
             }
         }
     }

@@ -15,7 +15,9 @@ impl Machine {
             let mut volunteer = std::mem::take(&mut self.peers.volunteer);
             let answer = volunteer.hear(&self.situation(now), datagram);
             self.peers.volunteer = volunteer;
-            answer.into_iter().for_each(|answer| self.grant_for_deputies(now, answer));
+            if let Some(answer) = answer {
+                self.grant_for_deputies(now, answer);
+            }
         } else {
             self.kernel.hear_answer(now.at, &datagram);
             self.peers.recruits.hear(now, &datagram);
@@ -25,7 +27,8 @@ impl Machine {
     pub(super) fn tend_deputies(&mut self, now: &Now) {
         let config = self.config.clone();
         let Some(settings) = &config.deputies else { return };
-        let (mut peers, situation) = (std::mem::take(&mut self.peers), self.situation(now));
+        let mut peers = std::mem::take(&mut self.peers);
+        let situation = self.situation(now);
         let mut requests = peers.recruits.requests(&situation, settings);
         requests.extend(peers.volunteer.requests(&situation, settings));
         self.kernel.want_deputies(peers.recruits.wanted());
@@ -38,7 +41,9 @@ impl Machine {
             self.out.push(Output::Trust(peers.trusted.clone()));
         }
         self.peers = peers;
-        requests.into_iter().for_each(|request| self.grant_for_deputies(now, request));
+        for request in requests {
+            self.grant_for_deputies(now, request);
+        }
     }
 
     fn grant_for_deputies(&mut self, now: &Now, request: DeputyRequest) {

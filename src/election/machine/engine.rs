@@ -35,7 +35,9 @@ impl Engine for Machine {
                 self.views[index].watch.ended(now.at, result, &mut self.out);
             }
             Input::Ranked { key, outranked } => self.with_policies(now, |policies, situation| {
-                policies.iter_mut().for_each(|policy| policy.on_ranking(situation, &key, outranked));
+                for policy in policies.iter_mut() {
+                    policy.on_ranking(situation, &key, outranked);
+                }
             }),
             #[cfg(feature = "shards")]
             Input::GroupChanged(..) => {}
@@ -139,7 +141,8 @@ impl Machine {
     fn observe(&mut self, now: &Now, index: usize) {
         let stored = self.views[index].stored.clone();
         let object = &self.kernel.objects()[index];
-        let (was_ours, was_claiming) = (object.own().is_some(), object.has_unconfirmed_claim());
+        let was_ours = object.own().is_some();
+        let was_claiming = object.has_unconfirmed_claim();
         let [old, new] = [object.stored(), stored.as_ref()].map(|stored| Some(stored?.record.claim.clone()));
         let was_known = object.owner() != Owner::Unknown;
         self.kernel.observe(now.at, index, stored);
@@ -160,7 +163,9 @@ impl Machine {
         self.reporter.overtaken[index] = 0;
         self.released = was_ours && new.as_ref().is_some_and(|new| new.is_free());
         if let Some(new) = new {
-            self.policies.iter_mut().for_each(|policy| policy.on_claim(now, index, old.as_deref(), &new));
+            for policy in &mut self.policies {
+                policy.on_claim(now, index, old.as_deref(), &new);
+            }
         }
     }
 

@@ -13,12 +13,16 @@ impl Machine {
         let give_up_at = if let Life::Leaving { give_up_at, .. } = self.life { give_up_at } else { None };
         if let Some(ends) = schedule::must_write_by(now, &self.kernel, give_up_at) {
             let lanes = self.views.iter_mut().flat_map(|view| [&mut view.reads, &mut view.writes]);
-            lanes.for_each(|lane| lane.hurry(ends, &self.config.timing));
+            for lane in lanes {
+                lane.hurry(ends, &self.config.timing);
+            }
         }
         let requests: Vec<_> = self.with_policies(now, |policies, situation| {
             policies.iter_mut().flat_map(|policy| policy.requests(situation)).collect()
         });
-        requests.into_iter().for_each(|request| self.grant(now, request));
+        for request in requests {
+            self.grant(now, request);
+        }
         for index in 0..self.config.objects {
             self.write(now, index);
             let view = &self.views[index];
@@ -66,7 +70,9 @@ impl Machine {
             self.kernel.release(now, index, ask)
         };
         self.remarked = false;
-        write.into_iter().for_each(|write| self.views[index].send(now, Op::Write(write), &mut self.out));
+        if let Some(write) = write {
+            self.views[index].send(now, Op::Write(write), &mut self.out);
+        }
     }
 
     #[cfg(feature = "deputies")]

@@ -93,7 +93,8 @@ impl Lane {
     /// asked of a follower, for whom nothing was at stake.
     pub fn hurry(&mut self, ends: Moment, timing: &Timing) {
         let Some((_, latest)) = self.failure() else { return };
-        let (left, patience) = (ends - latest, timing.patience());
+        let left = ends - latest;
+        let patience = timing.patience();
         let asked_for = self.failures.retry_after(Duration::MAX).max(patience / 2);
         let affordable = left.saturating_sub(timing.renew_interval()).max(left / 2).max(patience / 8);
         self.retry_at = self.retry_at.min(latest + asked_for.min(affordable));
@@ -106,7 +107,8 @@ impl Lane {
 
     /// The last error, if it is worth telling a person.
     pub fn fault(&self, timing: &Timing) -> Option<&Error> {
-        let (error, failures) = (self.failure()?.0, &self.failures);
+        let error = self.failure()?.0;
+        let failures = &self.failures;
         let is_confirmed = match error.is_refusal() {
             true => failures.is_persistent(),
             false => (error.is_lasting() && failures.count() > 1) || failures.lasted() >= timing.patience(),

@@ -68,7 +68,8 @@ impl Reporter {
         campaigning: bool,
     ) -> Option<Error> {
         let timing = kernel.config().timing;
-        let (deadline, interval) = (timing.renew_deadline(), timing.renew_interval());
+        let deadline = timing.renew_deadline();
+        let interval = timing.renew_interval();
         // One lost request is no risk: its second attempt goes two intervals after the last renewal.
         let too_long = (deadline / 3 * 2).max(interval * 2 + interval / 4);
         let overtaken = self.overtaken[0].max(self.overtaken[1]);

@@ -51,7 +51,8 @@ pub fn silence_allowed(
     view: &View,
     campaigning: bool,
 ) -> (Duration, Duration) {
-    let (object, timing) = (&kernel.objects()[index], kernel.config().timing);
+    let object = &kernel.objects()[index];
+    let timing = kernel.config().timing;
     if let Some(own) = object.own().filter(|_| kernel.term_ends().is_some()) {
         // Renewals tell us all that a read would. But a slow one may come back as a conflict, with too little
         // time left for a read and then a write. So at half the deadline we read without waiting for it.
@@ -64,7 +65,8 @@ pub fn silence_allowed(
     if campaigning && now.reached_or_wake(view.asked + KEEP_WARM) {
         return (Duration::ZERO, Duration::ZERO);
     }
-    let (retry, idle) = (timing.retry_period(), timing.lease_duration().saturating_mul(2));
+    let retry = timing.retry_period();
+    let idle = timing.lease_duration().saturating_mul(2);
     match object.claim().filter(|_| object.is_held(now)) {
         // A live holder would have renewed by then, so the watch may be dead.
         Some(claim) => ((lasts(claim, kernel.config()) / 2).clamp(retry, idle), retry),

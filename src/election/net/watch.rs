@@ -87,7 +87,8 @@ impl Watch {
             self.failures.clear();
         }
         let Err(error) = end_of_watch(result, has_lasted) else { return };
-        let (failures, longest) = (&mut self.failures, out.timing.patience() * 15);
+        let failures = &mut self.failures;
+        let longest = out.timing.patience() * 15;
         failures.note(now, now, error.clone());
         // The wait that an outage has built up would let a single refusal stand for half a minute.
         let count = if error.is_refusal() { failures.count_alike() } else { failures.count() };

@@ -42,7 +42,8 @@ impl Candidacy {
     /// We cannot read the holder's candidate, so we make ours the younger one whether or not the two tie.
     fn must_requeue(&mut self, situation: &Situation<'_>, lease: &Object) -> bool {
         let (Some(at), Some(record)) = (self.requeue_at, lease.record()) else { return false };
-        let (is_us, candidate) = (|name: &str| name == situation.config().identity, &situation.candidate);
+        let is_us = |name: &str| name == situation.config().identity;
+        let candidate = &situation.candidate;
         let is_due = situation.now.reached_or_wake(at);
         if is_us(&record.claim.holder)
             || (is_due && candidate.stored.is_none() && !candidate.is_being_written)
@@ -68,7 +69,8 @@ impl Policy for Candidacy {
     /// Registers, answers pings, renews and withdraws.
     fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
         let Situation { now, candidate, .. } = situation;
-        let (lease, exists) = (&situation.objects()[0], candidate.stored.is_some());
+        let lease = &situation.objects()[0];
+        let exists = candidate.stored.is_some();
         // The Lease is read first, so that an appointment can be told from an old record.
         let is_read = lease.owner() != Owner::Unknown;
         // The server leaves an expired Lease with a favourite that answers its pings. If we answered while we
@@ -77,8 +79,8 @@ impl Policy for Candidacy {
             && lease.is_held(now)
             && lease.claim().is_some_and(|claim| claim.holder == situation.config().identity);
         let stands = situation.campaigning && is_read && !is_predecessors;
-        let (requeues, ping) =
-            (self.must_requeue(situation, lease), candidate.stored.and_then(unanswered_ping));
+        let requeues = self.must_requeue(situation, lease);
+        let ping = candidate.stored.and_then(unanswered_ping);
         let due =
             !exists || ping.is_some() || self.renewed.is_none_or(|at| now.reached_or_wake(at + RENEW_EVERY));
         let write = if std::mem::take(&mut self.may_not_requeue) || (!stands && !exists) {

@@ -25,7 +25,9 @@ struct Sighting {
 
 impl Policy for Invited {
     fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
-        let (now, config, mut answer) = (situation.now.at, situation.config(), None);
+        let now = situation.now.at;
+        let config = situation.config();
+        let mut answer = None;
         for (index, (object, seen)) in situation.objects().iter().zip(&mut self.0).enumerate() {
             let invitation = object.record().and_then(|record| record.invitation_for(&record.claim));
             if invitation != seen.invitation.as_ref() {

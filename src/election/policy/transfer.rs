@@ -43,9 +43,10 @@ impl Transfer {
 
     /// Whether to invite now. An error ends the transfer, as does setting the verdict.
     fn judge(&mut self, situation: &Situation<'_>) -> Result<bool, String> {
-        let (now, objects) = (situation.now, situation.objects());
-        let (is_late, timeout) =
-            (now.reached_or_wake(*self.began.get_or_insert(now.at) + self.timeout), self.timeout);
+        let now = situation.now;
+        let objects = situation.objects();
+        let is_late = now.reached_or_wake(*self.began.get_or_insert(now.at) + self.timeout);
+        let timeout = self.timeout;
         let wait_for =
             |what: &str| if is_late { Err(format!("{what} within {timeout:?}")) } else { Ok(false) };
         if objects.iter().any(|object| object.owner() == Owner::Unknown) {
@@ -66,7 +67,8 @@ impl Transfer {
             return Err(format!("the holder is a group of shards, which has no leader: {remedy}"));
         }
         let (from, tenure) = self.from.get_or_insert_with(|| (claim.holder.clone(), claim.tenure.clone()));
-        let (holder, is_new) = (&claim.holder, (&claim.holder, &claim.tenure) != (&*from, &*tenure));
+        let holder = &claim.holder;
+        let is_new = (&claim.holder, &claim.tenure) != (&*from, &*tenure);
         let is_wanted = self.to.as_ref().map_or(holder != from, |to| to == holder);
         // A request to yield means that its term is over, or, in a released object, that the taker is not done.
         let is_changing_hands = objects.iter().any(|object| {
@@ -128,7 +130,8 @@ impl Transfer {
 
 impl Policy for Transfer {
     fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
-        let (now, id) = (situation.now, situation.id());
+        let now = situation.now;
+        let id = situation.id();
         for (index, object) in situation.objects().iter().enumerate() {
             let invitation = object.record().and_then(|record| record.invitation.as_ref());
             let ours = invitation.filter(|invitation| invitation.mark.starts_with(&id));
@@ -148,7 +151,8 @@ impl Policy for Transfer {
             let claim =
                 &object.record().filter(|record| !record.has_new_invitation() && !record.has_offer())?.claim;
             let invite = |tenure: &str| {
-                let (tenure, mark) = (tenure.to_owned(), format!("{id}-{}", claim.serial()?));
+                let tenure = tenure.to_owned();
+                let mark = format!("{id}-{}", claim.serial()?);
                 Some(Invitation { tenure, identity: self.to.clone(), mark })
             };
             if self.verdict.is_some() || self.withdrawing_until.is_some() {

@@ -33,7 +33,8 @@ impl Deputy {
     /// `old` is what the object was before.
     pub(super) fn observe(&mut self, now: Moment, old: Option<&Stored>, object: &mut Object, us: u64) {
         if old.map(|old| &*old.record.claim) != object.claim() {
-            (self.seen, self.stated_until) = (now, object.held_until().unwrap_or_default());
+            self.seen = now;
+            self.stated_until = object.held_until().unwrap_or_default();
         }
         let place = object
             .claim()
@@ -69,7 +70,8 @@ impl Deputy {
     ///
     /// If we have resigned, we never take the lock early, because the leader no longer asks for our promises.
     fn may_take_at(&self, object: &Object) -> Option<Moment> {
-        let (roster, ((tenure, number), since)) = (object.claim()?.roster.as_ref()?, self.listing.as_ref()?);
+        let roster = object.claim()?.roster.as_ref()?;
+        let ((tenure, number), since) = self.listing.as_ref()?;
         let has_resigned = self.resigned.as_ref().is_some_and(|(of, up_to)| of == tenure && number <= up_to);
         let silent = self.seen.max(self.promised) + Duration::from_millis(roster.failover_millis);
         (!has_resigned).then_some(silent.max(*since + roster.lease()))

@@ -113,9 +113,13 @@ impl Holdings {
     /// been taken, and another may have begun its shards.
     pub fn join(&mut self, begin: &Begin) {
         self.leave();
-        self.shards(|_| true).into_iter().for_each(|shard| _ = self.lose(shard));
+        for shard in self.shards(|_| true) {
+            let _ = self.lose(shard);
+        }
         self.membership = Membership { token: Some(begin.token), until: begin.until, has_ended: false };
-        self.cover.iter_mut().for_each(|cover| cover.note_write(begin.token, begin.until));
+        if let Some(cover) = &mut self.cover {
+            cover.note_write(begin.token, begin.until);
+        }
     }
 
     /// A shard's term lasts as long as the membership. An abandoned shard is not extended: we list it for only one more
@@ -123,7 +127,9 @@ impl Holdings {
     pub fn extend(&mut self, extension: &Extension) -> Vec<(usize, Extension)> {
         let before = self.until();
         self.membership.until = extension.until;
-        self.cover.iter_mut().for_each(|cover| cover.note_write(extension.version, extension.until));
+        if let Some(cover) = &mut self.cover {
+            cover.note_write(extension.version, extension.until);
+        }
         self.extensions(before)
     }
 
@@ -134,7 +140,8 @@ impl Holdings {
         now: &Now,
         snapshot: &Snapshot,
     ) -> Result<Vec<(usize, Extension)>, StopReason> {
-        let (before, is_at_work) = (self.until(), self.is_at_work());
+        let before = self.until();
+        let is_at_work = self.is_at_work();
         let Some(cover) = &mut self.cover else { return Ok(Vec::new()) };
         let allowed = cover.allowed_by(now, snapshot, self.count).unwrap_or_default();
         if !is_at_work {
@@ -206,7 +213,8 @@ impl Holdings {
     /// below the token of the lock's last leader.
     pub fn begin(&mut self, now: &Now, snapshot: &Snapshot, shard: usize) -> Option<Begin> {
         let Hold::Claimed { edition } = self.hold(shard)? else { return None };
-        let (membership, ours) = (self.membership(now.at)?, snapshot.ours()?);
+        let membership = self.membership(now.at)?;
+        let ours = snapshot.ours()?;
         let shows_our_claim = ours.share.as_ref().is_some_and(|share| share.edition >= edition);
         let is_clear = snapshot.is_complete(now, self.count) && !snapshot.is_anothers(shard);
         if !(shows_our_claim && is_clear && snapshot.is_in_table(membership)) {

@@ -194,7 +194,9 @@ impl Kernel {
         if self.term_ends().is_none() && !self.knows_the_time(now) {
             return None;
         }
-        let (id, wall, now) = (self.id(), self.wall(now), now.at);
+        let id = self.id();
+        let wall = self.wall(now);
+        let now = now.at;
         #[cfg(feature = "deputies")]
         let has_term = self.term_ends() > Some(now);
         let (Stage::Claiming(tenure) | Stage::Leading(tenure, _) | Stage::Draining(tenure, _)) =
@@ -317,7 +319,9 @@ impl Kernel {
         // With `leaderElect: false` we are alone on a lock in memory, whose lease lasts for decades. There is nobody to
         // keep out, and we would never finish waiting for that lease.
         if !self.config.alone {
-            self.objects.iter_mut().for_each(|object| object.abandon(now, &self.config));
+            for object in &mut self.objects {
+                object.abandon(now, &self.config);
+            }
         }
         self.stage = Stage::Following;
     }

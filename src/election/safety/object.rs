@@ -215,7 +215,8 @@ impl Object {
             // oldest, and a server that has recovered from an outage will apply the newest.
             self.unconfirmed.remove(REMEMBERED_CLAIMS / 2);
         }
-        let (claim, over) = (Arc::new(claim), self.stored().map(Stored::version));
+        let claim = Arc::new(claim);
+        let over = self.stored().map(Stored::version);
         self.unconfirmed.push(Unconfirmed { claim: claim.clone(), serial, sent: now, over, displaced_until });
         claim
     }

@@ -79,8 +79,8 @@ impl Promises {
         config: &Config,
         present: Moment,
     ) -> Option<Moment> {
-        let (lasts, limits) =
-            (config.deputies.as_ref()?.promise_lasts(&config.timing), self.limits(object, config)?);
+        let lasts = config.deputies.as_ref()?.promise_lasts(&config.timing);
+        let limits = self.limits(object, config)?;
         let by_deputy = |&(deputy, number, sent): &(u64, Moment, Moment)| {
             let answer =
                 self.answers.iter().find(|answer| answer.deputy == deputy).copied().unwrap_or_default();
@@ -107,7 +107,9 @@ impl Promises {
     /// claim.
     pub(super) fn limits(&self, object: &Object, config: &Config) -> Option<Limits> {
         let mut limits = Limits::of(object.claim()?, object.own()?.sent, config);
-        self.unconfirmed.iter().for_each(|(unconfirmed, _)| limits.add(unconfirmed.clone()));
+        if let Some((unconfirmed, _)) = &self.unconfirmed {
+            limits.add(unconfirmed.clone());
+        }
         Some(limits)
     }
 
@@ -151,8 +153,8 @@ impl Promises {
             claim.seconds = Some(deputies.long_lease(&config.timing));
         }
         let millis = |span: std::time::Duration| span.as_nanos().div_ceil(1_000_000) as u64;
-        let (failover_millis, lease_millis) =
-            (millis(deputies.failover), millis(config.timing.lease_duration()));
+        let failover_millis = millis(deputies.failover);
+        let lease_millis = millis(config.timing.lease_duration());
         claim.roster = Some(Arc::new(Roster {
             leader: deputies.us.clone(),
             failover_millis,
@@ -167,8 +169,8 @@ impl Promises {
         {
             return last.claim.clone();
         }
-        let (mut limits, mut over) =
-            (Limits::of(&claim, now, config), object.stored().map_or(0, |stored| stored.version));
+        let mut limits = Limits::of(&claim, now, config);
+        let mut over = object.stored().map_or(0, |stored| stored.version);
         if let Some((earlier, earlier_over)) = self.unconfirmed.take() {
             limits.add(earlier);
             over = over.max(earlier_over);

@@ -71,7 +71,8 @@ impl Snapshot {
     /// We never create the Lease here. A lock's Lease lacks the group's label, so it looks absent to us even while its
     /// leader is at work. [`mend_table`](Self::mend_table) adds the label first, and keeps the record.
     pub fn claim_record(&self, now: &Now, count: usize) -> Option<Write> {
-        let (previous, old) = (self.table.0.clone()?, self.record.claim()?);
+        let previous = self.table.0.clone()?;
+        let old = self.record.claim()?;
         let mark = format!("{:016x}-{}", self.us, previous.version);
         // The claim states twice the lease duration, because a member counts from a write of its own, which can be one
         // renewal interval older than the claim.
@@ -94,8 +95,8 @@ impl Snapshot {
             None => return None,
         };
         // We ignore a request to yield. It stays, or its elector would ask again after each renewal.
-        let (ask, invitation) =
-            (previous.record.ask_for(&claim).cloned(), previous.record.invitation_for(&claim).cloned());
+        let ask = previous.record.ask_for(&claim).cloned();
+        let invitation = previous.record.invitation_for(&claim).cloned();
         let record = Record { ask, invitation, ..Claim { mark: Some(mark), ..claim }.into() };
         Some(Write { object: 0, previous: Some(previous), record: self.mended_table(now).beside(&record) })
     }
@@ -103,8 +104,9 @@ impl Snapshot {
     /// Frees the record once no member can be at work. One that joins meanwhile must enter the table before it begins
     /// a shard, so either that write or this one fails.
     pub fn release_record(&self, now: &Now, count: usize) -> Option<Write> {
-        let (previous, claim, table) =
-            (self.table.0.clone()?, self.group_claim(count)?, self.mended_table(now));
+        let previous = self.table.0.clone()?;
+        let claim = self.group_claim(count)?;
+        let table = self.mended_table(now);
         let have_all_left = self.members.values().all(Peer::is_released) && table.0.is_empty();
         let is_waiting_out = !now.reached_or_wake(self.embargo) || !self.record.embargo_is_over(now);
         let record =

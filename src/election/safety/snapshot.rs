@@ -119,8 +119,12 @@ impl Snapshot {
             GroupChange::Listed { objects, .. } => {
                 let known = self.members.keys().map(|&id| Name::Member(id)).chain([Name::Table]);
                 let gone: Vec<_> = known.filter(|name| !objects.contains_key(name)).collect();
-                gone.into_iter().for_each(|name| self.forget(now, name));
-                objects.into_iter().for_each(|(name, stored)| self.learn(now, name, stored));
+                for name in gone {
+                    self.forget(now, name);
+                }
+                for (name, stored) in objects {
+                    self.learn(now, name, stored);
+                }
             }
             GroupChange::Changed(name, stored) => self.learn(now, name, stored),
             GroupChange::Deleted(name, _) => self.forget(now, name),
@@ -176,7 +180,8 @@ impl Snapshot {
 
     /// The write that creates the table, or brings it up to date.
     pub fn mend_table(&self, now: &Now) -> Option<Write> {
-        let ((previous, old), new) = (&self.table, self.mended_table(now));
+        let (previous, old) = &self.table;
+        let new = self.mended_table(now);
         let record = || new.beside(previous.as_ref().map_or(&Record::default(), Stored::record));
         (new != *old || previous.is_none()).then(|| Write {
             object: 0,
@@ -230,7 +235,8 @@ impl Snapshot {
             self.learn_record(now, &stored);
             return self.table = (Some(stored), table);
         };
-        let (peer, new) = (self.members.entry(id).or_default(), &*stored.record.claim);
+        let peer = self.members.entry(id).or_default();
+        let new = &*stored.record.claim;
         let old = peer.object.claim();
         if old.is_some_and(|old| old != new) {
             peer.renewed = Some(now);

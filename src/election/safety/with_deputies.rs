@@ -43,7 +43,8 @@ impl Kernel {
 
     /// None unless we have a term, and our record states the long lease.
     pub fn ride(&self) -> Option<Ride> {
-        let (object, deputies) = (&self.objects[0], self.config.deputies.as_ref()?);
+        let object = &self.objects[0];
+        let deputies = self.config.deputies.as_ref()?;
         let own =
             self.term_ends().and(object.own()).filter(|_| object.claim().is_some_and(Claim::is_long))?;
         Some(Ride { renewed: own.sent, ends: own.sent + deputies.longest_term(&self.config.timing) })
@@ -99,7 +100,8 @@ impl Kernel {
     /// object is surely ours. For an ordinary claim that time is a renew deadline after the claim was sent, but the
     /// deputies' promises may have taken the term far past that.
     pub(super) fn before_observing(&mut self, index: usize) -> Option<Stored> {
-        let (until, object) = (self.term_ends().unwrap_or_default(), &mut self.objects[index]);
+        let until = self.term_ends().unwrap_or_default();
+        let object = &mut self.objects[index];
         if let (true, Owner::Ours(own)) = (object.claim().is_some_and(Claim::is_long), &mut object.owner) {
             own.until = until;
         }
@@ -112,9 +114,11 @@ impl Kernel {
     /// If we have sent a claim of our own, we do not answer until we have seen a newer version than the one that it was
     /// to replace. Until then our claim may land, and our answer would keep the old leader at work beside us.
     pub fn answer(&mut self, now: Moment, ping: &Datagram, resigns: bool) -> Option<Dispatch> {
-        let (deputy, object) = (&mut self.deputy, &mut self.objects[0]);
+        let deputy = &mut self.deputy;
+        let object = &mut self.objects[0];
         let stored = object.stored().filter(|stored| stored.version > deputy.claimed_over)?;
-        let (claim, tenure) = (&stored.record.claim, format!("{:016x}-{}", ping.from, ping.tenure));
+        let claim = &stored.record.claim;
+        let tenure = format!("{:016x}-{}", ping.from, ping.tenure);
         let is_holders =
             ping.kind == Kind::Ping && ping.to == self.id && claim.tenure.as_ref() == Some(&tenure);
         let address = claim.roster.as_ref().filter(|_| is_holders)?.leader.address;

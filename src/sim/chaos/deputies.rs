@@ -13,7 +13,9 @@ use crate::sim::{ms, secs};
 /// Some of the candidates are strangers, with no deputies of their own.
 fn any_faults(seed: u64, trace: bool) -> World {
     let mut world = World::new(seed, trace);
-    let (with_go, ranked, twins) = (world.rng.u8(..5) == 0, world.rng.u8(..4) == 0, world.rng.u8(..4) == 0);
+    let with_go = world.rng.u8(..5) == 0;
+    let ranked = world.rng.u8(..4) == 0;
+    let twins = world.rng.u8(..4) == 0;
     for index in 0..world.rng.usize(2..=4) {
         let rng = &mut world.rng;
         let spec = Spec {
@@ -62,7 +64,8 @@ fn fault(world: &mut World, choice: u32, node: usize) -> &'static str {
         7 => (world.server.frozen_until = until, "the server freezes").1,
         8 => (world.nodes[node].lose_next_reply = true, "a reply is lost").1,
         9..=10 => {
-            (world.nodes[node].cut_until, world.nodes[node].isolated_until) = (until, until);
+            world.nodes[node].cut_until = until;
+            world.nodes[node].isolated_until = until;
             "a node is cut off from everything"
         }
         11 => {
@@ -84,7 +87,8 @@ fn listed(world: &World) -> Vec<Listing> {
 /// Node 0 leads, at the default timing, and its deputies have been listed for a lease.
 fn one_fault(seed: u64, trace: bool) -> World {
     let mut world = World::new(seed, trace);
-    let (failover, count) = ([secs(3), secs(3), ms(500)][world.rng.usize(..3)], world.rng.usize(2..=4));
+    let failover = [secs(3), secs(3), ms(500)][world.rng.usize(..3)];
+    let count = world.rng.usize(2..=4);
     let ride_out = if seed.is_multiple_of(10) { secs(180) } else { secs(40) };
     for _ in 0..count {
         world.add(Spec { deputies: Some((failover, ride_out)), ..Spec::default() });
@@ -92,10 +96,12 @@ fn one_fault(seed: u64, trace: bool) -> World {
     }
     let phase = secs(20) + world.up_to(secs(10));
     world.run(phase);
-    let (before, choice) = (listed(&world), world.rng.u32(..14));
+    let before = listed(&world);
+    let choice = world.rng.u32(..14);
     let span = if world.rng.bool() { ride_out } else { world.up_to(ride_out) };
-    let (began, until, deputy) =
-        (world.now, world.now + span, before.last().map_or(1, |it| it.deputy.address.port().into()));
+    let began = world.now;
+    let until = world.now + span;
+    let deputy = before.last().map_or(1, |it| it.deputy.address.port().into());
     world.log(format_args!("FAULT  {choice}: for {span:.1?}"));
     let refusal = |kind, retry_after: Option<u64>| {
         Some(Error::with_retry_after(kind, "no".into(), retry_after.map(secs)))
@@ -103,7 +109,11 @@ fn one_fault(seed: u64, trace: bool) -> World {
     let mut successor_within = None::<Duration>;
     match choice {
         0 => world.server.frozen_until = until,
-        1 => world.nodes.iter_mut().for_each(|node| node.cut_until = until),
+        1 => {
+            for node in &mut world.nodes {
+                node.cut_until = until;
+            }
+        }
         2 => world.server.refusal = refusal(Kind::Transient, None),
         3 => world.server.refusal = refusal(Kind::Transient, Some(world.rng.u64(1..300))),
         4 => world.server.refusal = refusal([Kind::Forbidden, Kind::Credentials][world.rng.usize(..2)], None),
@@ -115,10 +125,14 @@ fn one_fault(seed: u64, trace: bool) -> World {
         // A deputy that leaves in good order is no fault, even in an outage.
         10 => {
             world.server.frozen_until = until;
-            let (when, act) = (world.up_to(span), [Act::Shutdown, Act::Pause][world.rng.usize(..2)]);
+            let when = world.up_to(span);
+            let act = [Act::Shutdown, Act::Pause][world.rng.usize(..2)];
             world.after(when, Happening::Act(world.pid(deputy), act));
         }
-        11 => (world.nodes[0].cut_until, successor_within) = (Duration::MAX / 2, Some(secs(30))),
+        11 => {
+            world.nodes[0].cut_until = Duration::MAX / 2;
+            successor_within = Some(secs(30));
+        }
         _ => successor_within = Some((world.crash(0), failover + ms(30)).1),
     }
     world.run(successor_within.unwrap_or(span));
@@ -133,7 +147,8 @@ fn one_fault(seed: u64, trace: bool) -> World {
         return world;
     }
     world.run(secs(45));
-    let (stops, after) = (world.stops.len(), listed(&world));
+    let stops = world.stops.len();
+    let after = listed(&world);
     world.check(
         13,
         stops == 0 && before.len() == (count - 1).min(2),

@@ -13,8 +13,8 @@ use crate::{Error, Timing};
 pub const COMMON: u32 = 16;
 
 pub fn some_timing(rng: &mut fastrand::Rng) -> Timing {
-    let (short, long) =
-        (Timing::from_ttl(secs(8)).unwrap(), Timing::new(secs(30), secs(20), secs(4)).unwrap());
+    let short = Timing::from_ttl(secs(8)).unwrap();
+    let long = Timing::new(secs(30), secs(20), secs(4)).unwrap();
     [Timing::default(), Timing::default(), short, long][rng.usize(..4)]
 }
 
@@ -35,7 +35,10 @@ pub fn seeds() -> Range<u64> {
 
 /// `run` takes a seed, and whether to keep a trace.
 pub fn run_all(seeds: Range<u64>, checks_vacancies: bool, run: fn(u64, bool) -> World) {
-    let (mut terms, mut time, mut excused, mut required) = (0, 0.0, 0.0, 0.0);
+    let mut terms = 0;
+    let mut time = 0.0;
+    let mut excused = 0.0;
+    let mut required = 0.0;
     for seed in seeds.clone() {
         let world = run(seed, false);
         if let Some(violation) = world.violation {
@@ -46,7 +49,8 @@ pub fn run_all(seeds: Range<u64>, checks_vacancies: bool, run: fn(u64, bool) -> 
         excused += world.checks.excused.as_secs_f64();
         required += world.vacancies.in_force.as_secs_f64();
     }
-    let (excused, required) = (100.0 * excused / time, 100.0 * required / time);
+    let excused = 100.0 * excused / time;
+    let required = 100.0 * required / time;
     println!(
         "seeds {seeds:?}: {terms} terms, no violation; two leaders were excused for {excused:.2}% of the time, and a \
          prompt successor was required for {required:.0}%"
@@ -63,7 +67,8 @@ impl World {
             // Faults are aimed at a leader more often than chance would have it.
             let leader = self.leaders().into_iter().find(|&node| node < self.nodes.len() && self.rng.bool());
             let node = leader.unwrap_or_else(|| self.rng.usize(..self.nodes.len()));
-            let (span, choice) = (self.up_to(secs(35)), self.rng.u32(..choices));
+            let span = self.up_to(secs(35));
+            let choice = self.rng.u32(..choices);
             let name = if choice < COMMON {
                 self.common_fault(choice, node, span)
             } else {
@@ -75,7 +80,8 @@ impl World {
     }
 
     fn common_fault(&mut self, choice: u32, node: usize, span: Duration) -> &'static str {
-        let (until, is_member) = (self.now + span, self.nodes[node].spec.is_member());
+        let until = self.now + span;
+        let is_member = self.nodes[node].spec.is_member();
         let object = self.rng.choice(self.nodes[node].objects()).unwrap();
         match choice {
             0 => {
@@ -144,8 +150,8 @@ impl World {
             }
             14 => {
                 self.nodes[node].next_stall = Some(span);
-                let (delay, act) =
-                    (self.up_to(span), [Act::Look, Act::StepDown, Act::Fail][self.rng.usize(..3)]);
+                let delay = self.up_to(span);
+                let act = [Act::Look, Act::StepDown, Act::Fail][self.rng.usize(..3)];
                 self.after(delay, Happening::Act(self.pid(node), act));
                 "the driver stalls"
             }
@@ -173,7 +179,8 @@ impl World {
         self.run(secs(60));
         let node = self.leaders().into_iter().find(|&node| node < self.nodes.len()).unwrap_or_default();
         while self.now < secs(250) {
-            let (until, period) = (self.now + self.up_to(secs(120)), ms(300) + self.up_to(secs(9)));
+            let until = self.now + self.up_to(secs(120));
+            let period = ms(300) + self.up_to(secs(9));
             let sickness = self.rng.u32(0..7);
             self.log(format_args!(
                 "FAULT  sickness {sickness}: n{node}, each {period:.1?} until {until:.1?}"
@@ -202,7 +209,8 @@ impl World {
                 }
                 self.run(period);
             }
-            (self.nodes[node].lag, self.nodes[node].loses_lists) = (ms(0), false);
+            self.nodes[node].lag = ms(0);
+            self.nodes[node].loses_lists = false;
         }
     }
 
@@ -214,7 +222,8 @@ impl World {
             node.spec.limit_drain(secs(16)); // Work that overruns its grace is a fault too.
             node.next_stall = None;
         }
-        let (mut last, mut steady) = (Default::default(), 0);
+        let mut last = Default::default();
+        let mut steady = 0;
         for _ in 0..rounds {
             self.run(secs(6));
             for node in 0..self.nodes.len() {

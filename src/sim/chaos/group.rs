@@ -55,7 +55,8 @@ fn run(seed: u64, trace: bool) -> World {
     let mut world = World::new(seed, trace);
     let kinds =
         [Plain, Plain, Plain, Mixed, TableTampering, LeaseTampering, LeaseTampering, BothTamperings, OneSick];
-    let (kind, count) = (kinds[seed as usize % kinds.len()], world.rng.usize(1..=6));
+    let kind = kinds[seed as usize % kinds.len()];
+    let count = world.rng.usize(1..=6);
     for index in 0..world.rng.usize(2..=4) {
         let rng = &mut world.rng;
         let spec = Spec {
@@ -91,7 +92,8 @@ fn run(seed: u64, trace: bool) -> World {
     }
     // The shares become even, and the Leases of the dead go.
     world.calm_down(60, |world| {
-        let (shares, caps) = (world.shares(), Vec::from_iter(world.nodes.iter().map(|node| node.spec.cap)));
+        let shares = world.shares();
+        let caps = Vec::from_iter(world.nodes.iter().map(|node| node.spec.cap));
         let most = shares.iter().copied().max().unwrap();
         shares.iter().sum::<usize>() == count.min(caps.iter().sum())
             && shares.iter().zip(&caps).all(|(&share, &cap)| share == cap || share + 1 >= most)

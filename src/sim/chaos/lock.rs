@@ -39,7 +39,8 @@ fn run(seed: u64, trace: bool) -> World {
         WrongDates,
         Mild,
     ];
-    let (round, choice) = (seed as usize / (kinds.len() + 2), seed as usize % (kinds.len() + 2));
+    let round = seed as usize / (kinds.len() + 2);
+    let choice = seed as usize % (kinds.len() + 2);
     let kind = kinds.get(choice).copied().unwrap_or(ONE_SICK[round % ONE_SICK.len()]);
     world.log(format_args!("seed {seed}: {kind:?}"));
     if kind == WrongDates {
@@ -81,7 +82,8 @@ fn cast(world: &mut World, kind: Kind) {
     let drift = if with_go || kind == Kind::Coordinated { 0.05 } else { 0.19 };
     let twins = kind != Kind::Coordinated && world.rng.u32(0..4) == 0;
     for index in 0..world.rng.usize(2..=4) {
-        let (rng, twin) = (&mut world.rng, twins && index == 1);
+        let rng = &mut world.rng;
+        let twin = twins && index == 1;
         let spec = Spec {
             identity: format!("n{}", if twin { 0 } else { index }),
             timing: some_timing(rng),
@@ -98,7 +100,9 @@ fn cast(world: &mut World, kind: Kind) {
             guarded: kind != Kind::Coordinated && rng.bool(),
             ..Spec::default()
         };
-        let (identity, timing, rate) = (&spec.identity, spec.timing, spec.rate);
+        let identity = &spec.identity;
+        let timing = spec.timing;
+        let rate = spec.rate;
         world.log(format_args!(
             "n{index} is {identity} on {:?}, {timing:?}, rate {rate}, priority {:?}",
             spec.objects, spec.priority
@@ -123,7 +127,8 @@ fn mild_faults(world: &mut World) {
         }
     }
     world.run(secs(25));
-    let (terms, stops) = (world.terms.len(), world.stops.len());
+    let terms = world.terms.len();
+    let stops = world.stops.len();
     world.check(
         9,
         (terms, stops) == (1, 0),
@@ -159,7 +164,9 @@ pub fn fault(world: &mut World, choice: u32, node: usize) -> &'static str {
     match choice {
         0 => {
             let until = world.now + world.up_to(secs(35));
-            world.go.iter_mut().for_each(|go| go.cut_until = until);
+            if let Some(go) = &mut world.go {
+                go.cut_until = until;
+            }
             "client-go partition"
         }
         1 => {

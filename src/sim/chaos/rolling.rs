@@ -44,7 +44,9 @@ fn blind_all_members(world: &mut World, frozen: usize) -> &'static str {
     world.run(until_frozen);
     world.nodes[frozen].paused_until = world.now + deadline * 2;
     world.run(deadline * 2);
-    members.into_iter().for_each(|node| world.nodes[node].loses_lists = false);
+    for node in members {
+        world.nodes[node].loses_lists = false;
+    }
     "no member can see the group"
 }
 

@@ -14,7 +14,9 @@ fn elected(count: usize) -> Story {
 #[test]
 fn a_slow_wall_clock_neither_loses_the_election_nor_the_lease() {
     let mut story = elected(2);
-    story.nodes.iter_mut().for_each(|node| node.wall_offset = -30_000_000);
+    for node in &mut story.nodes {
+        node.wall_offset = -30_000_000;
+    }
     story.run(secs(400));
     assert_eq!(story.reasons(), []);
     story.command(0, Act::Shutdown);
@@ -58,7 +60,8 @@ fn a_holder_that_the_server_replaces_too_soon_is_waited_out() {
     let mut story = elected(2);
     story.run(ms(2100)); // Just after a renewal.
     story.nodes[0].cut_until = secs(100);
-    let (holder, renewed) = ("n1".to_owned(), format_time(story.server_time()));
+    let holder = "n1".to_owned();
+    let renewed = format_time(story.server_time());
     story.store(LEASE, Some(&Claim { holder, renewed, seconds: Some(5), ..Claim::default() }), false);
     story.expect_term(1, 14_800..17_000);
 }
@@ -107,7 +110,8 @@ fn no_tie_with_the_holder_outlasts_the_first_seconds() {
     }
     // The real server can go for minutes without another look, so this one elects only once.
     story.run(ms(100));
-    let (holder, renewed) = ("n1".to_owned(), format_time(story.server_time()));
+    let holder = "n1".to_owned();
+    let renewed = format_time(story.server_time());
     story.store(LEASE, Some(&Claim { holder, renewed, seconds: Some(5), ..Claim::default() }), false);
     story.run(secs(3));
     let created = [0, 1, 2].map(|node| story.server.created[&Key::Candidate(node)].as_secs());

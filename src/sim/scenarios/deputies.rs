@@ -23,7 +23,9 @@ fn deputies(story: &Story) -> Vec<&str> {
 fn two_followers_are_listed_and_all_then_send_few_requests() {
     let mut story = settled([(); 5].map(|()| with_deputies()));
     assert_eq!((deputies(&story), story.claim(LEASE).seconds), (vec!["n1", "n2"], Some(300)));
-    story.nodes.iter_mut().for_each(|node| node.requests = 0);
+    for node in &mut story.nodes {
+        node.requests = 0;
+    }
     story.run(secs(300));
     let requests: Vec<_> = story.nodes.iter().map(|node| node.requests).collect();
     assert!(requests[0] <= 31 && requests[1..].iter().all(|&count| count <= 5), "{requests:?}");
@@ -56,7 +58,9 @@ fn once_no_deputy_is_left_a_crash_costs_the_usual_lease() {
 #[test]
 fn a_stranger_waits_out_the_long_lease() {
     let mut story = settled([with_deputies(), with_deputies(), plain()]);
-    [0, 1].into_iter().for_each(|node| story.crash(node));
+    for node in [0, 1] {
+        story.crash(node);
+    }
     story.expect_term(2, 290_000..300_000);
 }
 
@@ -84,7 +88,9 @@ fn a_deputy_that_pauses_is_dismissed_and_comes_back() {
 fn blocked_datagrams_cost_one_warning_and_a_rare_offer() {
     let mut story = Story::of([with_deputies()]);
     story.nodes[0].isolated_until = secs(1000);
-    (0..2).for_each(|_| story.join(with_deputies()));
+    for _ in 0..2 {
+        story.join(with_deputies());
+    }
     story.run(secs(600));
     let reports: Vec<_> = story.nodes.iter().flat_map(|node| &node.reports).collect();
     assert!(reports.len() == 1 && reports[0].contains("allow UDP port 1 "), "{reports:?}");

@@ -16,7 +16,9 @@ const SOON: Duration = ms(50);
 /// A group at rest, with nothing on record yet.
 fn group(members: usize, spec: &Spec) -> World {
     let mut world = World::new(1, true);
-    (0..members).for_each(|_| _ = world.add(spec.clone()));
+    for _ in 0..members {
+        let _ = world.add(spec.clone());
+    }
     world.run(secs(60));
     (world.terms, world.stops) = Default::default();
     world
@@ -234,7 +236,9 @@ fn a_lost_request_or_a_silent_watch_costs_no_shard() {
 fn after_an_outage_each_member_has_its_shards_again() {
     let mut world = group(3, &Spec::member());
     world.server.refusal = Some(Error::other("server down"));
-    (0..3).for_each(|node| world.break_watches(node, false));
+    for node in 0..3 {
+        world.break_watches(node, false);
+    }
     world.expect(secs(60), &[0, 0, 0]);
     world.server.refusal = None;
     world.expect(secs(15), &[4, 4, 4]);
@@ -318,7 +322,9 @@ fn a_member_that_resumes_goes_to_the_back_of_the_queue() {
 fn a_crash_loop_keeps_no_shard_from_the_healthy_and_leaves_no_pile() {
     let timing = Timing::new(secs(3), secs(2), ms(400)).unwrap();
     let mut world = group(3, &Spec { timing, ..Spec::member() });
-    world.nodes.iter_mut().for_each(|node| node.reports.clear());
+    for node in &mut world.nodes {
+        node.reports.clear();
+    }
     let mut ownerless = Duration::ZERO;
     for step in 0..600 {
         if step % 10 == 0 {
@@ -365,7 +371,9 @@ fn a_lease_that_cannot_be_removed_or_taken_holds_up_no_other() {
             world.edit(stuck, |json| json["metadata"]["finalizers"] = ["a.b/c"].into());
         }
         world.server.read_only = Some(stuck).filter(|_| !has_finalizer);
-        (0..3).for_each(|node| world.crash(node));
+        for node in 0..3 {
+            world.crash(node);
+        }
         world.expect(LEASE + secs(3), &[0, 0, 0, if has_finalizer { 12 } else { 9 }]);
         world.run(LEASE + secs(3));
         assert_eq!(world.server.objects.len(), 3);

@@ -265,7 +265,9 @@ fn g9_a_lasting_fault_is_told_once_with_back_off_and_so_is_its_end() {
 fn g9_a_restarting_servers_refusals_are_not_believed() {
     let mut story = Story::of([plain(), plain()]);
     story.server.refusal = Some(Error::new(Kind::Forbidden, "not yet"));
-    [0, 1].into_iter().for_each(|node| story.break_watches(node, false));
+    for node in [0, 1] {
+        story.break_watches(node, false);
+    }
     story.run(secs(2));
     story.server.refusal = None;
     story.run(secs(5));
@@ -344,7 +346,9 @@ fn a_steady_state_costs_one_request_for_each_renewal_and_one_a_minute_for_follow
         Spec { may_watch: false, ..plain() },
     ]);
     story.run(secs(6)); // Until the refusal to watch is believed.
-    story.nodes.iter_mut().for_each(|node| node.requests = 0);
+    for node in &mut story.nodes {
+        node.requests = 0;
+    }
     story.run(secs(60));
     let requests: Vec<_> = story.nodes.iter().map(|node| node.requests).collect();
     assert!(matches!(requests[..], [30, 1, 0, 26..=32]), "{requests:?}");

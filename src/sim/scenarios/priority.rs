@@ -49,7 +49,8 @@ fn two_rules_that_both_claim_to_be_higher_pause_between_turns() {
 
 #[test]
 fn an_object_reserved_for_one_who_does_not_use_it_keeps_no_later_asker_out() {
-    let (both, one) = (vec![CONFIG_MAP, LEASE], vec![CONFIG_MAP]);
+    let both = vec![CONFIG_MAP, LEASE];
+    let one = vec![CONFIG_MAP];
     let story = Story::of(
         [(1, both.clone()), (2, one), (3, both)].map(|(rank, objects)| Spec { objects, ..ranked(rank) }),
     );
@@ -89,7 +90,8 @@ fn client_go_is_displaced_and_waited_out_even_by_a_displacer_that_shuts_down() {
 #[test]
 fn a_key_seen_under_an_earlier_holder_is_not_credited_to_the_next() {
     let istio = |holder: &str| {
-        let (holder, key) = (holder.to_owned(), Some("9".to_owned()));
+        let holder = holder.to_owned();
+        let key = Some("9".to_owned());
         Claim { holder, key, seconds: Some(15), ..Claim::default() }
     };
     let mut story = Story::of([]);

@@ -26,7 +26,9 @@ fn a_rollout_goes_from_a_lock_through_two_counts_and_back_with_no_gap() {
     let mut story = Story::of([plain(), plain()]);
     for (old, new) in [(0, members(4)), (2, members(6)), (4, plain())] {
         let before = story.forms();
-        (0..2).for_each(|_| story.join(new.clone()));
+        for _ in 0..2 {
+            story.join(new.clone());
+        }
         story.run(secs(60));
         assert_eq!(story.forms(), before);
         story.command(old + 1, Act::Shutdown);
@@ -46,7 +48,9 @@ fn after_a_crash_of_all_the_next_form_waits_two_leases_at_most() {
     for next in [plain(), members(6)] {
         let mut story = Story::of([members(4), members(4), next.clone()]);
         story.run(secs(30));
-        (0..2).for_each(|node| story.crash(node));
+        for node in 0..2 {
+            story.crash(node);
+        }
         story.expect_term(2, 27_900..30_100);
         story.run(ms(50));
         assert_eq!(story.shards_at_work(), next.count);
@@ -103,14 +107,18 @@ fn members_that_hold_no_record_are_waited_for_and_not_disturbed() {
     assert!(
         story.claim(LEASE).is_free() && !story.server.group().contains_key(&Name::Member(story.nodes[1].id))
     );
-    [0, 2].into_iter().for_each(|node| story.command(node, Act::Shutdown));
+    for node in [0, 2] {
+        story.command(node, Act::Shutdown);
+    }
     story.expect_term(1, 0..100);
 }
 
 #[test]
 fn client_go_waits_though_the_members_clocks_stand_still() {
     let mut story = Story::of([members(4), members(4)]);
-    story.nodes.iter_mut().for_each(|node| node.wall_is_stuck = true);
+    for node in &mut story.nodes {
+        node.wall_is_stuck = true;
+    }
     story.add_go(15);
     story.run(secs(100));
     assert_eq!(story.forms(), [4]);
@@ -146,7 +154,9 @@ fn members_that_cannot_write_the_table_do_not_dodge_each_other_without_end() {
         let mut story = Story::of([Spec { rolling, ..members(3) }]);
         story.crash(0);
         story.server.read_only = Some(LEASE);
-        (0..3).for_each(|_| story.join(Spec { rolling, ..members(3) }));
+        for _ in 0..3 {
+            story.join(Spec { rolling, ..members(3) });
+        }
         story.run(secs(25));
         assert!(story.nodes.iter().all(|node| node.requests < 100));
         story.server.read_only = None;

@@ -67,7 +67,9 @@ impl Threads {
         if !is_ours
             && done.is_some_and(|done| done.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected))
         {
-            handles.into_iter().for_each(|handle| _ = handle.join());
+            for handle in handles {
+                let _ = handle.join();
+            }
         }
     }
 }

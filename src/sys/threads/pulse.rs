@@ -56,7 +56,8 @@ mod tests {
 
     #[test]
     fn a_thread_that_catches_up_after_a_freeze_has_not_stalled() {
-        let (pulse, slack) = (Pulse::new("it"), Duration::from_secs(1));
+        let pulse = Pulse::new("it");
+        let slack = Duration::from_secs(1);
         pulse.expect_at(Instant::now().checked_sub(slack * 2));
         assert!(pulse.confirm(slack, drop).is_err());
         assert!(pulse.confirm(slack, |_| pulse.expect_at(None)).is_ok());

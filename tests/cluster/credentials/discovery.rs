@@ -37,7 +37,8 @@ fn explicit_then_kubeconfig_then_home_then_the_pod() {
 
 #[test]
 fn a_list_is_merged_and_paths_are_relative_to_their_file() {
-    let (oracle, other) = (Oracle::new(), Oracle::new());
+    let oracle = Oracle::new();
+    let other = Oracle::new();
     let context = |name, namespace: Option<&str>| json!({ "name": name, "context": { "cluster": "k", "user": "u", "namespace": namespace } });
     oracle.write("one/token", ADMIN_TOKEN);
     oracle.write("certs/ca", oracle.cluster.pki.read("ca.crt"));
@@ -58,7 +59,9 @@ fn a_list_is_merged_and_paths_are_relative_to_their_file() {
         ),
         ("three", json!({ "current-context": "other" })),
     ];
-    files.iter().for_each(|(path, content)| _ = oracle.write(path, content.to_string()));
+    for (path, content) in files.iter() {
+        let _ = oracle.write(path, content.to_string());
+    }
     let env = &[("KUBECONFIG", "absent::empty:one/config:two/config:one/config:three:")];
     assert_eq!(oracle.works(Given { flags: "", env }).namespace, oracle.name);
     assert_eq!(oracle.works(Given { flags: "--context other", env }).namespace, other.name);
@@ -76,9 +79,11 @@ fn tokens_and_certificates_as_files_or_data() {
     let oracle = Oracle::new();
     let pki = &oracle.cluster.pki;
     pki.administrator("carol");
-    let (file, crt, key) =
-        (oracle.write("token", format!(" {ADMIN_TOKEN}\r\n")), pki.path("carol.crt"), pki.path("carol.key"));
-    let (crt_data, key_data) = (base64(pki.read("carol.crt")), base64(pki.read("carol.key")));
+    let file = oracle.write("token", format!(" {ADMIN_TOKEN}\r\n"));
+    let crt = pki.path("carol.crt");
+    let key = pki.path("carol.key");
+    let crt_data = base64(pki.read("carol.crt"));
+    let key_data = base64(pki.read("carol.key"));
     let both = oracle.write("both.pem", [pki.read("carol.key"), pki.read("carol.crt")].concat());
     let broken_plugin = json!({ "apiVersion": "client.authentication.k8s.io/v1beta1", "command": "false" });
     for (user, name) in [

@@ -6,8 +6,9 @@ use super::{Given, Oracle, admin, base64};
 use crate::harness::ADMIN_TOKEN;
 
 fn sample(oracle: &Oracle) -> String {
-    let (server, ca, namespace) =
-        (oracle.cluster.url(), base64(oracle.cluster.pki.read("ca.crt")), &oracle.name);
+    let server = oracle.cluster.url();
+    let ca = base64(oracle.cluster.pki.read("ca.crt"));
+    let namespace = &oracle.name;
     format!(
         "apiVersion: v1\nkind: Config\ncurrent-context: c\n\
          clusters:\n- name: k\n  cluster:\n    server: {server}\n    certificate-authority-data: {ca}\n\
@@ -20,7 +21,8 @@ fn sample(oracle: &Oracle) -> String {
 fn compare(oracle: &Oracle, cases: Vec<(&str, Vec<u8>, Option<&str>)>) {
     let differs = |(name, content, refusal): (&str, Vec<u8>, Option<&str>)| {
         oracle.write("kubeconfig", content);
-        let (theirs, (ours, _)) = (oracle.kubectl(Given::default()), oracle.ours(Given::default()));
+        let theirs = oracle.kubectl(Given::default());
+        let (ours, _) = oracle.ours(Given::default());
         let agree = match (&theirs, &ours, refusal) {
             (Ok(theirs), Ok(ours), None) => theirs == ours,
             (Err(_), Err(ours), Some(text)) => ours.contains(text) && ours.contains("kubeconfig"),
@@ -35,7 +37,8 @@ fn compare(oracle: &Oracle, cases: Vec<(&str, Vec<u8>, Option<&str>)>) {
 #[test]
 fn encodings_and_line_ends() {
     let oracle = Oracle::new();
-    let (yaml, json) = (sample(&oracle), format!("{:#}", oracle.config(json!({}), admin())));
+    let yaml = sample(&oracle);
+    let json = format!("{:#}", oracle.config(json!({}), admin()));
     let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| {
         text.replace('\n', "\r\n").encode_utf16().flat_map(order).collect()
     };
@@ -68,7 +71,8 @@ fn encodings_and_line_ends() {
 #[test]
 fn yaml_in_all_its_forms() {
     let oracle = Oracle::new();
-    let (yaml, token) = (sample(&oracle), format!("    token: {ADMIN_TOKEN}\n"));
+    let yaml = sample(&oracle);
+    let token = format!("    token: {ADMIN_TOKEN}\n");
     let with = |from: &str, to: &str| yaml.replace(from, to).into_bytes();
     let anchors = format!("good: &good {{token: {ADMIN_TOKEN}}}\nbad: &bad {{token: SECRET-wrong}}\n");
     let merged = |user: &str| [anchors.as_bytes(), &with(&token, user)].concat();
@@ -212,7 +216,9 @@ fn no_damage_to_a_setting_or_a_certificate_panics_or_shows_a_secret() {
     const PIECES: &[&str] = &[
         ":", "/", "@", "[", "]", "%", "%ff", "#", "?", " ", "\n", "\0", "é", "99999", "://", "A", "-----", "",
     ];
-    let (oracle, mut rng, mut built) = (Oracle::new(), fastrand::Rng::with_seed(1), 0);
+    let oracle = Oracle::new();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut built = 0;
     oracle.cluster.pki.administrator("fuzzed");
     let pem = |file| String::from_utf8(oracle.cluster.pki.read(file)).unwrap();
     let texts = ["https://[::1]:1/p", "api.test", "socks5://u:SECRET@127.0.0.1:1", "SECRET-token", "someone"]

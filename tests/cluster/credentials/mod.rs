@@ -52,7 +52,8 @@ impl Oracle {
     /// Both get in, as the same user and in the same namespace.
     #[track_caller]
     fn works(&self, given: Given<'_>) -> Seen {
-        let (theirs, (ours, _)) = (self.kubectl(given), self.ours(given));
+        let theirs = self.kubectl(given);
+        let (ours, _) = self.ours(given);
         assert_eq!(ours, Ok(theirs.expect("kubectl")));
         ours.unwrap()
     }
@@ -72,7 +73,8 @@ impl Oracle {
     }
 
     fn kubectl(&self, given: Given<'_>) -> Result<Seen, String> {
-        let (name, mut command) = (format!("k{:08x}", fastrand::u32(..)), self.command(tool(&["kubectl"])));
+        let name = format!("k{:08x}", fastrand::u32(..));
+        let mut command = self.command(tool(&["kubectl"]));
         command.args(["get", "lease", &name, "--ignore-not-found"]).args(given.flags.split_whitespace());
         let output = command.envs(given.env.iter().copied()).output().unwrap();
         if output.status.success() {

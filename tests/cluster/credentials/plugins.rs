@@ -66,7 +66,8 @@ fn a_plugin_is_told_what_kubectl_tells_it() {
         );
         exec["args"].as_array_mut().unwrap().extend([json!("a b"), json!("$HOME")]);
         exec["env"].as_array_mut().unwrap().push(json!({ "name": "A", "value": "from the file" }));
-        (exec["provideClusterInfo"], exec["command"]) = (provide.into(), "sh".into());
+        exec["provideClusterInfo"] = provide.into();
+        exec["command"] = "sh".into();
         let extension =
             json!([{ "name": "client.authentication.k8s.io/exec", "extension": { "audience": "x" } }]);
         oracle

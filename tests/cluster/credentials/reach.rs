@@ -36,8 +36,8 @@ fn proxy_url() {
         [("http", Protocol::Connect, basic.as_str()), ("socks5", Protocol::Socks5, "SECRET@:/")]
     {
         for login in ["", "user:SECRET%40%3A%2F@"] {
-            let (proxy, unused) =
-                (Proxy::start("127.0.0.1:0", protocol, port), Proxy::start("127.0.0.1:0", protocol, port));
+            let proxy = Proxy::start("127.0.0.1:0", protocol, port);
+            let unused = Proxy::start("127.0.0.1:0", protocol, port);
             let url = format!("{scheme}://{login}{}", proxy.address);
             oracle.set(json!({ "server": format!("https://localhost:{port}"), "proxy-url": url }), admin());
             let env = &[("HTTPS_PROXY", &*unused.url(scheme)), ("NO_PROXY", "*")];
@@ -76,7 +76,8 @@ fn a_proxy_that_does_not_work_is_never_passed_by() {
 fn the_environment_chooses_the_proxy_as_in_go() {
     let oracle = Oracle::new();
     let port = oracle.cluster.port;
-    let (with_port, other_port) = (format!("0.0.0.0:{port}"), "0.0.0.0:1");
+    let with_port = format!("0.0.0.0:{port}");
+    let other_port = "0.0.0.0:1";
     for (host, variable, no_proxy, through) in [
         ("0.0.0.0", "HTTPS_PROXY", "", true),
         ("0.0.0.0", "https_proxy", "10.0.0.0/8", true),
@@ -116,7 +117,8 @@ fn tls_before(oracle: &Oracle, inner: &Proxy) -> SocketAddr {
             .with_single_cert(chain, PrivateKeyDer::from_pem_slice(&pki.read("server.key")).unwrap())
             .unwrap(),
     );
-    let (listener, inner) = (TcpListener::bind("127.0.0.1:0").unwrap(), inner.address);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let inner = inner.address;
     let serve = move |socket: TcpStream, config| -> io::Result<()> {
         let mut plain = TcpStream::connect(inner)?;
         [&socket, &plain].iter().try_for_each(|socket| socket.set_read_timeout(Some(ms(2))))?;

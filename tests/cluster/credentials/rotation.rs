@@ -25,7 +25,9 @@ fn a_revoked_token_is_replaced_in_a_pod_and_in_a_kubeconfig() {
         oracle.example("candidate", "file", &oracle.flag(json!({}), json!({ "tokenFile": "account/token" })));
     let mut leaders =
         [in_pod, with_file].map(|mut command| Process::spawn("candidate", command.env("RUST_LOG", "trace")));
-    leaders.iter_mut().for_each(|leader| _ = leader.expect("leading"));
+    for leader in leaders.iter_mut() {
+        let _ = leader.expect("leading");
+    }
 
     oracle.write("account/token", bound_token(&oracle, "new"));
     oracle.api("v1", "secrets").delete("old").unwrap();
@@ -44,8 +46,11 @@ fn a_revoked_token_is_replaced_in_a_pod_and_in_a_kubeconfig() {
 #[test]
 fn a_new_client_certificate_is_used_once_its_key_is_there_too() {
     let oracle = Oracle::new();
-    let (pki, proxy) = (&oracle.cluster.pki, Proxy::to(oracle.cluster.port));
-    ["before", "after"].iter().for_each(|name| _ = pki.administrator(name));
+    let pki = &oracle.cluster.pki;
+    let proxy = Proxy::to(oracle.cluster.port);
+    for name in ["before", "after"].iter() {
+        let _ = pki.administrator(name);
+    }
     let user = json!({ "client-certificate": oracle.write("crt", pki.read("before.crt")), "client-key": oracle.write("key", pki.read("before.key")) });
     let mut leader = oracle.candidate("a", &oracle.flag(json!({ "server": proxy.url("https") }), user));
     leader.leads();
@@ -66,7 +71,9 @@ fn a_new_client_certificate_is_used_once_its_key_is_there_too() {
 #[test]
 fn a_new_certificate_authority_is_picked_up() {
     let cluster = Cluster::start(Options::default());
-    let (ns, pki, proxy) = (cluster.namespace(), &cluster.pki, Proxy::to(cluster.port));
+    let ns = cluster.namespace();
+    let pki = &cluster.pki;
+    let proxy = Proxy::to(cluster.port);
     let fields =
         json!({ "server": proxy.url("https"), "certificate-authority": ns.write("ca", pki.read("ca.crt")) });
     let mut leader = ns.candidate("a", &ns.flag(fields, admin()));

@@ -8,7 +8,8 @@ use crate::harness::{Process, Protocol, Proxy, until};
 #[test]
 fn servers_that_kubectl_trusts() {
     let oracle = Oracle::new();
-    let (pki, port) = (&oracle.cluster.pki, oracle.cluster.port);
+    let pki = &oracle.cluster.pki;
+    let port = oracle.cluster.port;
     let bundle =
         [b"# two\r\n".into(), pki.read("other-ca.crt"), b"text\n".into(), pki.read("ca.crt")].concat();
     let crlf = String::from_utf8(pki.read("ca.crt")).unwrap().replace('\n', "\r\n");
@@ -28,7 +29,8 @@ fn servers_that_kubectl_trusts() {
 
     oracle.set(json!({ "certificate-authority": null }), admin());
     let roots = |file| [("SSL_CERT_FILE", file), ("SSL_CERT_DIR", "absent")];
-    let (ours, others) = (pki.path("ca.crt"), pki.path("other-ca.crt"));
+    let ours = pki.path("ca.crt");
+    let others = pki.path("other-ca.crt");
     oracle.works(Given { flags: "", env: &roots(&ours) });
     oracle.refused(Given { flags: "", env: &roots(&others) }, "give the certificate authority");
 

@@ -26,7 +26,8 @@ fn it_answers_what_gos_server_answers() {
         format!("GET /leader HTTP/1.1\r\ncookie: {}\r\n{}\r\n", "x".repeat(30_000), "a: b\r\n".repeat(150));
     let body = format!("GET /leader HTTP/1.1\r\ncontent-length: 50000\r\n\r\n{}", "x".repeat(50_000));
     let ask = |at: &str, text: &str| {
-        let (mut stream, mut reply) = (send(at, text), String::new());
+        let mut stream = send(at, text);
+        let mut reply = String::new();
         stream.shutdown(Shutdown::Write).unwrap(); // As `printf … | nc` does.
         stream.read_to_string(&mut reply).map(|_| reply).unwrap()
     };
@@ -64,7 +65,9 @@ fn slow_idle_and_oversized_requests_cost_neither_the_lead_nor_the_probes() {
             Process::spawn("a", &mut through(&ns, &format!("prlimit --nofile={descriptors}"), &inner));
         let at = address(&mut a);
         leads(&at);
-        let (token, before, mut held) = (get(&at, "/").1["token"].clone(), Usage::of(a.id()), Vec::new());
+        let token = get(&at, "/").1["token"].clone();
+        let before = Usage::of(a.id());
+        let mut held = Vec::new();
         // For longer than a term lasts with no renewal.
         for (count, text) in kinds.iter().cycle().take(300).enumerate() {
             held.push(send(&at, text));

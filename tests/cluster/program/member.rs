@@ -62,7 +62,8 @@ fn a_permit_moves_only_after_its_last_promise_and_a_long_poll_tells_of_it() {
         (request(&at_c, &format!("GET /shards?wait=5m HTTP/1.1\r\nif-none-match: {tag}")), Instant::now())
     });
 
-    let (sent, permit) = (Instant::now(), ours(&at_a).remove(0));
+    let sent = Instant::now();
+    let permit = ours(&at_a).remove(0);
     let promised = Duration::from_millis(permit["validForMs"].as_u64().unwrap());
     a.signal(Signal::TERM);
     until("the answer to change", || ours(&at_a).is_empty());

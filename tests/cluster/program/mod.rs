@@ -54,7 +54,8 @@ pub fn address(process: &mut Process) -> String {
 
 /// The whole reply.
 fn request(address: &str, head: &str) -> String {
-    let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut reply = String::new();
     stream.write_all(format!("{head}\r\nhost: x\r\n\r\n").as_bytes()).unwrap();
     stream.read_to_string(&mut reply).map(|_| reply).unwrap()
 }

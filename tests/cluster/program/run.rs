@@ -17,7 +17,8 @@ const SPRAWLING: &str =
 fn nothing_of_the_command_is_left_when_the_lock_moves() {
     let ns = Cluster::shared().namespace();
     for end in ["stop", "kill", "freeze", "partition", "freeze the keeper", "kill the keeper"] {
-        let (proxy, log) = (Proxy::to(ns.cluster.port), Sink::open().stall());
+        let proxy = Proxy::to(ns.cluster.port);
+        let log = Sink::open().stall();
         let mut command = ns.program("a", &format!("run --grace 300ms {} -- sh -c", ns.through(&proxy)));
         let mut a = Process::logging_to(log.writer(), "a", command.arg(SPRAWLING).env("RUST_LOG", "debug"));
         let ids = numbers(&mut a, "ids");

@@ -36,7 +36,8 @@ fn it_tells_who_leads_and_changes_nothing() {
         json!({ "name": "a", "isLeader": true, "token": body["token"], "validForMs": 1000, "address": "here" })
     );
 
-    let ((_b, at_b), (_twin, at_twin)) = (serve(&ns, "b", ""), serve(&ns, "a", ""));
+    let (_b, at_b) = serve(&ns, "b", "");
+    let (_twin, at_twin) = serve(&ns, "a", "");
     let follows =
         json!({ "name": "a", "isLeader": false, "token": null, "validForMs": 0, "address": "here" });
     until("b to follow", || get(&at_b, "/leader") == (503, follows.clone()));
@@ -103,7 +104,8 @@ while True:
     let (mut a, at_a) = serve(&ns, "a", "");
     leads(&at_a);
     let (mut b, at_b) = serve(&ns, "b", "");
-    let (mut first, mut second) = (start("first", &at_a), start("second", &at_b));
+    let mut first = start("first", &at_a);
+    let mut second = start("second", &at_b);
     first.expect("first True");
     second.expect("first False");
     first.leads();

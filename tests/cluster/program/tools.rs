@@ -32,7 +32,8 @@ fn status_lists_client_gos_leases_and_dead_ones_and_tames_their_text() {
     let mut go = lock.go_candidate(&["kube-scheduler"], "--leader-elect-resource-name go");
     go.expect("! *successfully acquired lease");
     lock.objects()[0].overwrite("evil\x1b[2J\r\u{9b}\u{202e}", 15, None);
-    let (table, json) = (output(&lock, "status"), output(&lock, "status -A -o json"));
+    let table = output(&lock, "status");
+    let json = output(&lock, "status -A -o json");
     assert!(
         table.contains(r"evil\u{1b}[2J\r")
             && [&table, &json].iter().all(|text| !text.contains(['\x1b', '\r', '\u{9b}', '\u{202e}']))

@@ -63,7 +63,8 @@ fn the_command_gets_each_signal_that_it_would_get_from_tini() {
 
 #[test]
 fn a_closed_log_sends_the_command_no_sigpipe() {
-    let (ns, log) = (Cluster::shared().namespace(), Sink::closed());
+    let ns = Cluster::shared().namespace();
+    let log = Sink::closed();
     let mut a = Process::logging_to(log.writer(), "a", ns.program("a", "run -- python3 -c").arg(ECHO));
     a.expect("ids");
     for _ in 0..3 {
@@ -175,9 +176,13 @@ fn by_default_only_a_command_that_can_start_again_gets_a_notice() {
         run(&ns, "a", &format!("--job {}", flags("job")), script),
         run_on(pipe, &ns, &flags("piped"), script),
     ];
-    all.iter_mut().for_each(|process| _ = process.expect("up"));
+    for process in all.iter_mut() {
+        let _ = process.expect("up");
+    }
     proxy.black_hole();
-    all.iter_mut().for_each(|process| _ = process.expect("! *stopped leading (expired)"));
+    for process in all.iter_mut() {
+        let _ = process.expect("! *stopped leading (expired)");
+    }
     assert_eq!(all.each_ref().map(|process| process.count("bye")), [1, 0, 0]);
     assert_eq!(all[0].count("! *the term will run out within 2s"), 1);
 }
@@ -328,7 +333,9 @@ fn a_job_waits_its_turn_runs_once_and_fails_if_it_is_interrupted() {
     let mut first = run(&ns, "a", "--job", "trap 'exit 0' TERM; echo up; sleep 600 & wait");
     first.expect("up");
     let [mut evicted, mut second] = ["b", "c"].map(|name| run(&ns, name, "--job", "echo ran; exit 3"));
-    [&mut evicted, &mut second].into_iter().for_each(|job| _ = job.expect(r#"! *the leader is "a""#));
+    for job in [&mut evicted, &mut second] {
+        let _ = job.expect(r#"! *the leader is "a""#);
+    }
     let codes = [&mut evicted, &mut first].map(|job| (job.signal(Signal::TERM), job.wait().code()).1);
     assert_eq!((codes, second.wait().code()), ([Some(1); 2], Some(3)));
     assert_eq!([evicted.count("ran"), second.count("ran")], [0, 1]);

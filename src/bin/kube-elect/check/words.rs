@@ -16,7 +16,8 @@ pub fn split(text: &str) -> Result<Vec<String>, String> {
 
 /// The words in which nothing is quoted or escaped.
 fn bare_words(text: &str) -> Vec<&str> {
-    let (mut bare, mut done) = (Vec::new(), 0);
+    let mut bare = Vec::new();
+    let mut done = 0;
     for piece in text.split_inclusive(char::is_whitespace) {
         // A piece begins outside all quotes if the text before it is a whole command.
         let begins_a_word = shlex::split(&text[..done]).is_some() && !text[..done].ends_with("\\ ");

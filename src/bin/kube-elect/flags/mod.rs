@@ -44,7 +44,8 @@ fn parse_line(args: &mut Vec<OsString>) -> Line {
     let lenient = Line::command().mut_subcommands(|command| command.mut_args(|flag| flag.required(false)));
     let matches =
         lenient.try_get_matches_from(&*args).unwrap_or_else(|_| Line::command().get_matches_from(&*args));
-    let (mut typed, mut added) = (Vec::new(), Vec::new());
+    let mut typed = Vec::new();
+    let mut added = Vec::new();
     if let Some((command, matches)) =
         matches.subcommand().and_then(|(name, matches)| Some((program.find_subcommand(name)?, matches)))
     {

@@ -33,7 +33,8 @@ impl Answers {
         long_poll::refuse_method(request).unwrap_or_else(|| {
             match (request.path(), request.parameter("key")) {
                 ("/shards", _) => {
-                    let (watcher, teller) = (self.clone(), self.clone());
+                    let watcher = self.clone();
+                    let teller = self.clone();
                     long_poll::answer(
                         request,
                         move || tag_of(watcher.promises().active()),
@@ -56,14 +57,17 @@ impl Answers {
 
     fn tell_ours(&self) -> Response {
         let mut promises = self.promises();
-        let (mut named, mut shards) = (Vec::new(), Vec::new());
+        let mut named = Vec::new();
+        let mut shards = Vec::new();
         for (shard, _) in promises.active() {
             let Some((token, valid_for)) = promises.promise(shard) else { continue };
             named.push((shard, token));
             shards.push(json!({ "shard": shard, "token": token.to_string(), "validForMs": valid_for.as_millis() as u64 }));
         }
         let mut body = json!({ "count": self.group.count(), "shards": shards });
-        self.group.waiting_for().into_iter().for_each(|them| body["waitingFor"] = them.into());
+        if let Some(them) = self.group.waiting_for() {
+            body["waitingFor"] = them.into();
+        }
         long_poll::promising(200, &body, promises.valid_for).header("etag", &tag_of(named))
     }
 

@@ -16,7 +16,8 @@ use crate::{Result, check, flags};
 
 pub fn serve(flags: &flags::Serve, count: usize, listener: Listener, valid_for: Duration) -> Result {
     let group = join(flags, count)?;
-    let (answers, events) = (Arc::new(Answers::new(&group, valid_for)), group.subscribe());
+    let answers = Arc::new(Answers::new(&group, valid_for));
+    let events = group.subscribe();
     log::info!("listening on {}", listener.address());
     let server = listener.serve({
         let answers = answers.clone();
@@ -45,7 +46,8 @@ pub fn serve(flags: &flags::Serve, count: usize, listener: Listener, valid_for: 
 
 /// The group is built, and not yet started.
 fn join(flags: &flags::Serve, count: usize) -> Result<Group> {
-    let (candidate, lock) = (&flags.candidate, &flags.candidate.lock);
+    let candidate = &flags.candidate;
+    let lock = &flags.candidate.lock;
     if lock.place.lock != LockKind::Leases {
         return Err("--lock: a group of shards uses Leases only".into());
     }

@@ -58,7 +58,8 @@ pub fn run(flags: &flags::Run) -> Result<u8> {
 impl<'a> Runner<'a> {
     /// Returns our exit code.
     fn campaign(&self) -> Result<u8> {
-        let (elector, is_once) = (&self.candidate.elector, self.flags.is_once());
+        let elector = &self.candidate.elector;
+        let is_once = self.flags.is_once();
         loop {
             // Started beforehand, to keep that out of the handover.
             let mut keeper = self.start_keeper()?;
@@ -144,7 +145,8 @@ impl<'a> Runner<'a> {
     /// Waits until the term has more time left than the notice, or the command would be stopped at once. False if the
     /// term ends first, or if renewals are so slow that it never has that much.
     fn wait_until_past_notice(&self, term: &Term) -> bool {
-        let (notice, began) = (self.rules.notice(), Instant::now());
+        let notice = self.rules.notice();
+        let began = Instant::now();
         while term.valid_for() <= notice {
             if began.elapsed() > notice * 2 || !term.sleep(Duration::from_millis(20)) {
                 return false;

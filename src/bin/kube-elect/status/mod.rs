@@ -28,14 +28,19 @@ pub fn status(flags: &flags::Status) -> Result<u8> {
     let read = |api: &Api<Value>, name: Option<&str>| {
         name.map_or_else(|| api.list(), |name| Ok(vec![api.get(name)?]))
     };
-    let (mut name, mut renewals) = (flags.name(), Renewals::default());
+    let mut name = flags.name();
+    let mut renewals = Renewals::default();
     let mut objects = read(&api, name)?;
     // The name of a group stands for all its members, and for a lock of that name if there is one.
     let mut api = api;
     if let Some(group) = name.filter(|_| objects.iter().any(is_table)) {
         let members = api.label_selector(&format!("{GROUP}={group}"));
         match members.list() {
-            Ok(all) => (api, objects, name) = (members, all, None),
+            Ok(all) => {
+                api = members;
+                objects = all;
+                name = None;
+            }
             Err(error) if error.is_forbidden() && objects.iter().any(is_lock) => {
                 log::warn!("a group has this name too, but its members cannot be shown: {error}");
             }
@@ -81,7 +86,8 @@ pub fn status(flags: &flags::Status) -> Result<u8> {
 
 fn follow(flags: &flags::Status, api: Api<Value>, mut renewals: Renewals, mut shown: Vec<Row>) -> Result<u8> {
     let mut view = View::open(api)?;
-    let (mut table, mut news) = (Table::default(), shown.clone());
+    let mut table = Table::default();
+    let mut news = shown.clone();
     loop {
         let printed = match flags.output {
             Format::Table => table.print(&news),

@@ -54,7 +54,8 @@ impl Renewals {
 
     fn row(&mut self, earlier: &Self, object: &Value) -> Option<Row> {
         let record = stored::record(object)?;
-        let (holder, renewed) = (record.holder(), &record.fields["renewTime"]);
+        let holder = record.holder();
+        let renewed = &record.fields["renewTime"];
         let key = (text(&object["metadata"]["namespace"])?, text(&object["metadata"]["name"])?);
         let changed = earlier
             .0

@@ -41,7 +41,8 @@ impl View {
             log::warn!("what is shown may be stale: {doubt}");
             self.informer = Informer::spawn(self.api.clone())?;
             self.informer.wait_for_sync(Duration::MAX)?;
-            (self.changes, self.doubt) = (self.informer.subscribe()?, None);
+            self.changes = self.informer.subscribe()?;
+            self.doubt = None;
             log::info!("the server answers, so what is shown from here on is current");
         }
         Ok(self.informer.list())

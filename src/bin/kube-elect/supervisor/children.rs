@@ -46,7 +46,8 @@ pub fn adopt_orphans() -> io::Result<Process> {
 /// Kills the children that `find` gives, until it gives None. Each child that dies leaves its own children to us, so
 /// they are next.
 pub fn kill_all(mut find: impl FnMut() -> Option<Vec<Pid>>) {
-    let (mut refused, started) = (false, Instant::now());
+    let mut refused = false;
+    let started = Instant::now();
     while let Some(children) = find() {
         let is_refused = |&child: &Pid| kill_process(child, Signal::KILL) == Err(rustix::io::Errno::PERM);
         if children.into_iter().filter(is_refused).count() > 0 && !std::mem::replace(&mut refused, true) {

@@ -42,7 +42,8 @@ mod tests {
 
     #[test]
     fn the_keepers_deadline_is_never_past_the_end_of_the_term() {
-        let (seconds, clock) = (Duration::from_secs, Cell::new(Duration::ZERO));
+        let seconds = Duration::from_secs;
+        let clock = Cell::new(Duration::ZERO);
         // The process is frozen for 3 s after each reading. Its term ends at 10 s.
         let read = || clock.replace(clock.get() + seconds(3));
         let mut deadline = Deadline::of_term(read, || seconds(10) - read(), Duration::MAX);

@@ -60,7 +60,8 @@ fn keep(command: &[OsString]) -> io::Result<i32> {
     // A session of our own serves twice. We survive a kill of the supervisor's process group, and can clean up. And the
     // command has no controlling terminal, which would suspend it at its first prompt while it held the lock.
     setsid()?;
-    let (this, input) = (adopt_orphans()?, messages::receive_input(io::stdin())?);
+    let this = adopt_orphans()?;
+    let input = messages::receive_input(io::stdin())?;
     let mut starter = Starter::spawn(command)?;
     let (instructions, signals) = listen()?;
     let start = instructions.iter().find_map(|instruction| match instruction {
@@ -96,7 +97,8 @@ impl Running {
     fn follow(&mut self, instructions: &Receiver<Instruction>, signals: &Receiver<i32>) {
         while self.reap() {
             self.follow_terminal();
-            let (now, Start { kill_at, notice, stop_signal, .. }) = (uptime(), &self.start);
+            let now = uptime();
+            let Start { kill_at, notice, stop_signal, .. } = &self.start;
             if self.status.is_some() && !self.is_stopping {
                 return report(Report::KilledLeftovers);
             } else if kill_at.has_passed(now) {
@@ -110,11 +112,9 @@ impl Running {
             }
             if let Some((_, signal)) = self.strays.take_if(|(at, _)| now >= *at) {
                 let is_stray = |&other: &Pid| getpgid(Some(other)).is_ok_and(|group| group != self.id);
-                self.this
-                    .descendants()
-                    .into_iter()
-                    .filter(is_stray)
-                    .for_each(|stray| _ = kill_process(stray, signal));
+                for stray in self.this.descendants().into_iter().filter(is_stray) {
+                    let _ = kill_process(stray, signal);
+                }
                 continue;
             }
             select! {
@@ -186,7 +186,9 @@ impl Running {
             let _ = kill_process_group(self.id, Signal::KILL);
         }
         kill_all(|| {
-            instructions.try_iter().for_each(|_| report(Report::Well));
+            for _ in instructions.try_iter() {
+                report(Report::Well);
+            }
             self.reap().then(|| self.this.children())
         });
         self.status.unwrap_or(1)
@@ -203,7 +205,8 @@ impl Running {
                     }
                 }
                 Ok(Some((child, how))) if child == self.id => {
-                    let (status, signal) = (how.exit_status(), how.terminating_signal());
+                    let status = how.exit_status();
+                    let signal = how.terminating_signal();
                     report(signal.map_or(Report::Exited { status: status.unwrap_or(1) }, |signal| {
                         Report::EndedBy { signal }
                     }));
@@ -224,7 +227,8 @@ fn report(report: Report) {
 fn listen() -> io::Result<(Receiver<Instruction>, Receiver<i32>)> {
     let mut signals =
         signal_hook::iterator::Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2])?;
-    let ((instruction, instructions), (signal, caught)) = (unbounded(), unbounded());
+    let (instruction, instructions) = unbounded();
+    let (signal, caught) = unbounded();
     thread::Builder::new().spawn(move || signals.forever().try_for_each(|number| signal.send(number)))?;
     let read = move || {
         io::stdin()

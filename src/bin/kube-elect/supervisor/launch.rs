@@ -65,12 +65,14 @@ struct Progress {
 
 impl<'a> Keeper<'a> {
     pub fn start(rules: &'a Rules) -> io::Result<Self> {
-        let ((socket, theirs), (sender, news)) = (UnixStream::pair()?, unbounded());
+        let (socket, theirs) = UnixStream::pair()?;
+        let (sender, news) = unbounded();
         socket.set_read_timeout(Some(rules.lease / PINGS_IN_A_LEASE))?;
         messages::send_input(&socket, rules.input.for_the_command())?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("kube-elect-keeper").args(&rules.command).env(ROLE, KEEPER).stdin(OwnedFd::from(theirs));
-        let (socket, (spawned, id)) = (Arc::new(socket), bounded(1));
+        let socket = Arc::new(socket);
+        let (spawned, id) = bounded(1);
         let minders = socket.clone();
         // That thread starts the keeper too, since the start blocks for ever if the new process is frozen just then.
         std::thread::Builder::new().spawn(move || {
@@ -97,7 +99,9 @@ impl<'a> Keeper<'a> {
 
     /// Returns when nothing of the command is left. `signals` are passed on to the command. `tell` must not block.
     pub fn run(self, term: &Term, signals: &Receiver<i32>, tell: impl Fn(Report)) -> io::Result<End> {
-        let (rules, began, mut run) = (self.rules, uptime(), Progress::default());
+        let rules = self.rules;
+        let began = uptime();
+        let mut run = Progress::default();
         let kill_at = |latest| Deadline::of_term(uptime, || term.valid_for(), latest);
         let mut promised = kill_at(if term.is_active() { Duration::MAX } else { Duration::ZERO });
         let mut notice = rules.notice();
@@ -110,7 +114,8 @@ impl<'a> Keeper<'a> {
             spares_descendants: rules.spares_descendants,
         }));
 
-        let (mut ended, mut expired) = (term.ended().clone(), term.expired().clone());
+        let mut ended = term.ended().clone();
+        let mut expired = term.expired().clone();
         let (status, was_silent) = loop {
             let until_it_acts =
                 promised.left(uptime() + if run.was_noticed { Duration::ZERO } else { notice });

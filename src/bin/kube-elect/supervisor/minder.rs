@@ -24,7 +24,9 @@ pub enum News {
 
 /// Reads from `socket` must time out when the next ping is due.
 pub fn mind(mut keeper: Child, socket: &UnixStream, news: &Sender<News>) {
-    let (mut reader, mut line, mut unanswered) = (BufReader::new(socket), String::new(), 0);
+    let mut reader = BufReader::new(socket);
+    let mut line = String::new();
+    let mut unanswered = 0;
     loop {
         match reader.read_line(&mut line) {
             Ok(1..) => {

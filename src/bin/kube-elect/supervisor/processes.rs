@@ -41,7 +41,9 @@ impl Process {
     }
 
     pub fn descendants(&self) -> Vec<Pid> {
-        let (mut others, mut found, mut parent) = (Vec::from_iter(all()), Vec::new(), Some(self.number));
+        let mut others = Vec::from_iter(all());
+        let mut found = Vec::new();
+        let mut parent = Some(self.number);
         for done in 0.. {
             let Some(number) = parent else { break };
             found.extend(others.extract_if(.., |other| other.parent == number));

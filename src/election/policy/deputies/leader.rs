@@ -56,16 +56,19 @@ impl Recruits {
         let Some(recruit) = self.all.iter_mut().find(is_news).filter(|_| answer.serial <= now.at) else {
             return;
         };
-        (recruit.heard, recruit.has_promised) = (answer.serial, answer.kind == Kind::Promise);
+        recruit.heard = answer.serial;
+        recruit.has_promised = answer.kind == Kind::Promise;
         recruit.unanswered = recruit.pinged.filter(|&pinged| pinged > answer.serial);
         if answer.kind == Kind::Resignation {
             // That listing is of no more use, so it has to go before there can be another.
-            (recruit.is_wanted, recruit.barred_until) = (false, Moment::NEVER);
+            recruit.is_wanted = false;
+            recruit.barred_until = Moment::NEVER;
         }
     }
 
     pub fn requests(&mut self, situation: &Situation<'_>, settings: &Deputies) -> Vec<DeputyRequest> {
-        let (now, config) = (situation.now, situation.config());
+        let now = situation.now;
+        let config = situation.config();
         if !situation.has_term() {
             (self.all, self.taken) = Default::default();
             return Vec::new();
@@ -111,8 +114,10 @@ impl Recruits {
             self.all.retain(|recruit| Some(recruit.peer.elector) != stalest);
         }
         if !self.peers().any(|known| known.elector == peer.elector) {
-            let (heard, barred_until) = (situation.now.at, Moment::default());
-            let (pinged, unanswered) = (None, None);
+            let heard = situation.now.at;
+            let barred_until = Moment::default();
+            let pinged = None;
+            let unanswered = None;
             self.all.push(Recruit {
                 peer,
                 is_wanted: false,
@@ -127,7 +132,8 @@ impl Recruits {
 
     /// A promise `lasts` so long. A deputy is dismissed when half of that has passed, which leaves the other half for the write.
     fn choose(&mut self, situation: &Situation<'_>, lasts: Duration, often: Duration) {
-        let (now, lease) = (situation.now, &situation.objects()[0]);
+        let now = situation.now;
+        let lease = &situation.objects()[0];
         let roster = lease.claim().and_then(|claim| claim.roster.as_ref());
         let is_listed =
             |recruit: &Recruit| roster.is_some_and(|roster| roster.listing(recruit.peer.elector).is_some());
@@ -136,8 +142,8 @@ impl Recruits {
             let is_silent =
                 |since: Moment| now.reached_or_wake((recruit.heard + lasts / 2).max(since + often / 2));
             if recruit.is_wanted && recruit.unanswered.is_some_and(is_silent) {
-                (recruit.is_wanted, recruit.barred_until) =
-                    (false, now.at + situation.config().timing.lease_duration());
+                recruit.is_wanted = false;
+                recruit.barred_until = now.at + situation.config().timing.lease_duration();
             } else if recruit.barred_until == Moment::NEVER && !situation.counts_on(recruit.peer.elector) {
                 recruit.barred_until = now.at;
             }
@@ -155,8 +161,8 @@ impl Recruits {
     }
 
     fn warn(&mut self, now: &Now, config: &Config) -> Option<DeputyRequest> {
-        let (first, lease) =
-            (self.all.first().filter(|_| !self.knows_the_network)?, config.timing.lease_duration());
+        let first = self.all.first().filter(|_| !self.knows_the_network)?;
+        let lease = config.timing.lease_duration();
         self.knows_the_network = now.reached_or_wake(first.heard + lease);
         self.knows_the_network.then(|| {
             let Peer { identity, address, .. } = &first.peer;

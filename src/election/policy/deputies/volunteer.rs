@@ -31,13 +31,15 @@ impl Volunteer {
     pub fn hear(&mut self, situation: &Situation<'_>, ping: Datagram) -> Option<DeputyRequest> {
         let roster = situation.objects()[0].claim()?.roster.as_ref()?;
         // The leader knows of us, and will list us when it has room.
-        (self.offers, self.offer_at) = (0, situation.now.at + roster.lease().saturating_mul(2));
+        self.offers = 0;
+        self.offer_at = situation.now.at + roster.lease().saturating_mul(2);
         self.promised = situation.campaigning.then_some(ping);
         (self.tests < 2).then_some(DeputyRequest::Answer { ping, resigns: !situation.campaigning })
     }
 
     pub fn requests(&mut self, situation: &Situation<'_>, settings: &Deputies) -> Vec<DeputyRequest> {
-        let (now, lease) = (situation.now, &situation.objects()[0]);
+        let now = situation.now;
+        let lease = &situation.objects()[0];
         let theirs = lease.record().filter(|_| matches!(lease.owner(), Owner::Theirs { .. }));
         let Some((record, roster)) =
             theirs.and_then(|record| Some((record, record.claim.roster.as_deref()?)))
@@ -72,8 +74,10 @@ impl Volunteer {
             *self = Self { tenure: record.claim.tenure.clone(), ..Self::default() };
         }
         if self.mark != record.claim.mark {
-            (self.mark, self.has_offered) = (record.claim.mark.clone(), false);
-            (self.tests, self.test_at) = (0, now.at + roster.lease());
+            self.mark = record.claim.mark.clone();
+            self.has_offered = false;
+            self.tests = 0;
+            self.test_at = now.at + roster.lease();
         }
         match record
             .live_offer()
@@ -87,7 +91,8 @@ impl Volunteer {
                 self.offer_at = now.at + backoff.after(self.offers);
             }
             Some(test) if test.min(2) > self.tests => {
-                (self.tests, self.test_at) = (test.min(2), now.at + roster.lease() / 3 * 2)
+                self.tests = test.min(2);
+                self.test_at = now.at + roster.lease() / 3 * 2;
             }
             _ => {}
         }

@@ -47,7 +47,8 @@ fn check<M>(bound: M) -> Result<(), String>
 where
     M: Model<State: Judged, Action: Clone + PartialEq + Debug> + Debug + Send + Sync + 'static,
 {
-    let (started, name) = (std::time::Instant::now(), format!("{bound:?}"));
+    let started = std::time::Instant::now();
+    let name = format!("{bound:?}");
     let checker =
         bound.checker().threads(2).finish_when(HasDiscoveries::AnyOf([SAFE].into())).spawn_bfs().join();
     if let Some(path) = checker.discovery(SAFE) {

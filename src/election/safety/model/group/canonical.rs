@@ -38,7 +38,9 @@ impl Hash for State {
             if let Some(Hold::Abandoned { until }) = holdings.hold(0) {
                 left(until).hash(hasher);
             }
-            snapshot.members.values().for_each(|peer| peer.object.stored().map(Stored::version).hash(hasher));
+            for peer in snapshot.members.values() {
+                peer.object.stored().map(Stored::version).hash(hasher);
+            }
             let other = snapshot.others().next().and_then(|(_, peer)| peer.object.held_until());
             let missing: Vec<_> = snapshot.missing.values().copied().map(left).collect();
             (other.map(left), missing, left(snapshot.embargo)).hash(hasher);

@@ -150,7 +150,8 @@ impl State {
     }
 
     fn store(&mut self, name: Name, record: Option<Record>) {
-        let (mut group, version) = (self.present().clone(), self.first + self.history.len() as u64);
+        let mut group = self.present().clone();
+        let version = self.first + self.history.len() as u64;
         match record {
             Some(record) => group.insert(name, Stored::new(record, version)),
             None => group.remove(&name),
@@ -167,7 +168,8 @@ impl State {
     /// A lock's replica neither sees the table nor changes it.
     fn call_as_lock(&mut self, call: Call) -> Option<()> {
         let member = Arc::make_mut(&mut self.members[1]);
-        let (kernel, now) = (&mut member.kernel, Now::new(member.clock, 0));
+        let kernel = &mut member.kernel;
+        let now = Now::new(member.clock, 0);
         let mut write = match call {
             Call::HearOwn(at) => {
                 member.shown[0] = at;
@@ -214,37 +216,45 @@ impl State {
         if self.members[index].lease == Name::Table {
             return self.call_as_lock(call);
         }
-        let (member, ours) = (Arc::make_mut(&mut self.members[index]), Name::Member(index as u64));
+        let member = Arc::make_mut(&mut self.members[index]);
+        let ours = Name::Member(index as u64);
         let Member { kernel, holdings, snapshot, .. } = member;
-        let (now, theirs, mut write) = (Now::new(member.clock, 0), Name::Member(1 - index as u64), None);
+        let now = Now::new(member.clock, 0);
+        let theirs = Name::Member(1 - index as u64);
+        let mut write = None;
         match call {
             Call::HearOwn(at) => {
                 member.shown[0] = at;
                 kernel.observe(now.at, 0, self.history[at].get(&ours).cloned());
                 match kernel.review(&now) {
                     Review::Extended(extension) => {
-                        holdings
-                            .extend(&extension)
-                            .iter()
-                            .for_each(|(_, shards)| member.works_until = shards.until);
+                        for (_, shards) in &holdings.extend(&extension) {
+                            member.works_until = shards.until;
+                        }
                     }
                     Review::Lost(_) => {
                         kernel.lose();
                         holdings.leave();
                         holdings.lose(0);
                     }
-                    Review::Unchanged => kernel.begin(&now).iter().for_each(|begin| holdings.join(begin)),
+                    Review::Unchanged => {
+                        if let Some(begin) = &kernel.begin(&now) {
+                            holdings.join(begin);
+                        }
+                    }
                 }
             }
             Call::List(at) => {
                 member.shown[1] = at + 1;
-                let (version, objects) = (self.first + at as u64, self.history[at].clone());
+                let version = self.first + at as u64;
+                let objects = self.history[at].clone();
                 snapshot.observe(now.at, WATCH, GroupChange::Listed { version, objects });
             }
             Call::NextEvent => {
                 let at = member.shown[1];
-                let (old, new, version) =
-                    (&self.history[at.checked_sub(1)?], self.history.get(at)?, self.first + at as u64);
+                let old = &self.history[at.checked_sub(1)?];
+                let new = self.history.get(at)?;
+                let version = self.first + at as u64;
                 let change = match new.iter().find(|(_, stored)| stored.version == version) {
                     Some((&name, stored)) => GroupChange::Changed(name, stored.clone()),
                     None => GroupChange::Deleted(*old.keys().find(|name| !new.contains_key(name))?, version),
@@ -291,7 +301,11 @@ impl State {
             Call::ClaimRecord => write = Some((Name::Table, snapshot.claim_record(&now, 1)?)),
             Call::ReleaseRecord => write = Some((Name::Table, snapshot.release_record(&now, 1)?)),
             Call::ReviewCover => match holdings.review_cover(&now, snapshot) {
-                Ok(extensions) => extensions.iter().for_each(|(_, shards)| member.works_until = shards.until),
+                Ok(extensions) => {
+                    for (_, shards) in &extensions {
+                        member.works_until = shards.until;
+                    }
+                }
                 Err(_) => _ = holdings.lose(0),
             },
             Call::GiveUp => {
@@ -323,9 +337,9 @@ impl State {
     /// Makes the call, and lets its write land.
     fn land(&mut self, index: usize, call: Call) {
         self.call(index, call);
-        std::mem::take(&mut self.in_flight)
-            .iter()
-            .for_each(|(name, write)| self.store(*name, Some(write.record.clone())));
+        for (name, write) in &std::mem::take(&mut self.in_flight) {
+            self.store(*name, Some(write.record.clone()));
+        }
         self.call(index, Call::HearOwn(self.history.len() - 1));
     }
 

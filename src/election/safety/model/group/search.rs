@@ -57,7 +57,9 @@ impl Bound {
             Start::Led => &[(0, Claim), (1, Renew), (1, Begin)],
             _ => &[(0, Claim), (0, Begin), (1, Claim)],
         });
-        script.into_iter().for_each(|(index, call)| state.play(index, call));
+        for (index, call) in script {
+            state.play(index, call);
+        }
         for _ in (0..2).filter(|_| self.start == Start::Aged) {
             state.tick();
             state.play(0, Renew);
@@ -69,7 +71,9 @@ impl Bound {
         };
         for _ in (0..2).filter(|_| !renewing.is_empty()) {
             state.tick();
-            renewing.iter().for_each(|&index| state.land(index, Renew));
+            for &index in renewing {
+                state.land(index, Renew);
+            }
         }
         if self.start == Start::Late {
             state.call(0, Renew);
@@ -80,9 +84,11 @@ impl Bound {
         if self.form == Form::Plain
             && self.tampering.is_some_and(|tampering| !matches!(tampering, Tampering::DeleteBoth))
         {
-            (members[1].snapshot, members[1].shown) = (Snapshot::new(config, 1), [0, 0]);
+            members[1].snapshot = Snapshot::new(config, 1);
+            members[1].shown = [0, 0];
         }
-        let (first, history) = (state.history.len() as u64 - 1, Arc::new(vec![state.present().clone()]));
+        let first = state.history.len() as u64 - 1;
+        let history = Arc::new(vec![state.present().clone()]);
         State { history, first, members: members.map(Arc::new), writes_left: self.writes, ..state }
     }
 }
@@ -130,7 +136,9 @@ impl Model for Bound {
                 Tampering::Touch(name) => state.store(name, Some(state.present().get(&name)?.record.clone())),
                 Tampering::DeleteBoth => {
                     state.present().get(&Name::Member(0))?;
-                    [Name::Table, Name::Member(0)].into_iter().for_each(|name| state.store(name, None));
+                    for name in [Name::Table, Name::Member(0)] {
+                        state.store(name, None);
+                    }
                 }
                 Tampering::Recreate => {
                     let old = Claim::clone(&state.present().get(&Name::Member(0))?.record.claim);

@@ -85,7 +85,8 @@ impl<'a> Numbering<'a> {
     fn hash_candidate(&self, candidate: &'a Candidate, hasher: &mut impl Hasher) {
         let Candidate { kernel, clock, tick, reply, works_until, straggles_until } = candidate;
         let left = |moment: Moment| (moment - *clock).as_millis() as u16;
-        let (timing, deputies) = (kernel.config.timing, kernel.config.deputies.as_ref());
+        let timing = kernel.config.timing;
+        let deputies = kernel.config.deputies.as_ref();
         let long = |claim: &Claim| {
             deputies.filter(|_| claim.is_long()).map(|deputies| deputies.longest_term(&timing))
         };
@@ -134,7 +135,9 @@ impl Hash for State {
         for Flight { sender, object, write } in &self.in_flight {
             (sender, object, write.previous().is_some(), numbering.claim(&write.record.claim)).hash(hasher);
         }
-        self.candidates.iter().for_each(|candidate| numbering.hash_candidate(candidate, hasher));
+        for candidate in &self.candidates {
+            numbering.hash_candidate(candidate, hasher);
+        }
         if self.bound.has(Trouble::Deputies) {
             numbering.deputies.hash_rest(self, hasher);
         }

@@ -60,8 +60,8 @@ pub fn calls(index: usize, count: usize) -> impl Iterator<Item = (Trouble, Call)
 impl State {
     pub fn call_for_deputies(&mut self, index: usize, call: Call) -> Option<()> {
         let peer = |other: usize| self.candidates[other].kernel.config.deputies.as_ref().unwrap().us.clone();
-        let (peers, now) =
-            (Vec::from_iter((0..self.candidates.len()).map(peer)), self.candidates[index].clock);
+        let peers = Vec::from_iter((0..self.candidates.len()).map(peer));
+        let now = self.candidates[index].clock;
         let kernel = Arc::make_mut(&mut self.candidates[index].kernel);
         (call != Call::Promise || !self.bound.has(Trouble::NoPromises)).then_some(())?;
         let [ping, answer] = self.datagrams;
@@ -100,19 +100,23 @@ impl State {
     pub fn list_long_ago(&mut self, count: usize) {
         let list = super::Call::Deputies(Call::List((2 << count) - 2));
         let looks = (0..self.candidates.len()).map(|index| Action::By(index, super::Call::Look(1)));
-        [Action::By(0, list), Action::Land(0)]
-            .into_iter()
-            .chain(looks)
-            .for_each(|action| self.act(action).unwrap());
+        for action in [Action::By(0, list), Action::Land(0)].into_iter().chain(looks) {
+            self.act(action).unwrap();
+        }
         for Candidate { kernel, clock, works_until, .. } in &mut self.candidates {
             *clock = *clock + Duration::from_micros(1); // A listing's number is the clock, and the next must differ.
             let kernel = Arc::make_mut(kernel);
-            kernel.deputy.listing.iter_mut().for_each(|(_, since)| *since = Moment(0));
+            if let Some((_, since)) = &mut kernel.deputy.listing {
+                *since = Moment(0);
+            }
             if let Stage::Leading(_, until) = &mut kernel.stage {
-                (*until, *works_until) = (*clock + DEADLINE, *clock + DEADLINE);
+                *until = *clock + DEADLINE;
+                *works_until = *clock + DEADLINE;
             }
         }
-        (1..=count).for_each(|index| self.act(Action::By(index, super::Call::Look(1))).unwrap());
+        for index in 1..=count {
+            self.act(Action::By(index, super::Call::Look(1))).unwrap();
+        }
     }
 }
 
@@ -126,7 +130,8 @@ pub struct Renaming {
 
 impl Renaming {
     fn name(&self, name: impl ToString) -> usize {
-        let (name, mut names) = (name.to_string(), self.names.borrow_mut());
+        let name = name.to_string();
+        let mut names = self.names.borrow_mut();
         names.iter().position(|known| *known == name).unwrap_or_else(|| (names.push(name), names.len() - 1).1)
     }
 
@@ -174,8 +179,9 @@ impl Renaming {
         (ping.map(|ping| ends(ping, ping.from)), answer.map(|answer| ends(answer, answer.to))).hash(hasher);
 
         for Candidate { kernel, clock, reply, .. } in &state.candidates {
-            let (left, deputy, object) =
-                (|moment: Moment| moment - *clock, &kernel.deputy, &kernel.objects[0]);
+            let left = |moment: Moment| moment - *clock;
+            let deputy = &kernel.deputy;
+            let object = &kernel.objects[0];
             let shown = [
                 object.stored(),
                 state.objects[1].as_ref(),
@@ -206,7 +212,7 @@ impl Renaming {
                 )
                     .hash(hasher);
             }
-            for (limits, over) in kernel.promises.unconfirmed.iter() {
+            if let Some((limits, over)) = &kernel.promises.unconfirmed {
                 (left(limits.until), above(*over).map(|order| order.is_gt())).hash(hasher);
                 for &(deputy, number, sent) in &limits.listed {
                     (self.name(deputy), self.number(&tenure, number), left(sent + DEADLINE)).hash(hasher);
@@ -215,10 +221,9 @@ impl Renaming {
         }
         let numbers = self.numbers.borrow();
         for (index, (tenure, number)) in numbers.iter().enumerate() {
-            numbers[..index]
-                .iter()
-                .filter(|(other, _)| other == tenure)
-                .for_each(|(_, other)| number.cmp(other).hash(hasher));
+            for (_, other) in numbers[..index].iter().filter(|(other, _)| other == tenure) {
+                number.cmp(other).hash(hasher);
+            }
         }
     }
 }

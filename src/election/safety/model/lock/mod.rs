@@ -269,12 +269,13 @@ impl State {
     pub fn act(&mut self, action: Action) -> Option<()> {
         match action {
             Action::Tick => {
-                self.candidates
-                    .iter_mut()
-                    .for_each(|candidate| candidate.clock = candidate.clock + candidate.tick);
+                for candidate in &mut self.candidates {
+                    candidate.clock = candidate.clock + candidate.tick;
+                }
                 self.foreign_works_for = self.foreign_works_for.saturating_sub(1);
                 if self.bound.has(Trouble::Foreign) || self.bound.has(Trouble::Coordinator) {
-                    (self.age, self.date) = ((self.age + 1).min(FOREIGN_TICKS), self.date + 3);
+                    self.age = (self.age + 1).min(FOREIGN_TICKS);
+                    self.date += 3;
                 }
             }
             Action::Land(index) => {
@@ -317,8 +318,8 @@ impl State {
             // nothing.
             Action::ReleaseDead(object) => {
                 let (id, index, is_alive) = self.writer(&self.objects[object].as_ref()?.record.claim)?;
-                let (death, first) =
-                    (Death::assumed(if is_alive { !id } else { id }), 2 - self.bound.candidates[index]);
+                let death = Death::assumed(if is_alive { !id } else { id });
+                let first = 2 - self.bound.candidates[index];
                 let writes = release_for_dead(&death, &self.objects[first..], 0);
                 self.send(
                     SENDERS - 1,
@@ -333,7 +334,8 @@ impl State {
 
     fn call(&mut self, index: usize, call: Call) -> Option<()> {
         let candidate = &mut self.candidates[index];
-        let (now, kernel) = (Now::new(candidate.clock, 0), Arc::make_mut(&mut candidate.kernel));
+        let now = Now::new(candidate.clock, 0);
+        let kernel = Arc::make_mut(&mut candidate.kernel);
         let first = 2 - kernel.objects.len();
         match call {
             Call::Look(object) => self.show(index, object, self.objects[object].clone()),
@@ -369,7 +371,8 @@ impl State {
                     candidate.straggles_until.max(std::mem::take(&mut candidate.works_until));
             }
             Call::Crash => {
-                let (bound, life) = (self.bound, self.next_number());
+                let bound = self.bound;
+                let life = self.next_number();
                 let candidate = &mut self.candidates[index];
                 candidate.kernel = bound.kernel(index, life);
                 (candidate.reply, candidate.works_until, candidate.straggles_until) = Default::default();
@@ -403,13 +406,15 @@ impl State {
     /// just sent an error with a date long past.
     fn claim(&mut self, index: usize, object: usize) -> Option<()> {
         let candidate = &mut self.candidates[index];
-        let (now, kernel) = (Now::new(candidate.clock, 0), Arc::make_mut(&mut candidate.kernel));
+        let now = Now::new(candidate.clock, 0);
+        let kernel = Arc::make_mut(&mut candidate.kernel);
         kernel.hear_date(now.at, self.date, true);
         kernel.hear_date(now.at, 0, false);
         kernel.campaign(&now);
         let write = kernel.claim(&now, object + kernel.objects.len() - 2)?;
 
-        let (ours, renewed) = (&kernel.objects[write.object], &write.record.claim.renewed);
+        let ours = &kernel.objects[write.object];
+        let renewed = &write.record.claim.renewed;
         let is_later = kernel.tenure()?.own(ours).is_some_and(|own| own.sent < now.at);
         let moves_on = !is_later || ours.claim()?.renewed != *renewed;
         self.require(moves_on, "guarantee 4: a renewal looks like the claim before it");

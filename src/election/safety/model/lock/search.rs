@@ -55,15 +55,16 @@ impl Model for Bound {
         };
         let script = (2 - self.candidates[0]..2).flat_map(take).chain([Action::By(0, Call::Begin)]);
         let play = |mut state: State| {
-            script
-                .clone()
-                .filter(|_| self.start != Start::Empty)
-                .for_each(|action| state.act(action).unwrap());
+            for action in script.clone().filter(|_| self.start != Start::Empty) {
+                state.act(action).unwrap();
+            }
             match self.start {
                 Start::Listed(count) => state.list_long_ago(count),
                 Start::Dismissed => {
                     state.list_long_ago(1);
-                    take(1).into_iter().for_each(|action| state.act(action).unwrap());
+                    for action in take(1) {
+                        state.act(action).unwrap();
+                    }
                 }
                 Start::Empty | Start::Led => {}
             }
@@ -78,7 +79,9 @@ impl Model for Bound {
             actions.extend(trouble.is_none_or(|trouble| self.has(trouble)).then_some(action));
         };
         add(None, Tick);
-        (0..state.in_flight.len()).for_each(|index| add(None, Land(index)));
+        for index in 0..state.in_flight.len() {
+            add(None, Land(index));
+        }
         add(Some(Foreign), ForeignWrite);
         for object in (0..2).filter(|&object| state.objects[object].is_some()) {
             add(Some(Remarks), Remark(object));
@@ -91,12 +94,16 @@ impl Model for Bound {
             add(Some(Coordinator), Appoint(index));
             add(Some(Crashes), By(index, Crash));
             let calls = super::deputies::calls(index, self.candidates.len());
-            calls.for_each(|(trouble, call)| add(Some(trouble), By(index, Call::Deputies(call))));
+            for (trouble, call) in calls {
+                add(Some(trouble), By(index, Call::Deputies(call)));
+            }
             add(Some(LateReplies), By(index, HearReply));
             let leaving = self.has(Trouble::Deputies).then_some(Tenures);
             add(None, By(index, Begin));
             add(leaving, By(index, Finish));
-            [End, Lose, Abandon].into_iter().for_each(|call| add(Some(SlowWork), By(index, call)));
+            for call in [End, Lose, Abandon] {
+                add(Some(SlowWork), By(index, call));
+            }
             for object in 2 - objects..2 {
                 if state.candidates.iter().all(|candidate| candidate.reply.is_none()) {
                     add(Some(LateReplies), By(index, Ask(object)));
