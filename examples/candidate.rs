@@ -16,6 +16,11 @@ fn main() -> std::process::ExitCode {
     support::main(run)
 }
 
+#[allow(dead_code, reason = "a build may lack all the features that need it")]
+fn setting<T: 'static>(set: fn(Builder, T) -> Builder, value: T) -> Box<dyn FnOnce(Builder) -> Builder> {
+    Box::new(move |builder| set(builder, value))
+}
+
 fn run() -> Result {
     let mut ticks = never();
     let mut drain = Duration::ZERO;
@@ -23,12 +28,10 @@ fn run() -> Result {
     let mut record_events = false;
     let mut observe = false;
     let mut priority = None;
-    let mut version = None;
+    // The settings that need a feature, which a build may lack.
+    #[allow(unused_mut)]
+    let mut optional: Vec<Box<dyn FnOnce(Builder) -> Builder>> = Vec::new();
     let mut address = None;
-    let mut lifeline = None;
-    let mut deputies = None;
-    let mut failover = None;
-    let mut ride_out = None;
     let flags = Flags::parse(USAGE, |flag, value| {
         match flag {
             "tick" => ticks = tick(value.period()?),
@@ -38,11 +41,21 @@ fn run() -> Result {
             "observe" => observe = true,
             "priority" => priority = Some(value.text()?.parse()?),
             "advertise" => address = Some(value.text()?),
-            "lifeline" => lifeline = Some(value.text()?),
-            "deputies" => deputies = Some(value.text()?),
-            "failover" => failover = Some(value.duration()?),
-            "ride-out" => ride_out = Some(value.duration()?),
-            "coordinated" => version = Some(value.text()?),
+            #[cfg(feature = "lifeline")]
+            "lifeline" => optional.push(setting(Builder::lifeline, value.text()?)),
+            #[cfg(feature = "deputies")]
+            "deputies" => optional.push(setting(Builder::deputies, value.text()?)),
+            #[cfg(feature = "deputies")]
+            "failover" => optional.push(setting(Builder::failover, value.duration()?)),
+            #[cfg(feature = "deputies")]
+            "ride-out" => optional.push(setting(Builder::ride_out, value.duration()?)),
+            #[cfg(feature = "coordinated")]
+            "coordinated" => {
+                optional.push(setting(
+                    |builder, version: String| builder.coordinated(&version, &version),
+                    value.text()?,
+                ));
+            }
             _ => return Ok(false),
         }
         Ok(true)
@@ -55,18 +68,13 @@ fn run() -> Result {
     if let Some(priority) = priority {
         builder = builder.priority(priority);
     }
-    if let Some(version) = version {
-        builder = builder.coordinated(&version, &version);
-    }
     if let Some(address) = address {
         builder = builder.advertise(address);
     }
-    if let Some(dir) = lifeline {
-        builder = builder.lifeline(dir);
+    for apply in optional {
+        builder = apply(builder);
     }
-    builder = deputies.into_iter().fold(builder, Builder::deputies);
-    builder = failover.into_iter().fold(builder, Builder::failover);
-    let elector = ride_out.into_iter().fold(builder, Builder::ride_out).build()?;
+    let elector = builder.build()?;
     let events = elector.subscribe();
     elector.shutdown_on_signals()?;
     elector.start();

@@ -73,9 +73,16 @@ pub mod controller;
 mod credentials;
 #[cfg(feature = "deputies")]
 mod deputies;
+// Every build has the same rules, so what is simulated and model-checked is what every user runs. A build that lacks a
+// feature never calls that feature's rules.
+#[cfg_attr(
+    not(all(feature = "coordinated", feature = "deputies", feature = "lifeline", feature = "shards")),
+    allow(dead_code, unused_imports)
+)]
 mod election;
 mod elector;
 mod error;
+#[cfg_attr(not(all(feature = "deputies", feature = "shards")), allow(dead_code))]
 mod format;
 #[cfg(feature = "http")]
 pub mod http;

@@ -167,3 +167,22 @@ fn no_files_import_each_other_in_a_circle() {
     }
     assert_eq!(left.keys().map(|module| module.join("::")).collect::<Vec<_>>(), [""; 0]);
 }
+
+#[test]
+fn no_feature_forks_the_rules() {
+    let mut folders = vec![Path::new("src/election").to_owned(), Path::new("src/format").to_owned()];
+    let mut gates = 0;
+    while let Some(path) = folders.pop() {
+        if path.is_dir() {
+            folders.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            continue;
+        }
+        let source = std::fs::read_to_string(&path).unwrap();
+        let lines = Vec::from_iter(source.lines());
+        for pair in lines.windows(2).filter(|pair| pair[0].contains("feature = ")) {
+            assert!(pair[1].contains("mod ") && pair[1].ends_with(';'), "{path:?}: {pair:?}");
+            gates += 1;
+        }
+    }
+    assert!(gates > 0, "no source was read");
+}

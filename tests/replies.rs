@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
-use kube_elect::controller::Informer;
 use kube_elect::{Client, Elector, Event, Timing};
 use serde_json::{Value, json};
 use wait::{PATIENCE, eventually, ms, secs, until};
@@ -262,6 +261,7 @@ fn retry_after_is_honoured_but_not_at_the_cost_of_a_term() {
     assert!(term.sleep(secs(5)) && mock.all("PUT")[2].at - mock.all("PUT")[1].at > secs(1));
 }
 
+#[cfg(feature = "controller")]
 #[test]
 fn what_is_no_list_does_not_empty_an_informer() {
     let list = |metadata: Value| json!({ "apiVersion": "v1", "kind": "PodList", "metadata": metadata, "items": [lease("")] });
@@ -272,7 +272,8 @@ fn what_is_no_list_does_not_empty_an_informer() {
             "WATCH" => reply("200 OK", json!({ "type": "ERROR", "object": { "code": 410 } })),
             _ => reply("200 OK", first.lock().unwrap().take().unwrap_or(broken.clone())),
         });
-        let informer = Informer::spawn(mock.client.api::<Value>("v1", "pods")).unwrap();
+        let informer =
+            kube_elect::controller::Informer::spawn(mock.client.api::<Value>("v1", "pods")).unwrap();
         assert!(
             informer
                 .errors()

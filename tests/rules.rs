@@ -114,7 +114,7 @@ const RULES: &[Rule] = &[
     ("a removed file proves no death", 11, "sys/death.rs", "if «file.metadata()?.nlink() == 0» =>", "false", &["proves_a_death"]),
     ("each claim bears the latest share", 12, MEMBER, "if «share != self.share» {", "share != self.share && { share.shards.pop_last(); true }", &[GROUP_SIMULATION]),
     ("a membership has drained when its shards have", 12, MEMBER, "if «self.terms.holdings.is_empty()» {", "true", &[GROUP_SIMULATION]),
-    ("the seal shows an edit", 12, "shards/format.rs", "«annotation(object, SEAL) == Some(&seal(id, &claim, share))»", "true", &["any_edit_that_matters"]),
+    ("the seal shows an edit", 12, "lock/group_lease.rs", "«annotation(object, SEAL) == Some(&seal(id, &claim, share))»", "true", &["any_edit_that_matters"]),
     ("a group's list comes in one piece", 12, "shards/cluster.rs", "&& «is_last_page»", "true", &["one_page_is_not"]),
     ("only a hidden table is replaced unread", 12, "shards/cluster.rs", "«!is_labelled(lease, &self.group)»", "true", &["replaces_only_a_hidden_one"]),
 ];

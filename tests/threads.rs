@@ -6,10 +6,8 @@ mod wait;
 
 use std::sync::Mutex;
 
-use kube_elect::controller::{Informer, MemoryServer, Next, Reconciler};
-use kube_elect::lifeline::Guard;
 use kube_elect::lock::MemoryLock;
-use kube_elect::{Client, Elector, StopReason, Timing};
+use kube_elect::{Elector, StopReason, Timing};
 use wait::{PATIENCE, ms, secs, until};
 
 static PEN: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -28,11 +26,14 @@ impl log::Log for Logger {
     fn flush(&self) {}
 }
 
+fn threads() -> usize {
+    std::fs::read_dir("/proc/self/task").unwrap().count()
+}
+
 #[test]
 fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
     log::set_logger(&Logger).unwrap();
     log::set_max_level(log::LevelFilter::Trace);
-    let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
     let before = threads();
     let stuck = PEN.lock().unwrap();
     let lock = MemoryLock::new();
@@ -67,6 +68,16 @@ fn a_stuck_logger_delays_nothing_and_no_thread_is_left_behind() {
     until("one warning", || {
         PEN.lock().unwrap().iter().filter(|line| line.contains("never started")).count() == 1
     });
+
+    #[cfg(all(feature = "controller", feature = "lifeline"))]
+    nor_by_a_guard_a_reconciler_or_an_informer(before);
+}
+
+#[cfg(all(feature = "controller", feature = "lifeline"))]
+fn nor_by_a_guard_a_reconciler_or_an_informer(before: usize) {
+    use kube_elect::Client;
+    use kube_elect::controller::{Informer, MemoryServer, Next, Reconciler};
+    use kube_elect::lifeline::Guard;
 
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let dir = tempfile::tempdir().unwrap();

@@ -20,11 +20,9 @@ pub struct Config {
     pub mode: Mode,
     pub priority_key: Option<String>,
     pub address: Option<String>,
-    #[cfg(feature = "deputies")]
     pub deputies: Option<Deputies>,
 }
 
-#[cfg(feature = "deputies")]
 #[derive(Clone, Debug)]
 pub struct Deputies {
     pub us: crate::format::roster::Peer,
@@ -44,11 +42,9 @@ pub enum Mode {
     Observe,
 }
 
-#[cfg(feature = "lifeline")]
 impl Config {
     /// The longest that a record of ours can keep others out.
     pub fn longest_lease(&self) -> Duration {
-        #[cfg(feature = "deputies")]
         if let Some(deputies) = &self.deputies {
             return Duration::from_secs(deputies.long_lease(&self.timing).into());
         }
@@ -77,13 +73,11 @@ impl Default for Config {
             mode: Mode::Race,
             priority_key: None,
             address: None,
-            #[cfg(feature = "deputies")]
             deputies: None,
         }
     }
 }
 
-#[cfg(feature = "deputies")]
 impl Deputies {
     /// How long a claim with the long lease allows work. One renew deadline is added because an outage may begin just
     /// before a renewal, and one more to recover in.

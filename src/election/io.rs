@@ -9,11 +9,9 @@ use super::ending::{Outcome, StopReason};
 use super::leader::Overview;
 use super::now::Now;
 use super::safety::{Begin, Extension, Write};
-#[cfg(feature = "shards")]
 use super::safety::{GroupChange, Removal};
 use crate::Error;
 use crate::format::record::{Change, Stored};
-#[cfg(feature = "shards")]
 use crate::format::share::Name;
 use crate::time::Moment;
 
@@ -41,7 +39,6 @@ pub enum Input {
     /// `term` is the number of the slot's term that the command is about, if it is about one. The command is
     /// dropped if another has begun since.
     Command {
-        #[cfg_attr(not(feature = "shards"), allow(dead_code))]
         slot: usize,
         term: Option<u64>,
         command: Command,
@@ -49,11 +46,9 @@ pub enum Input {
     Reply(Id, Reply),
     /// From the watch of one object.
     Changed(Id, Change),
-    #[cfg(feature = "shards")]
     GroupChanged(Id, GroupChange),
     WatchEnded(Id, Result<(), Error>),
     /// It bears the signature of a peer that we [trust](Output::Trust), and is no replay.
-    #[cfg(feature = "deputies")]
     Datagram(crate::format::datagram::Datagram),
     /// What the user's priority rule says of a key. None if it could not be run.
     Ranked {
@@ -94,10 +89,8 @@ pub enum Target {
     /// An object of the lock, or a member's own Lease.
     Lock(usize),
     /// Our LeaseCandidate.
-    #[cfg(feature = "coordinated")]
     Candidate,
     /// All of the group's Leases. Its watch starts with a list, and it is never read.
-    #[cfg(feature = "shards")]
     Group,
 }
 
@@ -113,18 +106,14 @@ pub enum Op {
     Read(Target),
     Write(Write),
     /// Creates or renews our LeaseCandidate, with this `renewTime`.
-    #[cfg(feature = "coordinated")]
     Stand {
         previous: Option<Stored>,
         renewed: String,
     },
     /// Deletes it.
-    #[cfg(feature = "coordinated")]
     Withdraw,
     /// To the group's table, or to another member's Lease.
-    #[cfg(feature = "shards")]
     WriteToGroup(Name, Write),
-    #[cfg(feature = "shards")]
     Remove(Removal),
 }
 
@@ -152,10 +141,8 @@ pub enum Output {
     Cancel(Id),
     /// Answer with [`Input::Ranked`]. The rule is the user's code, which must not run where time is kept.
     Rank(String),
-    #[cfg(feature = "deputies")]
     Dispatch(super::safety::Dispatch),
     /// From now on, let in the datagrams of these and no others.
-    #[cfg(feature = "deputies")]
     Trust(Vec<crate::format::roster::Peer>),
     /// A claim of ours was confirmed. If it was a renewal, it took this long.
     Renewed(Option<Duration>),

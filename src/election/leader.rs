@@ -29,7 +29,6 @@ pub struct Overview {
     pub is_cordoned: bool,
     pub others: Vec<OtherMember>,
     /// Whom a member of a rolling group is waiting for, in words.
-    #[cfg(feature = "shards")]
     pub waiting_for: Option<String>,
     /// None unless this elector takes deputies.
     pub ride: Option<RideReport>,
@@ -44,12 +43,10 @@ pub struct RideReport {
 }
 
 /// Another member of our group.
-#[cfg_attr(not(feature = "shards"), expect(dead_code))]
 pub struct OtherMember {
     pub leader: Leader,
     /// When it expires unless it renews.
     pub until: Moment,
-    #[cfg(feature = "shards")]
     pub share: std::sync::Arc<crate::format::share::Share>,
 }
 

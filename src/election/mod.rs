@@ -7,7 +7,7 @@
 mod config;
 mod drain;
 mod ending;
-#[cfg(feature = "shards")]
+#[cfg(any(test, feature = "shards"))]
 pub(crate) mod group;
 mod io;
 mod leader;
@@ -16,31 +16,23 @@ mod machine;
 mod net;
 mod now;
 mod policy;
-mod safety;
+pub(crate) mod safety;
 mod timing;
 
-#[cfg(feature = "deputies")]
-pub(crate) use self::config::Deputies;
-pub(crate) use self::config::{Config, Mode};
+pub(crate) use self::config::{Config, Deputies, Mode};
 #[cfg(test)]
 pub(crate) use self::drain::GRACE;
 use self::drain::{Drain, DrainEnd};
 pub use self::ending::{Outcome, StopReason};
 pub(crate) use self::io::{Command, Decision, Engine, Id, Input, Op, Output, Reply, Target};
 pub use self::leader::Leader;
-#[cfg(feature = "shards")]
 use self::leader::OtherMember;
 pub(crate) use self::leader::Overview;
 pub(crate) use self::ledger::{Ledger, Transition};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::now::Now;
 pub(crate) use self::policy::{Policy, Priority, Transfer};
-#[cfg(feature = "deputies")]
-pub(crate) use self::safety::Dispatch;
-#[cfg(feature = "lifeline")]
-pub(crate) use self::safety::release_for_dead;
 #[cfg(test)]
 pub(crate) use self::safety::{Begin, Extension, Write};
-#[cfg(feature = "shards")]
-pub(crate) use self::safety::{GroupChange, Removal};
+pub(crate) use self::safety::{Dispatch, GroupChange, Removal};
 pub use self::timing::Timing;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-#[cfg(feature = "deputies")]
 use crate::format::roster::{Offer, Roster};
 use crate::format::time::format_time;
 
@@ -20,7 +19,6 @@ pub struct Record {
     // The rest lies beside the claim: changing it does not restart anyone's wait.
     pub(crate) ask: Option<Arc<Ask>>,
     pub(crate) invitation: Option<Arc<Invitation>>,
-    #[cfg(feature = "deputies")]
     pub(crate) offer: Option<Arc<Offer>>,
     /// Those that an operator has cordoned. Electors only read this: their writes leave it as it stands in the object.
     pub(crate) cordoned: Option<Arc<Vec<String>>>,
@@ -52,7 +50,6 @@ pub(crate) struct Claim {
     pub waiting: bool,
     /// The holder would hand over if it were cordoned. Earlier releases and other clients would not.
     pub obeys_cordon: bool,
-    #[cfg(feature = "deputies")]
     pub roster: Option<Arc<Roster>>,
     /// Fields that we do not know.
     pub rest: Map<String, Value>,
@@ -82,7 +79,6 @@ pub(crate) struct Invitation {
 pub(crate) enum Remark {
     Ask(Option<Ask>),
     Invite(Option<Invitation>),
-    #[cfg(feature = "deputies")]
     Offer(Offer),
 }
 
@@ -149,7 +145,6 @@ impl Record {
     }
 
     /// The offer, if it is meant for this claim.
-    #[cfg(feature = "deputies")]
     pub(crate) fn live_offer(&self) -> Option<&Arc<Offer>> {
         self.offer
             .as_ref()
@@ -157,10 +152,7 @@ impl Record {
     }
 
     pub(crate) fn has_offer(&self) -> bool {
-        #[cfg(feature = "deputies")]
-        return self.live_offer().is_some();
-        #[cfg(not(feature = "deputies"))]
-        false
+        self.live_offer().is_some()
     }
 
     /// The request to yield, if it is also of the tenure of `claim`.
@@ -216,7 +208,6 @@ impl Claim {
     }
 
     /// Whether it states the long lease of a holder with deputies.
-    #[cfg(feature = "deputies")]
     pub fn is_long(&self) -> bool {
         self.roster.as_ref().is_some_and(|roster| roster.long)
     }
@@ -262,7 +253,6 @@ impl Claim {
             key: take(&mut rest, "holderKey", text).filter(|key| !key.is_empty()),
             address: take(&mut rest, "kubeElectAddress", text),
             key_is_loose: false,
-            #[cfg(feature = "deputies")]
             roster: None,
             mark: take(&mut rest, "kubeElectMark", text),
             tenure: take(&mut rest, "kubeElectTenure", text),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::directory::{Known, survey};
 use crate::Error;
-use crate::election::release_for_dead;
+use crate::election::safety::death::release_for_dead;
 use crate::lock::{Call, Lock};
 use crate::sys::death::{Contents, Death};
 use crate::sys::threads::attempt;

@@ -1,6 +1,5 @@
 //! The record in a Lease. The server drops unknown keys from the spec, so ours go in annotations.
 
-#[cfg(feature = "deputies")]
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -11,7 +10,6 @@ use super::object::{Format, annotation, parse, set_annotation};
 use crate::format::record::{self, Claim};
 
 const CLAIM: &str = "kube-elect/claim";
-#[cfg(feature = "deputies")]
 const OFFER: &str = "kube-elect/offer";
 const ISTIO_KEY: &str = "leader.istio.io/holder-key";
 
@@ -48,7 +46,6 @@ impl Format for Lease {
             claim.address = text("address");
             claim.waiting = note["waiting"] == true;
             claim.obeys_cordon = note["obeysCordon"] == true;
-            #[cfg(feature = "deputies")]
             if !note["deputies"].is_null() {
                 claim.roster = serde_json::from_value(note["deputies"].clone()).ok().map(Arc::new);
             }
@@ -65,7 +62,6 @@ impl Format for Lease {
         Record {
             is_managed,
             preferred: preferred.map(Into::into),
-            #[cfg(feature = "deputies")]
             offer: annotation(object, OFFER).and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
             ..with_remarks(object, claim)
         }
@@ -89,14 +85,12 @@ impl Format for Lease {
             if claim.obeys_cordon {
                 note["obeysCordon"] = true.into();
             }
-            #[cfg(feature = "deputies")]
             if let Some(roster) = &claim.roster {
                 note["deputies"] = json!(**roster);
             }
             set_annotation(object, CLAIM, Some(note.to_string()));
             set_annotation(object, ISTIO_KEY, claim.key.clone());
         }
-        #[cfg(feature = "deputies")]
         set_annotation(object, OFFER, record.offer.as_ref().map(|offer| json!(**offer).to_string()));
         write_remarks(object, record);
     }

@@ -8,6 +8,9 @@ pub(crate) mod annotation;
 pub(crate) mod candidate;
 #[cfg(feature = "shards")]
 pub(crate) mod group;
+#[cfg(any(test, feature = "shards"))]
+#[cfg_attr(not(feature = "shards"), allow(dead_code, reason = "the simulation needs a part of it"))]
+pub(crate) mod group_lease;
 mod interface;
 pub(crate) mod kind;
 pub(crate) mod lease;

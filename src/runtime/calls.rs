@@ -187,6 +187,8 @@ impl Targets {
             Op::Read(Target::Group) => Ok(None),
             #[cfg(feature = "shards")]
             Op::Remove(permit) => self.group()?.remove(call, permit).map(|()| None),
+            #[cfg(not(all(feature = "coordinated", feature = "shards")))]
+            _ => Err(not_built_in()),
         }
     }
 
@@ -200,6 +202,8 @@ impl Targets {
             Target::Group => {
                 self.group()?.follow(call, &mut |change| mailbox.send(Input::GroupChanged(id, change)))
             }
+            #[cfg(not(all(feature = "coordinated", feature = "shards")))]
+            _ => Err(not_built_in()),
         }
     }
 
@@ -212,6 +216,12 @@ impl Targets {
     fn group(&self) -> Result<&dyn crate::lock::group::GroupStore, Error> {
         self.group.as_deref().ok_or_else(|| Error::invalid("this elector is in no group"))
     }
+}
+
+/// No setting of this build leads an engine to ask for such a request.
+#[cfg(not(all(feature = "coordinated", feature = "shards")))]
+fn not_built_in() -> Error {
+    Error::invalid("this request needs a feature that is turned off")
 }
 
 /// Versions are fencing tokens, so a lock whose versions do not rise must not elect anyone.

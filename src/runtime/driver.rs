@@ -122,6 +122,8 @@ impl Driver {
                 }
                 #[cfg(feature = "deputies")]
                 Output::Trust(peers) => _ = self.port.as_ref().map(|port| port.trust(peers)),
+                #[cfg(not(feature = "deputies"))]
+                Output::Dispatch(_) | Output::Trust(_) => {}
                 Output::Rank(key) => self.calls.rank(key),
                 Output::Renewed(latency) => {
                     let counts = &mut runtime.state().counts;

@@ -18,11 +18,8 @@ pub struct Limit {
 
 impl Limit {
     pub fn new(slot: Arc<Slot>, term: Arc<TermInfo>) -> Self {
-        #[cfg(feature = "deputies")]
-        let extended =
-            slot.shared.config.deputies.as_ref().map(|_| slot.shared.config.timing.renew_deadline());
-        #[cfg(not(feature = "deputies"))]
-        let extended = None;
+        let config = &slot.shared.config;
+        let extended = config.deputies.as_ref().map(|_| config.timing.renew_deadline());
         Self { slot, term, extended }
     }
 }

@@ -119,7 +119,7 @@ impl Builder {
         // To a guard, a member's Lease is an ordinary lock. A restart has a new one, and releases its predecessor's.
         #[cfg(feature = "lifeline")]
         {
-            use super::format::{lease_name, parse_name};
+            use crate::lock::group_lease::{lease_name, parse_name};
             let ours = (
                 lease_name(&group, Name::Member(id)),
                 self.memory.is_none().then_some(crate::LockKind::Leases),

@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::format::{GroupLease, LABEL, is_labelled, lease_name, parse_name};
 use crate::client::{Resource, Verb, WatchEvent};
 use crate::election::{GroupChange, Removal};
 use crate::format::share::Name;
 use crate::lock::group::GroupStore;
+use crate::lock::group_lease::{GroupLease, LABEL, is_labelled, lease_name, parse_name};
 use crate::lock::object::{ObjectLock, Place, Template};
 use crate::lock::{Call, Lock, Record, Stored};
 use crate::{Client, Error};

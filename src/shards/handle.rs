@@ -7,7 +7,7 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 use super::events::Event;
-use super::format::shard_of;
+use crate::lock::group_lease::shard_of;
 use crate::runtime::{Holder, Runtime, common_methods};
 use crate::sys::clock;
 use crate::{Error, Leader, Term, Token};

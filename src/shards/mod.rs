@@ -15,7 +15,6 @@
 mod builder;
 mod cluster;
 mod events;
-mod format;
 mod group;
 mod handle;
 mod journal;
@@ -23,8 +22,6 @@ mod memory;
 
 pub use self::builder::Builder;
 pub use self::events::Event;
-#[cfg(test)]
-pub(crate) use self::format::GroupLease;
 pub use self::group::Group;
 pub use self::handle::Handle;
 pub use self::memory::MemoryGroup;

@@ -16,9 +16,9 @@ use crate::error::Kind;
 use crate::format::record::{Change, Claim, Stored};
 use crate::format::share::{Name, Share};
 use crate::lock::annotation::Annotated;
+use crate::lock::group_lease::GroupLease;
 use crate::lock::lease::Lease;
 use crate::lock::object::Format;
-use crate::shards::GroupLease;
 use crate::time::Moment;
 
 pub const CONFIG_MAP: Key = Key::ConfigMap;

@@ -2,7 +2,8 @@
 
 pub mod call;
 pub mod clock;
-#[cfg(feature = "lifeline")]
+#[cfg(any(test, feature = "lifeline"))]
+#[cfg_attr(not(feature = "lifeline"), allow(dead_code, reason = "the simulation needs a part of it"))]
 pub mod death;
 pub mod host;
 pub mod logging;

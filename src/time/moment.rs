@@ -4,8 +4,9 @@ use std::ops::{Add, Sub};
 use std::time::Duration;
 
 /// Nanoseconds on this elector's own monotonic clock. Arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "deputies", derive(serde::Serialize, serde::Deserialize))]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Moment(pub u64);
 
 impl Moment {

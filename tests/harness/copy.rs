@@ -37,6 +37,6 @@ impl CrateCopy {
     pub fn cargo(&self, args: &str) -> Output {
         let mut cargo = Command::new(env!("CARGO"));
         let target = self.0.ancestors().nth(2).unwrap();
-        cargo.args(args.split(' ')).arg("--target-dir").arg(target).current_dir(&self.0).output().unwrap()
+        cargo.args(args.split(' ')).env("CARGO_TARGET_DIR", target).current_dir(&self.0).output().unwrap()
     }
 }

@@ -39,9 +39,7 @@ impl Engine for Machine {
                     policy.on_ranking(situation, &key, outranked);
                 }
             }),
-            #[cfg(feature = "shards")]
             Input::GroupChanged(..) => {}
-            #[cfg(feature = "deputies")]
             Input::Datagram(datagram) => self.handle_datagram(now, datagram),
         }
         self.review_term(now);
@@ -54,7 +52,6 @@ impl Engine for Machine {
             let before = self.progress();
             self.fail_overdue_requests(now);
             self.review_term(now);
-            #[cfg(feature = "deputies")]
             self.tend_deputies(now);
             self.move_on(now);
             if !matches!(self.life, Life::Finished) {
@@ -85,7 +82,6 @@ impl Engine for Machine {
             leader: Leader::of(&self.kernel, now),
             signs_of_life: self.signs_of_life,
             is_cordoned: self.cordon.is_set(),
-            #[cfg(feature = "deputies")]
             ride: self.ride_report(),
             ..Overview::default()
         }
@@ -134,7 +130,6 @@ impl Machine {
                 }
             }
         }
-        #[cfg(feature = "coordinated")]
         self.handle_candidates_reply(now, id, reply);
     }
 
@@ -148,7 +143,6 @@ impl Machine {
         self.kernel.observe(now.at, index, stored);
         let records = self.kernel.objects().iter().filter_map(Object::record);
         self.out.queue.extend(self.cordon.update(records, &self.config));
-        #[cfg(feature = "deputies")]
         self.note_renewal(now);
         if old == new {
             self.reporter.overtaken[index] =

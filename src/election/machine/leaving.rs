@@ -22,7 +22,6 @@ impl Machine {
             || (unsettled && self.config.release_on_shutdown)
             || (self.remarked && self.views.iter().any(View::is_writing))
             || self.clean_up(now) != CleanUp::None;
-        #[cfg(feature = "deputies")]
         let busy = busy
             || self.parting_claim(now).is_some()
             || (self.kernel.may_yet_list() && self.views[0].is_unsettled());

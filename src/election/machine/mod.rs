@@ -4,13 +4,10 @@
 //! `state` has its parts, `engine` takes inputs in and runs the rules, `terms` begins and ends terms, `requests`
 //! decides what to send, and `leaving` what a shutdown waits for.
 
-#[cfg(feature = "coordinated")]
 mod candidate;
-#[cfg(feature = "deputies")]
 mod deputies;
 mod engine;
 mod leaving;
-#[cfg(feature = "deputies")]
 mod peers;
 mod requests;
 mod state;

@@ -48,7 +48,6 @@ impl Machine {
                 }
             }
             Request::Rank(key) => self.out.push(Output::Rank(key)),
-            #[cfg(feature = "coordinated")]
             Request::Candidate(request) => self.grant_for_candidate(now, request),
         }
     }
@@ -56,7 +55,6 @@ impl Machine {
     fn write(&mut self, now: &Now, index: usize) {
         let claims = schedule::is_claim_due(now, &self.kernel, index);
         let releases = self.wants_to_release(now, index) && self.clean_up(now) != CleanUp::BeforeReleasing;
-        #[cfg(feature = "deputies")]
         if let Some(write) = self.parting_claim(now).filter(|_| self.views[index].can_write(now, &self.out)) {
             return self.views[index].send(now, Op::Write(write), &mut self.out);
         }
@@ -75,7 +73,6 @@ impl Machine {
         }
     }
 
-    #[cfg(feature = "deputies")]
     pub(super) fn parting_claim(&self, now: &Now) -> Option<crate::election::safety::Write> {
         self.kernel.take_leave(now).filter(|_| !self.wants_to_release(now, 0))
     }

@@ -15,7 +15,6 @@ pub struct Machine {
     pub(super) policies: Vec<Box<dyn Policy>>,
     pub(super) turns: Turns,
     pub(super) cordon: Cordon,
-    #[cfg(feature = "deputies")]
     pub(super) peers: super::peers::Peers,
     /// One for each object of the lock, and in coordinated election one more for our LeaseCandidate.
     pub(super) views: Vec<View>,
@@ -48,7 +47,6 @@ impl Machine {
     /// The seed must be random: it is the elector's id.
     pub fn new(config: Arc<Config>, policy: Option<Box<dyn Policy>>, seed: u64) -> Self {
         let targets = (0..config.objects).map(Target::Lock);
-        #[cfg(feature = "coordinated")]
         let targets =
             targets.chain((config.mode == crate::election::Mode::Coordinated).then_some(Target::Candidate));
         Self {
@@ -56,7 +54,6 @@ impl Machine {
             policies: policy::of(&config).into_iter().chain(policy).collect(),
             turns: Turns::new(&config),
             cordon: Cordon::default(),
-            #[cfg(feature = "deputies")]
             peers: Default::default(),
             views: targets.map(View::new).collect(),
             reporter: Reporter::default(),
@@ -72,7 +69,6 @@ impl Machine {
     }
 
     /// Fields for each later claim, the first of which goes at once.
-    #[cfg(feature = "shards")]
     pub fn attach(&mut self, fields: serde_json::Map<String, serde_json::Value>) {
         self.kernel.attached = fields;
     }
@@ -82,10 +78,8 @@ impl Machine {
     }
 
     pub(super) fn situation<'a>(&'a self, now: &'a Now) -> Situation<'a> {
-        #[cfg_attr(not(feature = "coordinated"), expect(unused_mut))]
         let mut situation =
             Situation::new(now, &self.kernel, self.is_campaigning(now), self.turns.is_beaten(now));
-        #[cfg(feature = "coordinated")]
         if let Some(view) = self.views.get(self.config.objects) {
             situation.candidate = policy::OurCandidate {
                 stored: view.stored.as_ref(),

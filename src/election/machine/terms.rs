@@ -46,7 +46,6 @@ impl Machine {
         match self.kernel.review(now) {
             Review::Unchanged => {}
             Review::Lost(reason) => self.lose_term(now, reason),
-            #[cfg(feature = "deputies")]
             Review::Extended(extension) if self.config.deputies.is_some() => {
                 let has_margin = left > Some(self.config.timing.renew_deadline() / 2);
                 self.reporter.at_risk_since.take_if(|_| has_margin && self.kernel.ride().is_none());

@@ -10,7 +10,6 @@ pub mod schedule;
 mod view;
 mod watch;
 
-#[cfg(feature = "shards")]
 pub use self::lane::Lane;
 pub use self::outbox::Outbox;
 pub use self::report::Reporter;

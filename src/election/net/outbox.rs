@@ -36,7 +36,6 @@ impl Outbox {
     }
 
     /// For a member, whose ids must never meet those of the machine inside it. Those count up from 1.
-    #[cfg(feature = "shards")]
     pub fn with_high_ids(self) -> Self {
         Self { serial: 1 << 63, ..self }
     }

@@ -17,7 +17,6 @@ pub fn is_claim_due(now: &Now, kernel: &Kernel, index: usize) -> bool {
     let (Some(tenure), objects) = (kernel.tenure(), kernel.objects()) else { return false };
     match tenure.own(&objects[index]) {
         Some(_) if objects[index].claim().is_some_and(|claim| claim.rest != kernel.attached) => true,
-        #[cfg(feature = "deputies")]
         Some(_) if kernel.has_new_roster() => true,
         Some(own) if objects[index].record().is_some_and(Record::is_waiting_for_claim) => {
             now.reached_or_wake(own.sent + kernel.config().timing.patience())

@@ -1,15 +1,12 @@
 //! What a policy is shown, and what it may ask for.
 
-#[cfg(feature = "coordinated")]
 use std::time::Duration;
 
 use crate::Error;
 use crate::election::safety::{Kernel, Object, Stage};
 use crate::election::{Config, Now};
-#[cfg(feature = "coordinated")]
 use crate::format::record::Stored;
 use crate::format::record::{Claim, Remark};
-#[cfg(feature = "coordinated")]
 use crate::time::Moment;
 
 /// All that a policy sees. It can change nothing through this.
@@ -19,13 +16,11 @@ pub struct Situation<'a> {
     pub campaigning: bool,
     /// We have just lost the lock to a rival, and leave holders alone for a while.
     pub beaten: bool,
-    #[cfg(feature = "coordinated")]
     pub candidate: OurCandidate<'a>,
     kernel: &'a Kernel,
 }
 
 /// Our LeaseCandidate, in coordinated election.
-#[cfg(feature = "coordinated")]
 #[derive(Default)]
 pub struct OurCandidate<'a> {
     pub stored: Option<&'a Stored>,
@@ -42,11 +37,9 @@ pub enum Request {
     Remark(usize, Remark),
     /// Ask the user's rule whether we outrank this key.
     Rank(String),
-    #[cfg(feature = "coordinated")]
     Candidate(CandidateRequest),
 }
 
-#[cfg(feature = "coordinated")]
 pub enum CandidateRequest {
     /// Create or renew it, with a time that is later than the server's ping.
     Stand {
@@ -111,20 +104,12 @@ pub trait Policy: Send {
 
     /// A request about our LeaseCandidate, sent at `sent`, was a write that was applied, or has failed. The result
     /// says whether the candidate now exists.
-    #[cfg(feature = "coordinated")]
     fn on_candidate_reply(&mut self, sent: Moment, result: Result<bool, &Error>) {}
 }
 
 impl<'a> Situation<'a> {
     pub fn new(now: &'a Now, kernel: &'a Kernel, campaigning: bool, beaten: bool) -> Self {
-        Self {
-            now,
-            campaigning,
-            beaten,
-            #[cfg(feature = "coordinated")]
-            candidate: OurCandidate::default(),
-            kernel,
-        }
+        Self { now, campaigning, beaten, candidate: OurCandidate::default(), kernel }
     }
 
     pub fn config(&self) -> &'a Config {
@@ -149,19 +134,16 @@ impl<'a> Situation<'a> {
     }
 
     /// Whether we have a term, even one that is draining.
-    #[cfg(feature = "deputies")]
     pub fn has_term(&self) -> bool {
         self.kernel.term_ends().is_some()
     }
 
     /// Whether our term rests on this elector's promises.
-    #[cfg(feature = "deputies")]
     pub fn counts_on(&self, deputy: u64) -> bool {
         self.kernel.counts_on(deputy)
     }
 
     /// Whether we have read the server's clock lately. The kernel permits no first claim without that.
-    #[cfg(feature = "coordinated")]
     pub fn knows_the_time(&self) -> bool {
         self.kernel.knows_the_time(self.now)
     }

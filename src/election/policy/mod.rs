@@ -2,10 +2,8 @@
 //! [`Request`]. So a wrong policy may leave the lock idle, but cannot give two leaders: `tests/sealed.rs` has the
 //! attempts that must not compile. To add a policy, write its file, and list it in [`of`] or give it to the machine.
 
-#[cfg(feature = "coordinated")]
 mod coordinated;
 mod cordon;
-#[cfg(feature = "deputies")]
 pub mod deputies;
 mod interface;
 mod invited;
@@ -16,7 +14,6 @@ mod turns;
 mod yielding;
 
 pub use self::cordon::Cordon;
-#[cfg(feature = "coordinated")]
 pub use self::interface::{CandidateRequest, OurCandidate};
 pub use self::interface::{CleanUp, Policy, Request, Situation};
 pub use self::priority::Priority;
@@ -32,7 +29,6 @@ pub fn of(config: &Config) -> Vec<Box<dyn Policy>> {
         policies.push(Box::new(race::Race));
         policies.push(Box::new(invited::Invited::default()));
     }
-    #[cfg(feature = "coordinated")]
     if config.mode == Mode::Coordinated {
         policies.push(Box::new(coordinated::Candidacy::default()));
     }

@@ -35,9 +35,7 @@ pub struct Kernel {
     /// The last term's work held no `Term`, so its last step may still be running.
     is_work_lingering: bool,
     server_clock: ServerClock,
-    #[cfg(feature = "deputies")]
     pub(super) promises: super::promises::Promises,
-    #[cfg(feature = "deputies")]
     pub(super) deputy: super::deputy::Deputy,
     /// Further fields for each claim, which mean nothing here.
     pub attached: Map<String, Value>,
@@ -87,9 +85,7 @@ impl Kernel {
             stage: Stage::Following,
             is_work_lingering: false,
             server_clock: ServerClock::default(),
-            #[cfg(feature = "deputies")]
             promises: Default::default(),
-            #[cfg(feature = "deputies")]
             deputy: Default::default(),
             attached: Map::new(),
         }
@@ -125,10 +121,8 @@ impl Kernel {
 
     /// The server has shown us this state of an object. `now` must have been read after that.
     pub fn observe(&mut self, now: Moment, object: usize, stored: Option<Stored>) {
-        #[cfg(feature = "deputies")]
         let old = self.before_observing(object);
         self.objects[object].observe(now, stored, &self.config);
-        #[cfg(feature = "deputies")]
         if self.config.deputies.is_some() {
             self.deputy.observe(now, old.as_ref(), &mut self.objects[0], self.id);
             self.promises.observe(&self.objects[0], &self.config);
@@ -145,11 +139,6 @@ impl Kernel {
         if is_ours && let Owner::Theirs { until } = object.owner {
             object.owner = Owner::Abandoned { until };
         }
-    }
-
-    #[cfg(not(feature = "deputies"))]
-    pub fn ride(&self) -> Option<Ride> {
-        None
     }
 
     /// A request that was sent at `sent` was answered with this `Date`, in Unix seconds.
@@ -173,7 +162,6 @@ impl Kernel {
     /// Starts a tenure.
     pub fn campaign(&mut self, now: &Now) {
         if let Stage::Following = self.stage {
-            #[cfg(feature = "deputies")]
             drop(std::mem::take(&mut self.promises));
             self.stage = Stage::Claiming(Tenure::new(self.serial + 1, now.at, self.wall(now)));
         }
@@ -197,7 +185,6 @@ impl Kernel {
         let id = self.id();
         let wall = self.wall(now);
         let now = now.at;
-        #[cfg(feature = "deputies")]
         let has_term = self.term_ends() > Some(now);
         let (Stage::Claiming(tenure) | Stage::Leading(tenure, _) | Stage::Draining(tenure, _)) =
             &mut self.stage
@@ -213,9 +200,6 @@ impl Kernel {
             rest: self.attached.clone(),
             ..tenure.next_claim(now, wall, object, &self.config)
         };
-        #[cfg(not(feature = "deputies"))]
-        let claim = object.stake(now, self.serial, claim);
-        #[cfg(feature = "deputies")]
         let claim = {
             self.deputy.note_claim(object);
             self.promises.stake(
@@ -265,7 +249,6 @@ impl Kernel {
             return Review::Unchanged;
         };
         let allowed = tenure.lasts_until(&self.objects, &self.config);
-        #[cfg(feature = "deputies")]
         let allowed = allowed
             .map(|usual| self.promises.allow(now, &self.objects[0], &self.config, *until).unwrap_or(usual));
         let reason = match allowed {
@@ -359,7 +342,6 @@ impl Kernel {
             seconds: Some(seconds),
             renewed: format_time(self.wall(now)),
             mark: Some(format!("{}-{}{LEFT}", self.id(), self.serial)),
-            #[cfg(feature = "deputies")]
             roster: None,
             rest: self.attached.clone(),
             ..held.clone()
@@ -373,7 +355,6 @@ impl Kernel {
         match remark {
             Remark::Ask(ask) => record.ask = ask.map(Arc::new),
             Remark::Invite(invitation) => record.invitation = invitation.map(Arc::new),
-            #[cfg(feature = "deputies")]
             Remark::Offer(offer) => record.offer = Some(Arc::new(offer)),
         }
         Some(Write { object: index, previous: Some(previous), record })

@@ -13,7 +13,6 @@ pub struct Write {
 }
 
 /// The deletion of a member's Lease, if it is still at this version.
-#[cfg(feature = "shards")]
 #[derive(Clone, Copy, Debug)]
 pub struct Removal {
     pub(super) member: u64,
@@ -29,7 +28,6 @@ pub struct Begin {
 #[derive(Debug)]
 pub struct Extension {
     /// The version of our renewal on which this extension rests.
-    #[cfg_attr(not(feature = "shards"), expect(dead_code))]
     pub(super) version: u64,
     pub(super) until: Moment,
 }
@@ -48,7 +46,6 @@ impl Write {
     }
 }
 
-#[cfg(feature = "shards")]
 impl Removal {
     pub fn member(&self) -> u64 {
         self.member
@@ -86,14 +83,12 @@ impl Extension {
 }
 
 /// A datagram that may be signed and sent.
-#[cfg(feature = "deputies")]
 #[derive(Clone, Copy, Debug)]
 pub struct Dispatch {
     pub(super) address: std::net::SocketAddr,
     pub(super) datagram: crate::format::datagram::Datagram,
 }
 
-#[cfg(feature = "deputies")]
 impl Dispatch {
     pub fn parts(self) -> (std::net::SocketAddr, crate::format::datagram::Datagram) {
         (self.address, self.datagram)

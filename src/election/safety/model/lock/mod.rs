@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{DEADLINE, FAST, Judged, timing};
-use crate::election::safety::{Kernel, Review, Stage, Write, release_for_dead};
+use crate::election::safety::death::release_for_dead;
+use crate::election::safety::{Kernel, Review, Stage, Write};
 use crate::election::{Config, Mode, Now};
 use crate::format::datagram::Datagram;
 use crate::format::record::{Claim, Record, Remark, Stored};
