@@ -25,7 +25,10 @@ fn the_tests_that_need_no_cluster_pass() {
         assert!(output.status.success(), "{said}");
         said.into_owned()
     };
-    assert_eq!(cargo("tree --quiet --depth 0 --edges normal --format {f}").trim(), "aws-lc-rs,default,kubeconfig");
+    assert_eq!(
+        cargo("tree --quiet --depth 0 --edges normal --format {f}").trim(),
+        "aws-lc-rs,default,kubeconfig"
+    );
     cargo("build --example default-candidate");
     assert!(cargo("test --tests").contains("never_two_leaders ... ok"));
 }

@@ -8,6 +8,8 @@ mod pool;
 mod proxy;
 mod recorder;
 mod rest;
+#[cfg(any(feature = "controller", feature = "routing"))]
+pub(crate) mod rewatch;
 mod route;
 mod status;
 mod tls;

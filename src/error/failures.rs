@@ -58,6 +58,17 @@ impl Failures {
         self.0.as_ref().is_some_and(|spell| spell.latest - spell.alike.since >= REFUSAL_LASTS)
     }
 
+    /// The last error, if it is worth telling a person. One that may pass by itself must have lasted for `patience`.
+    pub fn fault(&self, patience: Duration) -> Option<&Error> {
+        let (error, _) = self.latest()?;
+        let is_confirmed = if error.is_refusal() {
+            self.is_persistent()
+        } else {
+            (error.is_lasting() && self.count() > 1) || self.lasted() >= patience
+        };
+        is_confirmed.then_some(error)
+    }
+
     /// How long the server has asked us to stay away, up to `longest`.
     pub fn retry_after(&self, longest: Duration) -> Duration {
         self.latest().and_then(|(error, _)| error.retry_after()).unwrap_or_default().min(longest)
@@ -67,5 +78,6 @@ impl Failures {
 /// A watch that ends with no error, but too soon, has failed all the same: opening it again at once would spin.
 pub fn end_of_watch(result: Result<(), Error>, has_lasted: bool) -> Result<(), Error> {
     let too_soon = || Error::other("the watch ended at once: check what lies between us and the server");
-    result.and_then(|()| has_lasted.then_some(()).ok_or_else(too_soon))
+    result?;
+    if has_lasted { Ok(()) } else { Err(too_soon()) }
 }

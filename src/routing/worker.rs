@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, never, select};
 
 use super::slice::Slice;
-use crate::error::{Alarm, Failures, REFUSAL_LASTS, end_of_watch};
+use crate::client::rewatch::{Rewatch, WatchRun};
+use crate::error::{Alarm, Failures, REFUSAL_LASTS};
 use crate::lock::Call;
 use crate::sys::sync::{Signal, lock};
 use crate::sys::threads::{PATIENCE, SMALL_STACK, Threads, attempt};
-use crate::sys::{clock, logging};
+use crate::sys::{clock, host, logging};
 use crate::time::Backoff;
 use crate::{Error, Event, Handle, Token};
 
@@ -51,8 +52,9 @@ pub struct Worker {
     watch_threads: Threads,
 }
 
+/// A thread that watches the slice until this is dropped.
 struct Watch {
-    call: Arc<Call>,
+    life: Arc<Call>,
     news: Receiver<Result<(), Error>>,
 }
 
@@ -100,8 +102,7 @@ impl Worker {
     fn write(&mut self, route: &Arc<Route>, term: Option<Token>) -> Result<(), Error> {
         let call = Call::new(TIMEOUT);
         if term.is_some() && self.watch.is_none() {
-            self.watch =
-                Some(Watch::open(route.clone(), self.watch_error.is_some(), &mut self.watch_threads)?);
+            self.watch = Some(Watch::open(route.clone(), &mut self.watch_threads)?);
         }
         if let Some(token) = term {
             let is_new_term = self.published.replace(token) != term;
@@ -139,7 +140,7 @@ impl Worker {
         }
     }
 
-    /// None if the watch has ended.
+    /// None if the watch's thread has ended.
     fn hear(&mut self, news: Option<Result<(), Error>>) {
         match news {
             Some(result) => self.watch_error = result.err(),
@@ -168,30 +169,40 @@ impl Worker {
 }
 
 impl Watch {
-    fn open(route: Arc<Route>, after_failure: bool, threads: &mut Threads) -> Result<Self, Error> {
-        let call = Arc::new(Call::new(WATCH_FOR).on_new_connection(true));
+    fn open(route: Arc<Route>, threads: &mut Threads) -> Result<Self, Error> {
+        let life = Arc::new(Call::new(Duration::MAX).on_new_connection(true));
         let (sender, news) = crossbeam_channel::bounded(1);
-        let theirs = call.clone();
+        let rewatch = Rewatch::new(fastrand::Rng::with_seed(host::random()?));
+        let theirs = life.clone();
         threads.spawn("kube-elect-watch", SMALL_STACK, move || {
-            follow(&route.slice, &theirs, after_failure, &sender)
+            follow(&route.slice, &theirs, rewatch, &sender)
         })?;
-        Ok(Self { call, news })
+        Ok(Self { life, news })
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.call.cancel();
+        self.life.cancel();
     }
 }
 
-fn follow(slice: &Slice, call: &Call, after_failure: bool, news: &Sender<Result<(), Error>>) {
-    if after_failure {
-        let _ = call.cancelled().recv_timeout(BACKOFF.longest);
-    }
-    let started = Instant::now();
-    let result = attempt("routing", || slice.object.watch(call, &mut |_| _ = news.try_send(Ok(()))));
-    if let Err(error) = end_of_watch(result, started.elapsed() >= BACKOFF.longest) {
-        let _ = news.send(Err(error));
+/// Each watch starts with the slice's present state, so it needs no list. That first event proves nothing, though.
+fn follow(slice: &Slice, life: &Call, mut rewatch: Rewatch, news: &Sender<Result<(), Error>>) {
+    loop {
+        let run = WatchRun { opened: Some(Instant::now()), has_delivered: false };
+        let watch = |call: &Call| slice.object.watch(call, &mut |_| _ = news.try_send(Ok(())));
+        let result = attempt("routing", || life.within(WATCH_FOR, watch)).and_then(|()| run.check_end());
+        if run.has_lasted() {
+            rewatch.reset();
+        }
+        let _ = news.send(result.clone());
+        let pause = match result {
+            Ok(()) => rewatch.pause(),
+            Err(error) => rewatch.pause_after(error),
+        };
+        if life.cancelled().recv_timeout(pause).is_err_and(|error| error.is_disconnected()) {
+            return;
+        }
     }
 }

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::cache::{Cache, Entry, Objects, Others};
 use super::outage::Outage;
+use crate::client::rewatch::{WatchRun, needs_list};
 use crate::client::{Route, Verb, WatchEvent};
 use crate::controller::objects::decode::{Head, Kind, OwnerReference, decode_patched};
 use crate::controller::objects::key::Key;
@@ -21,8 +22,6 @@ use crate::{Error, error};
 /// A dead connection is silent, so this bounds how stale the cache can be without our knowing. With the 5 s
 /// that we wait for the server to end the watch, it is under a minute.
 const WATCH_SECONDS: std::ops::Range<u64> = 40..50;
-/// A watch that lasted this long shows that an outage is over.
-const SOUND_WATCH: Duration = Duration::from_secs(5);
 
 pub struct Reflector<T> {
     pub source: Arc<Source>,
@@ -43,8 +42,7 @@ struct Line<'a> {
 struct Position {
     version: String,
     kind: Kind,
-    /// After a restore of etcd the version lies in the server's future, and a watch from it is
-    /// accepted and stays silent. So it is checked after a silent watch, and after an outage.
+    /// The version may lie in the server's future, so it is checked before the next watch.
     in_doubt: bool,
 }
 
@@ -60,9 +58,11 @@ impl<T: DeserializeOwned> Reflector<T> {
                 _ if self.cache.portion.as_ref().is_some_and(|portion| portion.has_news()) => {
                     !self.cache.closed.has_fired()
                 }
-                Ok(()) => outage.wait(Duration::ZERO),
+                Ok(()) => outage.rest(),
                 Err(error) => {
-                    position.take_if(|_| matches!(error.kind(), error::Kind::Gone | error::Kind::NoResource));
+                    if needs_list(&error) {
+                        position = None;
+                    }
                     outage.sit_out(error)
                 }
             };
@@ -79,9 +79,11 @@ impl<T: DeserializeOwned> Reflector<T> {
         outage: &mut Outage<T>,
         seconds: u64,
     ) -> Result<(), Error> {
-        if let Some(needs_list) = self.cache.portion.as_ref().and_then(|portion| portion.take_news()) {
+        if let Some(has_gained) = self.cache.portion.as_ref().and_then(|portion| portion.take_news()) {
             self.drop_lost_shards();
-            position.take_if(|_| needs_list);
+            if has_gained {
+                *position = None;
+            }
         }
         if let Some(Position { version, in_doubt: true, .. }) = position {
             let servers = self.source.version(&mut |route, limit| self.fetch(route, limit))?;
@@ -194,16 +196,15 @@ impl<T: DeserializeOwned> Reflector<T> {
         ];
         let route = self.source.resource.all(Verb::Watch, &query);
         let due = deadline_after(limit);
-        let mut opened = None;
-        let mut heard = false;
+        let mut run = WatchRun::default();
         let mut on_open = || {
-            opened = Some(Instant::now());
+            run.opened = Some(Instant::now());
             self.cache.note_heard();
             *lock(&self.cache.trouble) = None;
         };
         let mut on_event = |line: &[u8]| {
             position.version = self.apply(&position.kind, line)?;
-            heard = true;
+            run.has_delivered = true;
             self.cache.note_heard();
             self.cache.pulse.expect_at(Some(due));
             Ok(())
@@ -215,14 +216,12 @@ impl<T: DeserializeOwned> Reflector<T> {
         let result =
             life.within(limit, |call| self.source.client.watch(call, &route, &mut on_open, &mut on_event));
 
-        let lasted = opened.is_some_and(|opened| opened.elapsed() > SOUND_WATCH);
-        position.in_doubt = opened.is_none() || (lasted && !heard);
-        if lasted {
+        position.in_doubt = run.casts_doubt_on_version();
+        if run.has_lasted() {
             outage.end();
         }
-        error::end_of_watch(Ok(()), result.is_err() || lasted || heard)
-            .map_err(|error| error.context(&route))
-            .and(result)
+        result?;
+        run.check_end().map_err(|error| error.context(&route))
     }
 
     /// Returns the version that the event has brought us to.

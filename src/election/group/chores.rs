@@ -7,6 +7,7 @@ use crate::Error;
 use crate::election::net::{Lane, Outbox};
 use crate::election::safety::{Owner, Peer, Snapshot, Write};
 use crate::election::{Id, Now, Op, Output};
+use crate::error::Failures;
 use crate::format::record::Stored;
 use crate::format::share::Name;
 use crate::format::time::parse_time;
@@ -55,8 +56,8 @@ pub struct Duties {
 }
 
 impl Chores {
-    pub fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        self.kinds.iter().map(|kind| &kind.lane)
+    pub fn failures(&self) -> impl Iterator<Item = &Failures> {
+        self.kinds.iter().map(|kind| kind.lane.failures())
     }
 
     /// Whether a write of ours may have replaced this version of the table.

@@ -32,8 +32,10 @@ impl Engine for Member {
                 self.chores.handle_reply(now.at, id, reply.result.as_ref().err(), &mut self.out);
                 self.machine.handle(now, Input::Reply(id, reply));
             }
-            Input::GroupChanged(id, change) if self.feed.accepts(now.at, id) => self.observe(now, id, change),
-            Input::WatchEnded(id, result) => self.feed.ended(now.at, id, result, &mut self.out),
+            Input::GroupChanged(id, change) if self.watch.is(id) => self.observe(now, id, change),
+            Input::WatchEnded(id, result) if self.watch.is(id) => {
+                self.watch.ended(now.at, result, &mut self.out)
+            }
             _ => {}
         }
     }
@@ -53,7 +55,7 @@ impl Engine for Member {
             self.join_or_not(now);
             self.move_shards(now);
             let ours = self.objects().first().map_or(0, |lease| lease.version);
-            self.feed.maintain(now, self.snapshot.version().unwrap_or_default(), ours, &mut self.out);
+            self.watch.maintain(now, ours, true, &mut self.out);
             self.chores.act(now, &self.snapshot, self.duties(now), &mut self.out);
             self.report(now);
             self.try_to_finish(now);
@@ -116,6 +118,7 @@ impl Member {
         let before = self.own_lease().map(Stored::version);
         let old_table = self.snapshot.table_lease().cloned();
         self.snapshot.observe(now.at, watch.0, change);
+        self.watch.saw(now.at, self.snapshot.version().unwrap_or_default());
         self.look_for_a_lock(old_table);
         self.obey_cordon(now);
         // Changes only: each list lacks a Lease that has lost its label, which the machine has to mend.
@@ -158,7 +161,7 @@ impl Member {
     }
 
     fn show_machine(&mut self, now: &Now) {
-        let (Some(id), Some(version)) = (self.watch, self.snapshot.version()) else { return };
+        let (Some(id), Some(version)) = (self.machines_watch, self.snapshot.version()) else { return };
         let change = self.own_lease().cloned().map_or(Change::Deleted(version), Change::Stored);
         self.machine.handle(now, Input::Changed(id, change));
     }
@@ -167,7 +170,7 @@ impl Member {
         while let Some(output) = self.machine.outputs().pop_front() {
             match output {
                 Output::Decision(_, decision) => self.follow_membership(now, decision),
-                Output::Watch { id, .. } => self.watch = Some(id),
+                Output::Watch { id, .. } => self.machines_watch = Some(id),
                 Output::Fault(fault) => self.machines_fault = fault,
                 Output::Polling(_) => {}
                 Output::Finished(result) => self.part(now, result),
@@ -292,12 +295,12 @@ impl Member {
     }
 
     fn report(&mut self, now: &Now) {
-        let lanes = || self.chores.lanes().chain([&self.feed.lane]);
-        let fault =
-            self.machines_fault.as_ref().or_else(|| lanes().find_map(|lane| lane.fault(&self.config.timing)));
-        let is_news = match fault {
+        let all_failures = || self.chores.failures().chain([self.watch.failures()]);
+        let patience = self.config.timing.patience();
+        let own_fault = all_failures().find_map(|failures| failures.fault(patience));
+        let is_news = match self.machines_fault.as_ref().or(own_fault) {
             Some(error) => self.alarm.raise(error),
-            None => lanes().all(|lane| lane.failure().is_none()) && self.alarm.lower(),
+            None => all_failures().all(|failures| failures.count() == 0) && self.alarm.lower(),
         };
         if is_news {
             self.out.push(Output::Fault(self.alarm.fault().cloned()));

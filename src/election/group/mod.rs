@@ -1,12 +1,11 @@
 //! The rules of a group of shards, with no I/O, clock or thread.
 //!
-//! A member holds a Lease of its own through an ordinary [`Machine`](super::Machine). `feed` follows all the
-//! group's Leases, `plan` says which shards we would like, and `chores` tidies up after other members.
+//! A member holds a Lease of its own through an ordinary [`Machine`](super::Machine). One watch follows all the
+//! group's Leases. `plan` says which shards we would like, and `chores` tidies up after other members.
 //! `member` joins those to the part of the kernel that permits a shard's term. `joining` decides whether to be in the group
 //! at all, and `rolling` keeps the record that a rolling group holds against a lock.
 
 mod chores;
-mod feed;
 mod joining;
 mod member;
 mod plan;

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use super::chores::Chores;
-use super::feed::Feed;
 use super::terms::Terms;
 use super::vacancies::Vacancies;
 use crate::Error;
 use crate::election::machine::Machine;
-use crate::election::net::Outbox;
+use crate::election::net::{Outbox, Watch};
 use crate::election::policy::Cordon;
 use crate::election::safety::Snapshot;
-use crate::election::{Command, Config, Engine, Id, Now, Outcome};
+use crate::election::{Command, Config, Engine, Id, Now, Outcome, Target};
 use crate::error::Alarm;
 use crate::format::share::Share;
 use crate::time::Moment;
@@ -26,14 +25,15 @@ pub struct Member {
     pub(super) waiting_for: Option<String>,
     /// Holds our own Lease. Its work is all of our shards.
     pub(super) machine: Machine,
-    /// The watch that the machine has asked for. It is served from the feed.
-    pub(super) watch: Option<Id>,
+    /// The watch that the machine has asked for. It is served from our own.
+    pub(super) machines_watch: Option<Id>,
     /// As last attached to the machine's claims.
     pub(super) share: Share,
     pub(super) snapshot: Snapshot,
     pub(super) terms: Terms,
     pub(super) vacancies: Vacancies,
-    pub(super) feed: Feed,
+    /// On all of the group's Leases.
+    pub(super) watch: Watch,
     pub(super) chores: Chores,
     pub(super) out: Outbox,
     pub(super) life: Life,
@@ -44,7 +44,7 @@ pub struct Member {
     /// When the Lease of a membership that has run out keeps nobody out any more.
     pub(super) expires_at: Moment,
     pub(super) turn: u64,
-    /// When the feed last gave an update, or our membership began.
+    /// When the watch last gave an update, or our membership began.
     pub(super) heard: Moment,
     /// When our present membership will have lasted a lease.
     pub(super) settles_at: Moment,
@@ -83,12 +83,12 @@ impl Member {
             is_rolling,
             waiting_for: None,
             machine: Machine::new(config.clone(), None, id),
-            watch: None,
+            machines_watch: None,
             share: Share::default(),
             snapshot: Snapshot::new(config.clone(), id),
             terms: Terms::new(&config, count, is_rolling),
             vacancies: Vacancies::new(count, config.timing.patience() * 2),
-            feed: Feed::default(),
+            watch: Watch::new(Target::Group),
             chores: Chores::default(),
             out: Outbox::new(&config, !id).with_high_ids(),
             life: Life::Built,

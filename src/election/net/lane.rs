@@ -81,12 +81,7 @@ impl Lane {
             return; // A later request got through, so this one says nothing about the present.
         }
         self.failures.note(sent, now, error);
-        // The first failure is most often a keep-alive connection that the server had closed.
-        let wait = match self.failures.count() - 1 {
-            0 => Duration::ZERO,
-            again => out.backoff(again, out.timing.patience() * 2),
-        };
-        self.retry_at = now + wait.max(self.failures.retry_after(LONGEST_RETRY_AFTER));
+        self.retry_at = now + pause_after(&self.failures, out);
     }
 
     /// Cuts the wait short so that a request can still get through by `ends`. The wait may have been
@@ -105,14 +100,17 @@ impl Lane {
         self.failures.latest()
     }
 
-    /// The last error, if it is worth telling a person.
-    pub fn fault(&self, timing: &Timing) -> Option<&Error> {
-        let error = self.failure()?.0;
-        let failures = &self.failures;
-        let is_confirmed = match error.is_refusal() {
-            true => failures.is_persistent(),
-            false => (error.is_lasting() && failures.count() > 1) || failures.lasted() >= timing.patience(),
-        };
-        is_confirmed.then_some(error)
+    pub fn failures(&self) -> &Failures {
+        &self.failures
     }
+}
+
+/// How long to wait after the latest of these.
+pub fn pause_after(failures: &Failures, out: &mut Outbox) -> Duration {
+    // The first failure is most often a keep-alive connection that the server had closed.
+    let backoff = match failures.count() - 1 {
+        0 => Duration::ZERO,
+        again => out.backoff(again, out.timing.patience() * 2),
+    };
+    backoff.max(failures.retry_after(LONGEST_RETRY_AFTER))
 }

@@ -14,3 +14,4 @@ pub use self::lane::Lane;
 pub use self::outbox::Outbox;
 pub use self::report::Reporter;
 pub use self::view::View;
+pub use self::watch::Watch;

@@ -37,7 +37,9 @@ impl Reporter {
         let risk = self.assess_risk(now, kernel, &views[..kernel.objects().len()], campaigning);
         let lanes = || views.iter().flat_map(|view| [&view.reads, &view.writes]);
         let failing = lanes().any(|lane| lane.failure().is_some());
-        let fault = lanes().filter_map(|lane| lane.fault(&out.timing)).max_by_key(|error| error.is_lasting());
+        let fault = lanes()
+            .filter_map(|lane| lane.failures().fault(out.timing.patience()))
+            .max_by_key(|error| error.is_lasting());
 
         let problem = fault.cloned().or(risk).map(|error| match kernel.ride() {
             Some(ride) => error.context(format_args!(
@@ -52,7 +54,7 @@ impl Reporter {
         }
         self.needs_proof = seems_over && self.alarm.fault().is_some();
         if let Some(error) =
-            views.iter().find_map(|view| view.watch.fault()).filter(|_| !failing && !self.polling)
+            views.iter().find_map(|view| view.watch.reason_to_poll()).filter(|_| !failing && !self.polling)
         {
             self.polling = true;
             out.push(Output::Polling(error.clone()));

@@ -42,7 +42,7 @@ pub struct Landed {
 
 impl View {
     pub fn new(target: Target) -> Self {
-        Self { target, jitter: 100, ..Self::default() }
+        Self { target, jitter: 100, watch: Watch::new(target), ..Self::default() }
     }
 
     pub fn is_known(&self) -> bool {
@@ -82,7 +82,7 @@ impl View {
     pub fn refresh(&mut self, now: &Now, quiet: Duration, poll: Duration, out: &mut Outbox) {
         let failing = |lane: &Lane| lane.failure().is_some_and(|(error, _)| !error.is_lasting());
         let reachable = self.is_known() && self.reads.failure().is_none() && !failing(&self.writes);
-        self.watch.maintain(now, self.target, self.stored.as_ref().map(Stored::version), reachable, out);
+        self.watch.maintain(now, self.stored.as_ref().map_or(0, Stored::version), reachable, out);
 
         let wait = if self.watch.is_live() { quiet } else { (poll / 100).saturating_mul(self.jitter) };
         let due = !self.is_known()
@@ -195,7 +195,7 @@ impl View {
             Change::Stored(stored) => (stored.version, Some(stored)),
             Change::Deleted(version) => (version, None),
         };
-        self.watch.saw(version);
+        self.watch.saw(now, version);
         // A deletion may be told at the last version that the object had.
         let is_news = version > self.newest || (found.is_none() && version == self.newest);
         if !is_news {
