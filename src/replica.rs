@@ -77,21 +77,41 @@ impl dyn Replica + '_ {
     }
 }
 
-macro_rules! replicas {
-    ($role:ident: $($kind:ty),*) => {$(
-        impl Replica for $kind {}
+impl Replica for Elector {}
 
-        impl Sealed for $kind {
-            fn role(&self) -> Role<'_> {
-                Role::$role(self)
-            }
-        }
-    )*};
+impl Sealed for Elector {
+    fn role(&self) -> Role<'_> {
+        Role::Elector(self)
+    }
 }
 
-replicas!(Elector: Elector, Handle);
+impl Replica for Handle {}
+
+impl Sealed for Handle {
+    fn role(&self) -> Role<'_> {
+        Role::Elector(self)
+    }
+}
+
 #[cfg(feature = "shards")]
-replicas!(Member: shards::Group, shards::Handle);
+impl Replica for shards::Group {}
+
+#[cfg(feature = "shards")]
+impl Sealed for shards::Group {
+    fn role(&self) -> Role<'_> {
+        Role::Member(self)
+    }
+}
+
+#[cfg(feature = "shards")]
+impl Replica for shards::Handle {}
+
+#[cfg(feature = "shards")]
+impl Sealed for shards::Handle {
+    fn role(&self) -> Role<'_> {
+        Role::Member(self)
+    }
+}
 
 impl Replica for Box<dyn Replica> {}
 

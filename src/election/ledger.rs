@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::ending::StopReason;
 use super::io::{Command, Decision, Input};
+use super::orders::Orders;
 use crate::Timing;
 use crate::time::{Backoff, Moment};
 
@@ -27,8 +28,6 @@ pub struct Ledger {
     /// Campaigning waits until someone is ready for a term again.
     waits_for_taker: bool,
     started: bool,
-    paused: bool,
-    shutting_down: bool,
     transitions: VecDeque<Transition>,
     /// For the engine.
     inputs: VecDeque<Input>,
@@ -44,14 +43,34 @@ pub struct Entry {
     pub ended_at: Option<Moment>,
     /// Since when its work has been past its time to stop.
     pub overdue_since: Option<Moment>,
-    handles: usize,
-    /// How many of the handles that it has had have stood for work.
+    /// The handles that are out.
+    programs_handles: usize,
+    callbacks_handles: usize,
+    /// How many of all the handles that it has had have stood for work.
     takers: usize,
     /// The program asked whether it leads, and was told yes.
     was_asked: bool,
 }
 
+/// Who has a handle to a term.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Holder {
+    Program,
+    /// The thread that calls `on_started`. It is one of the elector's own, so it cannot be left to wait for them.
+    Callback,
+}
+
 impl Entry {
+    fn is_held(&self) -> bool {
+        self.programs_handles + self.callbacks_handles > 0
+    }
+
+    fn handles_of(&mut self, holder: Holder) -> &mut usize {
+        match holder {
+            Holder::Program => &mut self.programs_handles,
+            Holder::Callback => &mut self.callbacks_handles,
+        }
+    }
     /// What to tell the engine when the term has no handle left.
     fn last_word(&self) -> Command {
         if self.was_asked && self.takers == 0 { Command::Linger } else { Command::Drained }
@@ -84,9 +103,15 @@ impl Ledger {
 
     /// Takes in what the engine has decided. It must be given any input that comes back before it
     /// advances again: a term with no handles out has drained at once.
-    pub fn follow(&mut self, now: Moment, decision: &Decision) -> Option<Input> {
+    pub fn follow(&mut self, now: Moment, decision: &Decision, orders: Orders) -> Option<Input> {
         match decision {
-            Decision::Begin(begin) => self.begin(begin.token(), begin.until()),
+            Decision::Begin(begin) => {
+                self.begun += 1;
+                // Otherwise the engine is about to hear that the program wants no term.
+                if orders.stop_reason().is_none() {
+                    self.begin(begin.token(), begin.until());
+                }
+            }
             Decision::Extend(extension) => {
                 if let Some(term) = self.terms.last_mut().filter(|term| term.until.is_some()) {
                     term.until = Some(extension.until());
@@ -134,16 +159,15 @@ impl Ledger {
 
     /// The terms that have ended and are still held, oldest first.
     pub fn stragglers(&self) -> impl Iterator<Item = Entry> {
-        self.terms.iter().copied().filter(|term| term.handles > 0 && term.ended_at.is_some())
+        self.terms.iter().copied().filter(|term| term.is_held() && term.ended_at.is_some())
+    }
+
+    pub fn is_held_by_program(&self) -> bool {
+        self.terms.iter().any(|term| term.programs_handles > 0)
     }
 
     pub fn was_started(&self) -> bool {
         self.started
-    }
-
-    #[cfg(test)]
-    pub fn is_paused(&self) -> bool {
-        self.paused
     }
 
     pub fn penalty(&self, earlier_failures: u32) -> Duration {
@@ -152,14 +176,14 @@ impl Ledger {
 
     /// Counts a handle to the active term, and gives its number. With no such term, we campaign again if
     /// we only waited for someone to ask.
-    pub fn take(&mut self) -> Option<u64> {
+    pub fn take(&mut self, holder: Holder) -> Option<u64> {
         let Some(term) = self.terms.last_mut().filter(|term| term.ended_at.is_none()) else {
             if self.waits_for_taker {
                 self.start();
             }
             return None;
         };
-        term.handles += 1;
+        *term.handles_of(holder) += 1;
         term.takers += 1;
         Some(term.number)
     }
@@ -183,16 +207,18 @@ impl Ledger {
     }
 
     /// Guarantee 5: a handle was dropped. A thread that `panicked` would fail again in the next term.
-    pub fn let_go(&mut self, now: Moment, number: u64, panicked: bool) {
+    pub fn let_go(&mut self, now: Moment, number: u64, holder: Holder, panicked: bool) {
         let Some(term) = self.terms.iter_mut().find(|term| term.number == number) else { return };
-        term.handles -= 1;
-        if term.handles == 0 {
-            let last_word = term.last_word();
-            if term.ended_at.is_none() {
-                self.step_down(now, Some(number), if panicked { self.penalty(0) } else { Duration::ZERO });
-            }
-            self.tell_engine(Some(number), last_word);
+        *term.handles_of(holder) -= 1;
+        if term.is_held() {
+            return;
         }
+        let last_word = term.last_word();
+        if term.ended_at.is_none() {
+            let pause = if panicked { self.penalty(0) } else { Duration::ZERO };
+            self.step_down(now, Some(number), pause);
+        }
+        self.tell_engine(Some(number), last_word);
     }
 
     pub fn start(&mut self) {
@@ -201,16 +227,10 @@ impl Ledger {
         self.tell_engine(None, Command::Start);
     }
 
-    /// Takes in a pause, a resumption or a shutdown. The engine is told of those apart, once for all slots.
-    pub fn obey(&mut self, now: Moment, command: Command) {
-        match command {
-            Command::Pause => self.paused = true,
-            Command::Resume => self.paused = false,
-            Command::Shutdown => self.shutting_down = true,
-            _ => {}
-        }
-        if self.paused || self.shutting_down {
-            self.end(now, if self.shutting_down { StopReason::Shutdown } else { StopReason::SteppedDown });
+    /// Ends the term at a pause or a shutdown. The engine is told of those apart, once for all slots.
+    pub fn obey(&mut self, now: Moment, orders: Orders) {
+        if let Some(reason) = orders.stop_reason() {
+            self.end(now, reason);
         }
     }
 
@@ -223,9 +243,11 @@ impl Ledger {
     /// Ends term `number`, or whichever is the latest.
     pub fn step_down(&mut self, now: Moment, number: Option<u64>, pause: Duration) {
         let latest = self.latest().map(|term| term.number);
-        if (number.is_none() || number == latest)
-            && (self.end(now, StopReason::SteppedDown) || !pause.is_zero())
-        {
+        if number.is_some() && number != latest {
+            return;
+        }
+        let has_ended_it = self.end(now, StopReason::SteppedDown);
+        if has_ended_it || !pause.is_zero() {
             self.tell_engine(latest, Command::StepDown(pause));
         }
     }
@@ -249,18 +271,15 @@ impl Ledger {
     }
 
     fn begin(&mut self, token: u64, until: Moment) {
-        self.begun += 1;
-        if self.shutting_down || self.paused {
-            return; // The engine is about to hear of it.
-        }
-        self.terms.retain(|term| term.handles > 0);
+        self.terms.retain(Entry::is_held);
         self.terms.push(Entry {
             number: self.begun,
             token,
             until: Some(until),
             ended_at: None,
             overdue_since: None,
-            handles: 0,
+            programs_handles: 0,
+            callbacks_handles: 0,
             takers: 0,
             was_asked: false,
         });
@@ -272,7 +291,7 @@ impl Ledger {
         let Some(term) = self.latest().filter(|term| term.number == self.begun) else {
             return Some(Command::Drained); // The program never heard of it.
         };
-        (term.handles == 0).then(|| term.last_word())
+        if term.is_held() { None } else { Some(term.last_word()) }
     }
 
     /// False if it had ended before.

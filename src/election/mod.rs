@@ -15,6 +15,7 @@ mod ledger;
 mod machine;
 mod net;
 mod now;
+mod orders;
 mod policy;
 pub(crate) mod safety;
 mod timing;
@@ -28,9 +29,10 @@ pub(crate) use self::io::{Command, Decision, Engine, Id, Input, Op, Output, Repl
 pub use self::leader::Leader;
 use self::leader::OtherMember;
 pub(crate) use self::leader::Overview;
-pub(crate) use self::ledger::{Ledger, Transition};
+pub(crate) use self::ledger::{Holder, Ledger, Transition};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::now::Now;
+pub(crate) use self::orders::Orders;
 pub(crate) use self::policy::{Policy, Priority, Transfer};
 #[cfg(test)]
 pub(crate) use self::safety::{Begin, Extension, Write};

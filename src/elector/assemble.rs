@@ -28,7 +28,9 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
     match settings.store {
         Store::Custom(lock) => {
             targets.objects.push(lock);
-            common.client.is_some().then(|| common.connect()).transpose()?; // For its namespace.
+            if common.client.is_some() {
+                common.connect()?; // For its namespace.
+            }
         }
         Store::Cluster(kind, open) => {
             let (client, namespace) = common.connect()?;
@@ -69,7 +71,7 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
     let mut running = launch(&common, targets, |runtime| journal(runtime, announcer), machine)?;
     #[cfg(feature = "shards")]
     if let Some(client) = leases_client {
-        crate::runtime::refuse_namesake(&client, &running.runtime)?;
+        crate::runtime::refuse_namesake(&client, &running.runtime, crate::runtime::Contender::Lock)?;
     }
     #[cfg(feature = "lifeline")]
     if mode == Mode::Race && !common.config.alone {
@@ -78,8 +80,10 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
             (dead == name).then(|| objects.clone())
         })?;
     }
+    running.leaves_wait_to_work = true;
     let handle = Handle::new(running.runtime.clone());
-    settings.callbacks.spawn(&handle, &mut running.threads).map(|()| Elector { handle, running })
+    settings.callbacks.spawn(&handle, &mut running.threads)?;
+    Ok(Elector { handle, running })
 }
 
 /// Comes before discovery, so that a wrong setting is named even where there is no cluster.

@@ -8,8 +8,8 @@ use super::settings::{LockSettings, Store};
 use super::{Elector, Event, LeaderElectionConfig, assemble, journal};
 use crate::election::{Priority, Transfer};
 use crate::lock::{Lock, MemoryLock};
-use crate::runtime::{Settings, common_setters};
-use crate::{Error, Leader, LockKind, ObjectRef, Outcome, StopReason, Term};
+use crate::runtime::Settings;
+use crate::{Client, Error, Identity, Leader, LockKind, ObjectRef, StopReason, Term, Timing};
 
 /// Settings for an [`Elector`]. They are checked by [`spawn`](Self::spawn) or [`build`](Self::build).
 #[must_use]
@@ -29,7 +29,66 @@ impl Elector {
 }
 
 impl Builder {
-    common_setters!();
+    /// The lock's namespace. Default: the [client's](Client::namespace).
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.common.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Who we are to the other replicas. Default: [`Identity::unique`].
+    pub fn identity(mut self, identity: impl Into<Identity>) -> Self {
+        self.common.identity = identity.into();
+        self
+    }
+
+    /// One line of up to 1,024 bytes, such as our URL, that others learn as our
+    /// [address](Leader::address) for as long as we lead.
+    pub fn advertise(mut self, address: impl Into<String>) -> Self {
+        self.common.config.address = Some(address.into());
+        self
+    }
+
+    /// Default: a lease of 15 s, a renew deadline of 10 s and a retry period of 2 s.
+    pub fn timing(mut self, timing: Timing) -> Self {
+        self.common.config.timing = timing;
+        self
+    }
+
+    /// Gives up on work that still holds its [`Term`] this long after the term has ended. We then
+    /// stop renewing, and **a successor begins one lease duration later, even if that work is still running.**
+    ///
+    /// By default there is no limit: we keep the lock until the `Term` is dropped, or the process
+    /// exits. If your work only needs longer to stop, use [`Term::extend_grace`].
+    pub fn drain_limit(mut self, limit: Duration) -> Self {
+        self.common.config.drain_limit = Some(limit);
+        self
+    }
+
+    /// The client to use, which may be shared. Default: [`Client::discover`].
+    pub fn client(mut self, client: Client) -> Self {
+        self.common.client = Some(client);
+        self
+    }
+
+    /// Frees our lock as soon as this process dies, so that nobody has to wait for the lease to
+    /// expire. Needs the feature `lifeline`.
+    ///
+    /// We keep a file in `dir`, such as an emptyDir. A [`Guard`](crate::lifeline::Guard) or our restarted process
+    /// uses that file to see that we are dead, so it needs the same directory. If child processes do your work,
+    /// start them under [`inherit_lifeline`](super::Handle::inherit_lifeline).
+    #[cfg(feature = "lifeline")]
+    pub fn lifeline(mut self, dir: impl Into<std::path::PathBuf>) -> Self {
+        self.common.lifeline = Some(dir.into());
+        self
+    }
+
+    /// How long after our death the [`lifeline`](Self::lifeline) frees the lock. A request that we had
+    /// already sent can reach a store after our death, so set this if the store checks no token. Default: zero.
+    #[cfg(feature = "lifeline")]
+    pub fn lifeline_delay(mut self, delay: Duration) -> Self {
+        self.common.lifeline_delay = delay;
+        self
+    }
 
     /// Which Kubernetes object holds the lock. Default: a Lease.
     pub fn lock_kind(mut self, kind: LockKind) -> Self {
@@ -319,15 +378,17 @@ impl Builder {
         }
         elector.running.threads = Default::default(); // They only have the watch left to close, which is no part of the transfer.
         let state = elector.runtime.state();
-        let result = state.result.clone().unwrap_or(Ok(Outcome::NotHeld));
-        let status = state.status.clone();
-        drop(state);
-        refusal.map_or(Ok(()), Err)?;
-        match (result, status.leader, status.fault) {
-            (Ok(_), Some(leader), _) => Ok(Leader::clone(&leader)),
-            (Ok(_), None, _) => Err(Error::other("the new leader has already let the lock go")),
-            (Err(error), _, Some(fault)) => Err(Error::clone(&fault).context(error)),
-            (Err(error), ..) => Err(error),
+        if let Some(refusal) = refusal {
+            return Err(refusal);
+        }
+        match (state.result.clone(), &state.status.fault) {
+            (Some(Err(error)), Some(fault)) => Err(Error::clone(fault).context(error)),
+            (Some(Err(error)), None) => Err(error),
+            _ => state
+                .status
+                .leader()
+                .cloned()
+                .ok_or_else(|| Error::other("the new leader has already let the lock go")),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! client-go's three callbacks, built on `subscribe` and `run`.
 
 use super::{Event, Handle};
-use crate::runtime::Holder;
+use crate::election::Holder;
 use crate::sys::logging;
 use crate::sys::threads::{DEFAULT_STACK, Threads, catch};
 use crate::{Error, StopReason, Term};

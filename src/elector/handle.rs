@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use super::Event;
-use crate::election::{Ledger, Mode};
-use crate::runtime::{Holder, Runtime, common_methods};
+use crate::election::{Command, Holder, Ledger, Mode};
+use crate::runtime::Runtime;
 use crate::sys::clock::{self, deadline_after};
 use crate::time::Moment;
-use crate::{Error, Leader, Term, Token};
+use crate::{Error, Leader, Metrics, Term, Token};
 
 /// An [`Elector`](super::Elector)'s queries and requests, for any thread. It does not keep the
 /// elector running. Only the methods that say so block.
@@ -30,7 +30,116 @@ struct Run<'a> {
 }
 
 impl Handle {
-    common_methods!();
+    /// Who we are to the other replicas.
+    pub fn identity(&self) -> &str {
+        &self.runtime.config.identity
+    }
+
+    /// The lock's name.
+    pub fn name(&self) -> &str {
+        &self.runtime.name
+    }
+
+    /// The lock's namespace.
+    pub fn namespace(&self) -> &str {
+        &self.runtime.namespace
+    }
+
+    /// Starts to take part, after [`Builder::build`](super::Builder::build).
+    pub fn start(&self) {
+        self.runtime.start();
+    }
+
+    /// Ends our term, and begins none until [`resume`](Self::resume). Neither `start` nor a wait for a
+    /// term ends the pause. The lock moves when the last [`Term`] is dropped.
+    pub fn pause(&self) {
+        self.runtime.command(Command::Pause);
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.runtime.command(Command::Resume);
+    }
+
+    /// Whether we are [paused](Self::pause).
+    pub fn is_paused(&self) -> bool {
+        self.runtime.orders().is_paused
+    }
+
+    /// Ends our term, and leaves for good. The lock moves when the last [`Term`] is dropped,
+    /// and `join` waits for that.
+    pub fn shutdown(&self) {
+        self.runtime.command(Command::Shutdown);
+    }
+
+    /// Shuts down on SIGTERM or SIGINT. Kubernetes stops a Pod with SIGTERM, so this is what makes a handover take
+    /// milliseconds. Unix only.
+    ///
+    /// From this call on, those two signals no longer end the process. So `main` must return after the shutdown,
+    /// as it does if it ends with `run` or `join`.
+    ///
+    /// # Errors
+    /// If the process cannot open a descriptor or start a thread.
+    #[cfg(unix)]
+    pub fn shutdown_on_signals(&self) -> Result<(), Error> {
+        self.shutdown_on(crate::sys::stop_signals::stop_signal()?);
+        Ok(())
+    }
+
+    /// Shuts down when a message is sent on `signal`, or its last sender is dropped.
+    ///
+    /// We only look at the channel, and leave the message in it. So one message can stop any number of electors and
+    /// groups. But we can miss a message if other code receives it first, or if the channel's capacity is zero. In
+    /// those cases, drop the sender instead of sending.
+    ///
+    /// ```no_run
+    /// # let replica = kube_elect::Elector::builder("billing").spawn()?;
+    /// let (sender, stop) = kube_elect::crossbeam_channel::bounded::<()>(0);
+    /// replica.shutdown_on(stop);
+    /// drop(sender); // On any thread.
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
+    pub fn shutdown_on<T: Send + 'static>(&self, signal: Receiver<T>) {
+        self.runtime.mailbox.stop_on(signal);
+    }
+
+    /// Lets child processes share our [`lifeline`](super::Builder::lifeline). Start them while you keep the
+    /// descriptor that this returns, and they inherit it. After a crash, the lock is then freed only
+    /// when those children and their descendants have exited too, or have closed the descriptor. It returns `None`
+    /// if there is no lifeline.
+    ///
+    /// ```no_run
+    /// # let replica = kube_elect::Elector::builder("billing").lifeline("/lifeline").spawn()?;
+    /// let lifeline = replica.inherit_lifeline()?;
+    /// let worker = std::process::Command::new("./send-invoices").spawn()?;
+    /// drop(lifeline); // Later children do not inherit it.
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the process has no descriptor left.
+    #[cfg(feature = "lifeline")]
+    pub fn inherit_lifeline(&self) -> Result<Option<std::os::fd::OwnedFd>, Error> {
+        crate::lifeline::inherit(&self.runtime)
+    }
+
+    /// For a liveness probe. A replica with no term is healthy, and so is one that cannot reach the server.
+    ///
+    /// # Errors
+    /// - We have ended with an error.
+    /// - Our thread, all our calls to the lock, or a reconciler's informer have stalled.
+    /// - A reconciler's call has run past its time limit.
+    /// - Work still holds a [`Term`] well after its [grace](Term::extend_grace) is over.
+    ///
+    /// "Stalled" and "well after" mean late by one lease duration, or by 15 s if that is less.
+    pub fn health(&self) -> Result<(), Error> {
+        self.runtime.health()
+    }
+
+    /// The present figures.
+    pub fn metrics(&self) -> Metrics {
+        Metrics::of(&self.runtime)
+    }
 
     /// Whether we have an active term at this instant.
     ///
@@ -66,7 +175,7 @@ impl Handle {
     /// ```
     pub fn current_leader(&self) -> Option<Leader> {
         self.runtime.count_active(); // So that the answer agrees with `is_leader`.
-        let leader = self.runtime.state().overview.leader.clone();
+        let leader = self.runtime.state().status.overview.leader.clone();
         leader.filter(|(_, until)| clock::now() < *until).map(|(leader, _)| leader)
     }
 
@@ -157,7 +266,7 @@ impl Handle {
     pub fn try_term(&self) -> Result<Option<Term>, Error> {
         let look = || {
             let state = self.runtime.state();
-            (state.overview.signs_of_life, state.counts.failed_requests, state.status.fault.clone())
+            (state.status.overview.signs_of_life, state.counts.failed_requests, state.status.fault.clone())
         };
         let (seen, failed, old_fault) = look();
         let mut outcome = Ok(None);
@@ -169,7 +278,7 @@ impl Handle {
             }
             outcome = match look() {
                 _ if self.is_paused() => Err(Error::invalid("the elector is paused: resume it first")),
-                _ if self.runtime.state().overview.is_cordoned => {
+                _ if self.runtime.state().status.overview.is_cordoned => {
                     Err(Error::invalid("this replica is cordoned: run `kube-elect uncordon` first"))
                 }
                 (signs_of_life, ..) if signs_of_life > seen => Ok(None),

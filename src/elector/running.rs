@@ -1,7 +1,10 @@
 //! An elector that has been started, and its end.
 
+use std::fmt;
+use std::ops::Deref;
+
 use super::Handle;
-use crate::runtime::{Running, owns_handle};
+use crate::runtime::Running;
 use crate::{Error, Outcome};
 
 /// A candidate in one election, running on a thread of its own. It has all the methods of its
@@ -41,6 +44,23 @@ impl Elector {
     pub fn join(self) -> Result<Outcome, Error> {
         self.running.join()
     }
+
+    /// A handle for other threads.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
 }
 
-owns_handle!(Elector);
+impl Deref for Elector {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.handle
+    }
+}
+
+impl fmt::Debug for Elector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Elector").field(&self.handle).finish()
+    }
+}

@@ -26,7 +26,7 @@ fn frozen() -> (Handle, Inbox) {
 }
 
 fn decide(handle: &Handle, decision: &Decision) {
-    handle.runtime.slots[0].with_ledger(|ledger, now| ledger.follow(now, decision));
+    handle.runtime.slots[0].with_ledger(|ledger, now| ledger.follow(now, decision, handle.runtime.orders()));
 }
 
 fn begin(handle: &Handle, token: u64, until: Moment) {

@@ -170,7 +170,7 @@ impl Worker {
 
 impl Watch {
     fn open(route: Arc<Route>, threads: &mut Threads) -> Result<Self, Error> {
-        let life = Arc::new(Call::new(Duration::MAX).on_new_connection(true));
+        let life = Arc::new(Call::new(Duration::MAX));
         let (sender, news) = crossbeam_channel::bounded(1);
         let rewatch = Rewatch::new(fastrand::Rng::with_seed(host::random()?));
         let theirs = life.clone();
@@ -192,7 +192,8 @@ fn follow(slice: &Slice, life: &Call, mut rewatch: Rewatch, news: &Sender<Result
     loop {
         let run = WatchRun { opened: Some(Instant::now()), has_delivered: false };
         let watch = |call: &Call| slice.object.watch(call, &mut |_| _ = news.try_send(Ok(())));
-        let result = attempt("routing", || life.within(WATCH_FOR, watch)).and_then(|()| run.check_end());
+        let call = Call::new(WATCH_FOR).on_new_connection(true);
+        let result = attempt("routing", || life.around(call, watch)).and_then(|()| run.check_end());
         if run.has_lasted() {
             rewatch.reset();
         }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use log::Level;
 
 use super::calls::{Calls, Targets};
-use super::handle::Runtime;
 use super::inbox::Inbox;
+use super::instance::Runtime;
 use super::running::Running;
 use super::settings::Settings;
 use super::step::{Host, Step, Stepper};
@@ -52,8 +52,7 @@ pub fn launch(
         (targets, port.transpose()?)
     };
     let calls = Calls::new(targets, runtime.mailbox.clone(), runtime.config.timing, settings.id);
-    let pulse =
-        Arc::new(Pulse::new(if runtime.is_group { "the group's thread" } else { "the elector's thread" }));
+    let pulse = Arc::new(Pulse::new(runtime.wording.thread));
     runtime.depend_on(&pulse);
     runtime.depend_on(calls.pulse());
     let journal = journal(runtime.clone());
@@ -69,7 +68,8 @@ pub fn launch(
         _standby: Standby::new(),
     };
     let mut threads = Threads::default();
-    threads.spawn("kube-elect", SMALL_STACK, || driver.run(stepper)).map(|()| Running { runtime, threads })
+    threads.spawn("kube-elect", SMALL_STACK, || driver.run(stepper))?;
+    Ok(Running { runtime, threads, leaves_wait_to_work: false })
 }
 
 impl Driver {
@@ -82,8 +82,7 @@ impl Driver {
                 Kind::Lost => Level::Warn,
                 _ => Level::Error,
             };
-            let end =
-                if self.runtime.is_group { "we have left the group" } else { "the elector has stopped" };
+            let end = self.runtime.wording.end;
             self.runtime.log(level, format_args!("{end}: {error}"));
         }
         #[cfg(feature = "deputies")]
@@ -185,6 +184,8 @@ impl Host for Driver {
     }
 
     fn follow(&mut self, slot: usize, decision: &Decision) -> Option<Input> {
-        self.runtime.slots[slot].with_ledger(|ledger, now| ledger.follow(now, decision))
+        // The orders are read under the slot's lock. So a pause either keeps a term from beginning, or finds it and ends it.
+        self.runtime.slots[slot]
+            .with_ledger(|ledger, now| ledger.follow(now, decision, self.runtime.orders()))
     }
 }

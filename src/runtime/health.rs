@@ -3,8 +3,9 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::handle::Runtime;
+use super::instance::Runtime;
 use crate::error::{Error, Kind};
+use crate::sys::clock;
 use crate::sys::threads::Pulse;
 use crate::time::Moment;
 
@@ -17,6 +18,10 @@ impl Runtime {
         pulses.retain(|pulse| pulse.strong_count() > 0);
         pulses.push(Arc::downgrade(pulse));
         self.slack()
+    }
+
+    pub fn health(&self) -> Result<(), Error> {
+        self.health_at(clock::now(), Instant::now())
     }
 
     pub fn health_at(&self, now: Moment, instant: Instant) -> Result<(), Error> {
@@ -40,16 +45,18 @@ impl Runtime {
             return Ok(());
         }
         let is_late = |since: Moment| now - since >= slack;
-        for (shard, slot) in self.slots.iter().enumerate() {
+        for (index, slot) in self.slots.iter().enumerate() {
             let late = slot.with_ledger(|ledger, _| {
                 ledger.stragglers().find(|term| term.overdue_since.is_some_and(is_late))
             });
             let Some(term) = late else { continue };
             let age = (now - term.ended_at.unwrap_or(now)).as_secs();
-            let text =
-                format!("work still holds the term with token {}, which ended {age} s ago", term.token);
-            let error = Error::new(Kind::Failed, text);
-            return Err(if self.is_group { error.context(format_args!("shard {shard}")) } else { error });
+            let place = (self.wording.slot)(index);
+            let text = format!(
+                "{place}work still holds the term with token {}, which ended {age} s ago",
+                term.token
+            );
+            return Err(Error::new(Kind::Failed, text));
         }
         Ok(())
     }
@@ -58,7 +65,7 @@ impl Runtime {
     #[cfg(feature = "http")]
     pub fn readiness(&self) -> Result<(), Error> {
         let state = self.state();
-        if state.is_shutting_down || state.result.is_some() {
+        if state.orders.is_shutting_down || state.result.is_some() {
             return Err(Error::other("shutting down"));
         }
         drop(state);

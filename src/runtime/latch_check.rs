@@ -48,7 +48,7 @@ fn explore(test: impl Fn() + Send + Sync + 'static) {
 fn follow(latch: &Latch<Recorded>, decision: &Decision) {
     let mut recorded = latch.lock();
     let now = recorded.now;
-    recorded.inner.0.follow(now, decision);
+    recorded.inner.0.follow(now, decision, Default::default());
 }
 
 fn leading_until(until: u64) -> Arc<Latch<Recorded>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::handle::Runtime;
+use super::instance::Runtime;
 use crate::StopReason;
 use crate::sys::clock;
 
@@ -97,10 +97,10 @@ impl Metrics {
             stops: state.counts.stops,
             name: runtime.name.clone(),
             namespace: runtime.namespace.clone(),
-            shards: runtime.is_group.then_some(active),
-            deputies: state.overview.ride.map(|ride| ride.deputies),
-            ride_left: state.overview.ride.map(|ride| ride.ends.unwrap_or(now) - now),
-            peers: runtime.is_group.then(|| state.overview.live_members(now).count()),
+            shards: None,
+            deputies: state.status.overview.ride.map(|ride| ride.deputies),
+            ride_left: state.status.overview.ride.map(|ride| ride.ends.unwrap_or(now) - now),
+            peers: None,
         }
     }
 

@@ -3,10 +3,10 @@
 
 mod calls;
 mod driver;
-mod handle;
 mod health;
 mod identity;
 mod inbox;
+mod instance;
 mod latch;
 #[cfg(test)]
 mod latch_check;
@@ -24,6 +24,7 @@ mod term_info;
 #[cfg(feature = "controller")]
 mod term_limit;
 mod token;
+pub(crate) mod wording;
 #[cfg(feature = "controller")]
 pub(crate) mod workload;
 
@@ -37,18 +38,17 @@ mod primitives {
 
 pub(crate) use self::calls::{Rule, Targets};
 pub(crate) use self::driver::{Journal, launch};
-pub(crate) use self::handle::{Runtime, common_methods};
 pub use self::identity::Identity;
 #[cfg(test)]
 pub(crate) use self::inbox::Inbox;
+pub(crate) use self::instance::Runtime;
 pub use self::metrics::Metrics;
 #[cfg(feature = "controller")]
 pub(crate) use self::metrics::escape_label;
 #[cfg(feature = "shards")]
-pub(crate) use self::namesakes::refuse_namesake;
-pub(crate) use self::running::{Running, owns_handle};
-pub(crate) use self::settings::{Settings, common_setters};
-pub(crate) use self::slot::Holder;
+pub(crate) use self::namesakes::{Contender, refuse_namesake};
+pub(crate) use self::running::Running;
+pub(crate) use self::settings::Settings;
 #[cfg(test)]
 pub(crate) use self::step::{Host, Step, Stepper};
 pub(crate) use self::subscribers::Events;

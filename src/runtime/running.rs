@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::handle::Runtime;
+use super::instance::Runtime;
 use crate::election::Command;
 use crate::sys::threads::Threads;
 use crate::sys::{clock, logging};
@@ -13,6 +13,9 @@ use crate::{Error, Outcome};
 pub struct Running {
     pub runtime: Arc<Runtime>,
     pub threads: Threads,
+    /// Whether a drop leaves the wait for the release to whoever drops the program's last `Term`. The thread that drops
+    /// an elector often holds its term too, and would wait for itself.
+    pub leaves_wait_to_work: bool,
 }
 
 /// What ends the wait of a `join`.
@@ -34,14 +37,25 @@ impl Running {
                     return result;
                 }
                 Some(End::Overdue(error)) => {
-                    // The threads go on renewing. Whoever drops the last `Term` waits for the release.
-                    self.runtime.state().orphans = std::mem::take(&mut self.threads);
+                    self.leave_wait_to_work();
+                    self.threads = Threads::default(); // They go on renewing.
                     logging::flush();
                     return Err(error);
                 }
                 None => {}
             }
         }
+    }
+
+    fn leave_wait_to_work(&mut self) {
+        if !self.leaves_wait_to_work {
+            return;
+        }
+        self.runtime.slots[0].with_ledger(|ledger, _| {
+            if ledger.is_held_by_program() {
+                self.runtime.state().orphans = std::mem::take(&mut self.threads);
+            }
+        });
     }
 
     fn look_for_end(&self) -> Option<End> {
@@ -61,12 +75,7 @@ impl Drop for Running {
         if self.threads.is_empty() {
             return;
         }
-        let mut state = self.runtime.state();
-        // The thread that drops an elector often holds its term too. So the program's last handle waits instead.
-        if state.program_handles > 0 && !self.runtime.is_group {
-            state.orphans = std::mem::take(&mut self.threads);
-        }
-        drop(state);
+        self.leave_wait_to_work();
         self.threads.wait_briefly();
         let is_held = self
             .runtime
@@ -74,43 +83,8 @@ impl Drop for Running {
             .iter()
             .any(|slot| slot.with_ledger(|ledger, _| ledger.stragglers().next().is_some()));
         if is_held && !self.runtime.ended.has_fired() {
-            let (who, term, lock) = if self.runtime.is_group {
-                ("group", "a shard", "shard")
-            } else {
-                ("elector", "its term", "lock")
-            };
-            self.runtime.warn(format_args!(
-                "the {who} was dropped while work still holds {term}, and only join() waits for that work: if the \
-                 process ends first, the {lock} is left to expire"
-            ));
+            self.runtime.warn(self.runtime.wording.dropped_under_work);
             logging::flush();
         }
     }
 }
-
-/// Gives an `Elector` or a `Group` the methods of the `Handle` in its field `handle`.
-macro_rules! owns_handle {
-    ($owner:ident) => {
-        impl $owner {
-            /// A handle for other threads.
-            pub fn handle(&self) -> Handle {
-                self.handle.clone()
-            }
-        }
-
-        impl std::ops::Deref for $owner {
-            type Target = Handle;
-
-            fn deref(&self) -> &Handle {
-                &self.handle
-            }
-        }
-
-        impl std::fmt::Debug for $owner {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_tuple(stringify!($owner)).field(&self.handle).finish()
-            }
-        }
-    };
-}
-pub(crate) use owns_handle;

@@ -7,7 +7,8 @@ use super::inbox::Mailbox;
 use super::settings::Settings;
 use super::subscribers::{Status, Subscribers};
 use super::term_info::TermInfo;
-use crate::election::{Config, Overview};
+use super::wording::Wording;
+use crate::election::{Config, Orders, Overview};
 use crate::error::Kind;
 use crate::sys::clock::deadline_after;
 use crate::sys::logging;
@@ -20,7 +21,7 @@ pub struct Shared {
     pub namespace: String,
     pub name: String,
     pub config: Arc<Config>,
-    pub is_group: bool,
+    pub wording: &'static Wording,
     pub mailbox: Mailbox,
     /// Fires when the engine has ended.
     pub ended: Signal,
@@ -31,7 +32,6 @@ pub struct Shared {
 #[derive(Default)]
 pub struct State {
     pub status: Status,
-    pub overview: Overview,
     /// The shards whose term `wait_for_shard` has yet to hand out.
     #[cfg(feature = "shards")]
     pub untaken: std::collections::BTreeSet<usize>,
@@ -43,15 +43,13 @@ pub struct State {
     pub pulses: Vec<Weak<Pulse>>,
     #[cfg(feature = "controller")]
     pub workloads: super::workload::Workloads,
-    pub is_shutting_down: bool,
+    pub orders: Orders,
     /// Some work has been overdue, and may still be. Only the slots know, and a group has thousands to ask.
     pub has_had_overdue_work: bool,
     pub result: Option<Result<Outcome, Error>>,
     #[cfg(feature = "lifeline")]
     pub lifeline: Weak<std::fs::File>,
-    /// How many handles to terms the program has, apart from those of our own callback threads.
-    pub program_handles: usize,
-    /// The threads of a dropped elector. Whoever drops the last of those handles waits for them.
+    /// The threads of a dropped elector. Whoever drops the program's last `Term` waits for them.
     pub orphans: Threads,
 }
 
@@ -71,7 +69,7 @@ impl Shared {
             namespace: settings.namespace.as_deref().unwrap_or("default").to_owned(),
             name: settings.name.clone(),
             config: Arc::new(settings.config.clone()),
-            is_group: settings.shards.is_some(),
+            wording: settings.wording,
             mailbox,
             ended: Signal::default(),
             state: Mutex::new(State {
@@ -100,10 +98,8 @@ impl Shared {
         state.counts.terms += 1;
         #[cfg(feature = "shards")]
         state.untaken.insert(slot);
-        if !self.is_group {
-            // So that subscribers hear of the new leader before they hear of its term.
-            state.overview.leader = Some((Leader::us(&self.config), until));
-        }
+        // So that subscribers hear of the new leader before they hear of its term.
+        state.status.overview.leader = Some((Leader::us(&self.config), until));
         self.publish(&mut state, Some(slot));
     }
 
@@ -126,7 +122,7 @@ impl Shared {
     /// Takes in what the engine knows. Says whether a subscriber is too far behind to be told.
     pub fn show(&self, overview: Overview) -> bool {
         let mut state = self.state();
-        state.overview = overview;
+        state.status.overview = overview;
         self.publish(&mut state, None);
         state.subscribers.has_slow_reader()
     }
@@ -141,7 +137,7 @@ impl Shared {
     pub fn finish(&self, result: Result<Outcome, Error>) {
         let state = &mut *self.state();
         state.result = Some(result);
-        state.overview.others.clear();
+        state.status.overview.others.clear();
         self.publish(state, None);
         state.subscribers.close(&state.status);
         self.ended.fire();
@@ -149,10 +145,6 @@ impl Shared {
 
     /// Brings the subscribers up to date, and wakes whoever waits. `slot` has just begun a term.
     pub fn publish(&self, state: &mut State, slot: Option<usize>) {
-        let leader = state.overview.leader.as_ref().map(|(leader, _)| leader);
-        if state.status.leader.as_deref() != leader {
-            state.status.leader = leader.cloned().map(Arc::new);
-        }
         state.subscribers.catch_up(&state.status, slot);
         state.changes += 1;
         self.changed.notify_all();
@@ -187,8 +179,8 @@ impl Shared {
         if let Some(Err(error)) = &state.result {
             return Err(error.clone());
         }
-        if state.is_shutting_down {
-            let who = if self.is_group { "member" } else { "elector" };
+        if state.orders.is_shutting_down {
+            let who = self.wording.replica;
             return Err(Error::new(Kind::ShutDown, format_args!("the {who} was shut down")));
         }
         Ok(())

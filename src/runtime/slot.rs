@@ -7,7 +7,7 @@ use super::latch::{HasLedger, Latch, Standing};
 use super::shared::Shared;
 use super::term_info::TermInfo;
 use super::token::Token;
-use crate::election::{Ledger, Transition};
+use crate::election::{Holder, Ledger, Transition};
 use crate::time::Moment;
 
 pub struct Slot {
@@ -23,14 +23,6 @@ struct Terms {
     ledger: Ledger,
     /// Until it has expired.
     latest: Option<Arc<TermInfo>>,
-}
-
-/// Who has a handle to a term.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Holder {
-    Program,
-    /// The thread that calls `on_started`. It is one of the elector's own, so it cannot be left to wait for them.
-    Callback,
 }
 
 impl Slot {
@@ -86,18 +78,17 @@ impl Slot {
         if token.is_some() && token != active.as_ref().map(|term| term.token) {
             return None;
         }
-        terms.ledger.take()?;
-        terms.shared.state().program_handles += usize::from(holder == Holder::Program);
+        terms.ledger.take(holder)?;
         active
     }
 
     pub fn let_go(&self, number: u64, holder: Holder) {
-        self.with_ledger(|ledger, now| ledger.let_go(now, number, std::thread::panicking()));
-        let mut state = self.shared.state();
-        state.program_handles -= usize::from(holder == Holder::Program);
-        if state.program_handles == 0 {
-            let mut orphans = std::mem::take(&mut state.orphans);
-            drop(state);
+        let is_last = self.with_ledger(|ledger, now| {
+            ledger.let_go(now, number, holder, std::thread::panicking());
+            !ledger.is_held_by_program()
+        });
+        if is_last {
+            let mut orphans = std::mem::take(&mut self.shared.state().orphans);
             orphans.wait_briefly();
         }
     }

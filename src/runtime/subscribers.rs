@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 
 use super::token::Token;
+use crate::election::Overview;
 use crate::sys::sweep::{Arrival, Sweeper};
 use crate::{Error, Leader, StopReason};
 
@@ -22,12 +23,19 @@ pub trait Events: Sized + Send + 'static {
 }
 
 /// What events are about.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Status {
     /// For each slot, the token of its active term.
     pub terms: Vec<Option<Token>>,
-    pub leader: Option<Arc<Leader>>,
+    pub overview: Overview,
     pub fault: Option<Arc<Error>>,
+}
+
+/// The part of a status that one subscriber has been told.
+struct Told {
+    terms: Vec<Option<Token>>,
+    leader: Option<Leader>,
+    fault: Option<Arc<Error>>,
 }
 
 #[derive(Default)]
@@ -46,7 +54,7 @@ trait Subscription: Send {
 
 struct Subscriber<E> {
     sender: Sender<E>,
-    told: Status,
+    told: Told,
     /// It may have missed the start of any slot's term.
     lags: bool,
     arrival: Arrival,
@@ -54,7 +62,11 @@ struct Subscriber<E> {
 
 impl Status {
     pub fn new(slots: usize) -> Self {
-        Self { terms: vec![None; slots], leader: None, fault: None }
+        Self { terms: vec![None; slots], ..Self::default() }
+    }
+
+    pub fn leader(&self) -> Option<&Leader> {
+        self.overview.leader.as_ref().map(|(leader, _)| leader)
     }
 }
 
@@ -65,8 +77,8 @@ impl Subscribers {
         if self.sweeper.is_due() {
             self.all.retain(|old| old.probe(&self.sweeper));
         }
-        let mut subscriber =
-            Subscriber { sender, told: Status::new(present.terms.len()), lags: true, arrival };
+        let told = Told { terms: vec![None; present.terms.len()], leader: None, fault: None };
+        let mut subscriber = Subscriber { sender, told, lags: true, arrival };
         subscriber.catch_up(present, None, false);
         self.all.push(Box::new(subscriber));
         receiver
@@ -111,12 +123,17 @@ impl<E: Events> Subscription for Subscriber<E> {
         if told.fault.as_ref().map(Arc::as_ptr) != present.fault.as_ref().map(Arc::as_ptr) {
             events.push(E::fault(present.fault.as_deref()));
         }
-        if told.leader != present.leader {
-            events.extend(E::leader(present.leader.as_deref()));
-        }
         told.fault = present.fault.clone();
-        told.leader = present.leader.clone();
-        for slot in if has_lagged { 0..told.terms.len() } else { slot.map_or(0..0, |slot| slot..slot + 1) } {
+        if told.leader.as_ref() != present.leader() {
+            events.extend(E::leader(present.leader()));
+            told.leader = present.leader().cloned();
+        }
+        let slots = match slot {
+            _ if has_lagged => 0..told.terms.len(),
+            Some(slot) => slot..slot + 1,
+            None => 0..0,
+        };
+        for slot in slots {
             if let (None, Some(token)) = (told.terms[slot], present.terms[slot]) {
                 told.terms[slot] = Some(token);
                 events.push(E::began(slot, token));

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
-use super::slot::{Holder, Slot};
+use super::slot::Slot;
 use super::term_info::TermInfo;
 use super::token::Token;
 use crate::StopReason;
+use crate::election::Holder;
 
 /// One unbroken period of leading, or of owning a shard. Keep it for as long as your work runs.
 ///

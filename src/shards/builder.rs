@@ -1,19 +1,20 @@
 //! A member's settings, and putting one together from them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::cluster::Cluster;
 use super::group::Group;
 use super::handle::Handle;
 use super::journal::journal;
 use super::memory::MemoryGroup;
-use crate::Error;
 use crate::election::group::Member;
 use crate::format::names;
 use crate::format::share::Name;
 use crate::lock::group::GroupStore;
-use crate::runtime::{Settings, Targets, common_setters, launch, refuse_namesake};
+use crate::runtime::{Contender, Settings, Targets, launch, refuse_namesake, wording};
 use crate::sys::threads::SMALL_STACK;
+use crate::{Client, Error, Identity, Timing};
 
 const MOST_SHARDS: usize = 4096;
 
@@ -31,13 +32,71 @@ impl Group {
     /// Settings for joining the group called `name`, which has from 1 to 4,096 shards. Members with different
     /// counts take turns, so an ordinary [rolling update](Builder::rolling) can change the count.
     pub fn builder(name: impl Into<String>, count: usize) -> Builder {
-        let common = Settings { name: name.into(), shards: Some(count), ..Settings::default() };
+        let common = Settings {
+            name: name.into(),
+            shards: Some(count),
+            wording: &wording::MEMBER,
+            ..Settings::default()
+        };
         Builder { common, cap: usize::MAX, is_rolling: true, memory: None }
     }
 }
 
 impl Builder {
-    common_setters!();
+    /// The namespace of the group's Leases. Default: the [client's](Client::namespace).
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.common.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Who we are to the other replicas. Default: [`Identity::unique`].
+    pub fn identity(mut self, identity: impl Into<Identity>) -> Self {
+        self.common.identity = identity.into();
+        self
+    }
+
+    /// One line of up to 1,024 bytes, such as our URL, that others learn as the [address](crate::Leader::address) of our
+    /// shards' owner.
+    pub fn advertise(mut self, address: impl Into<String>) -> Self {
+        self.common.config.address = Some(address.into());
+        self
+    }
+
+    /// Default: a lease of 15 s, a renew deadline of 10 s and a retry period of 2 s.
+    pub fn timing(mut self, timing: Timing) -> Self {
+        self.common.config.timing = timing;
+        self
+    }
+
+    /// Gives up on a shard's work that still holds its [`Term`](crate::Term) this long after the term has ended.
+    /// **Another member begins that shard one lease duration later, even if the work is still running.** By default there
+    /// is no limit, as for [an elector](crate::Builder::drain_limit).
+    pub fn drain_limit(mut self, limit: Duration) -> Self {
+        self.common.config.drain_limit = Some(limit);
+        self
+    }
+
+    /// The client to use, which may be shared. Default: [`Client::discover`].
+    pub fn client(mut self, client: Client) -> Self {
+        self.common.client = Some(client);
+        self
+    }
+
+    /// Frees our shards as soon as this process dies, as [an elector's lifeline](crate::Builder::lifeline) frees its lock.
+    /// Needs the feature `lifeline`.
+    #[cfg(feature = "lifeline")]
+    pub fn lifeline(mut self, dir: impl Into<std::path::PathBuf>) -> Self {
+        self.common.lifeline = Some(dir.into());
+        self
+    }
+
+    /// How long after our death the [`lifeline`](Self::lifeline) frees our shards. Set it if your store checks no token.
+    /// Default: zero.
+    #[cfg(feature = "lifeline")]
+    pub fn lifeline_delay(mut self, delay: Duration) -> Self {
+        self.common.lifeline_delay = delay;
+        self
+    }
 
     /// The most shards that we own at once. With a cap of 1 on every member, the group is a semaphore. A member keeps
     /// its shard until it drops the `Term` or leaves, and the member that has waited longest is next. Default: none.
@@ -114,7 +173,7 @@ impl Builder {
         #[cfg_attr(not(feature = "lifeline"), expect(unused_mut))]
         let mut running = launch(&self.common, targets, journal, member)?;
         if let Some(client) = leases_client {
-            refuse_namesake(&client, &running.runtime)?;
+            refuse_namesake(&client, &running.runtime, Contender::RollingGroup)?;
         }
         // To a guard, a member's Lease is an ordinary lock. A restart has a new one, and releases its predecessor's.
         #[cfg(feature = "lifeline")]

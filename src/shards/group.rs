@@ -1,7 +1,10 @@
 //! A member that has been started, and its end.
 
+use std::fmt;
+use std::ops::Deref;
+
 use super::handle::Handle;
-use crate::runtime::{Running, owns_handle};
+use crate::runtime::Running;
 use crate::{Error, Outcome};
 
 /// Our part in a group of shards, running on a thread of its own. It has all the methods of its [`Handle`].
@@ -27,6 +30,23 @@ impl Group {
     pub fn join(self) -> Result<Outcome, Error> {
         self.running.join()
     }
+
+    /// A handle for other threads.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
 }
 
-owns_handle!(Group);
+impl Deref for Group {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.handle
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Group").field(&self.handle).finish()
+    }
+}

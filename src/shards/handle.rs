@@ -7,10 +7,11 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 use super::events::Event;
+use crate::election::{Command, Holder};
 use crate::lock::group_lease::shard_of;
-use crate::runtime::{Holder, Runtime, common_methods};
+use crate::runtime::Runtime;
 use crate::sys::clock;
-use crate::{Error, Leader, Term, Token};
+use crate::{Error, Leader, Metrics, Term, Token};
 
 /// A [`Group`](super::Group)'s queries and requests, for any thread. It does not keep us in the group. Only
 /// the methods that say so block.
@@ -20,7 +21,89 @@ pub struct Handle {
 }
 
 impl Handle {
-    common_methods!();
+    /// Who we are to the other members.
+    pub fn identity(&self) -> &str {
+        &self.runtime.config.identity
+    }
+
+    /// The group's name.
+    pub fn name(&self) -> &str {
+        &self.runtime.name
+    }
+
+    /// The namespace of the group's Leases.
+    pub fn namespace(&self) -> &str {
+        &self.runtime.namespace
+    }
+
+    /// Starts to take part, after [`Builder::build`](super::Builder::build).
+    pub fn start(&self) {
+        self.runtime.start();
+    }
+
+    /// Ends each of our terms, and begins none until [`resume`](Self::resume). Neither `start` nor a wait for a shard
+    /// ends the pause. Each shard moves when its last [`Term`] is dropped.
+    pub fn pause(&self) {
+        self.runtime.command(Command::Pause);
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.runtime.command(Command::Resume);
+    }
+
+    /// Whether we are [paused](Self::pause).
+    pub fn is_paused(&self) -> bool {
+        self.runtime.orders().is_paused
+    }
+
+    /// Ends each of our terms, and leaves the group for good. Each shard moves when its last [`Term`] is dropped, and
+    /// [`join`](super::Group::join) waits for that.
+    pub fn shutdown(&self) {
+        self.runtime.command(Command::Shutdown);
+    }
+
+    /// Shuts down on SIGTERM or SIGINT, as [an elector does](crate::Handle::shutdown_on_signals). Unix only.
+    ///
+    /// # Errors
+    /// If the process cannot open a descriptor or start a thread.
+    #[cfg(unix)]
+    pub fn shutdown_on_signals(&self) -> Result<(), Error> {
+        self.shutdown_on(crate::sys::stop_signals::stop_signal()?);
+        Ok(())
+    }
+
+    /// Shuts down when a message is sent on `signal`, or its last sender is dropped, as
+    /// [an elector does](crate::Handle::shutdown_on).
+    pub fn shutdown_on<T: Send + 'static>(&self, signal: Receiver<T>) {
+        self.runtime.mailbox.stop_on(signal);
+    }
+
+    /// Lets child processes share our [`lifeline`](super::Builder::lifeline), as
+    /// [an elector does](crate::Handle::inherit_lifeline).
+    ///
+    /// # Errors
+    /// If the process has no descriptor left.
+    #[cfg(feature = "lifeline")]
+    pub fn inherit_lifeline(&self) -> Result<Option<std::os::fd::OwnedFd>, Error> {
+        crate::lifeline::inherit(&self.runtime)
+    }
+
+    /// For a liveness probe. A member with no shard is healthy, and so is one that cannot reach the server.
+    ///
+    /// # Errors
+    /// In the same cases as [an elector's](crate::Handle::health).
+    pub fn health(&self) -> Result<(), Error> {
+        self.runtime.health()
+    }
+
+    /// The present figures.
+    pub fn metrics(&self) -> Metrics {
+        let mut metrics = Metrics::of(&self.runtime);
+        metrics.shards = Some(self.runtime.count_active());
+        metrics.peers = Some(self.runtime.state().status.overview.live_members(clock::now()).count());
+        metrics
+    }
 
     /// How many shards the group has.
     pub fn count(&self) -> usize {
@@ -60,15 +143,18 @@ impl Handle {
             return Some(Leader::us(&self.runtime.config));
         }
         let state = self.runtime.state();
-        let owner =
-            state.overview.live_members(clock::now()).find(|other| other.share.shards.contains(&shard));
+        let owner = state
+            .status
+            .overview
+            .live_members(clock::now())
+            .find(|other| other.share.shards.contains(&shard));
         owner.map(|owner| owner.leader.clone())
     }
 
     /// Whom a [rolling](super::Builder::rolling) member is waiting for, in words for people, such as `the members with
     /// 8 shards`. It is `None` once they have stopped.
     pub fn waiting_for(&self) -> Option<String> {
-        self.runtime.state().overview.waiting_for.clone()
+        self.runtime.state().status.overview.waiting_for.clone()
     }
 
     /// A channel of [`Event`]s that starts with the shards that we own, and closes when we have left. A reader that

@@ -8,7 +8,8 @@ use super::server::{Key, LEASE};
 use super::{ms, secs};
 use crate::election::group::Member;
 use crate::election::{
-    Config, Deputies, Engine, GRACE, Id, Input, Ledger, Machine, Mode, Outcome, Policy, Priority, Transfer,
+    Config, Deputies, Engine, GRACE, Id, Input, Ledger, Machine, Mode, Orders, Outcome, Policy, Priority,
+    Transfer,
 };
 use crate::format::roster::Peer;
 use crate::runtime::Stepper;
@@ -94,6 +95,7 @@ pub struct Process {
     /// None while it takes a step.
     pub stepper: Option<Stepper>,
     pub ledgers: Vec<Ledger>,
+    pub orders: Orders,
     /// Each with whether it is a watch's word of tampering.
     pub inbox: VecDeque<(Input, bool)>,
     pub wake_at: Option<Duration>,
@@ -275,7 +277,7 @@ impl Node {
     }
 
     pub fn is_in_trouble(&self, now: Duration) -> bool {
-        let is_out = self.process.as_ref().is_none_or(|process| process.ledgers[0].is_paused());
+        let is_out = self.process.as_ref().is_none_or(|process| process.orders.is_paused);
         let is_blind = self.spec.is_member() && (!self.spec.may_watch || self.loses_lists);
         let is_slow = self.next_stall.is_some() || self.lag > ms(0) || self.spec.overruns_grace();
         is_out

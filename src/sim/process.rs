@@ -9,7 +9,7 @@ use super::server::Key;
 use super::trace::Short;
 use super::world::{EPOCH, Happening, Pid, World};
 use crate::Error;
-use crate::election::{Command, Decision, Input, Ledger, Now, Op, Output, Reply, Target, Transition};
+use crate::election::{Command, Decision, Holder, Input, Ledger, Now, Op, Output, Reply, Target, Transition};
 use crate::format::record::Change;
 use crate::runtime::{Host, Step, Stepper};
 use crate::sys::death::Death;
@@ -64,7 +64,9 @@ impl Host for Surroundings<'_> {
     }
 
     fn follow(&mut self, slot: usize, decision: &Decision) -> Option<Input> {
-        self.world.with_ledger(self.pid, slot, &self.tenure, |ledger, now| ledger.follow(now, decision))
+        let orders = self.world.process(self.pid)?.orders;
+        self.world
+            .with_ledger(self.pid, slot, &self.tenure, |ledger, now| ledger.follow(now, decision, orders))
     }
 }
 
@@ -142,13 +144,13 @@ impl World {
     /// With no command, it only looks at each slot.
     fn tell_all(&mut self, pid: Pid, command: Option<Command>) {
         let process = self.process(pid).unwrap();
-        process.inbox.extend(command.map(|command| (command.into(), false)));
+        if let Some(command) = command {
+            process.orders.obey(command);
+            process.inbox.push_back((command.into(), false));
+        }
+        let orders = process.orders;
         for slot in 0..process.ledgers.len() {
-            self.with_ledger(pid, slot, "", |ledger, now| {
-                if let Some(command) = command {
-                    ledger.obey(now, command);
-                }
-            });
+            self.with_ledger(pid, slot, "", |ledger, now| ledger.obey(now, orders));
         }
     }
 
@@ -162,10 +164,10 @@ impl World {
             if uses_run {
                 ledger.run_ended(now, term, Duration::ZERO, failed);
             }
-            ledger.let_go(now, term, failed);
+            ledger.let_go(now, term, Holder::Program, failed);
         });
         if !self.process(pid).unwrap().in_term.contains(&slot) {
-            self.with_ledger(pid, slot, "", |ledger, _| assert_eq!(ledger.take(), None)); // It waits for the next.
+            self.with_ledger(pid, slot, "", |ledger, _| assert_eq!(ledger.take(Holder::Program), None)); // It waits for the next.
         }
     }
 
@@ -276,12 +278,13 @@ impl World {
                 let process = self.process(pid).unwrap();
                 let paired = process.in_term.insert(slot);
                 let ledger = &mut process.ledgers[slot];
-                assert!(!ledger.is_paused());
+                assert!(!process.orders.is_paused);
                 // A term can run out between the engine's decision and here.
                 if only_asks {
                     ledger.ask();
                     self.check_new_term(name, slot, tenure, token);
-                } else if ledger.latest().is_some_and(|term| term.until.is_some()) && ledger.take().is_some()
+                } else if ledger.latest().is_some_and(|term| term.until.is_some())
+                    && ledger.take(Holder::Program).is_some()
                 {
                     if uses_run {
                         ledger.run_began();

@@ -112,13 +112,22 @@ impl Call {
     }
 
     /// Runs `work` with a shorter call, which is cancelled along with this one.
-    #[cfg(any(feature = "controller", feature = "shards"))]
+    #[cfg(any(feature = "controller", feature = "routing", feature = "shards"))]
     pub(crate) fn within<T>(
         &self,
         timeout: Duration,
         work: impl FnOnce(&Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let call = Arc::new(Self::new(timeout));
+        self.around(Self::new(timeout), work)
+    }
+
+    /// Gives `work` the `inner` call, which is cancelled when this one is.
+    pub(crate) fn around<T>(
+        &self,
+        inner: Self,
+        work: impl FnOnce(&Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let call = Arc::new(inner);
         let theirs = call.clone();
         self.interruptible(Box::new(move || theirs.cancel()), || work(&call))?
     }
