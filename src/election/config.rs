@@ -87,13 +87,11 @@ impl Deputies {
 
     /// What strangers wait out, in seconds. It has the same margin for drift as the usual lease.
     pub fn long_lease(&self, timing: &Timing) -> u32 {
-        let nanos = self.longest_term(timing).as_nanos() * timing.lease_duration().as_nanos();
-        nanos.div_ceil(timing.renew_deadline().as_nanos() * 1_000_000_000).min(i32::MAX as u128) as u32
+        timing.seconds_with_drift(self.longest_term(timing))
     }
 
     /// How long a deputy's promise allows work, again with that margin.
     pub fn promise_lasts(&self, timing: &Timing) -> Duration {
-        let nanos = self.failover.as_nanos() * timing.renew_deadline().as_nanos();
-        Duration::from_nanos((nanos / timing.lease_duration().as_nanos()) as u64)
+        timing.less_drift(self.failover)
     }
 }

@@ -115,6 +115,19 @@ impl Timing {
         self.lease - self.deadline
     }
 
+    /// The part of another replica's wait that we may count on. Its clock may run faster than ours, by as much as the
+    /// lease duration exceeds the renew deadline.
+    pub(crate) fn less_drift(&self, their_wait: Duration) -> Duration {
+        let nanos = their_wait.as_nanos() * self.deadline.as_nanos() / self.lease.as_nanos();
+        Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX))
+    }
+
+    /// The reverse: the duration that a record must state so that we may count on `term`.
+    pub(crate) fn seconds_with_drift(&self, term: Duration) -> u32 {
+        let nanos = term.as_nanos() * self.lease.as_nanos();
+        nanos.div_ceil(self.deadline.as_nanos() * 1_000_000_000).min(i32::MAX as u128) as u32
+    }
+
     pub(crate) fn margin_seconds(&self) -> u32 {
         whole_seconds(self.margin())
     }

@@ -212,6 +212,11 @@ impl Claim {
         self.roster.as_ref().is_some_and(|roster| roster.long)
     }
 
+    /// The count of transitions for the next holder. A Lease keeps it as an `int32`.
+    pub fn next_transition(&self) -> u32 {
+        self.transitions.saturating_add(1).min(i32::MAX as u32)
+    }
+
     /// The serial number in its mark, if it is the claim of a holder that understands remarks.
     pub fn serial(&self) -> Option<&str> {
         self.mark.as_ref().filter(|_| self.tenure.is_some() && !self.is_free())?.rsplit('-').next()

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::object::{Object, Owner};
-use crate::format::record::Stored;
+use crate::format::record::{Claim, Stored};
 use crate::time::Moment;
 
 #[derive(Debug, Default)]
@@ -17,17 +17,30 @@ pub struct Deputy {
     /// When we first saw the present claim, and when it runs out for a stranger.
     pub(super) seen: Moment,
     pub(super) stated_until: Moment,
-    /// Our entry in that claim's list of deputies, and since when we have known of it.
-    pub(super) listing: Option<(Place, Moment)>,
+    /// Our entry in that claim's list of deputies.
+    pub(super) listing: Option<ListingId>,
+    /// Since when we have known of that entry.
+    pub(super) listed_since: Moment,
     pub(super) promised: Moment,
     /// We have resigned up to here: no listing of this tenure with this number or a lower one lets us take the lock
     /// early.
-    pub(super) resigned: Option<Place>,
+    pub(super) resigned: Option<ListingId>,
 }
 
-/// The leader's tenure, and the number of a listing. That number is the leader's clock at the moment when it listed the
-/// deputy.
-type Place = (String, Moment);
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct ListingId {
+    /// The leader's.
+    pub tenure: String,
+    /// The leader's clock at the moment when it listed the deputy.
+    pub number: Moment,
+}
+
+impl ListingId {
+    fn of(claim: &Claim, deputy: u64) -> Option<Self> {
+        let number = claim.roster.as_ref()?.listing(deputy)?.number;
+        Some(Self { tenure: claim.tenure.clone()?, number })
+    }
+}
 
 impl Deputy {
     /// `old` is what the object was before.
@@ -36,16 +49,20 @@ impl Deputy {
             self.seen = now;
             self.stated_until = object.held_until().unwrap_or_default();
         }
-        let place = object
-            .claim()
-            .and_then(|claim| Some((claim.tenure.clone()?, claim.roster.as_ref()?.listing(us)?.number)));
-        let since = self
-            .listing
-            .take()
-            .filter(|(known, _)| Some(known) == place.as_ref())
-            .map_or(now, |(_, since)| since);
-        self.listing = place.map(|place| (place, since));
+        let listing = object.claim().and_then(|claim| ListingId::of(claim, us));
+        if listing != self.listing {
+            self.listed_since = now;
+        }
+        self.listing = listing;
         self.set_expiry(object);
+    }
+
+    /// From now on, no listing of this tenure up to `number` lets us take the lock early.
+    pub(super) fn resign(&mut self, tenure: String, number: Moment) {
+        match &mut self.resigned {
+            Some(earlier) if earlier.tenure == tenure => earlier.number = earlier.number.max(number),
+            _ => self.resigned = Some(ListingId { tenure, number }),
+        }
     }
 
     pub(super) fn note_claim(&mut self, object: &Object) {
@@ -71,9 +88,14 @@ impl Deputy {
     /// If we have resigned, we never take the lock early, because the leader no longer asks for our promises.
     fn may_take_at(&self, object: &Object) -> Option<Moment> {
         let roster = object.claim()?.roster.as_ref()?;
-        let ((tenure, number), since) = self.listing.as_ref()?;
-        let has_resigned = self.resigned.as_ref().is_some_and(|(of, up_to)| of == tenure && number <= up_to);
-        let silent = self.seen.max(self.promised) + Duration::from_millis(roster.failover_millis);
-        (!has_resigned).then_some(silent.max(*since + roster.lease()))
+        let listing = self.listing.as_ref()?;
+        let covers_listing =
+            |resigned: &ListingId| resigned.tenure == listing.tenure && listing.number <= resigned.number;
+        if self.resigned.as_ref().is_some_and(covers_listing) {
+            return None;
+        }
+        let after_silence = self.seen.max(self.promised) + Duration::from_millis(roster.failover_millis);
+        let after_first_lease = self.listed_since + roster.lease();
+        Some(after_silence.max(after_first_lease))
     }
 }

@@ -106,7 +106,10 @@ impl Holdings {
     /// The token of our membership, while shards can be gained under it. After that our Lease may be released or taken,
     /// and a shard that we began would be free for another.
     pub fn membership(&self, now: Moment) -> Option<u64> {
-        self.membership.token.filter(|_| !self.membership.has_ended && now < self.membership.until)
+        if self.membership.has_ended || now >= self.membership.until {
+            return None;
+        }
+        self.membership.token
     }
 
     /// A term of our own Lease has begun. Nothing is carried over from an earlier one: in between, our Lease may have
@@ -183,8 +186,12 @@ impl Holdings {
     }
 
     fn extensions(&self, before: Moment) -> Vec<(usize, Extension)> {
-        let shards = if self.until() > before { self.shards(Hold::has_time) } else { Vec::new() };
-        shards.into_iter().map(|shard| (shard, Extension { version: 0, until: self.until() })).collect()
+        let until = self.until();
+        if until <= before {
+            return Vec::new();
+        }
+        let shards = self.shards(Hold::has_time);
+        shards.into_iter().map(|shard| (shard, Extension { version: 0, until })).collect()
     }
 
     /// The term of our own Lease has ended.
@@ -220,9 +227,15 @@ impl Holdings {
         if !(shows_our_claim && is_clear && snapshot.is_in_table(membership)) {
             return None;
         }
-        self.is_covered(now, snapshot).then_some(())?;
-        let floor = snapshot.table_lease().filter(|_| self.cover.is_some()).map_or(0, |table| table.version);
-        let token = ours.object.stored()?.version.max(floor);
+        if !self.is_covered(now, snapshot) {
+            return None;
+        }
+        let mut token = ours.object.stored()?.version;
+        if self.cover.is_some()
+            && let Some(table) = snapshot.table_lease()
+        {
+            token = token.max(table.version);
+        }
         self.holds.insert(shard, Hold::Owned);
         Some(Begin { token, until: self.until() })
     }
@@ -256,12 +269,13 @@ impl Holdings {
     }
 
     fn change(&mut self, shard: usize, from: impl Fn(Hold) -> bool, to: Option<Hold>) -> bool {
-        let applies = self.hold(shard).is_some_and(from);
-        match to {
-            Some(to) if applies => _ = self.holds.insert(shard, to),
-            None if applies => _ = self.holds.remove(&shard),
-            _ => {}
+        if !self.hold(shard).is_some_and(from) {
+            return false;
         }
-        applies
+        match to {
+            Some(to) => self.holds.insert(shard, to),
+            None => self.holds.remove(&shard),
+        };
+        true
     }
 }

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::deputy::Deputy;
 use super::object::{Object, Owner};
 use super::permit::{Begin, Extension, Write};
+use super::promises::Promises;
 use super::server_clock::ServerClock;
 use super::tenure::Tenure;
 use crate::election::{Config, Mode, Now, StopReason};
@@ -35,8 +37,8 @@ pub struct Kernel {
     /// The last term's work held no `Term`, so its last step may still be running.
     is_work_lingering: bool,
     server_clock: ServerClock,
-    pub(super) promises: super::promises::Promises,
-    pub(super) deputy: super::deputy::Deputy,
+    pub(super) promises: Promises,
+    pub(super) deputy: Deputy,
     /// Further fields for each claim, which mean nothing here.
     pub attached: Map<String, Value>,
 }
@@ -85,8 +87,8 @@ impl Kernel {
             stage: Stage::Following,
             is_work_lingering: false,
             server_clock: ServerClock::default(),
-            promises: Default::default(),
-            deputy: Default::default(),
+            promises: Promises::default(),
+            deputy: Deputy::default(),
             attached: Map::new(),
         }
     }
@@ -115,19 +117,25 @@ impl Kernel {
         }
     }
 
+    /// A term that drains counts too.
+    pub fn has_term(&self) -> bool {
+        self.term_ends().is_some()
+    }
+
     pub fn term_ends(&self) -> Option<Moment> {
         if let Stage::Leading(_, until) | Stage::Draining(_, until) = self.stage { Some(until) } else { None }
     }
 
     /// The server has shown us this state of an object. `now` must have been read after that.
-    pub fn observe(&mut self, now: Moment, object: usize, stored: Option<Stored>) {
-        let old = self.before_observing(object);
-        self.objects[object].observe(now, stored, &self.config);
+    pub fn observe(&mut self, now: Moment, index: usize, stored: Option<Stored>) {
+        let old = self.objects[index].stored.clone();
+        self.note_end_of_long_claim(index);
+        self.objects[index].observe(now, stored, &self.config);
         if self.config.deputies.is_some() {
             self.deputy.observe(now, old.as_ref(), &mut self.objects[0], self.id);
             self.promises.observe(&self.objects[0], &self.config);
         }
-        self.recognise_parting_claim(object);
+        self.recognise_parting_claim(index);
     }
 
     /// We wait out our parting claim like any record that we have abandoned.
@@ -162,7 +170,7 @@ impl Kernel {
     /// Starts a tenure.
     pub fn campaign(&mut self, now: &Now) {
         if let Stage::Following = self.stage {
-            drop(std::mem::take(&mut self.promises));
+            self.promises = Promises::default();
             self.stage = Stage::Claiming(Tenure::new(self.serial + 1, now.at, self.wall(now)));
         }
     }
@@ -179,37 +187,31 @@ impl Kernel {
     pub fn claim(&mut self, now: &Now, index: usize) -> Option<Write> {
         // In coordinated election the server judges a claim by the time written in it. If we wrote the time of a slow
         // wall clock, the server would take the claim for expired, and appoint another replica during our term.
-        if self.term_ends().is_none() && !self.knows_the_time(now) {
+        if !self.has_term() && !self.knows_the_time(now) {
             return None;
         }
         let id = self.id();
         let wall = self.wall(now);
-        let now = now.at;
-        let has_term = self.term_ends() > Some(now);
+        let has_time_left = self.term_ends() > Some(now.at);
         let (Stage::Claiming(tenure) | Stage::Leading(tenure, _) | Stage::Draining(tenure, _)) =
             &mut self.stage
         else {
             return None;
         };
-        // We have not read it, so there is no version for the compare-and-swap to name.
-        let object = Some(&mut self.objects[index]).filter(|object| object.owner != Owner::Unknown)?;
+        let object = &mut self.objects[index];
+        if object.owner == Owner::Unknown {
+            return None; // We have not read it, so there is no version for the compare-and-swap to name.
+        }
         self.serial += 1;
         let claim = Claim {
             mark: Some(format!("{id}-{}", self.serial)),
             tenure: Some(format!("{id}-{}", tenure.first_serial)),
             rest: self.attached.clone(),
-            ..tenure.next_claim(now, wall, object, &self.config)
+            ..tenure.next_claim(now.at, wall, object, &self.config)
         };
-        let claim = {
-            self.deputy.note_claim(object);
-            self.promises.stake(
-                (now, self.serial),
-                has_term && tenure.own(object).is_some(),
-                claim,
-                object,
-                &self.config,
-            )
-        };
+        let is_leading = has_time_left && tenure.own(object).is_some();
+        self.deputy.note_claim(object);
+        let claim = self.promises.stake(now.at, self.serial, is_leading, claim, object, &self.config);
         let ask = object.record().and_then(|old| old.ask_for(&claim)).cloned();
         let invitation = object.record().and_then(|old| old.invitation_for(&claim)).cloned();
         Some(Write {
@@ -221,7 +223,8 @@ impl Kernel {
 
     /// Whether each object bears a claim of this tenure that is recent enough for a term.
     pub fn has_claimed_all(&self, now: &Now) -> bool {
-        self.tenure().and_then(|tenure| tenure.lasts_until(&self.objects, &self.config)) > Some(now.at)
+        let until = self.tenure().and_then(|tenure| tenure.lasts_until(&self.objects, &self.config));
+        until.is_some_and(|until| until > now.at)
     }
 
     /// Guarantee 1. If we did not wait for the embargo, we would begin at once over a client-go leader whose record
@@ -235,7 +238,10 @@ impl Kernel {
     /// Guarantee 7: the token is a version of the last object, the Lease of a multi-lock. An elector that
     /// uses only the Lease has tokens from there too, so ours compare with its.
     pub fn begin(&mut self, now: &Now) -> Option<Begin> {
-        let tenure = self.tenure().filter(|_| self.may_begin(now))?;
+        if !self.may_begin(now) {
+            return None;
+        }
+        let tenure = self.tenure()?;
         let until = tenure.lasts_until(&self.objects, &self.config)?;
         let token = tenure.own(self.objects.last()?)?.version;
         self.stage = Stage::Leading(tenure, until);
@@ -248,9 +254,11 @@ impl Kernel {
         let (Stage::Leading(tenure, until) | Stage::Draining(tenure, until)) = &mut self.stage else {
             return Review::Unchanged;
         };
-        let allowed = tenure.lasts_until(&self.objects, &self.config);
-        let allowed = allowed
-            .map(|usual| self.promises.allow(now, &self.objects[0], &self.config, *until).unwrap_or(usual));
+        let mut allowed = tenure.lasts_until(&self.objects, &self.config);
+        if allowed.is_some() {
+            // With deputies, their promises take the place of the renew deadline.
+            allowed = self.promises.allow(now, &self.objects[0], &self.config, *until).or(allowed);
+        }
         let reason = match allowed {
             _ if now.reached_or_wake(*until) => StopReason::Expired,
             None if self.objects.iter().any(|object| object.stored.is_none()) => StopReason::Deleted,
@@ -275,7 +283,7 @@ impl Kernel {
     }
 
     pub fn lose(&mut self) {
-        if self.term_ends().is_some() {
+        if self.has_term() {
             self.stage = Stage::Lost;
         }
     }
@@ -320,8 +328,10 @@ impl Kernel {
 
     /// `ask` is the request to yield that this answers. It stays, and reserves the lock.
     pub fn release(&mut self, now: &Now, index: usize, ask: Option<Arc<Ask>>) -> Option<Write> {
-        let object = Some(&self.objects[index]).filter(|object| self.may_release(now, object))?;
-        let previous = object.stored.clone()?;
+        if !self.may_release(now, &self.objects[index]) {
+            return None;
+        }
+        let previous = self.objects[index].stored.clone()?;
         self.serial += 1;
         if let Owner::Ours(own) = &mut self.objects[index].owner {
             own.is_given_up = true;

@@ -156,16 +156,10 @@ impl Object {
 
     /// Whose a record is that we did not write. `self.owner` is still that of `old`.
     fn judge(&mut self, now: Moment, old: Option<&Claim>, new: &Claim, config: &Config) -> Owner {
-        // Each write of an elector has a mark of its own.
-        let is_edit = new.mark.is_none() || old.is_some_and(|old| old.mark == new.mark);
-        let edited = old.filter(|old| old.is_an_electors() && is_edit);
+        // Each write of an elector has a mark of its own. So this is an elector's claim that no elector has replaced.
+        let edited = old.filter(|old| old.is_an_electors() && (new.mark.is_none() || new.mark == old.mark));
         if new.is_free() {
-            // With no claim to compare it with, a mark still shows that the holder was cleared from an elector's claim.
-            let is_cleared = new.mark.is_some() && !new.is_an_electors_release();
-            return match edited.or(is_cleared.then_some(new)) {
-                Some(claim) => self.wait_out_vanished(now, claim, config),
-                None => Owner::Nobody { since: now },
-            };
+            return self.judge_free(now, edited, new, config);
         }
         if let (Some(old), Some(until)) = (edited, self.held_until()) {
             // Someone may have shortened the duration. The holder still counts on the one that it wrote.
@@ -189,6 +183,18 @@ impl Object {
         }
     }
 
+    /// Guarantee 6: a free record lets us in at once, unless someone has cleared the holder of an elector's claim.
+    fn judge_free(&mut self, now: Moment, edited: Option<&Claim>, new: &Claim, config: &Config) -> Owner {
+        if let Some(old) = edited {
+            return self.wait_out_vanished(now, old, config);
+        }
+        // We may not have seen that claim, but it has left its mark.
+        if new.mark.is_some() && !new.is_an_electors_release() {
+            return self.wait_out_vanished(now, new, config);
+        }
+        Owner::Nobody { since: now }
+    }
+
     /// Guarantee 6: a holder that is cut off does not know that its claim was deleted or cleared, and would work on
     /// beside us if we claimed the lock at once. Even a record of ours may have changed hands unseen, once it has run out
     /// or we have sent its release.
@@ -206,9 +212,11 @@ impl Object {
     pub(super) fn stake(&mut self, now: Moment, serial: u64, mut claim: Claim) -> Arc<Claim> {
         let displaced_until = self.held_until().unwrap_or_default();
         let displaced = Embargo { until: displaced_until, seconds: self.claim().and_then(|old| old.seconds) };
-        for embargo in [displaced, self.embargo].into_iter().filter(|embargo| embargo.until > now) {
-            claim.seconds = claim.seconds.max(embargo.seconds);
-            claim.waiting = true;
+        for embargo in [displaced, self.embargo] {
+            if embargo.until > now {
+                claim.seconds = claim.seconds.max(embargo.seconds);
+                claim.waiting = true;
+            }
         }
         if self.unconfirmed.len() == REMEMBERED_CLAIMS {
             // We forget a claim from the middle, which is the least likely to land. A slow server will apply the
@@ -238,8 +246,10 @@ impl Object {
 /// Guarantee 3: how long a claim must stand unchanged before its holder has expired. It is the holder's own
 /// duration: one with a lease of 60 s works for 40 s without a renewal, far past our 15 s.
 pub fn lasts(claim: &Claim, config: &Config) -> Duration {
-    let stated = claim.seconds.filter(|_| !claim.unreadable);
-    stated.map_or(config.timing.lease_duration(), |seconds| Duration::from_secs(seconds.into()))
+    match claim.seconds {
+        Some(seconds) if !claim.unreadable => Duration::from_secs(seconds.into()),
+        _ => config.timing.lease_duration(),
+    }
 }
 
 /// Whether the server wrote this record. One with a mark is an elector's, and one that continues a tenure is a renewal,

@@ -9,7 +9,6 @@
 //! sees the claim, so the member has started counting first.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use super::object::lasts;
 use super::permit::Write;
@@ -30,10 +29,16 @@ const SECOND: i64 = 1_000_000;
 #[cfg_attr(test, derive(Clone))]
 pub(super) struct Cover {
     timing: Timing,
-    /// The latest writes to our own Lease: the version of each, and when it was sent.
-    pub writes: VecDeque<(u64, Moment)>,
+    /// The latest writes to our own Lease, newest first.
+    pub writes: VecDeque<SentWrite>,
     /// No shard's term goes past this.
     pub until: Moment,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SentWrite {
+    pub version: u64,
+    pub sent: Moment,
 }
 
 impl Cover {
@@ -44,19 +49,18 @@ impl Cover {
     /// A write of ours has this version, and lets our membership last until then.
     pub fn note_write(&mut self, version: u64, until: Moment) {
         self.writes.truncate(REMEMBERED_WRITES - 1);
-        self.writes.push_front((version, until - self.timing.renew_deadline()));
+        self.writes.push_front(SentWrite { version, sent: until - self.timing.renew_deadline() });
     }
 
     /// Until when the claim in this snapshot allows work. If we counted from a write that came after the claim, a member
     /// that goes on renewing its own Lease would work on after the claim had expired.
     pub fn allowed_by(&self, now: &Now, snapshot: &Snapshot, count: usize) -> Option<Moment> {
-        let claim = snapshot.group_claim(count).filter(|_| snapshot.record.embargo_is_over(now))?;
-        let (_, sent) = self.writes.iter().find(|(version, _)| *version <= snapshot.record_is_after)?;
-        // A stranger's clock may run faster, so we use only the usual fraction of the claim's duration: renew deadline
-        // ÷ lease.
-        let nanos = lasts(claim, &snapshot.config).as_nanos() * self.timing.renew_deadline().as_nanos();
-        let nanos = u64::try_from(nanos / self.timing.lease_duration().as_nanos()).unwrap_or(u64::MAX);
-        Some(*sent + Duration::from_nanos(nanos))
+        let claim = snapshot.group_claim(count)?;
+        if !snapshot.record.embargo_is_over(now) {
+            return None;
+        }
+        let earlier = self.writes.iter().find(|write| write.version <= snapshot.record_is_after)?;
+        Some(earlier.sent + self.timing.less_drift(lasts(claim, &snapshot.config)))
     }
 }
 
@@ -71,7 +75,7 @@ impl Snapshot {
     /// We never create the Lease here. A lock's Lease lacks the group's label, so it looks absent to us even while its
     /// leader is at work. [`mend_table`](Self::mend_table) adds the label first, and keeps the record.
     pub fn claim_record(&self, now: &Now, count: usize) -> Option<Write> {
-        let previous = self.table.0.clone()?;
+        let previous = self.table_lease.clone()?;
         let old = self.record.claim()?;
         let mark = format!("{:016x}-{}", self.us, previous.version);
         // The claim states twice the lease duration, because a member counts from a write of its own, which can be one
@@ -85,7 +89,7 @@ impl Snapshot {
                 seconds,
                 acquired: format_time(now.wall),
                 renewed: format_time(now.wall),
-                transitions: next_transition(old),
+                transitions: old.next_transition(),
                 // Because the claim has a tenure, an elector with priority asks us to yield, and does not displace us.
                 // Because it says `waiting`, no elector can reclaim it, even one that has our holder's name.
                 tenure: Some(group_tenure(&mark)),
@@ -97,21 +101,25 @@ impl Snapshot {
         // We ignore a request to yield. It stays, or its elector would ask again after each renewal.
         let ask = previous.record.ask_for(&claim).cloned();
         let invitation = previous.record.invitation_for(&claim).cloned();
-        let record = Record { ask, invitation, ..Claim { mark: Some(mark), ..claim }.into() };
+        let claim = Claim { mark: Some(mark), ..claim };
+        let record = Record { ask, invitation, ..claim.into() };
         Some(Write { object: 0, previous: Some(previous), record: self.mended_table(now).beside(&record) })
     }
 
     /// Frees the record once no member can be at work. One that joins meanwhile must enter the table before it begins
     /// a shard, so either that write or this one fails.
     pub fn release_record(&self, now: &Now, count: usize) -> Option<Write> {
-        let previous = self.table.0.clone()?;
+        let previous = self.table_lease.clone()?;
         let claim = self.group_claim(count)?;
         let table = self.mended_table(now);
         let have_all_left = self.members.values().all(Peer::is_released) && table.0.is_empty();
         let is_waiting_out = !now.reached_or_wake(self.embargo) || !self.record.embargo_is_over(now);
-        let record =
-            table.beside(&claim.released(format!("{:016x}-{}", self.us, previous.version), None, now.wall));
-        (have_all_left && !is_waiting_out).then_some(Write { object: 0, previous: Some(previous), record })
+        if !have_all_left || is_waiting_out {
+            return None;
+        }
+        let mark = format!("{:016x}-{}", self.us, previous.version);
+        let record = table.beside(&claim.released(mark, None, now.wall));
+        Some(Write { object: 0, previous: Some(previous), record })
     }
 }
 
@@ -121,15 +129,11 @@ impl Snapshot {
 /// goes back, and where its second stays the same, the count of transitions moves.
 fn renewal(old: &Claim, wall: i64, seconds: Option<u32>) -> Claim {
     let last = parse_time(&old.renewed).unwrap_or_default();
-    let transitions = if wall / SECOND > last / SECOND { old.transitions } else { next_transition(old) };
+    let transitions = if wall / SECOND > last / SECOND { old.transitions } else { old.next_transition() };
     Claim {
         seconds: seconds.max(old.seconds),
         renewed: format_time(wall.max(last)),
         transitions,
         ..old.clone()
     }
-}
-
-fn next_transition(old: &Claim) -> u32 {
-    old.transitions.saturating_add(1).min(i32::MAX as u32)
 }

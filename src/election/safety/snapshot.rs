@@ -35,7 +35,8 @@ pub struct Snapshot {
     /// The id of the watch that feeds this snapshot. The snapshot began with that watch's list.
     pub(super) watch: Option<u64>,
     pub(super) members: BTreeMap<u64, Peer>,
-    pub(super) table: (Option<Stored>, Table),
+    pub(super) table_lease: Option<Stored>,
+    pub(super) table: Table,
     /// The claim in the table's Lease. It belongs to a lock of the group's name, or to a rolling group.
     pub(super) record: Object,
     /// That claim was written after this version. It is 0 if we have not seen the claim arrive.
@@ -68,18 +69,18 @@ impl Peer {
 
 impl Snapshot {
     pub fn new(config: Arc<Config>, us: u64) -> Self {
-        let (members, table, record, missing, embargo) = Default::default();
         Self {
             config,
             us,
             version: None,
             watch: None,
-            members,
-            table,
-            record,
+            members: BTreeMap::new(),
+            table_lease: None,
+            table: Table::default(),
+            record: Object::default(),
             record_is_after: 0,
-            missing,
-            embargo,
+            missing: BTreeMap::new(),
+            embargo: Moment::default(),
         }
     }
 
@@ -92,7 +93,7 @@ impl Snapshot {
     }
 
     pub fn table_lease(&self) -> Option<&Stored> {
-        self.table.0.as_ref()
+        self.table_lease.as_ref()
     }
 
     pub fn record(&self) -> &Object {
@@ -130,12 +131,18 @@ impl Snapshot {
             GroupChange::Deleted(name, _) => self.forget(now, name),
         }
         self.version = Some(version);
-        let entries = self.table.1.0.iter().map(|(&id, &token)| (id, token));
-        let until = now + self.config.timing.lease_duration();
-        self.missing = entries
-            .filter(|&entry| !self.accounts_for(entry))
-            .map(|entry| (entry, self.missing.get(&entry).copied().unwrap_or(until)))
-            .collect();
+        self.note_missing(now);
+    }
+
+    /// An entry that has just lost its Lease may be at work for a lease from now.
+    fn note_missing(&mut self, now: Moment) {
+        let before = std::mem::take(&mut self.missing);
+        for (&id, &token) in &self.table.0 {
+            if !self.accounts_for(id, token) {
+                let known = before.get(&(id, token)).copied();
+                self.missing.insert((id, token), known.unwrap_or(now + self.config.timing.lease_duration()));
+            }
+        }
     }
 
     /// Guarantee 12: whether we know the shards of every other member that may be at work.
@@ -164,14 +171,16 @@ impl Snapshot {
     /// before the table named us, a deletion of our Lease would leave no trace of us, and a newcomer would begin the
     /// same shard.
     pub fn is_in_table(&self, membership: u64) -> bool {
-        self.table.1.0.get(&self.us) == Some(&membership)
+        self.table.0.get(&self.us) == Some(&membership)
     }
 
     /// Releases a membership that has expired. Its holder's late renewal then fails, or this does. If B took one that
     /// has not expired, A would keep the time that it has left, while B began A's shards.
     pub fn take(&self, now: &Now, member: u64) -> Option<Write> {
-        let peer =
-            self.members.get(&member).filter(|peer| !peer.is_released() && !peer.object.is_held(now))?;
+        let peer = self.members.get(&member)?;
+        if peer.is_released() || peer.object.is_held(now) {
+            return None;
+        }
         let previous = peer.object.stored.clone()?;
         let mark = format!("{:016x}-took-{}", self.us, previous.version);
         let record = previous.record.claim.released(mark, None, now.wall);
@@ -180,30 +189,29 @@ impl Snapshot {
 
     /// The write that creates the table, or brings it up to date.
     pub fn mend_table(&self, now: &Now) -> Option<Write> {
-        let (previous, old) = &self.table;
         let new = self.mended_table(now);
-        let record = || new.beside(previous.as_ref().map_or(&Record::default(), Stored::record));
-        (new != *old || previous.is_none()).then(|| Write {
-            object: 0,
-            previous: previous.clone(),
-            record: record(),
-        })
+        let record = match &self.table_lease {
+            Some(_) if new == self.table => return None,
+            Some(previous) => new.beside(previous.record()),
+            None => new.beside(&Record::default()),
+        };
+        Some(Write { object: 0, previous: self.table_lease.clone(), record })
     }
 
     /// An entry goes only when its work has stopped. If B dropped A's as soon as A's Lease was deleted, a newcomer would
     /// know nothing of A.
     pub(super) fn mended_table(&self, now: &Now) -> Table {
-        let old = &self.table.1;
-        let may_work = |&(id, token): &(u64, u64)| match self.missing.get(&(id, token)) {
+        let mut new = self.table.clone();
+        new.0.retain(|&id, &mut token| match self.missing.get(&(id, token)) {
             Some(&until) => !now.reached_or_wake(until.max(self.embargo)),
             None => !self.members.get(&id).is_some_and(Peer::is_released),
-        };
-        let mut new = Table(old.0.iter().map(|(&id, &token)| (id, token)).filter(may_work).collect());
+        });
         for (&id, peer) in &self.members {
+            let Some(token) = peer.membership() else { continue };
             // Our own entry is set right even if an edit has put a higher token there.
-            let is_newer = |token: &u64| id == self.us || new.0.get(&id) < Some(token);
-            let token = peer.membership().filter(is_newer);
-            new.0.extend(token.map(|token| (id, token)));
+            if id == self.us || new.0.get(&id) < Some(&token) {
+                new.0.insert(id, token);
+            }
         }
         new
     }
@@ -211,11 +219,12 @@ impl Snapshot {
     /// Deletes a Lease that nobody would miss. Deleting one that is not released would end its member's terms, and
     /// deleting one that the table still names would make everyone wait a lease for it.
     pub fn remove(&self, member: u64) -> Option<Removal> {
-        let is_spent = |peer: &&Peer| peer.is_released() && !self.table.1.0.contains_key(&member);
-        Some(Removal {
-            member,
-            version: self.members.get(&member).filter(is_spent)?.object.stored()?.version,
-        })
+        let peer = self.members.get(&member)?;
+        let is_spent = peer.is_released() && !self.table.0.contains_key(&member);
+        if !is_spent {
+            return None;
+        }
+        Some(Removal { member, version: peer.object.stored()?.version })
     }
 
     /// Whether we have a Lease that shows the shards of the member in this entry of the table. The Lease must be at
@@ -224,16 +233,17 @@ impl Snapshot {
     /// Say that A sent its first create twice, because the first attempt got no answer in time. A later gains shards,
     /// and then someone deletes its Lease. If the delayed create lands now, A has a Lease again, which lists no shards.
     /// B must not believe that Lease.
-    fn accounts_for(&self, (id, token): (u64, u64)) -> bool {
+    fn accounts_for(&self, id: u64, token: u64) -> bool {
         let is_that_one = |peer: &Peer| peer.share.is_none() || peer.membership() >= Some(token);
         id == self.us || self.members.get(&id).is_some_and(is_that_one)
     }
 
     fn learn(&mut self, now: Moment, name: Name, stored: Stored) {
         let Name::Member(id) = name else {
-            let table = Table::of(&stored.record);
             self.learn_record(now, &stored);
-            return self.table = (Some(stored), table);
+            self.table = Table::of(&stored.record);
+            self.table_lease = Some(stored);
+            return;
         };
         let peer = self.members.entry(id).or_default();
         let new = &*stored.record.claim;
@@ -262,10 +272,15 @@ impl Snapshot {
     fn forget(&mut self, now: Moment, name: Name) {
         let Name::Member(id) = name else {
             self.record.observe(now, None, &self.config);
-            return self.table = Default::default();
+            self.table_lease = None;
+            self.table = Table::default();
+            return;
         };
-        let peer = self.members.remove(&id).filter(|peer| id != self.us && !peer.is_released());
-        if let Some(claim) = peer.as_ref().and_then(|peer| peer.object.claim()) {
+        let Some(peer) = self.members.remove(&id) else { return };
+        if id == self.us || peer.is_released() {
+            return;
+        }
+        if let Some(claim) = peer.object.claim() {
             let lease = lasts(claim, &self.config).max(self.config.timing.lease_duration());
             self.embargo = self.embargo.max(now + lease);
         }

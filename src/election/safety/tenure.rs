@@ -13,13 +13,15 @@ pub struct Tenure {
     /// Writes with a lower serial belong to earlier tenures.
     pub(super) first_serial: u64,
     acquired: i64,
-    /// The time in the latest claim, and when that was made.
-    renewed: (i64, Moment),
+    /// The time in the latest claim.
+    renewed: i64,
+    /// When that claim was made.
+    renewed_at: Moment,
 }
 
 impl Tenure {
     pub(super) fn new(first_serial: u64, now: Moment, wall: i64) -> Self {
-        Self { first_serial, acquired: wall, renewed: (wall, now) }
+        Self { first_serial, acquired: wall, renewed: wall, renewed_at: now }
     }
 
     /// Our write in this object, if it is of this tenure. An earlier tenure's may have a release on its way,
@@ -32,19 +34,22 @@ impl Tenure {
     /// oldest of those was sent. If only the ConfigMap of a multi-lock counted, an elector that uses only the Lease
     /// could take that during our term.
     pub(super) fn lasts_until(&self, objects: &[Object], config: &Config) -> Option<Moment> {
-        let oldest =
-            objects.iter().try_fold(Moment::NEVER, |oldest, object| Some(oldest.min(self.own(object)?.sent)));
-        oldest.map(|sent| sent + config.timing.renew_deadline())
+        let mut oldest = Moment::NEVER;
+        for object in objects {
+            oldest = oldest.min(self.own(object)?.sent);
+        }
+        Some(oldest + config.timing.renew_deadline())
     }
 
     /// Guarantee 4: the fields that client-go knows. It sees only the times, cut to whole seconds, and the
     /// count of transitions. If none of those moved, it would take us for dead.
     pub(super) fn next_claim(&mut self, now: Moment, wall: i64, object: &Object, config: &Config) -> Claim {
-        let (last, then) = self.renewed;
         // The time in our claims normally advances even while the wall clock stands still. But a coordinating server
         // judges expiry by that time, so there it must not run ahead of the server's clock.
-        let step = if config.mode == Mode::Coordinated { 1 } else { (now - then).as_micros() as i64 };
-        self.renewed = (wall.max(last.saturating_add(step)), now);
+        let elapsed = (now - self.renewed_at).as_micros() as i64;
+        let step = if config.mode == Mode::Coordinated { 1 } else { elapsed };
+        self.renewed = wall.max(self.renewed.saturating_add(step));
+        self.renewed_at = now;
 
         let is_earlier =
             |old: &Claim| parse_time(&old.renewed).is_some_and(|time| time / SECOND < wall / SECOND);
@@ -53,13 +58,13 @@ impl Tenure {
             Some(old) if self.own(object).is_some() => old.transitions,
             // After a restart within one second, only the count shows that we took the lock again.
             Some(old) if old.holder == config.identity && is_earlier(old) => old.transitions,
-            Some(old) => (old.transitions + 1).min(i32::MAX as u32),
+            Some(old) => old.next_transition(),
         };
         Claim {
             holder: config.identity.clone(),
             seconds: Some(config.timing.lease_seconds()),
             acquired: format_time(self.acquired),
-            renewed: format_time(self.renewed.0),
+            renewed: format_time(self.renewed),
             transitions,
             key: config.priority_key.clone(),
             address: config.address.clone(),

@@ -3,10 +3,9 @@
 use super::kernel::{Kernel, Ride, Stage};
 use super::object::Owner;
 use super::permit::{Dispatch, Write};
-use super::promises::Answer;
 use crate::election::Now;
 use crate::format::datagram::{Datagram, Kind};
-use crate::format::record::{Claim, Record, Stored};
+use crate::format::record::{Claim, Record};
 use crate::format::roster::{MOST_DEPUTIES, Peer, Roster};
 use crate::time::Moment;
 
@@ -19,40 +18,48 @@ impl Kernel {
 
     /// The roster in the record, while we have a term.
     pub fn own_roster(&self) -> Option<&Roster> {
-        self.term_ends().and(self.objects[0].claim())?.roster.as_deref()
+        if !self.has_term() {
+            return None;
+        }
+        self.objects[0].claim()?.roster.as_deref()
     }
 
     /// Whether the next claim would list others than our record does, or go back to the usual lease.
     pub fn has_new_roster(&self) -> bool {
-        self.own_roster().is_some_and(|Roster { long, listed, .. }| {
-            (*long && listed.is_empty())
-                || !listed.iter().map(|listing| &listing.deputy).eq(&self.promises.wanted)
-        })
+        let Some(roster) = self.own_roster() else { return false };
+        let is_needlessly_long = roster.long && roster.listed.is_empty();
+        let listed = roster.listed.iter().map(|listing| &listing.deputy);
+        is_needlessly_long || listed.ne(&self.promises.wanted)
     }
 
     /// Whether a claim that lists this elector is the record, or may be.
     pub fn counts_on(&self, deputy: u64) -> bool {
         let limits = self.promises.limits(&self.objects[0], &self.config);
-        limits.is_some_and(|limits| limits.listed.iter().any(|(listed, ..)| *listed == deputy))
+        limits.is_some_and(|limits| limits.lists(deputy))
     }
 
     /// Whether a claim that lists a deputy may yet land.
     pub fn may_yet_list(&self) -> bool {
-        self.promises.unconfirmed.as_ref().is_some_and(|(limits, _)| !limits.listed.is_empty())
+        self.promises.unconfirmed.as_ref().is_some_and(|unconfirmed| !unconfirmed.limits.listed.is_empty())
     }
 
     /// None unless we have a term, and our record states the long lease.
     pub fn ride(&self) -> Option<Ride> {
         let object = &self.objects[0];
         let deputies = self.config.deputies.as_ref()?;
-        let own =
-            self.term_ends().and(object.own()).filter(|_| object.claim().is_some_and(Claim::is_long))?;
+        if !self.has_term() || !object.claim()?.is_long() {
+            return None;
+        }
+        let own = object.own()?;
         Some(Ride { renewed: own.sent, ends: own.sent + deputies.longest_term(&self.config.timing) })
     }
 
     /// It must not be sent before `now`.
     pub fn ping(&self, now: Moment, peer: &Peer) -> Option<Dispatch> {
-        let tenure = self.term_ends().and(self.tenure())?.first_serial;
+        if !self.has_term() {
+            return None;
+        }
+        let tenure = self.tenure()?.first_serial;
         let datagram = Datagram { kind: Kind::Ping, from: self.id, to: peer.elector, tenure, serial: now };
         Some(Dispatch { address: peer.address, datagram })
     }
@@ -65,22 +72,24 @@ impl Kernel {
         if !is_ours || answer.serial > now || !self.counts_on(answer.from) {
             return;
         }
-        let answers = &mut self.promises.answers;
-        let mut known =
-            answers.extract_if(.., |known| known.deputy == answer.from).next().unwrap_or_default();
+        let mut known = self.promises.answer_of(answer.from);
         match answer.kind {
             Kind::Promise => known.promised = known.promised.max(answer.serial),
             Kind::Resignation => known.resigned = known.resigned.max(answer.serial),
             Kind::Ping => {}
         }
-        answers.push(Answer { deputy: answer.from, ..known });
+        self.promises.answers.retain(|other| other.deputy != known.deputy);
+        self.promises.answers.push(known);
     }
 
     /// Before we leave a record to expire, this rewrites it with no deputies and the usual lease. If it still listed a
     /// deputy, that deputy could take the lock early, beside work of ours that goes on. If it still stated the long
     /// lease, nobody could lead for minutes.
     pub fn take_leave(&self, now: &Now) -> Option<Write> {
-        let previous = self.objects[0].stored.clone().filter(|_| matches!(self.stage, Stage::Following))?;
+        if !matches!(self.stage, Stage::Following) {
+            return None;
+        }
+        let previous = self.objects[0].stored.clone()?;
         let held = &previous.record.claim;
         let is_ours = held.mark.as_ref().is_some_and(|mark| mark.starts_with(&self.id()));
         if !(is_ours && held.is_long()) {
@@ -94,18 +103,16 @@ impl Kernel {
         })
     }
 
-    /// Returns the stored state that the observation is about to replace.
-    ///
-    /// If our present claim states the long lease, this also records the end of our term as the time until which the
-    /// object is surely ours. For an ordinary claim that time is a renew deadline after the claim was sent, but the
-    /// deputies' promises may have taken the term far past that.
-    pub(super) fn before_observing(&mut self, index: usize) -> Option<Stored> {
+    /// If our present claim states the long lease, this records the end of our term as the time until which the object is
+    /// surely ours. For an ordinary claim that time is a renew deadline after the claim was sent, but the deputies'
+    /// promises may have taken the term far past that.
+    pub(super) fn note_end_of_long_claim(&mut self, index: usize) {
         let until = self.term_ends().unwrap_or_default();
         let object = &mut self.objects[index];
-        if let (true, Owner::Ours(own)) = (object.claim().is_some_and(Claim::is_long), &mut object.owner) {
+        let is_long = object.claim().is_some_and(Claim::is_long);
+        if is_long && let Owner::Ours(own) = &mut object.owner {
             own.until = until;
         }
-        object.stored.clone()
     }
 
     /// The answer to a ping of the holder that we last saw, whether or not it lists us. `now` must have been read after the
@@ -116,15 +123,20 @@ impl Kernel {
     pub fn answer(&mut self, now: Moment, ping: &Datagram, resigns: bool) -> Option<Dispatch> {
         let deputy = &mut self.deputy;
         let object = &mut self.objects[0];
-        let stored = object.stored().filter(|stored| stored.version > deputy.claimed_over)?;
+        let stored = object.stored()?;
+        if stored.version <= deputy.claimed_over {
+            return None;
+        }
         let claim = &stored.record.claim;
         let tenure = format!("{:016x}-{}", ping.from, ping.tenure);
         let is_holders =
             ping.kind == Kind::Ping && ping.to == self.id && claim.tenure.as_ref() == Some(&tenure);
-        let address = claim.roster.as_ref().filter(|_| is_holders)?.leader.address;
+        if !is_holders {
+            return None;
+        }
+        let address = claim.roster.as_ref()?.leader.address;
         if resigns {
-            let earlier = deputy.resigned.take().filter(|(of, _)| *of == tenure).map(|(_, up_to)| up_to);
-            deputy.resigned = Some((tenure, ping.serial.max(earlier.unwrap_or_default())));
+            deputy.resign(tenure, ping.serial);
         } else {
             deputy.promised = now;
         }

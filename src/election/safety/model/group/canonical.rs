@@ -45,7 +45,8 @@ impl Hash for State {
             let missing: Vec<_> = snapshot.missing.values().copied().map(left).collect();
             (other.map(left), missing, left(snapshot.embargo)).hash(hasher);
             if let Some(cover) = &holdings.cover {
-                let writes = cover.writes.iter().map(|&(version, sent)| (version, left(sent + DEADLINE * 2)));
+                let writes =
+                    cover.writes.iter().map(|write| (write.version, left(write.sent + DEADLINE * 2)));
                 (Vec::from_iter(writes), left(cover.until), snapshot.record_is_after).hash(hasher);
                 (snapshot.record.held_until().map(left), left(snapshot.record.embargo.until)).hash(hasher);
             }

@@ -12,7 +12,9 @@ use std::time::Duration;
 use super::{Action, Candidate, State, Trouble};
 use crate::Timing;
 use crate::election::safety::Stage;
+use crate::election::safety::deputy::ListingId;
 use crate::election::safety::model::{DEADLINE, LEASE};
+use crate::election::safety::promises::{ListedDeputy, UnconfirmedLimits};
 use crate::election::{Config, Deputies, Now};
 use crate::format::datagram::Datagram;
 use crate::format::record::{Claim, Stored};
@@ -106,8 +108,8 @@ impl State {
         for Candidate { kernel, clock, works_until, .. } in &mut self.candidates {
             *clock = *clock + Duration::from_micros(1); // A listing's number is the clock, and the next must differ.
             let kernel = Arc::make_mut(kernel);
-            if let Some((_, since)) = &mut kernel.deputy.listing {
-                *since = Moment(0);
+            if kernel.deputy.listing.is_some() {
+                kernel.deputy.listed_since = Moment(0);
             }
             if let Stage::Leading(_, until) = &mut kernel.stage {
                 *until = *clock + DEADLINE;
@@ -190,12 +192,10 @@ impl Renaming {
             let above = |floor: u64| shown.map(|stored| stored.map(Stored::version).cmp(&Some(floor)));
             (self.name(kernel.id), above(deputy.claimed_over).map(|order| order.is_gt())).hash(hasher);
             (left(deputy.seen.max(deputy.promised) + FAILOVER), left(deputy.stated_until)).hash(hasher);
-            deputy
-                .listing
-                .as_ref()
-                .map(|((tenure, number), since)| (self.number(tenure, *number), left(*since + LEASE * 2)))
-                .hash(hasher);
-            deputy.resigned.as_ref().map(|(tenure, up_to)| self.number(tenure, *up_to)).hash(hasher);
+            let number = |listing: &ListingId| self.number(&listing.tenure, listing.number);
+            let first_lease = left(deputy.listed_since + LEASE * 2);
+            deputy.listing.as_ref().map(|listing| (number(listing), first_lease)).hash(hasher);
+            deputy.resigned.as_ref().map(number).hash(hasher);
             object.claim().map(|claim| self.claim(claim)).hash(hasher);
 
             let Some(tenure) = kernel.tenure().map(|tenure| tenure_of(kernel.id, tenure.first_serial)) else {
@@ -212,10 +212,11 @@ impl Renaming {
                 )
                     .hash(hasher);
             }
-            if let Some((limits, over)) = &kernel.promises.unconfirmed {
+            if let Some(UnconfirmedLimits { limits, over }) = &kernel.promises.unconfirmed {
                 (left(limits.until), above(*over).map(|order| order.is_gt())).hash(hasher);
-                for &(deputy, number, sent) in &limits.listed {
-                    (self.name(deputy), self.number(&tenure, number), left(sent + DEADLINE)).hash(hasher);
+                for &ListedDeputy { deputy, number, first_sent } in &limits.listed {
+                    (self.name(deputy), self.number(&tenure, number), left(first_sent + DEADLINE))
+                        .hash(hasher);
                 }
             }
         }
