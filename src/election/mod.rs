@@ -5,11 +5,11 @@
 //! `group` builds shards on all that.
 
 mod config;
-mod drain;
 mod ending;
 #[cfg(any(test, feature = "shards"))]
 pub(crate) mod group;
 mod io;
+mod latest_term;
 mod leader;
 mod ledger;
 mod machine;
@@ -21,11 +21,11 @@ pub(crate) mod safety;
 mod timing;
 
 pub(crate) use self::config::{Config, Deputies, Mode};
-#[cfg(test)]
-pub(crate) use self::drain::GRACE;
-use self::drain::{Drain, DrainEnd};
 pub use self::ending::{Outcome, StopReason};
 pub(crate) use self::io::{Command, Decision, Engine, Id, Input, Op, Output, Reply, Target};
+#[cfg(test)]
+pub(crate) use self::latest_term::GRACE;
+use self::latest_term::{DrainEnd, LatestTerm};
 pub use self::leader::Leader;
 use self::leader::OtherMember;
 pub(crate) use self::leader::Overview;

@@ -99,17 +99,14 @@ impl Member {
     fn obey(&mut self, now: &Now, command: Command) {
         match command {
             Command::Start if matches!(self.life, Life::Built) => self.life = Life::Looking,
-            Command::Pause => {
-                self.paused = true;
-                self.terms.end_all(now, StopReason::SteppedDown, &mut self.out);
-            }
-            Command::Resume if self.paused => {
-                self.paused = false;
-                self.turn = self.snapshot.version().unwrap_or_default();
+            Command::Pause => self.terms.end_all(now, StopReason::SteppedDown, &mut self.out),
+            Command::Resume if self.orders.is_paused => {
+                self.turn = self.snapshot.version().unwrap_or_default()
             }
             Command::Shutdown => self.leave(now, None),
             _ => {}
         }
+        self.orders.obey(command);
     }
 
     fn observe(&mut self, now: &Now, watch: Id, change: GroupChange) {
@@ -215,7 +212,7 @@ impl Member {
     }
 
     fn wish(&self, now: &Now) -> Wish {
-        let stays_out = self.paused || self.cordon.is_set() || self.is_draining;
+        let stays_out = self.orders.is_paused || self.cordon.is_set() || self.is_draining;
         let wants_any = matches!(self.life, Life::Joined) && !stays_out;
         // The others would keep shards free for us that we cannot see, and so cannot begin.
         let is_blind = now.reached_or_wake(self.heard + self.config.timing.lease_duration());

@@ -25,7 +25,7 @@ impl Member {
             return snapshot.release_record(now, self.count);
         }
         // A group that can do no work lets the record expire, so that the other form can.
-        let wants_work = !self.paused
+        let wants_work = !self.orders.is_paused
             && !self.cordon.is_set()
             && (matches!(self.life, Life::Looking) || holdings.membership(now.at).is_some());
         if snapshot.table_lease().is_none() {

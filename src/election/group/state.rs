@@ -10,7 +10,7 @@ use crate::election::machine::Machine;
 use crate::election::net::{Outbox, Watch};
 use crate::election::policy::Cordon;
 use crate::election::safety::Snapshot;
-use crate::election::{Command, Config, Engine, Id, Now, Outcome, Target};
+use crate::election::{Command, Config, Engine, Id, Now, Orders, Outcome, Target};
 use crate::error::Alarm;
 use crate::format::share::Share;
 use crate::time::Moment;
@@ -37,7 +37,7 @@ pub struct Member {
     pub(super) chores: Chores,
     pub(super) out: Outbox,
     pub(super) life: Life,
-    pub(super) paused: bool,
+    pub(super) orders: Orders,
     pub(super) cordon: Cordon,
     /// The membership has ended, and the machine waits for our shards.
     pub(super) is_draining: bool,
@@ -92,7 +92,7 @@ impl Member {
             chores: Chores::default(),
             out: Outbox::new(&config, !id).with_high_ids(),
             life: Life::Built,
-            paused: false,
+            orders: Orders::default(),
             cordon: Cordon::default(),
             is_draining: false,
             expires_at: Moment::NEVER,

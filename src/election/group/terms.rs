@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::plan::Plan;
 use crate::election::net::Outbox;
 use crate::election::safety::{Extension, Hold, Holdings, Snapshot};
-use crate::election::{Command, Config, Decision, Drain, DrainEnd, Now, Output, StopReason};
+use crate::election::{Command, Config, DrainEnd, LatestTerm, Now, Output, StopReason};
 use crate::time::Moment;
 
 pub struct Terms {
@@ -22,11 +22,9 @@ pub struct Terms {
     shards: Vec<Shard>,
 }
 
-#[derive(Clone, Copy, Default)]
 struct Shard {
-    /// How many terms have begun.
-    terms: u64,
-    drain: Drain,
+    term: LatestTerm,
+    /// The program stepped down, and does not want the shard before then.
     out_until: Moment,
 }
 
@@ -43,13 +41,15 @@ impl Terms {
             rest: config.timing.retry_period(),
             resting: BTreeMap::new(),
             is_blocked: false,
-            shards: vec![Shard::default(); count],
+            shards: (0..count)
+                .map(|shard| Shard { term: LatestTerm::of_shard(shard), out_until: Moment::default() })
+                .collect(),
         }
     }
 
     /// Whether the program has stepped down from the shard.
     pub fn obey(&mut self, now: &Now, shard: usize, term: u64, command: Command, out: &mut Outbox) -> bool {
-        if term != self.shards[shard].terms {
+        if term != self.shards[shard].term.number() {
             return false;
         }
         match command {
@@ -70,8 +70,8 @@ impl Terms {
             Command::Drained if self.holdings.hold(shard) != Some(Hold::Owned) => {
                 self.work_stopped(shard, out)
             }
-            Command::Linger => self.shards[shard].drain.linger(now, &self.config),
-            Command::ExtendGrace(grace) => self.shards[shard].drain.extend_grace(grace),
+            Command::Linger => self.shards[shard].term.linger(now, &self.config),
+            Command::ExtendGrace(grace) => self.shards[shard].term.extend_grace(grace),
             _ => {}
         }
         false
@@ -93,7 +93,7 @@ impl Terms {
     /// In a rolling group, the terms last only as long as the group's claim.
     pub fn follow_record(&mut self, now: &Now, snapshot: &Snapshot, out: &mut Outbox) {
         match self.holdings.review_cover(now, snapshot) {
-            Ok(extensions) => extend(extensions, out),
+            Ok(extensions) => self.extend(extensions, out),
             Err(reason) => {
                 self.end_all(now, reason, out);
                 self.expire_all(out);
@@ -105,12 +105,13 @@ impl Terms {
     }
 
     pub fn follow_membership(&mut self, extension: &Extension, out: &mut Outbox) {
-        extend(self.holdings.extend(extension), out);
+        let extensions = self.holdings.extend(extension);
+        self.extend(extensions, out);
     }
 
     pub fn review_drains(&mut self, now: &Now, out: &mut Outbox) {
         for shard in self.holdings.shards(|hold| matches!(hold, Hold::Draining | Hold::Lost)) {
-            match self.shards[shard].drain.review(now, &self.config, out) {
+            match self.shards[shard].term.review_drain(now, &self.config, out) {
                 Some(DrainEnd::Lingered) => self.work_stopped(shard, out),
                 Some(DrainEnd::GaveUp) => {
                     self.expire(shard, out);
@@ -124,7 +125,7 @@ impl Terms {
 
     /// Whether no work holds a `Term` of any shard that is left.
     pub fn are_all_lingering(&self) -> bool {
-        self.holdings.shards(|_| true).into_iter().all(|shard| self.shards[shard].drain.is_lingering())
+        self.holdings.shards(|_| true).into_iter().all(|shard| self.shards[shard].term.is_lingering())
     }
 
     fn work_stopped(&mut self, shard: usize, out: &mut Outbox) {
@@ -140,9 +141,7 @@ impl Terms {
         self.is_blocked &= !can_begin;
         for shard in self.claimed() {
             if let Some(begin) = self.holdings.begin(now, snapshot, shard) {
-                self.shards[shard].terms += 1;
-                self.shards[shard].drain = Drain::new(Some(shard));
-                out.push(Output::Decision(shard, Decision::Begin(begin)));
+                self.shards[shard].term.begin(begin, out);
             } else if snapshot.is_anothers(shard) || !snapshot.is_complete(now, self.shards.len()) {
                 self.holdings.withdraw(shard);
                 self.is_blocked = !can_begin;
@@ -176,20 +175,19 @@ impl Terms {
 
     fn end(&mut self, now: &Now, shard: usize, reason: StopReason, out: &mut Outbox) {
         if self.holdings.end(shard) {
-            self.shards[shard].drain.start(now);
-            out.push(Output::Decision(shard, Decision::End(reason)));
+            self.shards[shard].term.end(now, reason, out);
         }
     }
 
     fn expire(&mut self, shard: usize, out: &mut Outbox) {
         if self.holdings.lose(shard) {
-            out.push(Output::Decision(shard, Decision::Expire));
+            self.shards[shard].term.expire(out);
         }
     }
-}
 
-fn extend(extensions: Vec<(usize, Extension)>, out: &mut Outbox) {
-    for (shard, extension) in extensions {
-        out.push(Output::Decision(shard, Decision::Extend(extension)));
+    fn extend(&self, extensions: Vec<(usize, Extension)>, out: &mut Outbox) {
+        for (shard, extension) in extensions {
+            self.shards[shard].term.extend(extension, out);
+        }
     }
 }

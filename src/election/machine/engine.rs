@@ -17,7 +17,7 @@ impl Engine for Machine {
         match input {
             Input::Command { term, command, .. } => {
                 self.review_term(now);
-                if term.is_none_or(|term| term == self.terms) {
+                if term.is_none_or(|term| term == self.term.number()) {
                     self.obey(now, command);
                 }
             }
@@ -94,14 +94,12 @@ impl Engine for Machine {
 
 impl Machine {
     fn obey(&mut self, now: &Now, command: Command) {
+        self.orders.obey(command);
         match command {
             Command::Start => self.turns.started = true,
             Command::Stop => self.turns.started = false,
-            Command::Pause => {
-                self.turns.paused = true;
-                self.end_term(now, StopReason::SteppedDown);
-            }
-            Command::Resume => self.turns.paused = false,
+            Command::Pause => self.end_term(now, StopReason::SteppedDown),
+            Command::Resume => {}
             Command::StepDown(pause) => {
                 let has_term = !matches!(self.kernel.stage(), Stage::Following | Stage::Claiming(_));
                 self.turns.step_down(now, pause, has_term);
@@ -110,8 +108,8 @@ impl Machine {
             Command::Lapsed => self.lose_term(now, StopReason::Expired),
             Command::Drained => self.finish_drain(now, Kernel::work_stopped),
             Command::Linger if self.config.alone => self.finish_drain(now, Kernel::work_stopped),
-            Command::Linger => self.drain.linger(now, &self.config),
-            Command::ExtendGrace(grace) => self.drain.extend_grace(grace),
+            Command::Linger => self.term.linger(now, &self.config),
+            Command::ExtendGrace(grace) => self.term.extend_grace(grace),
             Command::Shutdown => self.leave(now, None),
         }
     }
@@ -122,9 +120,9 @@ impl Machine {
         }
         for index in 0..self.config.objects {
             if let Some(landed) = self.views[index].handle_reply(now.at, id, &reply.result, &mut self.out) {
-                reply
-                    .server_time
-                    .inspect(|&date| self.kernel.hear_date(landed.sent, date, reply.result.is_ok()));
+                if let Some(date) = reply.server_time {
+                    self.kernel.hear_date(landed.sent, date, reply.result.is_ok());
+                }
                 if landed.changed {
                     self.observe(now, index);
                 }

@@ -6,7 +6,7 @@ use crate::Error;
 use crate::election::net::{Outbox, Reporter, View};
 use crate::election::policy::{self, CleanUp, Cordon, Policy, Situation, Turns};
 use crate::election::safety::Kernel;
-use crate::election::{Config, Decision, Drain, Now, Output, Target};
+use crate::election::{Config, LatestTerm, Mode, Now, Orders, Target};
 use crate::time::Moment;
 
 pub struct Machine {
@@ -14,6 +14,7 @@ pub struct Machine {
     pub(super) kernel: Kernel,
     pub(super) policies: Vec<Box<dyn Policy>>,
     pub(super) turns: Turns,
+    pub(super) orders: Orders,
     pub(super) cordon: Cordon,
     pub(super) peers: super::peers::Peers,
     /// One for each object of the lock, and in coordinated election one more for our LeaseCandidate.
@@ -21,10 +22,7 @@ pub struct Machine {
     pub(super) reporter: Reporter,
     pub(super) out: Outbox,
     pub(super) life: Life,
-    /// How many terms have begun.
-    pub(super) terms: u64,
-    /// That of the latest term.
-    pub(super) drain: Drain,
+    pub(super) term: LatestTerm,
     /// We released the lock, and nobody has held it since.
     pub(super) released: bool,
     /// How often we have seen another holder write its claim.
@@ -46,21 +44,22 @@ pub(super) enum Life {
 impl Machine {
     /// The seed must be random: it is the elector's id.
     pub fn new(config: Arc<Config>, policy: Option<Box<dyn Policy>>, seed: u64) -> Self {
-        let targets = (0..config.objects).map(Target::Lock);
-        let targets =
-            targets.chain((config.mode == crate::election::Mode::Coordinated).then_some(Target::Candidate));
+        let mut views: Vec<_> = (0..config.objects).map(Target::Lock).map(View::new).collect();
+        if config.mode == Mode::Coordinated {
+            views.push(View::new(Target::Candidate));
+        }
         Self {
             kernel: Kernel::new(config.clone(), seed),
             policies: policy::of(&config).into_iter().chain(policy).collect(),
             turns: Turns::new(&config),
+            orders: Orders::default(),
             cordon: Cordon::default(),
             peers: Default::default(),
-            views: targets.map(View::new).collect(),
+            views,
             reporter: Reporter::default(),
             out: Outbox::new(&config, seed),
             life: Life::Running,
-            terms: 0,
-            drain: Drain::default(),
+            term: LatestTerm::default(),
             released: false,
             signs_of_life: 0,
             remarked: false,
@@ -71,10 +70,6 @@ impl Machine {
     /// Fields for each later claim, the first of which goes at once.
     pub fn attach(&mut self, fields: serde_json::Map<String, serde_json::Value>) {
         self.kernel.attached = fields;
-    }
-
-    pub(super) fn decide(&mut self, decision: Decision) {
-        self.out.push(Output::Decision(0, decision));
     }
 
     pub(super) fn situation<'a>(&'a self, now: &'a Now) -> Situation<'a> {
@@ -105,7 +100,10 @@ impl Machine {
     }
 
     pub(super) fn is_campaigning(&self, now: &Now) -> bool {
-        matches!(self.life, Life::Running) && !self.cordon.is_set() && self.turns.is_campaigning(now)
+        matches!(self.life, Life::Running)
+            && !self.orders.is_paused
+            && !self.cordon.is_set()
+            && self.turns.is_campaigning(now)
     }
 
     pub(super) fn wants_lock(&self, now: &Now) -> bool {

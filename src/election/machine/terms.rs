@@ -3,7 +3,7 @@
 use super::state::{Life, Machine};
 use crate::Error;
 use crate::election::safety::{Kernel, Object, Owner, Review, Stage};
-use crate::election::{Decision, Drain, DrainEnd, Now, Output, StopReason};
+use crate::election::{DrainEnd, Now, Output, StopReason};
 use crate::error::Kind;
 
 impl Machine {
@@ -34,10 +34,8 @@ impl Machine {
             self.kernel.give_up();
             self.turns.yielded_before_beginning(now);
         } else if let Some(begin) = self.kernel.begin(now) {
-            self.terms += 1;
-            self.drain = Drain::new(None);
             self.out.push(Output::Renewed(None));
-            self.decide(Decision::Begin(begin));
+            self.term.begin(begin, &mut self.out);
         }
     }
 
@@ -46,19 +44,19 @@ impl Machine {
         match self.kernel.review(now) {
             Review::Unchanged => {}
             Review::Lost(reason) => self.lose_term(now, reason),
-            Review::Extended(extension) if self.config.deputies.is_some() => {
-                let has_margin = left > Some(self.config.timing.renew_deadline() / 2);
-                self.reporter.at_risk_since.take_if(|_| has_margin && self.kernel.ride().is_none());
-                self.decide(Decision::Extend(extension));
-            }
             Review::Extended(extension) => {
+                let renew_deadline = self.config.timing.renew_deadline();
                 // With a wide margin, or a server that is just too slow would be reported at each renewal.
-                if left > Some(self.config.timing.renew_deadline() / 2) {
+                let has_margin = left > Some(renew_deadline / 2);
+                if has_margin && self.kernel.ride().is_none() {
                     self.reporter.at_risk_since = None;
                 }
-                let sent = extension.until() - self.config.timing.renew_deadline();
-                self.out.push(Output::Renewed(Some(now.at - sent)));
-                self.decide(Decision::Extend(extension));
+                // With deputies, an extension may come from a promise and not from a write.
+                if self.config.deputies.is_none() {
+                    let sent = extension.until() - renew_deadline;
+                    self.out.push(Output::Renewed(Some(now.at - sent)));
+                }
+                self.term.extend(extension, &mut self.out);
             }
         }
     }
@@ -82,12 +80,11 @@ impl Machine {
             }
             _ => return,
         }
-        self.decide(Decision::Expire);
+        self.term.expire(&mut self.out);
     }
 
     fn start_drain(&mut self, now: &Now, reason: StopReason) {
-        self.drain.start(now);
-        self.decide(Decision::End(reason));
+        self.term.end(now, reason, &mut self.out);
         self.turns.term_ended(now, reason);
         if self.config.stop_on_loss && !matches!(reason, StopReason::Shutdown | StopReason::SteppedDown) {
             self.leave(now, Some(Error::new(Kind::Lost, format_args!("the lead was lost ({reason})"))));
@@ -96,7 +93,7 @@ impl Machine {
 
     pub(super) fn finish_drain(&mut self, now: &Now, tell_kernel: impl FnOnce(&mut Kernel)) {
         match self.kernel.stage() {
-            Stage::Draining(..) => self.decide(Decision::Expire),
+            Stage::Draining(..) => self.term.expire(&mut self.out),
             Stage::Lost => {}
             _ => return,
         }
@@ -105,11 +102,11 @@ impl Machine {
     }
 
     pub(super) fn review_drain(&mut self, now: &Now) {
-        if self.drain.is_lingering() && matches!(self.life, Life::Leaving { .. }) {
+        if self.term.is_lingering() && matches!(self.life, Life::Leaving { .. }) {
             // A shutdown does not wait. It leaves a record that makes the successor wait instead.
             return self.finish_drain(now, Kernel::work_lingers);
         }
-        match self.drain.review(now, &self.config, &mut self.out) {
+        match self.term.review_drain(now, &self.config, &mut self.out) {
             Some(DrainEnd::Lingered) => self.finish_drain(now, Kernel::work_stopped),
             Some(DrainEnd::GaveUp) => self.give_up_on_work(now),
             None => {}

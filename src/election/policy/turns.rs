@@ -15,7 +15,6 @@ pub struct Turns {
     timing: Timing,
     mode: Mode,
     pub started: bool,
-    pub paused: bool,
     /// We do not campaign before then.
     out_until: Moment,
     /// Nor claim the lock before then, unless someone else has had it.
@@ -35,7 +34,6 @@ impl Turns {
 
     pub fn is_campaigning(&self, now: &Now) -> bool {
         self.started
-            && !self.paused
             && self.mode != Mode::Observe
             && self.after_drain.is_none_or(|pause| pause.is_zero())
             && now.reached_or_wake(self.out_until)
