@@ -175,9 +175,7 @@ fn each_broken_rule_breaches_the_guarantee_that_it_names() {
                     .env("BREACH", guarantee.to_string())
                     .env("SEEDS", "10000");
                 let said = String::from_utf8(command.arg(check).output().unwrap().stdout).unwrap();
-                // The model knows a breach by its harm, which for most rules is that two are at work.
-                let wanted = if is_model(check) { String::new() } else { format!("{guarantee}: ") };
-                match said.lines().find(|line| line.contains(&format!("guarantee {wanted}"))) {
+                match said.lines().find(|line| line.contains(&format!("guarantee {guarantee}: "))) {
                     Some(breach) => println!("unless {rule}: {breach:.150}"),
                     None => missed.lock().unwrap().push((rule, check)),
                 }

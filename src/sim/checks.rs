@@ -16,7 +16,7 @@ use crate::format::record::Claim;
 use crate::time::Moment;
 
 /// With `BREACH=N`, only a breach of guarantee N counts. That is how a broken rule is hunted.
-static HUNTED: LazyLock<Option<u8>> = LazyLock::new(|| std::env::var("BREACH").ok()?.parse().ok());
+pub static HUNTED: LazyLock<Option<u8>> = LazyLock::new(|| std::env::var("BREACH").ok()?.parse().ok());
 
 #[derive(Default)]
 pub struct Checks {

@@ -17,6 +17,8 @@ mod trace;
 mod vacancy;
 mod world;
 
+pub use self::checks::HUNTED;
+
 use std::time::Duration;
 
 const fn ms(n: u64) -> Duration {

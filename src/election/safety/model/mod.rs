@@ -35,6 +35,11 @@ trait Judged: Clone + Debug + Hash + PartialEq + Send + Sync {
     fn has_changed_hands(&self) -> bool;
 }
 
+/// Whether a breach counts. `tests/rules.rs` wants only that of one guarantee.
+fn is_wanted(breach: &str) -> bool {
+    crate::sim::HUNTED.is_none_or(|guarantee| breach.starts_with(&format!("guarantee {guarantee}:")))
+}
+
 fn properties<M: Model<State: Judged>>() -> Vec<Property<M>> {
     vec![
         Property::always(SAFE, |_, state: &M::State| state.breach().is_none()),

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Judged;
+use super::{Judged, is_wanted};
 use crate::election::Now;
 use crate::election::safety::{GroupChange, Holdings, Kernel, Review, Snapshot, Write};
 use crate::format::record::{Claim, Record, Stored};
@@ -360,15 +360,16 @@ impl Judged for State {
     fn breach(&self) -> Option<&'static str> {
         let overlaps = self.members.iter().all(|member| member.works_until > member.clock);
         let is_free = self.present().get(&Name::Table).is_some_and(|table| table.record.claim.is_free());
-        match self.form {
+        let is_anyone_at_work = self.members.iter().any(|member| member.works_until > member.clock);
+        let overlap = match self.form {
             Form::BesideLock if overlaps => Some("guarantee 14: the group works beside the lock's leader"),
-            Form::Rolling
-                if is_free && self.members.iter().any(|member| member.works_until > member.clock) =>
-            {
+            Form::Rolling if is_free && is_anyone_at_work => {
                 Some("guarantee 14: the record is free while a member is at work")
             }
-            _ => self.breach.or(overlaps.then_some("guarantee 12: both are at work")),
-        }
+            _ if overlaps => Some("guarantee 12: both are at work"),
+            _ => None,
+        };
+        [self.breach, overlap].into_iter().flatten().find(|breach| is_wanted(breach))
     }
 
     fn has_changed_hands(&self) -> bool {

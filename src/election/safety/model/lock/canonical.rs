@@ -83,7 +83,7 @@ impl<'a> Numbering<'a> {
     }
 
     fn hash_candidate(&self, candidate: &'a Candidate, hasher: &mut impl Hasher) {
-        let Candidate { kernel, clock, tick, reply, works_until, straggles_until } = candidate;
+        let Candidate { kernel, clock, tick, reply, works_until, straggles_until, witness: _ } = candidate;
         let left = |moment: Moment| (moment - *clock).as_millis() as u16;
         let timing = kernel.config.timing;
         let deputies = kernel.config.deputies.as_ref();

@@ -7,11 +7,13 @@
 mod canonical;
 mod deputies;
 mod search;
+mod witness;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{DEADLINE, FAST, Judged, timing};
+use self::witness::Witness;
+use super::{DEADLINE, FAST, Judged, is_wanted, timing};
 use crate::election::safety::death::release_for_dead;
 use crate::election::safety::{Kernel, Review, Stage, Write};
 use crate::election::{Config, Mode, Now};
@@ -107,6 +109,8 @@ pub struct State {
     pub last_token: u64,
     pub writes_left: Option<u8>,
     pub breach: Option<&'static str>,
+    /// The breach that it is if two are at work. That depends on what has happened to the record.
+    pub overlap: &'static str,
     /// The last number that was given out as a version or an id.
     counter: u64,
     /// The server's wall clock, in seconds.
@@ -133,6 +137,7 @@ pub struct Candidate {
     pub works_until: Moment,
     /// The same for an earlier term's, which was abandoned.
     pub straggles_until: Moment,
+    pub witness: Witness,
 }
 
 /// An object is named by its place in [`State::objects`].
@@ -199,7 +204,9 @@ impl State {
     }
 
     fn require(&mut self, holds: bool, breach: &'static str) {
-        self.breach = self.breach.or((!holds).then_some(breach));
+        if !holds && self.breach.is_none() && is_wanted(breach) {
+            self.breach = Some(breach);
+        }
     }
 
     fn next_number(&mut self) -> u64 {
@@ -208,7 +215,10 @@ impl State {
     }
 
     fn spend_write(&mut self) -> Option<()> {
-        self.writes_left.iter_mut().try_for_each(|left| left.checked_sub(1).map(|fewer| *left = fewer))
+        if let Some(left) = &mut self.writes_left {
+            *left = left.checked_sub(1)?;
+        }
+        Some(())
     }
 
     pub fn send(&mut self, sender: usize, object: usize, write: Write) -> Option<()> {
@@ -257,7 +267,8 @@ impl State {
     }
 
     /// None unless everyone has seen a record there, and any leader that was overwritten knows it.
-    fn claim_to_tamper_with(&self, object: usize) -> Option<Claim> {
+    fn claim_to_tamper_with(&mut self, object: usize) -> Option<Claim> {
+        self.overlap = "guarantee 6: two are at work after the record was deleted or edited";
         let claim = &self.objects[object].as_ref()?.record.claim;
         let is_misled = |(index, candidate): (usize, &Candidate)| {
             let own = candidate.kernel.objects[0].own().filter(|own| !own.is_given_up);
@@ -281,8 +292,10 @@ impl State {
             }
             Action::Land(index) => {
                 let Flight { object, write, .. } = self.in_flight.remove(index);
-                self.is_present(object, write.previous())
-                    .then(|| self.store(object, write.record.claim.clone()))?;
+                if !self.is_present(object, write.previous()) {
+                    return None;
+                }
+                self.store(object, write.record.claim.clone());
             }
             // A remark that is on its way is the same as one that is made when it lands.
             Action::Remark(object) => {
@@ -307,13 +320,19 @@ impl State {
                 self.store(object, Arc::new(Claim { seconds: Some(1), ..claim }));
             }
             Action::ForeignWrite => {
-                self.is_open().then(|| self.store_unmarked("foreign".to_owned(), FOREIGN_SECONDS))??;
+                if !self.is_open() {
+                    return None;
+                }
+                self.store_unmarked("foreign".to_owned(), FOREIGN_SECONDS)?;
                 self.foreign_works_for = FOREIGN_TICKS;
             }
             Action::Appoint(index) => {
                 let is_early = self.bound.has(Trouble::EarlyAppointments)
                     && self.views(1).all(|view| self.is_present(1, view));
-                (self.is_open() || is_early).then(|| self.store_unmarked(index.to_string(), 1))??;
+                if !self.is_open() && !is_early {
+                    return None;
+                }
+                self.store_unmarked(index.to_string(), 1)?;
             }
             // If the record's writer is alive, we give the guard the death of some other elector, which must free
             // nothing.
@@ -322,11 +341,9 @@ impl State {
                 let death = Death::assumed(if is_alive { !id } else { id });
                 let first = 2 - self.bound.candidates[index];
                 let writes = release_for_dead(&death, &self.objects[first..], 0);
-                self.send(
-                    SENDERS - 1,
-                    object,
-                    writes.into_iter().find(|write| first + write.object == object)?,
-                )?;
+                let write = writes.into_iter().find(|write| first + write.object == object)?;
+                self.overlap = "guarantee 11: two are at work after a guard's release";
+                self.send(SENDERS - 1, object, write)?;
             }
             Action::By(index, call) => self.call(index, call)?,
         }
@@ -348,16 +365,21 @@ impl State {
             Call::Claim(object) => self.claim(index, object)?,
             Call::Release(object) => {
                 let write = kernel.release(&now, object - first, None)?;
+                self.judge_release(index, &write);
                 self.send(index, object, write)?;
             }
             Call::Begin => {
                 let begin = kernel.begin(&now)?;
                 candidate.works_until = begin.until;
+                candidate.witness.has_lost = false;
+                self.judge_term(index);
                 let last_token = std::mem::replace(&mut self.last_token, begin.token);
                 self.require(begin.token > last_token, "guarantee 7: a token did not rise");
             }
             Call::Finish => {
-                (!matches!(kernel.stage, Stage::Following)).then_some(())?;
+                if let Stage::Following = kernel.stage {
+                    return None;
+                }
                 kernel.give_up();
                 kernel.end();
                 kernel.work_stopped();
@@ -376,7 +398,9 @@ impl State {
                 let life = self.next_number();
                 let candidate = &mut self.candidates[index];
                 candidate.kernel = bound.kernel(index, life);
-                (candidate.reply, candidate.works_until, candidate.straggles_until) = Default::default();
+                candidate.reply = None;
+                candidate.works_until = Moment(0);
+                candidate.straggles_until = Moment(0);
             }
         }
         Some(())
@@ -386,7 +410,11 @@ impl State {
     fn show(&mut self, index: usize, object: usize, stored: Option<Stored>) {
         let candidate = &mut self.candidates[index];
         let kernel = Arc::make_mut(&mut candidate.kernel);
-        kernel.observe(candidate.clock, object + kernel.objects.len() - 2, stored);
+        let place = object + kernel.objects.len() - 2;
+        if kernel.objects[place].claim() != stored.as_ref().map(|stored| &*stored.record.claim) {
+            candidate.witness.saw_change[object] = candidate.clock;
+        }
+        kernel.observe(candidate.clock, place, stored);
         self.review(index);
     }
 
@@ -396,8 +424,14 @@ impl State {
         let is_replaced =
             kernel.term_ends().is_some() && kernel.objects.iter().any(|object| object.own().is_none());
         match kernel.review(&Now::new(candidate.clock, 0)) {
-            Review::Lost(_) => return,
-            Review::Extended(extension) => candidate.works_until = extension.until,
+            Review::Lost(_) => {
+                candidate.witness.has_lost = true;
+                return;
+            }
+            Review::Extended(extension) => {
+                candidate.works_until = extension.until;
+                self.judge_term(index);
+            }
             Review::Unchanged => {}
         }
         self.require(!is_replaced, "guarantee 6: a term goes on though its record is gone");
@@ -414,6 +448,8 @@ impl State {
         kernel.campaign(&now);
         let write = kernel.claim(&now, object + kernel.objects.len() - 2)?;
 
+        candidate.witness.claimed[object] = now.at;
+
         let ours = &kernel.objects[write.object];
         let renewed = &write.record.claim.renewed;
         let is_later = kernel.tenure()?.own(ours).is_some_and(|own| own.sent < now.at);
@@ -422,6 +458,7 @@ impl State {
         let is_fresh =
             !self.bound.has(Trouble::Coordinator) || parse_time(renewed) >= Some(self.date * 1_000_000);
         self.require(is_fresh, "guarantee 1: a claim looks older to the server than it is");
+        self.judge_claim(index, object, &write);
         self.send(index, object, write)
     }
 }
@@ -431,7 +468,7 @@ impl Judged for State {
         let ours =
             self.candidates.iter().flat_map(|c| [c.works_until > c.clock, c.straggles_until > c.clock]);
         let at_work = ours.chain([self.foreign_works_for > 0]).filter(|&works| works).count();
-        (at_work > 1).then_some("guarantee 1: two are at work").or(self.breach)
+        if at_work > 1 && is_wanted(self.overlap) { Some(self.overlap) } else { self.breach }
     }
 
     /// The second works, and the first has yet to find that its own term is over.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stateright::{Model, Property};
 
-use super::{Action, Bound, Call, Candidate, Flight, Start, State, Trouble};
+use super::{Action, Bound, Call, Candidate, Flight, Start, State, Trouble, Witness};
 use crate::election::safety::model::{SLOW, properties};
 use crate::time::Moment;
 
@@ -22,6 +22,7 @@ impl Model for Bound {
             reply: None,
             works_until: Moment(0),
             straggles_until: Moment(0),
+            witness: Witness::default(),
         };
         // Candidates that use the same objects are alike, so only the number of fast ones matters.
         let alike = self.start == Start::Empty
@@ -42,6 +43,7 @@ impl Model for Bound {
             last_token: 0,
             writes_left: None,
             breach: None,
+            overlap: "guarantee 1: two are at work",
             counter: 0,
             date: 1000,
         };
@@ -76,7 +78,9 @@ impl Model for Bound {
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
         use {Action::*, Call::*, Trouble::*};
         let mut add = |trouble: Option<Trouble>, action| {
-            actions.extend(trouble.is_none_or(|trouble| self.has(trouble)).then_some(action));
+            if trouble.is_none_or(|trouble| self.has(trouble)) {
+                actions.push(action);
+            }
         };
         add(None, Tick);
         for index in 0..state.in_flight.len() {
