@@ -82,6 +82,9 @@ mod deputies;
 mod election;
 mod elector;
 mod error;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod for_the_program;
 #[cfg_attr(not(all(feature = "deputies", feature = "shards")), allow(dead_code))]
 mod format;
 #[cfg(feature = "http")]

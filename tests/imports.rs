@@ -42,7 +42,8 @@ impl Visit<'_> for Paths {
 }
 
 impl Modules {
-    fn read(&mut self, file: &Path, module: Name) {
+    /// `root` is the folder of the crate's first file.
+    fn read(&mut self, root: &Path, file: &Path, module: Name) {
         let items = syn::parse_file(&std::fs::read_to_string(file).unwrap()).unwrap().items;
         let mut imports = Vec::new();
         for item in items {
@@ -59,9 +60,9 @@ impl Modules {
                 Item::Mod(item) if item.attrs.iter().any(is_for_tests) => {}
                 Item::Mod(item) if item.content.is_none() => {
                     let inner = [module.clone(), vec![item.ident.to_string()]].concat();
-                    let base = Path::new("src").join(inner.join("/"));
+                    let base = root.join(inner.join("/"));
                     let file = base.with_extension("rs");
-                    self.read(&if file.exists() { file } else { base.join("mod.rs") }, inner);
+                    self.read(root, &if file.exists() { file } else { base.join("mod.rs") }, inner);
                 }
                 // A macro's paths are those of the files that use it.
                 Item::Macro(item) if item.ident.is_some() => {}
@@ -126,10 +127,11 @@ fn absolute(module: &[String], path: &[String]) -> Option<Name> {
     Some([base, &path[1..]].concat())
 }
 
-/// For each file, the files that it uses.
-fn imports() -> BTreeMap<Name, BTreeSet<Name>> {
+/// For each file of the crate that begins in `first`, the files that it uses.
+fn imports(first: &str) -> BTreeMap<Name, BTreeSet<Name>> {
+    let first = Path::new(first);
     let mut modules = Modules::default();
-    modules.read(Path::new("src/lib.rs"), Vec::new());
+    modules.read(first.parent().unwrap(), first, Vec::new());
     let files = modules.0.keys().filter(|module| !module.is_empty());
     files.map(|module| (module.clone(), modules.imports(module))).collect()
 }
@@ -143,7 +145,7 @@ fn each_layer_uses_only_those_before_it() {
     let place = |file: &Name| {
         layers.iter().position(|layer| *layer == file[0]).unwrap_or_else(|| panic!("{file:?} has no layer"))
     };
-    let imports = imports();
+    let imports = imports("src/lib.rs");
     let edges = || imports.iter().flat_map(|(file, used)| used.iter().map(move |used| (file, used)));
     // The rules are pure, so of all that touches the system they know only the proof of a death.
     let is_impure =
@@ -157,7 +159,11 @@ fn each_layer_uses_only_those_before_it() {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let mut left = imports();
+    assert_no_circle(imports("src/lib.rs"));
+    assert_no_circle(imports("src/bin/kube-elect/main.rs"));
+}
+
+fn assert_no_circle(mut left: BTreeMap<Name, BTreeSet<Name>>) {
     // What imports nothing that is left, or is imported by nothing that is left, is in no circle.
     while let Some(outer) = left.keys().find(|&module| {
         left[module].iter().all(|name| !left.contains_key(name))

@@ -7,3 +7,5 @@ mod settings;
 
 pub use self::port::{OpenPort, Port};
 pub use self::settings::DeputySettings;
+#[cfg(feature = "cli")]
+pub use self::settings::usual_failover;

@@ -4,10 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::port::Port;
-use crate::Error;
 use crate::election::{Config, Deputies};
 use crate::format::roster::Peer;
 use crate::sys::host;
+use crate::{Error, Timing};
 
 const FAILOVER: Duration = Duration::from_secs(3);
 /// Below this, ordinary scheduling would end terms.
@@ -26,8 +26,8 @@ pub struct DeputySettings {
 impl DeputySettings {
     pub fn check(&self, config: &Config) -> Result<(), Error> {
         let lease = config.timing.lease_duration();
-        let (failover, ride_out) = self.durations(config);
-        let share = config.timing.renew_deadline().div_duration_f64(lease);
+        let failover = self.failover(&config.timing);
+        let ride_out = self.ride_out();
         let problem = match &self.address {
             None if self.failover.or(self.ride_out).is_none() => return Ok(()),
             None => {
@@ -39,7 +39,7 @@ impl DeputySettings {
                     "the failover ({failover:?}) must be from {SHORTEST_FAILOVER:?} to the lease duration ({lease:?})"
                 )
             }
-            _ if failover.mul_f64(share) < SHORTEST_PROMISE => format!(
+            _ if config.timing.less_drift(failover) < SHORTEST_PROMISE => format!(
                 "with this timing a deputy's promise would last under {SHORTEST_PROMISE:?}: raise the failover, or bring the \
                  lease duration nearer to the renew deadline"
             ),
@@ -61,17 +61,22 @@ impl DeputySettings {
         let key = port.signer.public_key.clone();
         let node = host::env("NODE_NAME");
         let us = Peer { elector: id, identity, key, address: port.address, node };
-        let (failover, ride_out) = self.durations(config);
-        config.deputies = Some(Deputies { us, failover, ride_out });
+        config.deputies =
+            Some(Deputies { us, failover: self.failover(&config.timing), ride_out: self.ride_out() });
         Ok(Some(port))
     }
 
-    fn durations(&self, config: &Config) -> (Duration, Duration) {
-        (
-            self.failover.unwrap_or(FAILOVER.min(config.timing.lease_duration())),
-            self.ride_out.unwrap_or(RIDE_OUT),
-        )
+    fn failover(&self, timing: &Timing) -> Duration {
+        self.failover.unwrap_or(usual_failover(timing))
     }
+
+    fn ride_out(&self) -> Duration {
+        self.ride_out.unwrap_or(RIDE_OUT)
+    }
+}
+
+pub fn usual_failover(timing: &Timing) -> Duration {
+    FAILOVER.min(timing.lease_duration())
 }
 
 fn parse_address(text: &str, pod_ip: Option<String>) -> Result<SocketAddr, Error> {

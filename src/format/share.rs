@@ -108,9 +108,14 @@ pub fn parse_id(text: &str) -> Option<u64> {
     u64::from_str_radix(text, 16).ok().filter(|id| format!("{id:016x}") == text)
 }
 
+/// Each unbroken run of shards, as its first and its last.
+pub fn ranges(shards: &BTreeSet<usize>) -> Vec<[usize; 2]> {
+    let shards = Vec::from_iter(shards.iter().copied());
+    shards.chunk_by(|a, b| a + 1 == *b).map(|run| [run[0], run[run.len() - 1]]).collect()
+}
+
 fn to_ranges<S: Serializer>(shards: &BTreeSet<usize>, serializer: S) -> Result<S::Ok, S::Error> {
-    let shards = Vec::from_iter(shards);
-    serializer.collect_seq(shards.chunk_by(|&&a, &&b| a + 1 == b).map(|run| [run[0], run[run.len() - 1]]))
+    serializer.collect_seq(ranges(shards))
 }
 
 fn from_ranges<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<usize>, D::Error> {

@@ -8,10 +8,10 @@ use super::Record;
 use super::object::{Format, annotation, parse, set_annotation};
 use crate::format::record::{Ask, Claim, Invitation};
 
-const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
+pub const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 const YIELD: &str = "kube-elect/yield";
 const INVITE: &str = "kube-elect/invite";
-const CORDON: &str = "kube-elect/cordon";
+pub const CORDON: &str = "kube-elect/cordon";
 
 pub struct Annotated([&'static str; 3]);
 
@@ -41,14 +41,17 @@ impl Format for Annotated {
 /// Adds what stands beside the claim, in the same annotations on every kind of object.
 pub fn with_remarks(object: &Value, claim: Claim) -> Record {
     let json = |key| parse(annotation(object, key).unwrap_or_default().as_bytes());
-    let names =
-        |names: &Vec<Value>| names.iter().filter_map(|name| Some(name.as_str()?.to_owned())).collect();
     Record {
-        cordoned: json(CORDON).as_array().map(names).map(Arc::new),
+        cordoned: cordoned(object).map(Arc::new),
         ask: Ask::from_json(&json(YIELD)),
         invitation: Invitation::from_json(&json(INVITE)),
         ..claim.into()
     }
+}
+
+pub fn cordoned(object: &Value) -> Option<Vec<String>> {
+    let names = parse(annotation(object, CORDON)?.as_bytes());
+    Some(names.as_array()?.iter().filter_map(Value::as_str).map(str::to_owned).collect())
 }
 
 pub fn write_remarks(object: &mut Value, record: &Record) {

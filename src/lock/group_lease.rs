@@ -11,7 +11,7 @@ use crate::lock::object::{Format, annotation, set_annotation};
 
 pub const LABEL: &str = "kube-elect/group";
 const TABLE: &str = "kube-elect/table";
-const SHARE: &str = "kube-elect/share";
+pub const SHARE: &str = "kube-elect/share";
 const SEAL: &str = "kube-elect/seal";
 
 pub struct GroupLease {

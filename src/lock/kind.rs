@@ -46,14 +46,17 @@ const NAMES: [(LockKind, &str); 5] = [
 impl LockKind {
     /// The objects of the lock, primary first.
     pub(crate) fn open(self, place: &Place) -> Vec<Arc<dyn Lock>> {
-        let config_map = || object(place, Box::new(Annotated::CONFIG_MAP));
-        let endpoints = || object(place, Box::new(Annotated::ENDPOINTS));
+        self.formats().into_iter().map(|format| object(place, format)).collect()
+    }
+
+    /// How each of those objects holds the record.
+    pub(crate) fn formats(self) -> Vec<Box<dyn Format>> {
         match self {
-            Self::Leases => vec![place.lease()],
-            Self::ConfigMaps => vec![config_map()],
-            Self::Endpoints => vec![endpoints()],
-            Self::ConfigMapsLeases => vec![config_map(), place.lease()],
-            Self::EndpointsLeases => vec![endpoints(), place.lease()],
+            Self::Leases => vec![Box::new(Lease)],
+            Self::ConfigMaps => vec![Box::new(Annotated::CONFIG_MAP)],
+            Self::Endpoints => vec![Box::new(Annotated::ENDPOINTS)],
+            Self::ConfigMapsLeases => vec![Box::new(Annotated::CONFIG_MAP), Box::new(Lease)],
+            Self::EndpointsLeases => vec![Box::new(Annotated::ENDPOINTS), Box::new(Lease)],
         }
     }
 }

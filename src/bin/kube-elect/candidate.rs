@@ -7,13 +7,13 @@ use kube_elect::http::Listener;
 use kube_elect::routing::Router;
 use kube_elect::{Builder, Elector};
 
-use crate::answers::Answers;
-use crate::{Result, check, flags};
+use crate::answers::LockAnswers;
+use crate::{Result, flags};
 
 /// Its elector is built, and not yet started.
 pub struct Candidate {
     pub elector: Elector,
-    pub answers: Arc<Answers>,
+    pub answers: Arc<LockAnswers>,
     pub router: Option<Router>,
 }
 
@@ -24,27 +24,25 @@ impl Candidate {
         valid_for: Duration,
         more: impl FnOnce(Builder) -> Builder,
     ) -> Result<Self> {
-        check::find_program(flags)?;
-        let builder = flags.lock.builder()?;
-        let builder = flags
-            .advertise
-            .iter()
-            .fold(flags.priority.into_iter().fold(builder, Builder::priority), Builder::advertise);
-        let builder = if flags.events { builder.record_events("kube-elect") } else { builder };
-        let builder = flags.deputies.iter().fold(builder, Builder::deputies);
-        let builder = flags.failover.into_iter().fold(builder, Builder::failover);
-        let builder = flags.ride_out.into_iter().fold(builder, Builder::ride_out);
+        if let Some(check) = &flags.check {
+            check.find_program()?;
+        }
+        let builder = builder(flags)?;
         let client = flags.lock.cluster.client()?;
         let elector = more(builder.client(client.clone())).build()?;
-        let router = flags
-            .service
-            .as_ref()
-            .map(|service| Router::spawn(&elector, &client, service, flags.pod_ip))
-            .transpose()?;
-        let answers = Answers::new(&elector, valid_for);
-        listener.map(|listener| answers.serve(listener, Answers::reply)).transpose()?;
-        let handle = elector.handle();
-        check::start(flags, move |passes| if passes { handle.resume() } else { handle.pause() })?;
+        let router = match &flags.service {
+            Some(service) => Some(Router::spawn(&elector, &client, service, flags.pod_ip)?),
+            None => None,
+        };
+        let answers = LockAnswers::new(&elector, valid_for);
+        if let Some(listener) = listener {
+            answers.serve(listener, LockAnswers::reply)?;
+        }
+        if let Some(check) = flags.check.clone() {
+            let handle = elector.handle();
+            let obey = move |passes| if passes { handle.resume() } else { handle.pause() };
+            check.start(flags.check_interval, flags.check_timeout, obey)?;
+        }
         Ok(Self { elector, answers, router })
     }
 
@@ -55,6 +53,29 @@ impl Candidate {
         drop(self.router);
         Ok(())
     }
+}
+
+fn builder(flags: &flags::Candidate) -> Result<Builder> {
+    let mut builder = flags.lock.builder()?;
+    if let Some(priority) = flags.priority {
+        builder = builder.priority(priority);
+    }
+    if let Some(address) = &flags.advertise {
+        builder = builder.advertise(address);
+    }
+    if flags.events {
+        builder = builder.record_events("kube-elect");
+    }
+    if let Some(address) = &flags.deputies {
+        builder = builder.deputies(address);
+    }
+    if let Some(failover) = flags.failover {
+        builder = builder.failover(failover);
+    }
+    if let Some(ride_out) = flags.ride_out {
+        builder = builder.ride_out(ride_out);
+    }
+    Ok(builder)
 }
 
 /// A bare `:PORT` is on loopback.

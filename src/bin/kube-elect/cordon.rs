@@ -2,13 +2,12 @@
 
 use std::io::Write;
 
-use kube_elect::controller::Api;
-use kube_elect::{Client, Error};
-use serde_json::{Value, json};
-
-use crate::stored::{self, CORDON, GROUP};
 use crate::terminal::plain;
 use crate::{Result, flags};
+use kube_elect::controller::Api;
+use kube_elect::for_the_program::{Summary, apis, cordoned, is_table, of_group, set_cordoned};
+use kube_elect::{Client, Error};
+use serde_json::Value;
 
 /// Each conflict is with a renewal, so two in a row are already rare.
 const ATTEMPTS: usize = 10;
@@ -24,7 +23,7 @@ pub fn cordon(flags: &flags::Cordon, is_cordoned: bool) -> Result<u8> {
     let mut last = None;
     let mut has_changed = false;
     // Each object of a multi-lock gets the mark, since some replicas may use only one of them.
-    for api in stored::apis(&client, flags.place.lock) {
+    for api in apis(&client, flags.place.lock) {
         let mut attempts =
             std::iter::repeat_with(|| mark(&api, &flags.place.name, identity, is_cordoned)).take(ATTEMPTS);
         match attempts.find(|result| !result.as_ref().is_err_and(Error::is_conflict)) {
@@ -43,7 +42,7 @@ pub fn cordon(flags: &flags::Cordon, is_cordoned: bool) -> Result<u8> {
     writeln!(std::io::stdout(), "{} {already}{verb}", plain(identity))?;
     if is_cordoned {
         check_that_holders_obey(&api, object, &flags.place.name, identity)?;
-    } else if let others @ [_, ..] = &stored::cordoned(&object)[..] {
+    } else if let others @ [_, ..] = &cordoned(&object)[..] {
         log::info!("still cordoned: {}", others.join(", "));
     }
     Ok(0)
@@ -66,7 +65,7 @@ fn mark(
     is_cordoned: bool,
 ) -> std::result::Result<(Value, bool), Error> {
     let mut object = api.get(lock)?;
-    let before = stored::cordoned(&object);
+    let before = cordoned(&object);
     let mut names = before.clone();
     if !is_cordoned {
         names.retain(|name| !is_of(name, identity));
@@ -76,35 +75,29 @@ fn mark(
     if names == before {
         return Ok((object, false));
     }
-    let mut annotations = object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
-    annotations.remove(CORDON);
-    annotations.extend((!names.is_empty()).then(|| (CORDON.to_owned(), json!(names).to_string().into())));
-    object
-        .get_mut("metadata")
-        .and_then(Value::as_object_mut)
-        .map(|metadata| metadata.insert("annotations".to_owned(), annotations.into()));
+    set_cordoned(&mut object, &names);
     api.replace(lock, &object).map(|object| (object, true))
 }
 
 /// It is an error if the replica that was to stop works on.
-fn check_that_holders_obey(api: &Api<Value>, object: Value, name: &str, cordoned: &str) -> Result {
-    let members = stored::is_table(&object).then(|| api.label_selector(&format!("{GROUP}={name}")).list());
-    let members = members
-        .transpose()
-        .inspect_err(|error| log::warn!("cannot tell whether the members obey a cordon: {error}"));
-    let records = members.ok().flatten().unwrap_or(vec![object]);
-    for holder in records
-        .iter()
-        .filter_map(stored::record)
-        .filter(|record| !record.obeys_cordon)
-        .filter_map(|record| record.holder())
-        .filter(|holder| !holder.starts_with("a group of "))
-    {
+fn check_that_holders_obey(api: &Api<Value>, object: Value, name: &str, identity: &str) -> Result {
+    let mut objects = vec![object];
+    if is_table(&objects[0]) {
+        match of_group(api, name).list() {
+            Ok(members) => objects = members,
+            Err(error) => log::warn!("cannot tell whether the members obey a cordon: {error}"),
+        }
+    }
+    for record in objects.iter().filter_map(Summary::of) {
+        let Some(holder) = record.holder else { continue };
+        if record.obeys_cordon || record.is_a_groups {
+            continue;
+        }
         let problem = format!(
             "{holder:?} runs client-go or an older release of kube-elect, and such a replica ignores a cordon: to keep one \
              from working, stop it"
         );
-        if is_of(&holder, cordoned) {
+        if is_of(&holder, identity) {
             return Err(problem.into());
         }
         log::warn!("{problem}");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube_elect::http::Listener;
 use kube_elect::{Elector, LockKind, Term, Timing};
 
-use crate::answers::Answers;
+use crate::answers::LockAnswers;
 use crate::candidate::{self, Candidate};
 use crate::time_left::TimeLeft;
 use crate::{Result, flags, member};
@@ -29,8 +29,10 @@ pub fn legacy(flags: flags::Legacy) -> Result<u8> {
         flags.http.as_deref().filter(|address| !address.is_empty()).map(Listener::bind).transpose()?;
     let mut cluster = flags::Cluster::default();
     cluster.namespace = Some(flags.election_namespace);
-    cluster.service_account_dir =
-        flags.service_account_dir.or_else(|| flags.use_cluster_credentials?.then(|| SERVICE_ACCOUNT.into()));
+    cluster.service_account_dir = flags.service_account_dir;
+    if flags.use_cluster_credentials == Some(true) {
+        cluster.service_account_dir.get_or_insert(SERVICE_ACCOUNT.into());
+    }
 
     let identity = flags.id.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned());
     let builder =
@@ -44,14 +46,16 @@ pub fn legacy(flags: flags::Legacy) -> Result<u8> {
             let _ = elector.wait_for_term_timeout(flags.ttl);
         }
     };
-    let answers = Answers::new(&elector, Duration::ZERO);
-    listener.map(|listener| answers.serve(listener, |answers, _| answers.reply_as_legacy())).transpose()?;
+    let answers = LockAnswers::new(&elector, Duration::ZERO);
+    if let Some(listener) = listener {
+        answers.serve(listener, |answers, _| answers.reply_as_legacy())?;
+    }
     lead(&elector, &answers, wait_out_ttl)?;
     Ok(elector.join().map(|_| 0)?)
 }
 
 /// The lock is kept until `hold` has returned, the term has ended, and our last answer has run out.
-fn lead(elector: &Elector, answers: &Answers, hold: impl Fn(&Term)) -> Result {
+fn lead(elector: &Elector, answers: &LockAnswers, hold: impl Fn(&Term)) -> Result {
     elector.shutdown_on_signals()?;
     elector.start();
     elector.run(|term| {

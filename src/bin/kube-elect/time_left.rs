@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{Result, flags};
+use kube_elect::for_the_program::{promise_lasts, renew_interval};
 
-/// The library's default.
-const FAILOVER: Duration = Duration::from_secs(3);
+use crate::{Result, flags};
 const USUAL_VALID_FOR: Duration = Duration::from_secs(1);
 
 pub struct TimeLeft {
@@ -18,13 +17,9 @@ pub struct TimeLeft {
 impl TimeLeft {
     pub fn of(flags: &flags::Candidate) -> Result<Self> {
         let timing = flags.lock.timing()?;
-        let deadline = timing.renew_deadline();
-        let between_renewals = timing.retry_period().min(deadline / 3);
-        let failover = flags.failover.unwrap_or(FAILOVER).min(timing.lease_duration());
-        let promise = failover.as_millis() * deadline.as_nanos() / timing.lease_duration().as_nanos();
         Ok(Self {
-            by_renewals: deadline - between_renewals * 5 / 4,
-            promise: flags.deputies.is_some().then_some(Duration::from_millis(promise as u64)),
+            by_renewals: timing.renew_deadline() - renew_interval(&timing) * 5 / 4,
+            promise: flags.deputies.as_ref().map(|_| promise_lasts(&timing, flags.failover)),
         })
     }
 

@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use clap::CommandFactory;
 use kube_elect::Client;
+use kube_elect::for_the_program::{apis, is_table};
 use kube_elect::lifeline::Guard;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::cordon::no_such_lock;
 use crate::terminal::plain;
-use crate::{Result, flags, stored};
+use crate::{Result, flags};
 
 pub fn transfer(flags: &flags::Transfer) -> Result<u8> {
     let builder = flags.lock.builder()?;
@@ -35,13 +36,17 @@ pub fn transfer(flags: &flags::Transfer) -> Result<u8> {
 
 /// To the library, a lock that does not exist is simply free, and so is a group's table.
 fn why_nobody_holds(client: &Client, place: &flags::Place) -> Option<String> {
-    let found: Vec<_> = stored::apis(client, place.lock).iter().map(|api| api.get(&place.name)).collect();
+    let found: Vec<_> = apis(client, place.lock).iter().map(|api| api.get(&place.name)).collect();
     if found.iter().all(|object| object.as_ref().is_err_and(|error| error.is_not_found())) {
         return Some(no_such_lock(client, place));
     }
-    found.iter().flatten().any(stored::is_table).then(|| {
-        format!("{:?} is a group of shards, which has no leader: use `kube-elect cordon` to move a member's shards away", place.name)
-    })
+    if !found.iter().flatten().any(is_table) {
+        return None;
+    }
+    let name = &place.name;
+    Some(format!(
+        "{name:?} is a group of shards, which has no leader: use `kube-elect cordon` to move a member's shards away"
+    ))
 }
 
 pub fn guard(flags: &flags::Guard) -> Result<u8> {
@@ -54,11 +59,13 @@ pub fn guard(flags: &flags::Guard) -> Result<u8> {
 }
 
 pub fn version() -> Result<u8> {
-    Ok(write!(std::io::stdout(), "{}", flags::Line::command().render_version()).map(|()| 0)?)
+    write!(std::io::stdout(), "{}", flags::Line::command().render_version())?;
+    Ok(0)
 }
 
 pub fn completion(shell: clap_complete::Shell) -> Result<u8> {
     let mut script = Vec::new(); // The generator panics if it cannot write.
     clap_complete::generate(shell, &mut flags::Line::command(), "kube-elect", &mut script);
-    Ok(std::io::stdout().write_all(&script).map(|()| 0)?)
+    std::io::stdout().write_all(&script)?;
+    Ok(0)
 }

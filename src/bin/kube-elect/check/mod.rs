@@ -6,7 +6,7 @@ mod words;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::{flags, supervisor};
+use crate::supervisor;
 
 #[derive(Clone)]
 pub enum Check {
@@ -35,38 +35,45 @@ impl FromStr for Check {
     }
 }
 
-/// Fails if `--check` names a program that cannot be run.
-pub fn find_program(flags: &flags::Candidate) -> crate::Result {
-    if let Some(Check::Command(words)) = &flags.check {
-        supervisor::find_program(words[0].as_ref()).map_err(|(_, cause)| format!("--check: {cause}"))?;
-    }
-    Ok(())
-}
-
-/// Runs the check once, and then again and again on a thread. Whenever its result turns, `obey` is told whether it passes.
-pub fn start(flags: &flags::Candidate, obey: impl Fn(bool) + Send + 'static) -> crate::Result {
-    let (Some(check), interval, timeout) = (flags.check.clone(), flags.check_interval, flags.check_timeout)
-    else {
-        return Ok(());
-    };
-    let passed = check.run(timeout).map_err(|failure| fail(&obey, &failure)).is_ok();
-    std::thread::Builder::new().spawn(move || check.repeat(&obey, passed, interval, timeout))?;
-    Ok(())
-}
-
 impl Check {
+    /// Fails if the check names a program that cannot be run.
+    pub fn find_program(&self) -> crate::Result {
+        if let Self::Command(words) = self {
+            supervisor::find_program(words[0].as_ref()).map_err(|(_, cause)| format!("--check: {cause}"))?;
+        }
+        Ok(())
+    }
+
+    /// Runs the check once, and then again and again on a thread. Whenever its result turns, `obey` is told whether it
+    /// passes.
+    pub fn start(
+        self,
+        interval: Duration,
+        timeout: Duration,
+        obey: impl Fn(bool) + Send + 'static,
+    ) -> crate::Result {
+        let first = self.run(timeout);
+        if let Err(failure) = &first {
+            fail(&obey, failure);
+        }
+        let passed = first.is_ok();
+        std::thread::Builder::new().spawn(move || self.repeat(&obey, passed, interval, timeout))?;
+        Ok(())
+    }
     /// `passed` is the result so far.
     fn repeat(&self, obey: &dyn Fn(bool), mut passed: bool, interval: Duration, timeout: Duration) {
         loop {
             std::thread::sleep(interval);
-            match self.run(timeout) {
-                Ok(()) if !std::mem::replace(&mut passed, true) => {
+            let result = self.run(timeout);
+            match &result {
+                Ok(()) if !passed => {
                     obey(true);
                     log::info!("the check succeeds, so this replica may lead");
                 }
-                Err(failure) if std::mem::replace(&mut passed, false) => fail(obey, &failure),
+                Err(failure) if passed => fail(obey, failure),
                 _ => {}
             }
+            passed = result.is_ok();
         }
     }
 

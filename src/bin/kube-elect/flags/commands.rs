@@ -375,7 +375,10 @@ impl Lock {
 
     pub fn builder(&self) -> Result<Builder, Error> {
         let builder = Elector::builder(&self.place.name).timing(self.timing()?).lock_kind(self.place.lock);
-        Ok(self.identity.iter().fold(builder, Builder::identity))
+        match &self.identity {
+            Some(identity) => Ok(builder.identity(identity)),
+            None => Ok(builder),
+        }
     }
 }
 

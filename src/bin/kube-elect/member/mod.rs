@@ -1,22 +1,21 @@
 //! `kube-elect serve --shards`: a member of a group, for the program beside it.
 
 mod answers;
-mod promises;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kube_elect::LockKind;
 use kube_elect::crossbeam_channel::{at, never, select};
 use kube_elect::http::Listener;
-use kube_elect::shards::{Builder, Event, Group};
+use kube_elect::shards::{Event, Group};
 
-use self::answers::Answers;
-use crate::{Result, check, flags};
+use self::answers::MemberAnswers;
+use crate::{Result, flags};
 
 pub fn serve(flags: &flags::Serve, count: usize, listener: Listener, valid_for: Duration) -> Result {
     let group = join(flags, count)?;
-    let answers = Arc::new(Answers::new(&group, valid_for));
+    let answers = Arc::new(MemberAnswers::new(&group, valid_for));
     let events = group.subscribe();
     log::info!("listening on {}", listener.address());
     let server = listener.serve({
@@ -25,13 +24,15 @@ pub fn serve(flags: &flags::Serve, count: usize, listener: Listener, valid_for: 
     })?;
     group.start();
     loop {
-        let release_at = answers.promises().release(Instant::now());
+        let release_at = answers.terms.release();
         select! {
             recv(events) -> event => match event {
                 Ok(Event::Gained { shard, token, .. }) => {
-                    group.term(shard, token).into_iter().for_each(|term| answers.promises().gain(shard, term));
+                    if let Some(term) = group.term(shard, token) {
+                        answers.terms.gain(shard, term);
+                    }
                 }
-                Ok(Event::Lost { shard, .. }) => answers.promises().lose(shard),
+                Ok(Event::Lost { shard, .. }) => answers.terms.lose(shard),
                 Ok(_) => {}
                 Err(_) => return Ok(group.join().map(drop)?),
             },
@@ -51,14 +52,25 @@ fn join(flags: &flags::Serve, count: usize) -> Result<Group> {
     if lock.place.lock != LockKind::Leases {
         return Err("--lock: a group of shards uses Leases only".into());
     }
-    check::find_program(candidate)?;
-    let builder = Group::builder(&lock.place.name, count).timing(lock.timing()?).rolling(flags.rolling);
-    let builder = flags.cap.into_iter().fold(builder, Builder::cap);
-    let builder = lock.identity.iter().fold(builder, Builder::identity);
-    let builder = candidate.advertise.iter().fold(builder, Builder::advertise);
+    if let Some(check) = &candidate.check {
+        check.find_program()?;
+    }
+    let mut builder = Group::builder(&lock.place.name, count).timing(lock.timing()?).rolling(flags.rolling);
+    if let Some(cap) = flags.cap {
+        builder = builder.cap(cap);
+    }
+    if let Some(identity) = &lock.identity {
+        builder = builder.identity(identity);
+    }
+    if let Some(address) = &candidate.advertise {
+        builder = builder.advertise(address);
+    }
     let group = builder.client(lock.cluster.client()?).build()?;
     group.shutdown_on_signals()?;
-    let member = group.handle();
-    check::start(candidate, move |passes| if passes { member.resume() } else { member.pause() })?;
+    if let Some(check) = candidate.check.clone() {
+        let member = group.handle();
+        let obey = move |passes| if passes { member.resume() } else { member.pause() };
+        check.start(candidate.check_interval, candidate.check_timeout, obey)?;
+    }
     Ok(group)
 }

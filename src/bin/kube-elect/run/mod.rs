@@ -40,12 +40,11 @@ pub fn run(flags: &flags::Run) -> Result<u8> {
         Some(_) => TimeLeft::of(&flags.candidate)?.valid_for(flags.candidate.valid_for)?,
         None => Duration::ZERO,
     };
-    let with_lifeline = |builder| {
-        flags
-            .lifeline
-            .iter()
-            .fold(builder, Builder::lifeline)
-            .lifeline_delay(flags.lifeline_delay.saturating_add(promised))
+    let with_lifeline = |mut builder: Builder| {
+        if let Some(directory) = &flags.lifeline {
+            builder = builder.lifeline(directory);
+        }
+        builder.lifeline_delay(flags.lifeline_delay.saturating_add(promised))
     };
     let caught = signals::catch(rules.given_stop_signal, rules.told_to_stop.clone())?;
     let candidate = Candidate::new(&flags.candidate, listener, promised, with_lifeline)?;
@@ -64,9 +63,11 @@ impl<'a> Runner<'a> {
             // Started beforehand, to keep that out of the handover.
             let mut keeper = self.start_keeper()?;
             let term = loop {
-                let term = match self.flags.no_wait {
-                    true => elector.try_term(),
-                    false => (elector.start(), elector.wait_for_term_timeout(LOOK_EVERY)).1,
+                let term = if self.flags.no_wait {
+                    elector.try_term()
+                } else {
+                    elector.start();
+                    elector.wait_for_term_timeout(LOOK_EVERY)
                 };
                 match term {
                     Ok(Some(term)) => break term,
@@ -124,7 +125,7 @@ impl<'a> Runner<'a> {
         let _promising = self.candidate.answers.promise(term);
         let mut failed_starts = 0;
         while self.wait_until_past_notice(term) {
-            self.signals.try_iter().for_each(drop); // They were meant for no command.
+            while self.signals.try_recv().is_ok() {} // They were meant for no command.
             keeper = match keeper.run(term, &self.signals, |report| journal::log(report, self.rules, term))? {
                 End::Noticed if !self.flags.is_once() && !self.rules.input.is_spent() => {
                     self.start_keeper()?

@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use kube_elect::controller::Api;
+use kube_elect::for_the_program::{apis, is_lock, is_table, of_group};
 use serde_json::{Value, json};
 
 use self::print::{Table, print_json};
@@ -16,15 +17,16 @@ use self::rows::{Renewals, Row};
 use self::view::View;
 use crate::Result;
 use crate::flags::{self, Format};
-use crate::stored::{self, GROUP, is_lock, is_table};
 
 /// A record that looks old may only come from a slow clock, so it is read again after this long.
 const SECOND_LOOK: Duration = Duration::from_millis(2500);
 
 pub fn status(flags: &flags::Status) -> Result<u8> {
     let client = flags.cluster.client()?;
-    let api = stored::apis(&client, flags.lock).pop().ok_or("this kind of lock cannot be shown")?;
-    let api = if flags.all_namespaces { api.all_namespaces() } else { api };
+    let mut api = apis(&client, flags.lock).pop().ok_or("this kind of lock cannot be shown")?;
+    if flags.all_namespaces {
+        api = api.all_namespaces();
+    }
     let read = |api: &Api<Value>, name: Option<&str>| {
         name.map_or_else(|| api.list(), |name| Ok(vec![api.get(name)?]))
     };
@@ -32,9 +34,10 @@ pub fn status(flags: &flags::Status) -> Result<u8> {
     let mut renewals = Renewals::default();
     let mut objects = read(&api, name)?;
     // The name of a group stands for all its members, and for a lock of that name if there is one.
-    let mut api = api;
-    if let Some(group) = name.filter(|_| objects.iter().any(is_table)) {
-        let members = api.label_selector(&format!("{GROUP}={group}"));
+    if let Some(group) = name
+        && objects.iter().any(is_table)
+    {
+        let members = of_group(&api, group);
         match members.list() {
             Ok(all) => {
                 api = members;
@@ -60,11 +63,13 @@ pub fn status(flags: &flags::Status) -> Result<u8> {
         };
         let _ = writeln!(io::stderr(), "No resources found{place}.");
     }
-    let printed = match (flags.output, flags.name()) {
-        _ if flags.watch => {
-            let api = name.iter().fold(api, |api, name| api.field_selector(&format!("metadata.name={name}")));
-            return follow(flags, api, renewals, rows);
+    if flags.watch {
+        if let Some(name) = name {
+            api = api.field_selector(&format!("metadata.name={name}"));
         }
+        return follow(flags, api, renewals, rows);
+    }
+    let printed = match (flags.output, flags.name()) {
         (Format::Table, _) => Table::default().print(&rows),
         (Format::Json, None) => print_json(&rows),
         (Format::Json, Some(name)) if !objects.iter().any(is_table) => {

@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
+use kube_elect::for_the_program::MembersShards;
 use serde::Serialize;
 
-use super::rows::{Row, Share, seconds_since};
+use super::rows::{Row, seconds_since};
 use crate::terminal::plain;
 
 const HEADINGS: [&str; 10] = [
@@ -36,19 +37,23 @@ impl Table {
             _ => true,
         };
         let is_shown = std::array::from_fn(|column| self.is_shown[column] || is_needed(column));
-        let headings = (std::mem::replace(&mut self.is_shown, is_shown) != is_shown)
-            .then(|| HEADINGS.map(str::to_owned));
-        let lines: Vec<_> = headings.into_iter().chain(rows.iter().map(cells)).collect();
+        let mut lines = Vec::new();
+        if is_shown != self.is_shown {
+            lines.push(HEADINGS.map(str::to_owned));
+        }
+        self.is_shown = is_shown;
+        lines.extend(rows.iter().map(cells));
         for (column, width) in self.widths.iter_mut().enumerate() {
             // One long text must not push every line apart.
             *width = lines.iter().map(|line| line[column].chars().count().min(80)).fold(*width, usize::max);
         }
-        lines.iter().try_for_each(|line| {
+        for line in lines {
             let columns = (0..HEADINGS.len()).filter(|&column| is_shown[column]);
             let padded: Vec<_> =
                 columns.map(|column| format!("{:1$}", line[column], self.widths[column])).collect();
-            writeln!(io::stdout(), "{}", padded.join("   ").trim_end())
-        })
+            writeln!(io::stdout(), "{}", padded.join("   ").trim_end())?;
+        }
+        Ok(())
     }
 }
 
@@ -60,8 +65,9 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
     });
-    let share = row.share.as_ref().map(|Share { count, shards }| {
-        format!("{} of {count}", shards.iter().map(|&[first, last]| (first..=last).len()).sum::<usize>())
+    let share = row.share.as_ref().map(|MembersShards { count, shards }| {
+        let owned: usize = shards.iter().map(|[first, last]| last - first + 1).sum();
+        format!("{owned} of {count}")
     });
     [
         plain(&row.namespace),

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
+use kube_elect::for_the_program::{MembersShards, Summary, cordoned, is_lock, is_table};
+use serde::Serialize;
 use serde_json::Value;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
-
-use crate::stored::{self, annotation, cordoned, is_lock, is_table, text};
 
 #[derive(Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,7 +17,7 @@ pub struct Row {
     pub holder: Option<String>,
     pub address: Option<String>,
     pub acquire_time: Option<String>,
-    pub transitions: u64,
+    pub transitions: u32,
     pub renewing: bool,
     /// Their identities. None unless the holder takes deputies.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,19 +26,29 @@ pub struct Row {
     pub cordoned: Vec<String>,
     /// Of a group's member.
     #[serde(flatten)]
-    pub share: Option<Share>,
+    pub share: Option<MembersShards>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Share {
-    pub count: u16,
-    /// Ranges, ends included.
-    pub shards: Vec<[u16; 2]>,
-}
-
-/// For each lock, its record's time and when we saw that change.
+/// The latest renewal of each lock, by its namespace and name.
 #[derive(Default)]
-pub struct Renewals(BTreeMap<(String, String), (Value, Option<Instant>)>);
+pub struct Renewals(BTreeMap<(String, String), Renewal>);
+
+struct Renewal {
+    /// The time in the record.
+    written: String,
+    /// When we saw that time change. None if we have not.
+    seen: Option<Instant>,
+}
+
+impl Renewal {
+    /// In seconds. We go by the holder's clock only until we have seen a change.
+    fn age(&self) -> Option<u64> {
+        match self.seen {
+            Some(seen) => Some(seen.elapsed().as_secs()),
+            None => seconds_since(&self.written).map(i64::unsigned_abs),
+        }
+    }
+}
 
 impl Renewals {
     /// A group's table gets a row only if there is something to show of it.
@@ -53,38 +62,35 @@ impl Renewals {
     }
 
     fn row(&mut self, earlier: &Self, object: &Value) -> Option<Row> {
-        let record = stored::record(object)?;
-        let holder = record.holder();
-        let renewed = &record.fields["renewTime"];
-        let key = (text(&object["metadata"]["namespace"])?, text(&object["metadata"]["name"])?);
-        let changed = earlier
-            .0
-            .get(&key)
-            .and_then(|(time, at)| if time == renewed { *at } else { Some(Instant::now()) });
-        self.0.insert(key.clone(), (renewed.clone(), changed));
+        let record = Summary::of(object)?;
+        let namespace = object["metadata"]["namespace"].as_str()?.to_owned();
+        let name = object["metadata"]["name"].as_str()?.to_owned();
+        let key = (namespace.clone(), name.clone());
+        let seen = match earlier.0.get(&key) {
+            Some(before) if before.written == record.renewed => before.seen,
+            Some(_) => Some(Instant::now()),
+            None => None,
+        };
+        let renewal = Renewal { written: record.renewed, seen };
+        let is_fresh = renewal.age().is_some_and(|age| Some(age) < record.usual_lease_seconds);
+        self.0.insert(key, renewal);
 
-        let age = changed
-            .map(|at| at.elapsed().as_secs())
-            .or_else(|| Some(seconds_since(renewed.as_str()?)?.unsigned_abs()));
-        // With deputies the record states the long lease, but a healthy holder renews well within its usual one.
-        let usual_lease = record.deputies["leaseMillis"].as_u64().map(|millis| millis.div_ceil(1000));
-        let lease = usual_lease.or(record.fields["leaseDurationSeconds"].as_u64());
-        Some(Row {
-            namespace: key.0,
-            name: key.1,
-            acquire_time: text(&record.fields["acquireTime"]).filter(|_| holder.is_some()),
-            transitions: record.transitions.unwrap_or_default(),
-            renewing: holder.is_some() && age.is_some_and(|age| Some(age) < lease),
-            deputies: record.deputies["listed"]
-                .as_array()
-                .map(|listed| listed.iter().filter_map(|deputy| text(&deputy["identity"])).collect()),
-            cordoned: cordoned(object),
-            share: annotation(object, "kube-elect/share")
-                .filter(|_| holder.is_some())
-                .and_then(|share| serde_json::from_value(share).ok()),
+        let mut row = Row {
+            namespace,
+            name,
             address: record.address,
-            holder,
-        })
+            transitions: record.transitions,
+            deputies: record.deputies,
+            cordoned: cordoned(object),
+            ..Row::default()
+        };
+        if record.holder.is_some() {
+            row.holder = record.holder;
+            row.acquire_time = record.acquired;
+            row.renewing = is_fresh;
+            row.share = record.shards;
+        }
+        Some(row)
     }
 }
 

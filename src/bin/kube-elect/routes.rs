@@ -1,25 +1,34 @@
-//! What the routes of a lock and of a group share: their methods, their tags and their long polls.
+//! What the routes of a lock and of a group share: their methods, their probes, their tags and their long polls.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use kube_elect::http::{Request, Response};
+use kube_elect::http::{Probes, Request, Response};
 use kube_elect::parse_duration;
 use serde_json::Value;
 
 const LONGEST_POLL: Duration = Duration::from_secs(300);
 
-/// The answer to a request whose method is not allowed.
-pub fn refuse_method(request: &Request) -> Option<Response> {
+/// `answer_own` gives None for a path that it does not know. `own_paths` names those that it does, for a 404.
+pub fn route(
+    request: &Request,
+    probes: &Probes,
+    own_paths: &str,
+    answer_own: impl FnOnce() -> Option<Response>,
+) -> Response {
     // HAProxy checks with OPTIONS, unless it is told otherwise.
-    let refusal = || {
-        Response::text(405, "only GET, HEAD and OPTIONS are allowed").header("allow", "GET, HEAD, OPTIONS")
-    };
-    (!["GET", "HEAD", "OPTIONS"].contains(&request.method())).then(refusal)
+    if !["GET", "HEAD", "OPTIONS"].contains(&request.method()) {
+        return Response::text(405, "only GET, HEAD and OPTIONS are allowed")
+            .header("allow", "GET, HEAD, OPTIONS");
+    }
+    match answer_own().or_else(|| probes.answer(request)) {
+        Some(response) => response,
+        None => Response::text(404, &format!("{own_paths}, /healthz, /readyz and /metrics")),
+    }
 }
 
 /// Answers with `tell`: at once, or with `?wait=` once the present `tag` differs from the client's.
-pub fn answer(
+pub fn long_poll(
     request: &Request,
     tag: impl Fn() -> String + 'static,
     tell: impl FnOnce() -> Response + 'static,
