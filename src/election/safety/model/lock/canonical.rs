@@ -62,7 +62,7 @@ impl<'a> Numbering<'a> {
     }
 
     fn claim(&self, claim: &'a Claim) -> impl Hash + use<'a> {
-        let writer = self.state.bound.has(Trouble::Guard).then(|| self.state.writer(claim)).flatten();
+        let writer = if self.state.bound.has(Trouble::Guard) { self.state.writer(claim) } else { None };
         let writer = writer.map(|(_, index, is_alive)| (index, is_alive));
         (
             self.place(claim),
@@ -70,9 +70,15 @@ impl<'a> Numbering<'a> {
             claim.seconds,
             claim.waiting,
             claim.mark.is_some(),
+            self.could_pass_for_a_release(claim),
             writer,
             self.deputies.claim(claim),
         )
+    }
+
+    /// A release has equal times. So has the first claim of a tenure, which matters only if someone edits it.
+    fn could_pass_for_a_release(&self, claim: &Claim) -> bool {
+        self.state.bound.has(Trouble::Edits) && claim.acquired == claim.renewed
     }
 
     /// The server's state of an object, or a reply's.
@@ -95,6 +101,12 @@ impl<'a> Numbering<'a> {
         (*tick == SLOW, left(*works_until), left(*straggles_until)).hash(hasher);
         (discriminant(&kernel.stage), kernel.term_ends().map(left)).hash(hasher);
         reply.as_ref().map(|(object, stored)| self.stored(*object, stored)).hash(hasher);
+        if self.state.bound.has(Trouble::Edits)
+            && let Some(mut tenure) = kernel.tenure()
+        {
+            let next = tenure.next_claim(*clock, 0, &kernel.objects[0], &kernel.config);
+            self.could_pass_for_a_release(&next).hash(hasher);
+        }
 
         for (index, object) in (2 - kernel.objects.len()..).zip(&kernel.objects) {
             let Object { stored, owner, unconfirmed, embargo } = object;
