@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use crate::harness::{Cluster, Namespace, Options, PATIENCE, ms, secs, until};
 use crate::informer::put;
 
-/// All replicas' calls, in order.
+/// All replicas' calls, in order, and when each was made.
 #[derive(Clone, Default)]
-struct Calls(Arc<Mutex<Vec<String>>>);
+struct Calls(Arc<Mutex<Vec<(String, Instant)>>>);
 
 type Hook = fn(&str, &Context<'_>) -> HandlerResult;
 
@@ -35,7 +35,11 @@ struct Replica {
 
 impl Calls {
     fn all(&self) -> Vec<String> {
-        self.0.lock().unwrap().clone()
+        self.0.lock().unwrap().iter().map(|(call, _)| call.clone()).collect()
+    }
+
+    fn times_of(&self, call: &str) -> Vec<Instant> {
+        self.0.lock().unwrap().iter().filter(|(made, _)| made == call).map(|&(_, at)| at).collect()
     }
 
     fn count(&self, call: &str) -> usize {
@@ -50,8 +54,9 @@ impl Calls {
 
 impl Recording {
     fn note(&self, cx: &Context<'_>, call: &str) -> HandlerResult {
+        let at = Instant::now();
         let result = (self.hook)(call, cx);
-        self.calls.0.lock().unwrap().push(format!("{} {call}", self.name));
+        self.calls.0.lock().unwrap().push((format!("{} {call}", self.name), at));
         result
     }
 }
@@ -213,18 +218,24 @@ fn a_call_goes_to_the_resource_that_its_object_came_from() {
 fn a_failed_start_or_a_panic_gives_the_lock_up_with_a_back_off() {
     let fails: Hook = |call, _| if call == "start" { Err("broken".into()) } else { Ok(()) };
     let panics: Hook = |call, _| if call == "add x" { panic!("broken") } else { Ok(()) };
-    let panics_in_stop: Hook =
-        |call, cx| if call == "stop" { panic!("broken") } else { (cx.term().step_down(), Ok(())).1 };
+    let panics_in_stop: Hook = |call, cx| {
+        if call == "stop" {
+            panic!("broken");
+        }
+        cx.term().step_down();
+        Ok(())
+    };
     for (hook, stops) in [(fails, 3), (panics, 3), (panics_in_stop, 0)] {
         let ns = Cluster::shared().namespace();
         let calls = Calls::default();
         put(&ns.api("v1", "configmaps"), "x", "1");
-        let started = Instant::now();
         let broken = Replica::start(&ns, "broken", &calls, hook);
         for _ in 0..3 {
             assert!(broken.error().ends_with("broken"));
         }
-        assert!(started.elapsed() > secs(2 + 4));
+        let starts = calls.times_of("broken start");
+        assert!(starts[1] - starts[0] >= secs(2), "{starts:?}");
+        assert!(starts[2] - starts[1] >= secs(4), "{starts:?}");
         let _sound = Replica::start(&ns, "sound", &calls, |_, _| Ok(()));
         calls.expect("sound add x");
         assert_eq!(

@@ -135,9 +135,12 @@ impl State {
 /// leaves time for the slowest so far, which may have been a login. A plugin with a cache of its own
 /// then gives the same credential again, so the pauses halve towards expiry.
 fn pause_before_run(left: Duration, slowest: Duration, last: Duration) -> Option<Duration> {
+    if left.is_zero() {
+        return None;
+    }
     let lead = (left / 2).min(Duration::from_secs(60)).max(slowest * 2);
     let pause = if left > lead { left - lead } else { (left / 2).saturating_sub(last) };
-    (!left.is_zero()).then(|| pause.max(SHORTEST_PAUSE.saturating_sub(last)))
+    Some(pause.max(SHORTEST_PAUSE.saturating_sub(last)))
 }
 
 fn system_time(micros: i64) -> SystemTime {
@@ -171,6 +174,8 @@ mod tests {
             left = left.saturating_sub(pause + quick);
             runs += 1;
         }
-        assert!(runs <= 12, "{runs}");
+        // The first run comes with a minute left, and halving that down to the shortest pause takes six more.
+        assert!((7..=12).contains(&runs), "{runs}");
+        assert_eq!(left, Duration::ZERO);
     }
 }
