@@ -246,7 +246,10 @@ impl Transport for Wire {
 
     fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, ureq::Error> {
         self.stream.get_mut().socket.set_timeout(timeout);
-        if let Some(exchange) = self.exchange.as_ref().filter(|_| std::mem::take(&mut self.awaits_head)) {
+        if let Some(exchange) = &self.exchange
+            && self.awaits_head
+        {
+            self.awaits_head = false;
             let mut warnings = Warnings::default();
             self.head = warnings.take_from_head(&mut self.stream)?.into();
             lock(exchange).warnings = warnings;

@@ -146,7 +146,9 @@ impl Drop for FlushOnDrop {
         if !self.0.waiting.flush(FLUSH) {
             self.0.waiting.edit(VecDeque::clear, || false);
             self.0.closed.fire();
-            lock(&self.0.state).call.take().inspect(|call| call.cancel());
+            if let Some(call) = lock(&self.0.state).call.take() {
+                call.cancel();
+            }
         }
         lock(&self.1).wait(PATIENCE);
     }

@@ -153,7 +153,9 @@ impl Client {
             let request = self.prepare(call, route, body)?;
             pool.run(call, request, rejected, &mut |response: http::Response<Body>| {
                 let (head, body) = response.into_parts();
-                head.extensions.get::<Warnings>().inspect(|warnings| warnings.log(route.resource));
+                if let Some(warnings) = head.extensions.get::<Warnings>() {
+                    warnings.log(route.resource);
+                }
                 *lock(&call.server_time) = status::date(&head.headers);
                 if head.status.is_success() {
                     return read(&mut body.into_reader());

@@ -45,7 +45,9 @@ impl Gate {
         let side = usize::from(datagram.kind == Kind::Ping);
         let is_news = |(peer, latest): &(Peer, Latest)| peer.elector == datagram.from && place > latest[side];
         let key = lock(&self.trusted).iter().find(|known| is_news(known))?.0.key.clone();
-        self.verifier.accepts(&key, body, signature).then_some(())?;
+        if !self.verifier.accepts(&key, body, signature) {
+            return None;
+        }
         lock(&self.trusted).iter_mut().find(|known| is_news(known))?.1[side] = place;
         Some(datagram)
     }

@@ -53,7 +53,9 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
             targets.objects = open(kind, &place);
             targets.stack = SMALL_STACK;
             #[cfg(feature = "coordinated")]
-            if let (Mode::Coordinated, Some(versions)) = (mode, settings.versions) {
+            if mode == Mode::Coordinated
+                && let Some(versions) = settings.versions
+            {
                 targets.candidate = Some(versions.open(&place, identity));
             }
         }
@@ -66,7 +68,7 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
     }
 
     #[cfg(feature = "lifeline")]
-    let (name, objects) = (common.name.clone(), targets.objects.clone());
+    let objects = targets.objects.clone();
     let machine = |config| Box::new(Machine::new(config, settings.policy, common.id)) as _;
     let mut running = launch(&common, targets, |runtime| journal(runtime, announcer), machine)?;
     #[cfg(feature = "shards")]
@@ -75,10 +77,10 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
     }
     #[cfg(feature = "lifeline")]
     if mode == Mode::Race && !common.config.alone {
+        let name = common.name.clone();
         let ours = (name.clone(), kind);
-        crate::lifeline::keep(&mut running, &common, ours, move |dead| {
-            (dead == name).then(|| objects.clone())
-        })?;
+        let objects_of = move |dead: &str| if dead == name { Some(objects.clone()) } else { None };
+        crate::lifeline::keep(&mut running, &common, ours, objects_of)?;
     }
     running.leaves_wait_to_work = true;
     let handle = Handle::new(running.runtime.clone());

@@ -61,7 +61,9 @@ impl Callbacks {
 }
 
 fn call_stopped(stopped: &mut Option<OnReason>, reason: StopReason) {
-    survives("on_stopped", || stopped.iter_mut().for_each(|stopped| stopped(reason)));
+    if let Some(stopped) = stopped {
+        survives("on_stopped", || stopped(reason));
+    }
 }
 
 fn survives(callback: &str, call: impl FnOnce()) -> bool {

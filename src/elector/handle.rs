@@ -363,7 +363,10 @@ impl Handle {
     /// The active term's token, without holding the term.
     #[cfg(feature = "routing")]
     pub(crate) fn token(&self) -> Option<Token> {
-        self.runtime.slots[0].is_active().then(|| self.runtime.state().status.terms[0]).flatten()
+        if !self.runtime.slots[0].is_active() {
+            return None;
+        }
+        self.runtime.state().status.terms[0]
     }
 
     pub(crate) fn penalty(&self, failures: u32) -> Duration {

@@ -30,9 +30,10 @@ pub fn announcer(client: Client, component: &str, identity: String) -> Announcer
             }
             Event::Stopped { reason, .. } if !reason.is_voluntary() => {
                 let message = format!("{identity} stopped leading ({reason})");
-                return objects
-                    .iter()
-                    .for_each(|object| recorder.warning(object, "LeaderElection", &message));
+                for object in objects.iter() {
+                    recorder.warning(object, "LeaderElection", &message);
+                }
+                return;
             }
             Event::Stopped { .. } => "stopped leading",
             _ => return,

@@ -99,10 +99,16 @@ impl Connection {
     }
 
     fn respond(&mut self, mut response: Response, may_poll: bool) {
-        (self.until, self.stage) = match response.poll.take().filter(|_| may_poll) {
-            Some(poll) => (poll.until, Stage::Polling(poll)),
-            None => (Instant::now() + TIMEOUT, Stage::Writing(response.to_bytes(!self.is_head))),
-        };
+        match response.poll.take() {
+            Some(poll) if may_poll => {
+                self.until = poll.until;
+                self.stage = Stage::Polling(poll);
+            }
+            _ => {
+                self.until = Instant::now() + TIMEOUT;
+                self.stage = Stage::Writing(response.to_bytes(!self.is_head));
+            }
+        }
         self.look_again();
     }
 }

@@ -80,7 +80,10 @@ impl Request {
 fn unescape(text: &str) -> Option<Vec<u8>> {
     let is_escape =
         |rest: &str| rest.get(..2).is_some_and(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
-    text.split('%').skip(1).all(is_escape).then(|| percent_decode_str(&text.replace('+', " ")).collect())
+    if !text.split('%').skip(1).all(is_escape) {
+        return None;
+    }
+    Some(percent_decode_str(&text.replace('+', " ")).collect())
 }
 
 // The query and the headers may hold secrets.

@@ -71,14 +71,20 @@ impl Connections {
                 if self.bell.read(&mut [0; 256]).is_ok_and(|count| count == 0) {
                     return;
                 }
-                self.open.iter_mut().for_each(Connection::look_again);
+                for connection in &mut self.open {
+                    connection.look_again();
+                }
             }
             for index in (0..self.open.len()).filter(|index| ready[2 + index]) {
                 let polls = self.open.iter().filter(|other| matches!(other.stage, Stage::Polling(_))).count();
                 self.open[index].go_on(&mut self.answer, polls < self.most / 2);
             }
             let now = Instant::now();
-            self.open.iter_mut().filter(|connection| connection.until <= now).for_each(Connection::cut_short);
+            for connection in &mut self.open {
+                if connection.until <= now {
+                    connection.cut_short();
+                }
+            }
             self.open.retain(|connection| !matches!(connection.stage, Stage::Closed));
             // One in each round, so that a flood of new connections cannot push out one that has sent its request.
             if ready[1] {

@@ -50,7 +50,10 @@ impl<K: Copy + PartialEq> Link<K> {
     pub fn swap(&self, key: K, previous: Option<u64>, record: Option<&Record>) -> Result<u64, Error> {
         let mut store = self.reach()?;
         let is_unchanged = store.get(key).map(Stored::version) == previous;
-        is_unchanged.then(|| store.set(key, record)).ok_or_else(Error::conflict)
+        if !is_unchanged {
+            return Err(Error::conflict());
+        }
+        Ok(store.set(key, record))
     }
 
     /// It works even if this link is cut off.
@@ -74,8 +77,11 @@ impl<K: Copy + PartialEq> Link<K> {
     }
 
     fn reach(&self) -> Result<MutexGuard<'_, Store<K>>, Error> {
-        let store = Some(lock(&self.store)).filter(|_| !self.cut_off.load(Ordering::SeqCst));
-        store.ok_or_else(|| Error::other("the link to the lock is cut off"))
+        let store = lock(&self.store);
+        if self.cut_off.load(Ordering::SeqCst) {
+            return Err(Error::other("the link to the lock is cut off"));
+        }
+        Ok(store)
     }
 }
 

@@ -9,15 +9,18 @@ pub const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 pub const MANAGER: &str = "kube-elect";
 const HEADLESS: &str = "service.kubernetes.io/headless";
 
-/// The name, and the JSON, which is null if the Service does not exist.
-pub struct Service<'a>(pub &'a str, pub &'a Value);
+pub struct Service<'a> {
+    pub name: &'a str,
+    /// It is null if the Service does not exist.
+    pub json: &'a Value,
+}
 
 impl Service<'_> {
     /// The slice's ports, or why there can be no slice.
     pub fn ports(&self, target: &Target) -> Result<Option<Vec<Value>>, String> {
-        let spec = &self.1["spec"];
+        let spec = &self.json["spec"];
         let family = target.family();
-        if self.1.is_null() {
+        if self.json.is_null() {
             return Err("does not exist: create it, with no selector".to_owned());
         } else if spec["selector"].as_object().is_some_and(|selector| !selector.is_empty()) {
             return Err(format!(
@@ -37,7 +40,9 @@ impl Service<'_> {
                 ));
             };
             let mut ours = json!({ "name": port["name"].as_str().unwrap_or_default(), "protocol": port["protocol"], "port": number });
-            port.get("appProtocol").inspect(|&protocol| ours["appProtocol"] = protocol.clone());
+            if let Some(protocol) = port.get("appProtocol") {
+                ours["appProtocol"] = protocol.clone();
+            }
             Ok(ours)
         };
         spec["ports"].as_array().map(|ports| ports.iter().map(port).collect()).transpose()
@@ -45,16 +50,19 @@ impl Service<'_> {
 
     /// The same labels that Kubernetes' own controller gives a slice.
     pub fn labels(&self) -> Map<String, Value> {
-        let mut labels = self.1["metadata"]["labels"].as_object().cloned().unwrap_or_default();
+        let mut labels = self.json["metadata"]["labels"].as_object().cloned().unwrap_or_default();
         labels.remove(HEADLESS);
-        labels.extend((self.1["spec"]["clusterIP"] == "None").then(|| (HEADLESS.to_owned(), "".into())));
-        labels.extend([(SERVICE_NAME.to_owned(), self.0.into()), (MANAGED_BY.to_owned(), MANAGER.into())]);
+        if self.json["spec"]["clusterIP"] == "None" {
+            labels.insert(HEADLESS.to_owned(), "".into());
+        }
+        labels.insert(SERVICE_NAME.to_owned(), self.name.into());
+        labels.insert(MANAGED_BY.to_owned(), MANAGER.into());
         labels
     }
 
     /// Why some of its traffic is lost, though the slice is right.
     pub fn shortfall(&self, target: &Target) -> Option<String> {
-        let spec = &self.1["spec"];
+        let spec = &self.json["spec"];
         let local = ["externalTrafficPolicy", "internalTrafficPolicy"]
             .into_iter()
             .find(|policy| spec[policy] == "Local");
@@ -76,7 +84,7 @@ impl Service<'_> {
     /// Kubernetes keeps the endpoints that a selector once found, and copies the Endpoints object into a new slice
     /// for as long as that exists.
     pub fn clean_up(&self) -> String {
-        let name = self.0;
+        let name = self.name;
         format!(
             "run `kubectl delete endpoints {name}` and `kubectl delete endpointslices -l \
              {SERVICE_NAME}={name},{MANAGED_BY}!=kube-elect` in its namespace"

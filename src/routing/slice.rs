@@ -54,7 +54,7 @@ impl Slice {
         is_leading: &dyn Fn() -> bool,
     ) -> Result<Published, Error> {
         let service = self.service.read(call)?;
-        let service = Service(&self.service.name, json_of(service.as_ref()));
+        let service = Service { name: &self.service.name, json: json_of(service.as_ref()) };
         let wanted = self.fields(&service, mark).map_err(|problem| self.blame(problem))?;
         let shortfall = service.shortfall(&self.target).map(|problem| self.blame(problem));
         let stored = self.object.read(call)?;
@@ -107,7 +107,7 @@ impl Slice {
             |slice: &&Value| slice["metadata"]["name"] != **name && !slice["endpoints"][0].is_null();
         Ok(list["items"].as_array().into_iter().flatten().find(is_rival).map(|rival| {
             let rival = &rival["metadata"]["name"];
-            let remedy = Service(&self.service.name, &Value::Null).clean_up();
+            let remedy = Service { name: &self.service.name, json: &Value::Null }.clean_up();
             self.blame(format!("also sends traffic to the EndpointSlice {rival}: {remedy}"))
         }))
     }
@@ -135,7 +135,7 @@ impl Slice {
         let labels = service.labels();
         let annotations =
             json!({ MARK: mark, LABELS: Vec::from_iter(labels.keys().map(String::as_str)).join(",") });
-        let owner = json!({ "apiVersion": "v1", "kind": "Service", "name": service.0, "uid": service.1["metadata"]["uid"] });
+        let owner = json!({ "apiVersion": "v1", "kind": "Service", "name": service.name, "uid": service.json["metadata"]["uid"] });
         Ok(json!({
             "metadata": { "labels": labels, "annotations": annotations, "ownerReferences": [owner] },
             "addressType": self.target.family(),

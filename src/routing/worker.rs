@@ -134,8 +134,8 @@ impl Worker {
     fn look_for_rival(&mut self, slice: &Slice) {
         if self.look_at.take_if(|at| *at <= Instant::now()).is_some() {
             let found = slice.find_rival(&Call::new(TIMEOUT));
-            self.look_at =
-                (!found.as_ref().is_err_and(Error::is_forbidden)).then(|| Instant::now() + CHECK_EVERY / 4);
+            let is_forbidden = found.as_ref().is_err_and(Error::is_forbidden);
+            self.look_at = if is_forbidden { None } else { Some(Instant::now() + CHECK_EVERY / 4) };
             self.rival = found.unwrap_or(self.rival.take());
         }
     }
@@ -155,11 +155,15 @@ impl Worker {
         let Some(error) =
             failure.filter(|_| self.failures.lasted() >= REFUSAL_LASTS).or(standing).or(failure)
         else {
-            (self.troubled_since, self.alarm) = Default::default();
+            self.troubled_since = None;
+            self.alarm = Alarm::default();
             return None;
         };
-        let has_lasted = self.troubled_since.get_or_insert_with(Instant::now).elapsed() >= REFUSAL_LASTS;
-        let error = has_lasted.then(|| error.clone().context("cannot route to the leader"))?;
+        let since = *self.troubled_since.get_or_insert_with(Instant::now);
+        if since.elapsed() < REFUSAL_LASTS {
+            return None;
+        }
+        let error = error.clone().context("cannot route to the leader");
         // Two missing verbs, or two faults of the Service, are of one kind and have different remedies.
         if self.alarm.raise_unless(&error, |told| told.to_string() == error.to_string()) {
             logging::fault(&error);

@@ -75,7 +75,9 @@ impl Inbox {
 
     /// Waits until there is mail, and says whether a stop signal has come instead.
     pub fn wait_for_stop(&mut self, timeout: Duration) -> bool {
-        if let Some(signal) = self.signals.first().filter(|_| !self.has_stopped) {
+        if !self.has_stopped
+            && let Some(signal) = self.signals.first()
+        {
             self.has_stopped = signal.wait_for_any(self, timeout);
             return self.has_stopped;
         }

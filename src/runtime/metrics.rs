@@ -41,45 +41,90 @@ pub struct Metrics {
     pub ride_left: Option<Duration>,
 }
 
-/// A metric's name, type and help, and its samples as further labels and a value.
-type Family = (&'static str, &'static str, &'static str, fn(&Metrics) -> Vec<(String, f64)>);
+struct MetricSpec {
+    name: &'static str,
+    /// The Prometheus type.
+    kind: &'static str,
+    help: &'static str,
+    /// Each sample is its further labels, and a value.
+    samples: fn(&Metrics) -> Vec<(String, f64)>,
+}
 
-const FAMILIES: [Family; 7] = [
-    ("leader_election_master_status", "gauge", "1 while this process leads, else 0.", |m| {
-        vec![(String::new(), m.leading.into())]
-    }),
-    ("kube_elect_degraded", "gauge", "1 while requests keep failing, else 0.", |m| {
-        m.sample(Some(m.degraded.into()))
-    }),
-    ("kube_elect_terms_total", "counter", "Terms begun.", |m| m.sample(Some(m.terms as f64))),
-    ("kube_elect_stops_total", "counter", "Terms ended, by reason.", |m| {
-        StopReason::ALL
-            .map(|reason| (format!("{},reason=\"{reason}\"", m.label()), m.stops(reason) as f64))
-            .into()
-    }),
-    ("kube_elect_failed_requests_total", "counter", "Requests and watches that failed.", |m| {
-        m.sample(Some(m.failed_requests as f64))
-    }),
-    ("kube_elect_since_renewal_seconds", "gauge", "Time since the leader last renewed.", |m| {
-        m.sample(m.since_renewal.as_ref().map(Duration::as_secs_f64))
-    }),
-    ("kube_elect_renewal_latency_seconds", "gauge", "Duration of the latest renewal.", |m| {
-        m.sample(m.renewal_latency.as_ref().map(Duration::as_secs_f64))
-    }),
+const FAMILIES: [MetricSpec; 7] = [
+    MetricSpec {
+        name: "leader_election_master_status",
+        kind: "gauge",
+        help: "1 while this process leads, else 0.",
+        samples: |m| vec![(String::new(), m.leading.into())],
+    },
+    MetricSpec {
+        name: "kube_elect_degraded",
+        kind: "gauge",
+        help: "1 while requests keep failing, else 0.",
+        samples: |m| m.sample(Some(m.degraded.into())),
+    },
+    MetricSpec {
+        name: "kube_elect_terms_total",
+        kind: "counter",
+        help: "Terms begun.",
+        samples: |m| m.sample(Some(m.terms as f64)),
+    },
+    MetricSpec {
+        name: "kube_elect_stops_total",
+        kind: "counter",
+        help: "Terms ended, by reason.",
+        samples: |m| {
+            StopReason::ALL
+                .map(|reason| (format!("{},reason=\"{reason}\"", m.label()), m.stops(reason) as f64))
+                .into()
+        },
+    },
+    MetricSpec {
+        name: "kube_elect_failed_requests_total",
+        kind: "counter",
+        help: "Requests and watches that failed.",
+        samples: |m| m.sample(Some(m.failed_requests as f64)),
+    },
+    MetricSpec {
+        name: "kube_elect_since_renewal_seconds",
+        kind: "gauge",
+        help: "Time since the leader last renewed.",
+        samples: |m| m.sample(m.since_renewal.as_ref().map(Duration::as_secs_f64)),
+    },
+    MetricSpec {
+        name: "kube_elect_renewal_latency_seconds",
+        kind: "gauge",
+        help: "Duration of the latest renewal.",
+        samples: |m| m.sample(m.renewal_latency.as_ref().map(Duration::as_secs_f64)),
+    },
 ];
 
 /// These are left out where no elector or group has them.
-const OPTIONAL_FAMILIES: [Family; 4] = [
-    ("kube_elect_deputies", "gauge", "Deputies that answer this leader.", |m| {
-        m.sample(m.deputies.map(|n| n as f64))
-    }),
-    ("kube_elect_ride_left_seconds", "gauge", "How long the term can go on with no renewal.", |m| {
-        m.sample(m.ride_left.as_ref().map(Duration::as_secs_f64))
-    }),
-    ("kube_elect_shards", "gauge", "Shards that this member owns.", |m| m.sample(m.shards.map(|n| n as f64))),
-    ("kube_elect_peers", "gauge", "Other live members of its group.", |m| {
-        m.sample(m.peers.map(|n| n as f64))
-    }),
+const OPTIONAL_FAMILIES: [MetricSpec; 4] = [
+    MetricSpec {
+        name: "kube_elect_deputies",
+        kind: "gauge",
+        help: "Deputies that answer this leader.",
+        samples: |m| m.sample(m.deputies.map(|n| n as f64)),
+    },
+    MetricSpec {
+        name: "kube_elect_ride_left_seconds",
+        kind: "gauge",
+        help: "How long the term can go on with no renewal.",
+        samples: |m| m.sample(m.ride_left.as_ref().map(Duration::as_secs_f64)),
+    },
+    MetricSpec {
+        name: "kube_elect_shards",
+        kind: "gauge",
+        help: "Shards that this member owns.",
+        samples: |m| m.sample(m.shards.map(|n| n as f64)),
+    },
+    MetricSpec {
+        name: "kube_elect_peers",
+        kind: "gauge",
+        help: "Other live members of its group.",
+        samples: |m| m.sample(m.peers.map(|n| n as f64)),
+    },
 ];
 
 impl Metrics {
@@ -123,8 +168,9 @@ impl Metrics {
     /// ```
     pub fn prometheus(electors: &[Self]) -> String {
         let mut text = String::new();
-        let is_present = |family: &&Family| electors.iter().any(|elector| !family.3(elector).is_empty());
-        for &(metric, kind, help, samples) in
+        let is_present =
+            |spec: &&MetricSpec| electors.iter().any(|elector| !(spec.samples)(elector).is_empty());
+        for &MetricSpec { name: metric, kind, help, samples } in
             FAMILIES.iter().chain(OPTIONAL_FAMILIES.iter().filter(is_present))
         {
             // A series that comes twice would spoil the whole scrape, so the higher value stands.

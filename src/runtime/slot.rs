@@ -111,7 +111,11 @@ impl HasLedger for Terms {
                 (Transition::Ended(reason), Some(term)) => self.shared.end_term(self.index, term, reason),
                 (Transition::Ended(_), None) => {}
                 (Transition::Overdue, _) => self.shared.note_overdue_work(),
-                (Transition::Expired, _) => _ = self.latest.take().inspect(|term| term.expire()),
+                (Transition::Expired, _) => {
+                    if let Some(term) = self.latest.take() {
+                        term.expire();
+                    }
+                }
             }
         }
         // Sent under the lock, so that they arrive in the order of the changes.

@@ -68,7 +68,7 @@ impl Term {
 
     /// Why the term ended, or `None` while it is active.
     pub fn reason(&self) -> Option<StopReason> {
-        (!self.is_active()).then(|| self.wait())
+        if self.is_active() { None } else { Some(self.wait()) }
     }
 
     /// Sleeps, but wakes when the term ends. Returns whether it is still active.

@@ -137,7 +137,9 @@ impl Builder {
     /// # Errors
     /// If a setting is not valid, or there are no credentials. The message names it and the remedy.
     pub fn spawn(self) -> Result<Group, Error> {
-        self.build().inspect(|group| group.start())
+        let group = self.build()?;
+        group.start();
+        Ok(group)
     }
 
     /// As [`spawn`](Self::spawn), but it only follows who owns what until [`start`](Handle::start) is called.
@@ -162,7 +164,9 @@ impl Builder {
             Some(memory) => Arc::new(memory),
             None => {
                 let (client, namespace) = self.common.connect()?;
-                leases_client = self.is_rolling.then(|| client.clone());
+                if self.is_rolling {
+                    leases_client = Some(client.clone());
+                }
                 Arc::new(Cluster { client, namespace, group: group.clone(), list_limit })
             }
         };

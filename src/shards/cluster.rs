@@ -135,7 +135,9 @@ impl GroupStore for Cluster {
                 }
                 WatchEvent::Bookmark(_) => None,
             };
-            change.into_iter().for_each(&mut *report);
+            if let Some(change) = change {
+                report(change);
+            }
             Ok(())
         })
     }

@@ -48,8 +48,13 @@ impl Context<'_> {
             };
             let was_there = finalizers.iter().any(|name| name == finalizer);
             finalizers.retain(|name| name != finalizer);
-            finalizers.extend(is_wanted.then(|| finalizer.into()));
-            Ok((was_there != is_wanted).then(|| json!({ "metadata": { "finalizers": finalizers } })))
+            if is_wanted {
+                finalizers.push(finalizer.into());
+            }
+            if was_there == is_wanted {
+                return Ok(None);
+            }
+            Ok(Some(json!({ "metadata": { "finalizers": finalizers } })))
         })
     }
 }

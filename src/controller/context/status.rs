@@ -61,7 +61,10 @@ impl Context<'_> {
             let old = to_json(&status)?;
             change(&mut status);
             let new = to_json(&status)?;
-            Ok((new != old).then(|| json!({ "status": with_removals(new, &old) })))
+            if new == old {
+                return Ok(None);
+            }
+            Ok(Some(json!({ "status": with_removals(new, &old) })))
         });
         written.map(|reply| reply.is_some())
     }

@@ -28,7 +28,7 @@ impl Context<'_> {
         // false and then back to true. Compared with `object`, the second change would look needless, and be skipped.
         let source = self.api(object).source;
         let state = format!("{} {}", object.uid(), object.resource_version());
-        let latest = (*self.swapped.borrow() == state).then(|| read(&source, object)).transpose()?;
+        let latest = if *self.swapped.borrow() == state { Some(read(&source, object)?) } else { None };
         let reply = swap(&source, object, latest, status, patch_for)?;
         if reply.is_some() {
             self.swapped.replace(state);

@@ -153,7 +153,9 @@ impl<T> Cache<T> {
         };
         self.reindex(&state.indexes, old.as_ref(), object.as_ref());
         state.post(|news| {
-            news.take_if(|news| news.objects() > state.objects.len() + MOST_DELETED);
+            if news.as_ref().is_some_and(|news| news.objects() > state.objects.len() + MOST_DELETED) {
+                *news = None;
+            }
             for news in news.iter_mut() {
                 news.push(key.clone(), object.clone());
             }

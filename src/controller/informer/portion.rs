@@ -44,7 +44,11 @@ impl Portion {
     /// False if it has a placement already.
     pub fn place(&self, placement: Placement) -> bool {
         let state = &mut *lock(&self.0);
-        state.placement.is_none().then(|| state.placement = Some(placement)).is_some()
+        if state.placement.is_some() {
+            return false;
+        }
+        state.placement = Some(placement);
+        true
     }
 
     /// Undoes [`place`](Self::place), and keeps nothing any more.
@@ -79,7 +83,11 @@ impl Portion {
     /// None if there is no news. Otherwise, whether a list is needed.
     pub fn take_news(&self) -> Option<bool> {
         let state = &mut *lock(&self.0);
-        std::mem::take(&mut state.has_news).then(|| state.loaded != state.wanted)
+        if !state.has_news {
+            return None;
+        }
+        state.has_news = false;
+        Some(state.loaded != state.wanted)
     }
 
     /// The call to watch under. News cancels it.
@@ -126,7 +134,9 @@ impl Portion {
 impl State {
     fn interrupt(&mut self) {
         self.has_news = true;
-        self.watch.take().inspect(|watch| watch.cancel());
+        if let Some(watch) = self.watch.take() {
+            watch.cancel();
+        }
     }
 }
 

@@ -158,7 +158,9 @@ impl<T: DeserializeOwned> Reflector<T> {
         let mut others = Others::default();
         let portion = self.cache.portion.as_ref();
         let total = self.cache.count();
-        portion.inspect(|portion| portion.begin_list());
+        if let Some(portion) = portion {
+            portion.begin_list();
+        }
         let (version, kind) = self.source.list(is_paged, &mut fetch_page, &mut |kind, json| {
             if portion.is_some_and(|portion| portion.should_list_again(total)) {
                 return Err(Error::other("more shards were gained"));
@@ -173,7 +175,9 @@ impl<T: DeserializeOwned> Reflector<T> {
         })?;
         *lock(&self.cache.trouble) = None;
         self.cache.replace(objects, others);
-        portion.inspect(|portion| portion.end_list());
+        if let Some(portion) = portion {
+            portion.end_list();
+        }
         Ok(Position { version, kind, in_doubt: false })
     }
 

@@ -63,7 +63,9 @@ fn label(part: &str) -> Option<Requirement> {
     let (name, values, is_negated) = if let Some((head, list)) = part.split_once('(') {
         let (name, operator) = head.trim().split_once(' ')?;
         let is_negated = operator.trim() == "notin";
-        (is_negated || operator.trim() == "in").then_some(())?;
+        if !is_negated && operator.trim() != "in" {
+            return None;
+        }
         (name, Some(list.strip_suffix(')')?.split(',').collect()), is_negated)
     } else if let Some((name, value, is_negated)) = comparison(part) {
         (name, Some(vec![value]), is_negated)

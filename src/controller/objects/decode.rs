@@ -81,7 +81,9 @@ impl Head {
     /// The object's JSON without its metadata, if it has a finalizer that a program like ours may have to run.
     pub fn body_for_finalizers(&self, json: &str) -> Option<Arc<str>> {
         let is_an_operators = |name: &String| !name.contains("kubernetes.io/");
-        self.metadata.finalizers.iter().flatten().any(is_an_operators).then_some(())?;
+        if !self.metadata.finalizers.iter().flatten().any(is_an_operators) {
+            return None;
+        }
         let mut body: Fields<'_> = serde_json::from_str(json).ok()?;
         body.remove("metadata");
         serde_json::to_string(&body).ok().map(Arc::from)

@@ -49,7 +49,11 @@ impl Unseen {
         let &(written, at) = self.writes.get(uid)?;
         let expiry = expiry(at, self.listing);
         let is_behind = Written::Version(version.parse().ok()?) < written && now < expiry;
-        is_behind.then(|| (now + now.saturating_duration_since(at).max(SHORTEST_WAIT)).min(expiry))
+        if !is_behind {
+            return None;
+        }
+        let wait = now.saturating_duration_since(at).max(SHORTEST_WAIT);
+        Some(expiry.min(now + wait))
     }
 }
 

@@ -32,8 +32,12 @@ struct Kind {
     tried: BTreeMap<Name, Moment>,
 }
 
-/// A Lease, and the version that is to be replaced.
-type Subject = (Name, Option<u64>);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Subject {
+    lease: Name,
+    /// The version that is to be replaced.
+    version: Option<u64>,
+}
 
 struct Chore {
     subject: Subject,
@@ -62,7 +66,7 @@ impl Chores {
 
     /// Whether a write of ours may have replaced this version of the table.
     pub fn may_have_replaced(&self, table: Option<u64>) -> bool {
-        let subject = (Name::Table, table);
+        let subject = Subject { lease: Name::Table, version: table };
         self.flight.as_ref().is_some_and(|flight| flight.subject == subject)
             || self.kinds.iter().any(|kind| kind.done.contains_key(&subject))
     }
@@ -79,27 +83,28 @@ impl Chores {
             out.push(Output::Cancel(id));
             self.handle_reply(now.at, id, Some(&Error::other("a write to the group is not answered")), out);
         }
-        let take = |(id, _)| Some(Chore::write(Name::Member(id), snapshot.take(now, id)?));
-        let wanted: [Option<Vec<_>>; 3] = [
-            duties.take.then(|| snapshot.others().filter_map(take).collect()),
-            duties.table.map(|write| vec![Chore::write(Name::Table, write)]),
-            duties.remove.then(|| to_remove(now, snapshot, out)),
-        ];
-        for (index, (chores, kind)) in wanted.into_iter().zip(&mut self.kinds).enumerate() {
-            let chores = chores.unwrap_or_default();
-            kind.tried.retain(|name, _| chores.iter().any(|chore| chore.subject.0 == *name));
+        let mut takes = Vec::new();
+        if duties.take {
+            let take = |(id, _)| Some(Chore::write(Name::Member(id), snapshot.take(now, id)?));
+            takes = snapshot.others().filter_map(take).collect();
+        }
+        let table = Vec::from_iter(duties.table.map(|write| Chore::write(Name::Table, write)));
+        let removals = if duties.remove { to_remove(now, snapshot, out) } else { Vec::new() };
+        for (index, chores) in [takes, table, removals].into_iter().enumerate() {
+            let kind = &mut self.kinds[index];
+            kind.tried.retain(|name, _| chores.iter().any(|chore| chore.subject.lease == *name));
             kind.done.retain(|_, at| !now.reached_or_wake(*at + timing.patience()));
             if chores.is_empty() {
                 kind.lane.forgive();
             }
             let open = chores.into_iter().filter(|chore| !kind.done.contains_key(&chore.subject));
-            let Some(Chore { subject, op }) = open.min_by_key(|chore| kind.tried.get(&chore.subject.0))
+            let Some(Chore { subject, op }) = open.min_by_key(|chore| kind.tried.get(&chore.subject.lease))
             else {
                 continue;
             };
-            let is_first_try = !kind.tried.contains_key(&subject.0);
+            let is_first_try = !kind.tried.contains_key(&subject.lease);
             if self.flight.is_none() && (is_first_try || kind.lane.is_ready(now, 0, &timing)) {
-                kind.tried.insert(subject.0, now.at);
+                kind.tried.insert(subject.lease, now.at);
                 let id = out.next_id();
                 self.flight = Some(Flight { id, kind: index, subject, sent: now.at });
                 out.push(Output::Send { id, op, new_connection: kind.lane.failure().is_some() });
@@ -123,7 +128,10 @@ impl Chores {
 
 impl Chore {
     fn write(name: Name, write: Write) -> Self {
-        Self { subject: (name, write.previous().map(Stored::version)), op: Op::WriteToGroup(name, write) }
+        Self {
+            subject: Subject { lease: name, version: write.previous().map(Stored::version) },
+            op: Op::WriteToGroup(name, write),
+        }
     }
 }
 
@@ -143,8 +151,10 @@ fn to_remove(now: &Now, snapshot: &Snapshot, out: &Outbox) -> Vec<Chore> {
         let looks_old = |released: i64| now.wall.saturating_sub(released) > lease.as_micros() as i64;
         let was_found_old =
             peer.renewed.is_none() && parse_time(&stored.record.claim.renewed).is_some_and(looks_old);
-        (was_found_old || now.reached_or_wake(since + lease))
-            .then_some(Chore { subject: (Name::Member(id), Some(stored.version)), op: Op::Remove(removal) })
+        (was_found_old || now.reached_or_wake(since + lease)).then_some(Chore {
+            subject: Subject { lease: Name::Member(id), version: Some(stored.version) },
+            op: Op::Remove(removal),
+        })
     };
     snapshot.others().filter_map(removal).collect()
 }

@@ -36,7 +36,9 @@ impl Member {
         let members = || self.other_counts().min().map(|count| format!("the members with {count} shards"));
         let waiting_for =
             stranger.or_else(members).filter(|_| self.is_rolling && matches!(self.life, Life::Looking));
-        if let Some(them) = waiting_for.as_ref().filter(|_| waiting_for != self.waiting_for) {
+        if let Some(them) = &waiting_for
+            && waiting_for != self.waiting_for
+        {
             self.out.push(Output::Warning(format!(
                 "waiting for {them} to stop, before we work on {} shards",
                 self.count
@@ -63,7 +65,10 @@ impl Member {
         let (_, peer, share) = others()
             .filter(|(_, peer, share)| share.count != self.count && peer.renewed.is_some())
             .find(|&(id, _, share)| is_looking || (is_idle && (!share.shards.is_empty() || id < self.id)))?;
-        Some((peer.object.claim()?.holder.clone(), share.count)).filter(|_| peer.object.is_held(now))
+        if !peer.object.is_held(now) {
+            return None;
+        }
+        Some((peer.object.claim()?.holder.clone(), share.count))
     }
 
     pub(super) fn leave(&mut self, now: &Now, error: Option<Error>) {

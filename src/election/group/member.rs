@@ -140,7 +140,8 @@ impl Member {
 
     /// A lock of the group's name uses the table's Lease. Its holder is at work if we see it renew.
     fn look_for_a_lock(&mut self, old_table: Option<Stored>) {
-        let (Some(old), Some(new)) = (old_table, self.snapshot.table_lease()) else { return };
+        let Some(old) = old_table else { return };
+        let Some(new) = self.snapshot.table_lease() else { return };
         let old = &old.record.claim;
         let new = &new.record.claim;
         let is_renewed = !new.is_free() && old.renewed != new.renewed && rolling_count(new).is_none();
@@ -158,7 +159,8 @@ impl Member {
     }
 
     fn show_machine(&mut self, now: &Now) {
-        let (Some(id), Some(version)) = (self.machines_watch, self.snapshot.version()) else { return };
+        let Some(id) = self.machines_watch else { return };
+        let Some(version) = self.snapshot.version() else { return };
         let change = self.own_lease().cloned().map_or(Change::Deleted(version), Change::Stored);
         self.machine.handle(now, Input::Changed(id, change));
     }
@@ -282,7 +284,7 @@ impl Member {
         };
         let tidies = membership.is_some() && !self.snapshot.others().any(is_before_us);
         let mends = tidies || membership.is_some_and(|token| !self.snapshot.is_in_table(token));
-        let mend = mends.then(|| self.snapshot.mend_table(now)).flatten();
+        let mend = if mends { self.snapshot.mend_table(now) } else { None };
         Duties {
             take: matches!(self.life, Life::Looking)
                 || (matches!(self.life, Life::Joined) && now.reached_or_wake(self.takes_from)),
@@ -332,6 +334,7 @@ fn seat<'a>(now: &Now, config: &Config, count: usize, id: u64, peer: &'a Peer) -
 
 /// Whether the member has renewed within half of its lease.
 fn is_lively(now: &Now, config: &Config, peer: &Peer) -> bool {
-    let (Some(claim), Some(until)) = (peer.object.claim(), peer.object.held_until()) else { return false };
+    let Some(claim) = peer.object.claim() else { return false };
+    let Some(until) = peer.object.held_until() else { return false };
     !now.reached_or_wake(until - lasts(claim, config) / 2)
 }

@@ -11,7 +11,10 @@ impl Member {
         let record = self.snapshot.record();
         let claim =
             record.claim().filter(|claim| self.is_rolling && rolling_count(claim) != Some(self.count))?;
-        record.is_held(now).then(|| match rolling_count(claim) {
+        if !record.is_held(now) {
+            return None;
+        }
+        Some(match rolling_count(claim) {
             Some(count) => format!("the members with {count} shards"),
             None => format!("the lock's leader {:?}", claim.holder),
         })
@@ -44,7 +47,10 @@ impl Member {
                     || ((is_active || holdings.is_at_work()) && self.is_our_turn(now, tidies))
             }
         };
-        is_due.then(|| snapshot.claim_record(now, self.count)).flatten().or(mend)
+        if !is_due {
+            return mend;
+        }
+        snapshot.claim_record(now, self.count).or(mend)
     }
 
     /// The member that tidies up renews the record. The others step in, one after another, only if it is late. Even the
@@ -52,7 +58,8 @@ impl Member {
     fn is_our_turn(&self, now: &Now, tidies: bool) -> bool {
         let record = self.snapshot.record();
         let timing = &self.config.timing;
-        let (Some(claim), Some(expires)) = (record.claim(), record.held_until()) else { return false };
+        let Some(claim) = record.claim() else { return false };
+        let Some(expires) = record.held_until() else { return false };
         let quarter = timing.renew_deadline().saturating_sub(timing.renew_interval()) / 4;
         let delay =
             if tidies { Default::default() } else { quarter + quarter / 256 * (self.id % 256) as u32 };

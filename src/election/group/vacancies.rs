@@ -31,7 +31,7 @@ impl Vacancies {
     /// `can_be_taken` is false while nobody may begin a shard. That time is no newcomer's fault.
     pub fn update(&mut self, now: Moment, seats: &[Seat<'_>], can_be_taken: bool) {
         for shard in &mut self.shards {
-            shard.free_since = shard.free_since.or(Some(now)).filter(|_| can_be_taken);
+            shard.free_since = if can_be_taken { shard.free_since.or(Some(now)) } else { None };
         }
         for seat in seats {
             for &shard in seat.shards.range(..self.shards.len()) {

@@ -9,15 +9,16 @@ use crate::format::time::format_time;
 
 impl Machine {
     pub(super) fn grant_for_candidate(&mut self, now: &Now, request: CandidateRequest) {
-        let (Some(view), out) = (self.views.get_mut(self.config.objects), &mut self.out) else { return };
+        let Some(view) = self.views.get_mut(self.config.objects) else { return };
+        let out = &mut self.out;
         match request {
             CandidateRequest::Refresh { quiet, poll } => view.refresh(now, quiet, poll, out),
             CandidateRequest::Forgive => view.writes.forgive(),
             _ if !view.can_write(now, out) => {}
             CandidateRequest::Withdraw => view.send(now, Op::Withdraw, out),
             CandidateRequest::Stand { ping } => {
-                let renewed =
-                    format_time(self.kernel.wall(now).max(ping.map_or(0, |ping| ping.saturating_add(1))));
+                let after_ping = ping.map_or(0, |ping| ping.saturating_add(1));
+                let renewed = format_time(self.kernel.wall(now).max(after_ping));
                 view.send(now, Op::Stand { previous: view.stored.clone(), renewed }, out);
             }
         }
@@ -32,7 +33,9 @@ impl Machine {
             _ => reply.result.clone(),
         };
         let Some(landed) = view.handle_reply(now.at, id, &result, &mut self.out) else { return };
-        reply.server_time.inspect(|&date| self.kernel.hear_date(landed.sent, date, reply.result.is_ok()));
+        if let Some(date) = reply.server_time {
+            self.kernel.hear_date(landed.sent, date, reply.result.is_ok());
+        }
         match result.as_ref().map(Option::is_some) {
             Err(error) if error.kind() == Kind::Unsupported && !view.is_known() => {
                 self.leave(now, Some(error.clone()))

@@ -62,7 +62,9 @@ impl Machine {
         if let Some(sent) = sent.filter(|&sent| self.config.deputies.is_some() && sent > self.peers.renewed) {
             self.peers.renewed = sent;
             self.out.push(Output::Renewed(Some(now.at - sent)));
-            self.reporter.at_risk_since.take_if(|_| self.kernel.ride().is_some());
+            if self.kernel.ride().is_some() {
+                self.reporter.at_risk_since = None;
+            }
         }
     }
 

@@ -55,7 +55,9 @@ impl Machine {
     fn write(&mut self, now: &Now, index: usize) {
         let claims = schedule::is_claim_due(now, &self.kernel, index);
         let releases = self.wants_to_release(now, index) && self.clean_up(now) != CleanUp::BeforeReleasing;
-        if let Some(write) = self.parting_claim(now).filter(|_| self.views[index].can_write(now, &self.out)) {
+        if let Some(write) = self.parting_claim(now)
+            && self.views[index].can_write(now, &self.out)
+        {
             return self.views[index].send(now, Op::Write(write), &mut self.out);
         }
         if !(claims || releases) || !self.views[index].can_write(now, &self.out) {

@@ -14,7 +14,8 @@ const KEEP_WARM: Duration = Duration::from_secs(60);
 /// The first claim of a tenure goes to the primary object first. A renewal follows each interval, at
 /// once if there is something new to attach, and soon if someone waits for it to write the next remark.
 pub fn is_claim_due(now: &Now, kernel: &Kernel, index: usize) -> bool {
-    let (Some(tenure), objects) = (kernel.tenure(), kernel.objects()) else { return false };
+    let Some(tenure) = kernel.tenure() else { return false };
+    let objects = kernel.objects();
     match tenure.own(&objects[index]) {
         Some(_) if objects[index].claim().is_some_and(|claim| claim.rest != kernel.attached) => true,
         Some(_) if kernel.has_new_roster() => true,
@@ -52,7 +53,9 @@ pub fn silence_allowed(
 ) -> (Duration, Duration) {
     let object = &kernel.objects()[index];
     let timing = kernel.config().timing;
-    if let Some(own) = object.own().filter(|_| kernel.term_ends().is_some()) {
+    if let Some(own) = object.own()
+        && kernel.has_term()
+    {
         // Renewals tell us all that a read would. But a slow one may come back as a conflict, with too little
         // time left for a read and then a write. So at half the deadline we read without waiting for it.
         let half_time =

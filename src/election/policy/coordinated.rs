@@ -41,7 +41,8 @@ impl Candidacy {
 
     /// We cannot read the holder's candidate, so we make ours the younger one whether or not the two tie.
     fn must_requeue(&mut self, situation: &Situation<'_>, lease: &Object) -> bool {
-        let (Some(at), Some(record)) = (self.requeue_at, lease.record()) else { return false };
+        let Some(at) = self.requeue_at else { return false };
+        let Some(record) = lease.record() else { return false };
         let is_us = |name: &str| name == situation.config().identity;
         let candidate = &situation.candidate;
         let is_due = situation.now.reached_or_wake(at);

@@ -38,7 +38,8 @@ impl Policy for Invited {
             }
             seen.held_until = object.held_until();
 
-            let (Some(invitation), Some(claim)) = (invitation, object.claim()) else { continue };
+            let Some(invitation) = invitation else { continue };
+            let Some(claim) = object.claim() else { continue };
             let is_for_us = invitation
                 .identity
                 .as_ref()

@@ -42,12 +42,13 @@ impl Priority {
 
     fn rank(&mut self, now: &Now, key: &str) -> Option<Request> {
         let is_due = |verdict| matches!(verdict, Verdict::AskAgainAt(at) if now.reached_or_wake(at));
-        (key != self.key && self.verdict(key).is_none_or(is_due)).then(|| {
-            self.verdicts.retain(|(known, _)| known != key);
-            self.verdicts.truncate(REMEMBERED_KEYS - 1);
-            self.verdicts.push_front((key.to_owned(), Verdict::Awaited));
-            Request::Rank(key.to_owned())
-        })
+        if key == self.key || !self.verdict(key).is_none_or(is_due) {
+            return None;
+        }
+        self.verdicts.retain(|(known, _)| known != key);
+        self.verdicts.truncate(REMEMBERED_KEYS - 1);
+        self.verdicts.push_front((key.to_owned(), Verdict::Awaited));
+        Some(Request::Rank(key.to_owned()))
     }
 }
 

@@ -148,8 +148,11 @@ impl Policy for Transfer {
             });
 
         let remark = |(index, object): (usize, &Object)| {
-            let claim =
-                &object.record().filter(|record| !record.has_new_invitation() && !record.has_offer())?.claim;
+            let record = object.record()?;
+            if record.has_new_invitation() || record.has_offer() {
+                return None;
+            }
+            let claim = &record.claim;
             let invite = |tenure: &str| {
                 let tenure = tenure.to_owned();
                 let mark = format!("{id}-{}", claim.serial()?);
@@ -159,13 +162,15 @@ impl Policy for Transfer {
                 // A withdrawal leaves a trace for the next caller, which the holder's next claim removes. An
                 // invitation that the holder should have removed, and has not, is simply deleted.
                 let is_live = Some(&self.standing[index].as_ref()?.tenure) == claim.tenure.as_ref();
-                return Some(Request::Remark(index, Remark::Invite(invite(WITHDRAWN).filter(|_| is_live))));
+                let trace = if is_live { invite(WITHDRAWN) } else { None };
+                return Some(Request::Remark(index, Remark::Invite(trace)));
             }
             let is_due = invites && now.reached_or_wake(self.next_change[index]) && object.is_held(now);
-            Some(Request::Remark(
-                index,
-                Remark::Invite(Some(invite(claim.tenure.as_ref().filter(|_| is_due)?)?)),
-            ))
+            if !is_due {
+                return None;
+            }
+            let invitation = invite(claim.tenure.as_ref()?)?;
+            Some(Request::Remark(index, Remark::Invite(Some(invitation))))
         };
         situation.objects().iter().enumerate().filter_map(remark).collect()
     }

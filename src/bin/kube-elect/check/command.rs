@@ -21,7 +21,7 @@ pub fn run(words: &[String], timeout: Duration, output: &mut Vec<u8>) -> Result<
         match child.try_wait().map_err(|error| error.to_string())? {
             Some(status) => {
                 read(&mut pipe, Duration::ZERO, output);
-                return status.success().then_some(()).ok_or_else(|| status.to_string());
+                return if status.success() { Ok(()) } else { Err(status.to_string()) };
             }
             None if started.elapsed() < timeout => {
                 let pause =

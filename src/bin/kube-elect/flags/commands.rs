@@ -345,7 +345,11 @@ fn switch(text: &str) -> crate::Result<bool> {
 }
 
 fn above_zero(text: &str) -> crate::Result<Duration> {
-    Ok(Some(parse_duration(text)?).filter(|span| !span.is_zero()).ok_or("it must be above zero")?)
+    let span = parse_duration(text)?;
+    if span.is_zero() {
+        return Err("it must be above zero".into());
+    }
+    Ok(span)
 }
 
 impl Cluster {

@@ -32,7 +32,7 @@ impl View {
         let _ = self.changes.recv_timeout(Duration::from_secs(1));
         // The longer the list, the more changes are taken in at once.
         std::thread::sleep(Duration::from_micros(50) * self.informer.list().len() as u32);
-        self.changes.try_iter().for_each(drop);
+        while self.changes.try_recv().is_ok() {}
         // A watch that the server has ended is open again within moments.
         let trouble = || {
             self.informer.health().or_else(|_| (std::thread::sleep(CONFIRMATION), self.informer.health()).1)

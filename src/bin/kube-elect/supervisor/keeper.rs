@@ -64,11 +64,16 @@ fn keep(command: &[OsString]) -> io::Result<i32> {
     let input = messages::receive_input(io::stdin())?;
     let mut starter = Starter::spawn(command)?;
     let (instructions, signals) = listen()?;
-    let start = instructions.iter().find_map(|instruction| match instruction {
-        Instruction::Start(start) => Some(start),
-        _ => (report(Report::Well), None).1,
-    });
-    let Some(start) = start.filter(|start| !start.kill_at.has_passed(uptime())) else { return Ok(0) };
+    let start = loop {
+        match instructions.recv() {
+            Ok(Instruction::Start(start)) => break start,
+            Ok(_) => report(Report::Well),
+            Err(_) => return Ok(0),
+        }
+    };
+    if start.kill_at.has_passed(uptime()) {
+        return Ok(0);
+    }
     if !starter.is_alive() {
         return Ok(0);
     }
@@ -189,7 +194,7 @@ impl Running {
             for _ in instructions.try_iter() {
                 report(Report::Well);
             }
-            self.reap().then(|| self.this.children())
+            if self.reap() { Some(self.this.children()) } else { None }
         });
         self.status.unwrap_or(1)
     }

@@ -128,7 +128,11 @@ impl<'a> Keeper<'a> {
                     Ok(News::Gone { status, was_silent }) => break (status, was_silent),
                     Err(_) => break (None, false),
                 },
-                recv(signals) -> signal => signal.into_iter().for_each(|signal| self.send(&Instruction::Pass(signal))),
+                recv(signals) -> signal => {
+                    if let Ok(signal) = signal {
+                        self.send(&Instruction::Pass(signal));
+                    }
+                }
                 recv(ended) -> _ => {
                     ended = never();
                     run.begin_grace();
@@ -155,7 +159,9 @@ impl<'a> Keeper<'a> {
         };
         if status.is_none() {
             kill_orphans()?;
-            run.has_started.then(|| tell(Report::KilledWithKeeper));
+            if run.has_started {
+                tell(Report::KilledWithKeeper);
+            }
         }
         let interrupted = End::Interrupted(run.has_started.then_some(status.unwrap_or(KILLED)));
         match status {

@@ -53,7 +53,10 @@ impl Recruits {
         self.knows_the_network = true;
         let is_news =
             |recruit: &&mut Recruit| recruit.peer.elector == answer.from && answer.serial >= recruit.heard;
-        let Some(recruit) = self.all.iter_mut().find(is_news).filter(|_| answer.serial <= now.at) else {
+        if answer.serial > now.at {
+            return;
+        }
+        let Some(recruit) = self.all.iter_mut().find(is_news) else {
             return;
         };
         recruit.heard = answer.serial;
@@ -70,7 +73,8 @@ impl Recruits {
         let now = situation.now;
         let config = situation.config();
         if !situation.has_term() {
-            (self.all, self.taken) = Default::default();
+            self.all.clear();
+            self.taken = Default::default();
             return Vec::new();
         }
         self.take_offer(situation, settings);
@@ -161,16 +165,20 @@ impl Recruits {
     }
 
     fn warn(&mut self, now: &Now, config: &Config) -> Option<DeputyRequest> {
-        let first = self.all.first().filter(|_| !self.knows_the_network)?;
+        if self.knows_the_network {
+            return None;
+        }
+        let first = self.all.first()?;
         let lease = config.timing.lease_duration();
-        self.knows_the_network = now.reached_or_wake(first.heard + lease);
-        self.knows_the_network.then(|| {
-            let Peer { identity, address, .. } = &first.peer;
-            DeputyRequest::Warn(format!(
-                "{identity:?} has offered to be a deputy, but no answer has come from {address} in {lease:?}, so we lead \
+        if !now.reached_or_wake(first.heard + lease) {
+            return None;
+        }
+        self.knows_the_network = true;
+        let Peer { identity, address, .. } = &first.peer;
+        Some(DeputyRequest::Warn(format!(
+            "{identity:?} has offered to be a deputy, but no answer has come from {address} in {lease:?}, so we lead \
                  without deputies: allow UDP port {} between the replicas, in any NetworkPolicy too",
-                address.port()
-            ))
-        })
+            address.port()
+        )))
     }
 }
