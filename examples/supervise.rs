@@ -13,7 +13,7 @@ mod support;
 use std::time::Duration;
 
 use kube_elect::crossbeam_channel::never;
-use supervisor::{End, Keeper, Rules};
+use supervisor::{CommandEnd, Keeper, Rules};
 use support::{Flags, Result};
 
 fn main() -> std::process::ExitCode {
@@ -41,7 +41,7 @@ fn run() -> Result {
     let mut exit = None;
     elector.run(|term| -> Result {
         match Keeper::start(&rules)?.run(term, &never(), drop)? {
-            End::Exited(status) => {
+            CommandEnd::Exited(status) => {
                 exit = Some(status);
                 elector.shutdown();
             }

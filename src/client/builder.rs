@@ -12,7 +12,7 @@ use super::connection::Endpoint;
 use super::pool::Pool;
 use super::{Client, proxy};
 use crate::Error;
-use crate::credentials::{Access, Search, Secrets, Source, Token};
+use crate::credentials::{Access, BearerToken, Search, SecretSource, Secrets};
 use crate::sys::{host, logging};
 
 /// Builds a [`Client`], either by steering discovery or from plain values.
@@ -104,19 +104,20 @@ impl ClientBuilder {
 
     /// The certificate authorities of the [`server`](Self::server). Default: the system's roots.
     pub fn ca_pem(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.secrets.ca = Some(Source::Bytes(pem.into()));
+        self.secrets.ca = Some(SecretSource::Bytes(pem.into()));
         self
     }
 
     /// A bearer token for the [`server`](Self::server).
     pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.secrets.token = Token::Bearer { source: Source::Bytes(token.into().into()), fallback: None };
+        self.secrets.token =
+            BearerToken::Bearer { source: SecretSource::Bytes(token.into().into()), fallback: None };
         self
     }
 
     /// A client certificate and its key, for the [`server`](Self::server).
     pub fn certificate_pem(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
-        self.secrets.certificate = Some((Source::Bytes(chain.into()), Source::Bytes(key.into())));
+        self.secrets.certificate = Some((SecretSource::Bytes(chain.into()), SecretSource::Bytes(key.into())));
         self
     }
 
@@ -133,7 +134,7 @@ impl ClientBuilder {
                 secrets: self.secrets,
                 ..Access::default()
             },
-            None if ca.is_some() || certificate.is_some() || !matches!(token, Token::None) => {
+            None if ca.is_some() || certificate.is_some() || !matches!(token, BearerToken::None) => {
                 return Err(Error::invalid(
                     "a CA, token or certificate is set, but no server: set the server too",
                 ));

@@ -37,7 +37,7 @@ pub struct Endpoint {
     pub proxy: Option<Proxy>,
 }
 
-pub struct Connection {
+pub struct ServerConnection {
     agent: Agent,
     tls: Option<Arc<ClientConfig>>,
     exchange: Arc<Mutex<Exchange>>,
@@ -70,7 +70,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-impl Connection {
+impl ServerConnection {
     /// Connects on first use.
     pub fn new(endpoint: &Endpoint, tls: Option<Arc<ClientConfig>>) -> Self {
         let config = Config::builder()

@@ -8,21 +8,21 @@ use crate::sys::sync::lock;
 /// The server closes a connection after 90 s of idleness.
 pub const LONGEST_IDLE: Duration = Duration::from_secs(80);
 
-pub struct Idle<C>(Mutex<State<C>>);
+pub struct Idle<C>(Mutex<IdleState<C>>);
 
-struct State<C> {
+struct IdleState<C> {
     /// The most recently used is last.
     idle: Vec<(Instant, C)>,
-    all: Load,
+    all: Concurrency,
     /// Of the requests that would take an idle connection. More idle ones than its peak are of no use.
-    reusing: Load,
+    reusing: Concurrency,
     /// One has failed, and whatever broke it may have broken the others.
     suspect: bool,
 }
 
 /// How many requests run, and the most that have run at once.
 #[derive(Default)]
-struct Load {
+struct Concurrency {
     busy: usize,
     peak: usize,
 }
@@ -33,7 +33,7 @@ pub struct Turn<'a, C> {
     reuses: bool,
 }
 
-impl Load {
+impl Concurrency {
     fn add(&mut self, requests: usize) {
         self.busy += requests;
         self.peak = self.peak.max(self.busy);
@@ -43,7 +43,7 @@ impl Load {
 impl<C> Idle<C> {
     pub fn new() -> Self {
         let (idle, all, reusing, suspect) = Default::default();
-        Self(Mutex::new(State { idle, all, reusing, suspect }))
+        Self(Mutex::new(IdleState { idle, all, reusing, suspect }))
     }
 
     /// With no connection, the request has to make its own.

@@ -8,7 +8,7 @@ use rustls::ClientConfig;
 use ureq::http::{Request, Response, StatusCode};
 use ureq::{Body, Timeout};
 
-use super::connection::{Connection, Endpoint, as_io};
+use super::connection::{Endpoint, ServerConnection, as_io};
 use super::idle::Idle;
 use super::tls;
 use crate::Error;
@@ -27,7 +27,7 @@ pub struct Pool {
     insecure: bool,
     secrets: Secrets,
     current: Mutex<Arc<Current>>,
-    idle: Idle<Connection>,
+    idle: Idle<ServerConnection>,
 }
 
 pub struct Current {
@@ -37,13 +37,13 @@ pub struct Current {
     read_at: Instant,
 }
 
-pub struct Failure {
+pub struct SendFailure {
     pub error: Error,
     /// The credentials that got a 401.
     pub rejected: Option<Arc<Current>>,
 }
 
-impl From<Error> for Failure {
+impl From<Error> for SendFailure {
     fn from(error: Error) -> Self {
         Self { error, rejected: None }
     }
@@ -73,13 +73,13 @@ impl Pool {
         request: Request<&[u8]>,
         rejected: Option<Arc<Current>>,
         read: &mut dyn FnMut(Response<Body>) -> Result<(), Error>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), SendFailure> {
         let (turn, pooled) = self.idle.take(call.new_connection);
         let current = self.credentials(call, pooled.is_none(), rejected.as_deref())?;
         call.check_time()?;
         let connection = pooled
             .filter(|connection| connection.uses(current.tls.as_ref()))
-            .unwrap_or_else(|| Connection::new(&self.endpoint, current.tls.clone()));
+            .unwrap_or_else(|| ServerConnection::new(&self.endpoint, current.tls.clone()));
 
         let exchange = || {
             let response = connection.send(request, current.material.authorization.clone(), call)?;
@@ -100,7 +100,7 @@ impl Pool {
         } else if status != Some(StatusCode::OK) {
             turn.fail();
         }
-        result.map_err(|error| Failure {
+        result.map_err(|error| SendFailure {
             error,
             rejected: (status == Some(StatusCode::UNAUTHORIZED)).then_some(current),
         })
@@ -189,7 +189,7 @@ mod tests {
     use std::net::TcpListener;
 
     use super::*;
-    use crate::credentials::{Source, Token};
+    use crate::credentials::{BearerToken, SecretSource};
 
     struct Left<F>(F);
 
@@ -226,7 +226,7 @@ mod tests {
     fn a_token_file_is_read_again_each_minute_and_the_last_good_one_is_kept() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "one").unwrap();
-        let token = Token::Bearer { source: Source::File(file.path().into()), fallback: None };
+        let token = BearerToken::Bearer { source: SecretSource::File(file.path().into()), fallback: None };
         let access = Access { secrets: Secrets { token, ..Secrets::default() }, ..Access::default() };
         let endpoint = Endpoint {
             server: "http://h".parse().unwrap(),

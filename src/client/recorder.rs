@@ -14,7 +14,7 @@ use crate::format::time::format_time;
 use crate::sys::call::{Call, Countdown};
 use crate::sys::host::random;
 use crate::sys::sync::{Signal, lock};
-use crate::sys::threads::{PATIENCE, Queue, SMALL_STACK, Threads, catch};
+use crate::sys::threads::{PATIENCE, SMALL_STACK, ThreadQueue, Threads, catch};
 use crate::sys::{clock, host, logging};
 use crate::time::Backoff;
 
@@ -53,8 +53,8 @@ struct FlushOnDrop(Arc<Sender>, Mutex<Threads>);
 struct Sender {
     client: Client,
     source: Value,
-    waiting: Queue<Waiting>,
-    state: Mutex<State>,
+    waiting: ThreadQueue<Waiting>,
+    state: Mutex<RecorderState>,
     /// Fires when the last handle has stopped waiting.
     closed: Signal,
 }
@@ -67,7 +67,7 @@ struct Waiting {
 }
 
 #[derive(Default)]
-struct State {
+struct RecorderState {
     /// The name and count of recent Events.
     sent: VecDeque<(Note, String, u64)>,
     call: Option<Arc<Call>>,
@@ -90,7 +90,7 @@ impl Recorder {
             client,
             source,
             state: Mutex::default(),
-            waiting: Queue::new(),
+            waiting: ThreadQueue::new(),
             closed: Signal::default(),
         };
         Self { handle: Arc::new(FlushOnDrop(Arc::new(sender), Mutex::default())), term: None }

@@ -37,13 +37,13 @@ const STALLED: &str = "it did not end within the time limit; the server has stal
 /// ```
 #[derive(Clone)]
 pub struct Client {
-    inner: Arc<Inner>,
+    inner: Arc<ClientParts>,
     /// It bounds each [`call`](Self::call).
     #[cfg_attr(not(feature = "controller"), expect(dead_code))]
     term: Option<Countdown>,
 }
 
-struct Inner {
+struct ClientParts {
     /// With its path prefix, and no trailing slash.
     server: String,
     namespace: String,
@@ -75,15 +75,19 @@ pub trait Responder: Send + Sync + std::panic::RefUnwindSafe {
 impl Client {
     pub(super) fn new(server: String, namespace: String, headers: HeaderMap, pool: Pool) -> Self {
         let transport = Transport::Network(pool);
-        Self { inner: Arc::new(Inner { server, namespace, headers, transport }), term: None }
+        Self { inner: Arc::new(ClientParts { server, namespace, headers, transport }), term: None }
     }
 
     #[cfg(feature = "controller")]
     pub(crate) fn in_memory(responder: Box<dyn Responder>) -> Self {
         let server = "memory:".to_owned();
         let namespace = "default".to_owned();
-        let inner =
-            Inner { server, namespace, headers: HeaderMap::new(), transport: Transport::Memory(responder) };
+        let inner = ClientParts {
+            server,
+            namespace,
+            headers: HeaderMap::new(),
+            transport: Transport::Memory(responder),
+        };
         Self { inner: Arc::new(inner), term: None }
     }
 
@@ -166,7 +170,7 @@ impl Client {
         };
         // A refused request changed nothing, so it is safe to repeat with fresh credentials.
         let result = match attempt(None) {
-            Err(pool::Failure { rejected: Some(rejected), .. }) => attempt(Some(rejected)),
+            Err(pool::SendFailure { rejected: Some(rejected), .. }) => attempt(Some(rejected)),
             result => result,
         };
         result.map_err(|failure| failure.error.context(route))

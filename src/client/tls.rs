@@ -23,7 +23,7 @@ pub fn config(pems: &Pems, insecure: bool) -> Result<Arc<ClientConfig>, Error> {
     let provider =
         Arc::new(provider().ok_or_else(|| fail("TLS needs the feature aws-lc-rs or ring of kube-elect"))?);
     let trust = if insecure { None } else { Some(Trust::new(pems.ca.as_deref())?) };
-    let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
+    let verifier = CertificateVerifier { trust, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
         .map_err(fail)?;
@@ -159,13 +159,13 @@ impl Trust {
 }
 
 #[derive(Debug)]
-struct Verifier {
+struct CertificateVerifier {
     /// None accepts any certificate.
     trust: Option<Trust>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for CertificateVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 pub(crate) use self::access::Access;
 pub(crate) use self::material::{Material, Pems, read_limited};
-pub(crate) use self::secrets::{Secrets, Source, Token};
+pub(crate) use self::secrets::{BearerToken, SecretSource, Secrets};
 use crate::Error;
 use crate::error::Kind;
 

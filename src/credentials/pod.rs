@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Access, Secrets, Source, Token};
+use super::{Access, BearerToken, SecretSource, Secrets};
 use crate::sys::host::env;
 
 const MOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -34,7 +34,7 @@ impl Pod {
     }
 
     pub fn namespace(&self) -> Option<String> {
-        let from_file = || Source::File(self.dir.join("namespace")).read().ok();
+        let from_file = || SecretSource::File(self.dir.join("namespace")).read().ok();
         let namespace =
             env("POD_NAMESPACE").or_else(|| Some(String::from_utf8_lossy(&from_file()?).into_owned()))?;
         Some(namespace.trim().to_owned()).filter(|namespace| !namespace.is_empty())
@@ -46,9 +46,12 @@ impl Pod {
             server: self.server.clone(),
             namespace: self.namespace(),
             secrets: Secrets {
-                ca: Some(Source::File(self.dir.join("ca.crt"))),
+                ca: Some(SecretSource::File(self.dir.join("ca.crt"))),
                 certificate: None,
-                token: Token::Bearer { source: Source::File(self.dir.join("token")), fallback: None },
+                token: BearerToken::Bearer {
+                    source: SecretSource::File(self.dir.join("token")),
+                    fallback: None,
+                },
             },
             ..Access::default()
         }

@@ -13,24 +13,24 @@ const LARGEST_FILE: u64 = 16 << 20;
 #[derive(Clone, Default)]
 pub struct Secrets {
     /// None means the system's roots.
-    pub ca: Option<Source>,
+    pub ca: Option<SecretSource>,
     /// The chain and its key.
-    pub certificate: Option<(Source, Source)>,
-    pub token: Token,
+    pub certificate: Option<(SecretSource, SecretSource)>,
+    pub token: BearerToken,
 }
 
 #[derive(Clone)]
-pub enum Source {
+pub enum SecretSource {
     Bytes(Vec<u8>),
     File(PathBuf),
 }
 
 #[derive(Clone, Default)]
-pub enum Token {
+pub enum BearerToken {
     #[default]
     None,
     /// The fallback serves until the source can be read.
-    Bearer { source: Source, fallback: Option<String> },
+    Bearer { source: SecretSource, fallback: Option<String> },
     #[cfg(feature = "kubeconfig")]
     Basic(String),
     #[cfg(feature = "kubeconfig")]
@@ -43,15 +43,17 @@ impl Secrets {
     pub fn read(&self, previous: Option<&Material>) -> Result<Material, Error> {
         let pems = self.read_pems().or_else(|error| previous.map(|old| old.pems.clone()).ok_or(error))?;
         let authorization = match &self.token {
-            Token::Bearer { source, fallback } => Some(source.read_token().or_else(|error| {
-                match (previous.and_then(|old| old.authorization.clone()), fallback) {
-                    (Some(last_good), _) => Ok(last_good),
-                    (None, Some(token)) => bearer(token.as_bytes()),
-                    (None, None) => Err(error),
-                }
-            })?),
+            BearerToken::Bearer { source, fallback } => {
+                Some(source.read_token().or_else(|error| {
+                    match (previous.and_then(|old| old.authorization.clone()), fallback) {
+                        (Some(last_good), _) => Ok(last_good),
+                        (None, Some(token)) => bearer(token.as_bytes()),
+                        (None, None) => Err(error),
+                    }
+                })?)
+            }
             #[cfg(feature = "kubeconfig")]
-            Token::Basic(header) => Some(header.clone()),
+            BearerToken::Basic(header) => Some(header.clone()),
             _ => None,
         };
         Ok(Material { authorization, pems })
@@ -61,7 +63,7 @@ impl Secrets {
     #[cfg_attr(not(feature = "kubeconfig"), expect(unused_variables))]
     pub fn issued(&self, call: &Call, rejected: Option<&Material>) -> Result<Option<Material>, Error> {
         #[cfg(feature = "kubeconfig")]
-        if let Token::Plugin(plugin) = &self.token {
+        if let BearerToken::Plugin(plugin) = &self.token {
             return plugin.credential(call, rejected).map(Some);
         }
         Ok(None)
@@ -70,7 +72,7 @@ impl Secrets {
     /// The files among the CA, certificate and key, for errors.
     pub fn pem_files(&self) -> Vec<String> {
         let sources = self.ca.iter().chain(self.certificate.iter().flat_map(|(chain, key)| [chain, key]));
-        sources.filter_map(Source::path).collect()
+        sources.filter_map(SecretSource::path).collect()
     }
 
     fn read_pems(&self) -> Result<Pems, Error> {
@@ -78,11 +80,11 @@ impl Secrets {
             Some((chain, key)) => Some((chain.read()?, key.read()?)),
             None => None,
         };
-        Ok(Pems { ca: self.ca.as_ref().map(Source::read).transpose()?, certificate })
+        Ok(Pems { ca: self.ca.as_ref().map(SecretSource::read).transpose()?, certificate })
     }
 }
 
-impl Source {
+impl SecretSource {
     pub fn read(&self) -> Result<Vec<u8>, Error> {
         match self {
             Self::Bytes(bytes) => Ok(bytes.clone()),

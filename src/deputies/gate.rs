@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use super::keys::{SIGNATURE, Verifier};
-use crate::format::datagram::{BODY, Datagram, Kind};
+use crate::format::datagram::{BODY, Datagram, DatagramKind};
 use crate::format::roster::Peer;
 use crate::sys::sync::lock;
 use crate::time::Moment;
@@ -18,7 +18,7 @@ pub struct Gate {
 
 /// The serial and kind of a peer's latest answer, and of its latest ping. One that is no later is a replay. They are kept
 /// apart, since a ping's serial is from the peer's clock, and an answer's from ours.
-type Latest = [Option<(Moment, Kind)>; 2];
+type Latest = [Option<(Moment, DatagramKind)>; 2];
 
 impl Gate {
     pub fn new(us: u64, verifier: Verifier) -> Self {
@@ -42,7 +42,7 @@ impl Gate {
         let (body, signature) = bytes.split_at_checked(BODY).filter(|_| bytes.len() == LENGTH)?;
         let datagram = Datagram::decode(body).filter(|datagram| datagram.to == self.us)?;
         let place = Some((datagram.serial, datagram.kind));
-        let side = usize::from(datagram.kind == Kind::Ping);
+        let side = usize::from(datagram.kind == DatagramKind::Ping);
         let is_news = |(peer, latest): &(Peer, Latest)| peer.elector == datagram.from && place > latest[side];
         let key = lock(&self.trusted).iter().find(|known| is_news(known))?.0.key.clone();
         if !self.verifier.accepts(&key, body, signature) {
@@ -66,7 +66,8 @@ mod tests {
         let address = "127.0.0.1:1".parse().unwrap();
         let peer =
             Peer { elector: 1, identity: String::new(), key: signer.public_key.clone(), address, node: None };
-        let ping = |serial| Datagram { kind: Kind::Ping, from: 1, to: 2, tenure: 3, serial: Moment(serial) };
+        let ping =
+            |serial| Datagram { kind: DatagramKind::Ping, from: 1, to: 2, tenure: 3, serial: Moment(serial) };
         let seal = |datagram: Datagram| signer.seal(&datagram.encode()).unwrap();
         assert_eq!(gate.admit(&seal(ping(5))), None, "its key is not in the Lease");
         gate.trust(vec![peer.clone()]);
@@ -93,7 +94,7 @@ mod tests {
             [None, None, Some(ping(6))],
             "replays"
         );
-        let promise = Datagram { kind: Kind::Promise, ..ping(1) };
+        let promise = Datagram { kind: DatagramKind::Promise, ..ping(1) };
         assert_eq!(
             gate.admit(&seal(promise)),
             Some(promise),

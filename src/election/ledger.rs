@@ -18,7 +18,7 @@ pub struct Ledger {
     /// How long to stay out of the election when our work fails.
     penalty: Backoff,
     /// The latest term is last. Earlier ones stay while they have handles out.
-    terms: Vec<Entry>,
+    terms: Vec<TermEntry>,
     /// How many terms the engine has begun.
     begun: u64,
     /// Calls of `run` that are at work. Each can take no new term before it is done.
@@ -34,7 +34,7 @@ pub struct Ledger {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub struct TermEntry {
     /// Counts this elector's terms, from 1.
     pub number: u64,
     pub token: u64,
@@ -60,7 +60,7 @@ pub enum Holder {
     Callback,
 }
 
-impl Entry {
+impl TermEntry {
     fn is_held(&self) -> bool {
         self.programs_handles + self.callbacks_handles > 0
     }
@@ -153,12 +153,12 @@ impl Ledger {
         self.inputs.pop_front()
     }
 
-    pub fn latest(&self) -> Option<Entry> {
+    pub fn latest(&self) -> Option<TermEntry> {
         self.terms.last().copied()
     }
 
     /// The terms that have ended and are still held, oldest first.
-    pub fn stragglers(&self) -> impl Iterator<Item = Entry> {
+    pub fn stragglers(&self) -> impl Iterator<Item = TermEntry> {
         self.terms.iter().copied().filter(|term| term.is_held() && term.ended_at.is_some())
     }
 
@@ -271,8 +271,8 @@ impl Ledger {
     }
 
     fn begin(&mut self, token: u64, until: Moment) {
-        self.terms.retain(Entry::is_held);
-        self.terms.push(Entry {
+        self.terms.retain(TermEntry::is_held);
+        self.terms.push(TermEntry {
             number: self.begun,
             token,
             until: Some(until),

@@ -1,7 +1,7 @@
 //! Checks the settings, and puts an elector together from them.
 
 use super::journal::journal;
-use super::settings::{LockSettings, Store};
+use super::settings::{LockSettings, StoreChoice};
 use super::{Elector, Handle};
 use crate::election::{Machine, Mode};
 use crate::format::names;
@@ -15,7 +15,7 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
     check(&common, &settings)?;
     let mode = mode(&common, &settings);
     if let Some(open) = settings.private_lock {
-        settings.store = Store::Custom(open());
+        settings.store = StoreChoice::Custom(open());
         common.config.timing = Timing::endless();
     }
 
@@ -24,15 +24,15 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
     #[cfg(feature = "shards")]
     let mut leases_client = None;
     #[cfg(feature = "lifeline")]
-    let kind = if let Store::Cluster(kind, _) = settings.store { Some(kind) } else { None };
+    let kind = if let StoreChoice::Cluster(kind, _) = settings.store { Some(kind) } else { None };
     match settings.store {
-        Store::Custom(lock) => {
+        StoreChoice::Custom(lock) => {
             targets.objects.push(lock);
             if common.client.is_some() {
                 common.connect()?; // For its namespace.
             }
         }
-        Store::Cluster(kind, open) => {
+        StoreChoice::Cluster(kind, open) => {
             let (client, namespace) = common.connect()?;
             let identity = &common.config.identity;
             // The garbage collector would find no such owner, and delete a live lock.
@@ -98,8 +98,8 @@ fn check(common: &Settings, settings: &LockSettings) -> Result<(), Error> {
     {
         settings.deputies.check(config)?;
         let is_lease = match settings.store {
-            Store::Cluster(kind, _) => kind == crate::LockKind::Leases,
-            Store::Custom(_) => settings.is_in_memory,
+            StoreChoice::Cluster(kind, _) => kind == crate::LockKind::Leases,
+            StoreChoice::Custom(_) => settings.is_in_memory,
         };
         if settings.deputies.address.is_some() && !is_lease {
             return Err(Error::invalid(
@@ -121,7 +121,7 @@ fn check(common: &Settings, settings: &LockSettings) -> Result<(), Error> {
         }
         if config.priority_key.is_some() {
             return Err(Error::invalid("priority and coordinated election exclude each other: choose one"));
-        } else if !matches!(settings.store, Store::Cluster(crate::LockKind::Leases, _)) {
+        } else if !matches!(settings.store, StoreChoice::Cluster(crate::LockKind::Leases, _)) {
             return Err(Error::invalid(
                 "coordinated election works on a Lease only: use the lock \"leases\"",
             ));

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::settings::{LockSettings, Store};
+use super::settings::{LockSettings, StoreChoice};
 use super::{Elector, Event, LeaderElectionConfig, assemble, journal};
 use crate::election::{Priority, Transfer};
 use crate::lock::{Lock, MemoryLock};
@@ -92,7 +92,7 @@ impl Builder {
 
     /// Which Kubernetes object holds the lock. Default: a Lease.
     pub fn lock_kind(mut self, kind: LockKind) -> Self {
-        self.own.store = Store::Cluster(kind, LockKind::open);
+        self.own.store = StoreChoice::Cluster(kind, LockKind::open);
         self
     }
 
@@ -103,7 +103,7 @@ impl Builder {
         {
             self.own.is_in_memory = (&lock as &dyn std::any::Any).is::<MemoryLock>();
         }
-        self.own.store = Store::Custom(Arc::new(lock));
+        self.own.store = StoreChoice::Custom(Arc::new(lock));
         self
     }
 
@@ -119,7 +119,7 @@ impl Builder {
         self.common.config.timing = config.timing.unwrap_or(self.common.config.timing);
         self.own.private_lock = config.alone.then_some(|| Arc::new(MemoryLock::new()));
         match (config.kind, &self.own.store) {
-            (Some(kind), Store::Cluster(..)) => self.lock_kind(kind),
+            (Some(kind), StoreChoice::Cluster(..)) => self.lock_kind(kind),
             _ => self,
         }
     }
@@ -357,7 +357,7 @@ impl Builder {
     /// It is also an error if another candidate gets the lock, or the holder's work has not stopped after `timeout`.
     /// The message says which.
     pub fn transfer(mut self, to: Option<&str>, timeout: Duration) -> Result<Leader, Error> {
-        if matches!(self.own.store, Store::Custom(_)) || self.common.config.alone {
+        if matches!(self.own.store, StoreChoice::Custom(_)) || self.common.config.alone {
             return Err(Error::invalid(
                 "a transfer needs a lock in Kubernetes: make the holder step down instead",
             ));

@@ -22,7 +22,7 @@ pub struct Handle {
 }
 
 /// Marks a call of `run` as at work, and gives the lock up unless the work went well.
-struct Run<'a> {
+struct RunAtWork<'a> {
     handle: &'a Handle,
     term: &'a Term,
     began: Instant,
@@ -339,7 +339,7 @@ impl Handle {
                 term => term?,
             };
             self.with_ledger(|ledger, _| ledger.run_began());
-            let mut run = Run { handle: self, term: &term, began: Instant::now(), went_well: false };
+            let mut run = RunAtWork { handle: self, term: &term, began: Instant::now(), went_well: false };
             work(&term)?;
             run.went_well = true;
             drop(run);
@@ -409,7 +409,7 @@ impl fmt::Debug for Handle {
     }
 }
 
-impl Drop for Run<'_> {
+impl Drop for RunAtWork<'_> {
     fn drop(&mut self) {
         let number = self.term.number();
         let took = self.began.elapsed();

@@ -12,7 +12,7 @@ use crate::runtime::Rule;
 
 #[derive(Default)]
 pub struct LockSettings {
-    pub store: Store,
+    pub store: StoreChoice,
     /// For `leaderElect: false`. It is a pointer for the same reason as that in [`Store`].
     pub private_lock: Option<fn() -> Arc<dyn Lock>>,
     pub template: Template,
@@ -31,13 +31,13 @@ pub struct LockSettings {
     pub callbacks: Callbacks,
 }
 
-pub enum Store {
+pub enum StoreChoice {
     /// The function is a pointer, so that a program links only the locks that it can choose: 5 kB less.
     Cluster(LockKind, fn(LockKind, &Place) -> Vec<Arc<dyn Lock>>),
     Custom(Arc<dyn Lock>),
 }
 
-impl Default for Store {
+impl Default for StoreChoice {
     fn default() -> Self {
         Self::Cluster(LockKind::Leases, |_, place| vec![place.lease()])
     }

@@ -11,13 +11,13 @@ pub struct Failures(Option<Spell>);
 struct Spell {
     error: Error,
     latest: Moment,
-    all: Run,
+    all: Streak,
     /// The latest failures, as far back as they are of one kind.
-    alike: Run,
+    alike: Streak,
 }
 
 #[derive(Clone, Copy)]
-struct Run {
+struct Streak {
     since: Moment,
     count: u32,
 }
@@ -25,10 +25,10 @@ struct Run {
 impl Failures {
     /// An attempt that began at `began` has failed.
     pub fn note(&mut self, began: Moment, now: Moment, error: Error) {
-        let longer = |run: Run| Run { count: run.count.saturating_add(1), ..run };
-        let all = self.0.as_ref().map_or(Run { since: began, count: 1 }, |spell| longer(spell.all));
+        let longer = |run: Streak| Streak { count: run.count.saturating_add(1), ..run };
+        let all = self.0.as_ref().map_or(Streak { since: began, count: 1 }, |spell| longer(spell.all));
         let alike = self.0.as_ref().filter(|spell| spell.error.kind() == error.kind());
-        let alike = alike.map_or(Run { since: now, count: 1 }, |spell| longer(spell.alike));
+        let alike = alike.map_or(Streak { since: now, count: 1 }, |spell| longer(spell.alike));
         self.0 = Some(Spell { error, latest: now, all, alike });
     }
 

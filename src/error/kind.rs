@@ -13,19 +13,19 @@ pub(crate) const REFUSAL_LASTS: Duration = Duration::from_secs(3);
 /// Its [`source`](std::error::Error::source) is the error behind it, if there is one: an [`io::Error`] from the
 /// network or a file, or what your reconciler or handler returned. The message already says what that says.
 #[derive(Clone)]
-pub struct Error(Arc<Inner>);
+pub struct Error(Arc<ErrorParts>);
 
 #[derive(Clone)]
-struct Inner {
+struct ErrorParts {
     kind: Kind,
     message: String,
     retry_after: Option<Duration>,
     status: Option<u16>,
-    source: Option<Arc<Source>>,
+    source: Option<Arc<ErrorSource>>,
 }
 
 /// Wrapped so that [`Error`] is unwind-safe whatever its source is.
-struct Source(AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>);
+struct ErrorSource(AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -103,7 +103,7 @@ impl Error {
     }
 
     pub(crate) fn with_retry_after(kind: Kind, message: String, retry_after: Option<Duration>) -> Self {
-        Self(Arc::new(Inner { kind, message, retry_after, status: None, source: None }))
+        Self(Arc::new(ErrorParts { kind, message, retry_after, status: None, source: None }))
     }
 
     pub(crate) fn with_status(mut self, status: u16) -> Self {
@@ -113,13 +113,13 @@ impl Error {
 
     /// `source` must hold no secret. The errors of parsers quote their input, so they are never kept.
     pub(crate) fn caused_by(mut self, source: Box<dyn std::error::Error + Send + Sync>) -> Self {
-        Arc::make_mut(&mut self.0).source = Some(Arc::new(Source(AssertUnwindSafe(source))));
+        Arc::make_mut(&mut self.0).source = Some(Arc::new(ErrorSource(AssertUnwindSafe(source))));
         self
     }
 
     /// Puts what was being tried in front of the message.
     pub(crate) fn context(self, context: impl fmt::Display) -> Self {
-        Self(Arc::new(Inner { message: format!("{context}: {self}"), ..Inner::clone(&self.0) }))
+        Self(Arc::new(ErrorParts { message: format!("{context}: {self}"), ..ErrorParts::clone(&self.0) }))
     }
 
     pub(crate) fn kind(&self) -> Kind {

@@ -9,7 +9,7 @@ pub const BODY: usize = 36;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Datagram {
-    pub kind: Kind,
+    pub kind: DatagramKind,
     /// These are the two electors' ids.
     pub from: u64,
     pub to: u64,
@@ -20,7 +20,7 @@ pub struct Datagram {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
+pub enum DatagramKind {
     Ping = 1,
     /// The sender has not taken the lock, and will not for the next `failover`.
     Promise = 2,
@@ -36,8 +36,9 @@ impl Datagram {
 
     pub fn decode(body: &[u8]) -> Option<Self> {
         let (kind, numbers) = body.strip_prefix(&START)?.split_first()?;
-        let kind =
-            [Kind::Ping, Kind::Promise, Kind::Resignation].into_iter().find(|known| *known as u8 == *kind)?;
+        let kind = [DatagramKind::Ping, DatagramKind::Promise, DatagramKind::Resignation]
+            .into_iter()
+            .find(|known| *known as u8 == *kind)?;
         let (&[from, to, tenure, serial], []) = numbers.as_chunks() else { return None };
         let [from, to, tenure, serial] = [from, to, tenure, serial].map(u64::from_be_bytes);
         Some(Self { kind, from, to, tenure, serial: Moment(serial) })
@@ -50,7 +51,8 @@ mod tests {
 
     #[test]
     fn format_1_is_as_documented() {
-        let ping = Datagram { kind: Kind::Ping, from: 0xa, to: 0xb, tenure: 1, serial: Moment(0x0102) };
+        let ping =
+            Datagram { kind: DatagramKind::Ping, from: 0xa, to: 0xb, tenure: 1, serial: Moment(0x0102) };
         let hex: String = ping.encode().iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(hex, "4b450101000000000000000a000000000000000b00000000000000010000000000000102");
         assert_eq!(hex.len(), 2 * BODY);
@@ -61,7 +63,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut outcomes = [0; 2];
         for _ in 0..20_000 {
-            let kind = rng.choice([Kind::Ping, Kind::Promise, Kind::Resignation]).unwrap();
+            let kind =
+                rng.choice([DatagramKind::Ping, DatagramKind::Promise, DatagramKind::Resignation]).unwrap();
             let sent = Datagram {
                 kind,
                 from: rng.u64(..),

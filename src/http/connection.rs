@@ -11,17 +11,17 @@ use crate::sys::threads::catch;
 /// For the request to arrive, and again for the client to take the answer.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub type Answer = Box<dyn FnMut(&Request) -> Response + Send>;
+pub type AnswerFn = Box<dyn FnMut(&Request) -> Response + Send>;
 
-pub struct Connection {
+pub struct HttpConnection {
     pub stream: TcpStream,
-    pub stage: Stage,
+    pub stage: HttpStage,
     /// When the present stage is cut short.
     pub until: Instant,
     is_head: bool,
 }
 
-pub enum Stage {
+pub enum HttpStage {
     Reading(Vec<u8>),
     Polling(LongPoll),
     /// What is left to send.
@@ -31,22 +31,22 @@ pub enum Stage {
     Closed,
 }
 
-impl Connection {
+impl HttpConnection {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         Ok(Self {
             stream,
-            stage: Stage::Reading(Vec::new()),
+            stage: HttpStage::Reading(Vec::new()),
             until: Instant::now() + TIMEOUT,
             is_head: false,
         })
     }
 
     /// The socket is ready for what this stage waits for. `may_poll` says whether there is room for another long poll.
-    pub fn go_on(&mut self, answer: &mut Answer, may_poll: bool) {
+    pub fn go_on(&mut self, answer: &mut AnswerFn, may_poll: bool) {
         let mut bytes = [0; 8192];
         let result = match &self.stage {
-            Stage::Writing(rest) => self.stream.write(rest),
+            HttpStage::Writing(rest) => self.stream.write(rest),
             _ => self.stream.read(&mut bytes),
         };
         let count = match result {
@@ -57,9 +57,9 @@ impl Connection {
         };
         match &mut self.stage {
             // The client has gone. If it has only closed its own half, it can still read an answer.
-            Stage::Polling(_) if count == 0 => self.cut_short(),
-            _ if count == 0 => self.stage = Stage::Closed,
-            Stage::Reading(head) => {
+            HttpStage::Polling(_) if count == 0 => self.cut_short(),
+            _ if count == 0 => self.stage = HttpStage::Closed,
+            HttpStage::Reading(head) => {
                 head.extend(&bytes[..count]);
                 if let Some(request) = Request::parse(head) {
                     let response =
@@ -67,18 +67,18 @@ impl Connection {
                     self.respond(response, may_poll);
                 }
             }
-            Stage::Writing(rest) if count < rest.len() => _ = rest.drain(..count),
-            Stage::Writing(_) => {
+            HttpStage::Writing(rest) if count < rest.len() => _ = rest.drain(..count),
+            HttpStage::Writing(_) => {
                 let _ = self.stream.shutdown(Shutdown::Write);
-                self.stage = Stage::Closing;
+                self.stage = HttpStage::Closing;
             }
-            Stage::Polling(_) | Stage::Closing | Stage::Closed => {}
+            HttpStage::Polling(_) | HttpStage::Closing | HttpStage::Closed => {}
         }
     }
 
     /// Answers a long poll whose answer is ready.
     pub fn look_again(&mut self) {
-        if let Stage::Polling(poll) = &mut self.stage
+        if let HttpStage::Polling(poll) = &mut self.stage
             && catch("a long poll", &mut poll.is_ready).unwrap_or(true)
         {
             self.cut_short();
@@ -87,12 +87,12 @@ impl Connection {
 
     /// Answers a long poll, and closes any other connection.
     pub fn cut_short(&mut self) {
-        if let Stage::Polling(poll) = std::mem::replace(&mut self.stage, Stage::Closed) {
+        if let HttpStage::Polling(poll) = std::mem::replace(&mut self.stage, HttpStage::Closed) {
             self.respond(without_panic(poll.answer), false);
         }
     }
 
-    fn answer(&mut self, request: &Request, answer: &mut Answer) -> Response {
+    fn answer(&mut self, request: &Request, answer: &mut AnswerFn) -> Response {
         self.is_head = request.method() == "HEAD";
         // `OPTIONS *` asks about the server as a whole.
         if request.path() == "*" { Response::text(200, "ok") } else { without_panic(|| answer(request)) }
@@ -102,11 +102,11 @@ impl Connection {
         match response.poll.take() {
             Some(poll) if may_poll => {
                 self.until = poll.until;
-                self.stage = Stage::Polling(poll);
+                self.stage = HttpStage::Polling(poll);
             }
             _ => {
                 self.until = Instant::now() + TIMEOUT;
-                self.stage = Stage::Writing(response.to_bytes(!self.is_head));
+                self.stage = HttpStage::Writing(response.to_bytes(!self.is_head));
             }
         }
         self.look_again();

@@ -14,7 +14,7 @@ use crate::runtime::Runtime;
 use crate::sys::clock;
 use crate::{Error, Metrics, Replica};
 
-type Check = Box<dyn Fn() -> Result<(), Error> + Send + Sync>;
+type Probe = Box<dyn Fn() -> Result<(), Error> + Send + Sync>;
 
 /// Serves `/healthz`, `/readyz` and `/metrics` for an elector or a group, and for each reconciler that runs under it.
 ///
@@ -34,8 +34,8 @@ type Check = Box<dyn Fn() -> Result<(), Error> + Send + Sync>;
 #[must_use = "it does nothing until it is served"]
 pub struct Probes {
     runtime: Arc<Runtime>,
-    live: Vec<Check>,
-    ready: Vec<Check>,
+    live: Vec<Probe>,
+    ready: Vec<Probe>,
     metrics: Vec<Box<dyn Fn() -> String + Send + Sync>>,
 }
 
@@ -143,7 +143,7 @@ impl Probes {
     }
 }
 
-fn named<E: fmt::Display>(name: &str, check: impl Fn() -> Result<(), E> + Send + Sync + 'static) -> Check {
+fn named<E: fmt::Display>(name: &str, check: impl Fn() -> Result<(), E> + Send + Sync + 'static) -> Probe {
     let name = name.to_owned();
     Box::new(move || check().map_err(|error| Error::other(error).context(&name)))
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, getrlimit};
 
-use super::connection::{Answer, Connection, Stage};
+use super::connection::{AnswerFn, HttpConnection, HttpStage};
 use crate::Error;
 use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Threads};
 
@@ -31,9 +31,9 @@ pub struct Server {
 struct Connections {
     listener: TcpListener,
     bell: UnixStream,
-    answer: Answer,
+    answer: AnswerFn,
     /// The oldest is first.
-    open: Vec<Connection>,
+    open: Vec<HttpConnection>,
     most: usize,
 }
 
@@ -48,7 +48,7 @@ impl Server {
         let _ = (&self.bell).write(&[0]); // If the socket is full, the thread has been woken already.
     }
 
-    pub(super) fn start(listener: TcpListener, address: SocketAddr, answer: Answer) -> Result<Self, Error> {
+    pub(super) fn start(listener: TcpListener, address: SocketAddr, answer: AnswerFn) -> Result<Self, Error> {
         let pair = UnixStream::pair().and_then(|pair| pair.0.set_nonblocking(true).map(|()| pair));
         let (ours, bell) = pair.map_err(|error| {
             Error::other(format_args!("cannot serve on {address}: {error}")).caused_by(error.into())
@@ -76,7 +76,8 @@ impl Connections {
                 }
             }
             for index in (0..self.open.len()).filter(|index| ready[2 + index]) {
-                let polls = self.open.iter().filter(|other| matches!(other.stage, Stage::Polling(_))).count();
+                let polls =
+                    self.open.iter().filter(|other| matches!(other.stage, HttpStage::Polling(_))).count();
                 self.open[index].go_on(&mut self.answer, polls < self.most / 2);
             }
             let now = Instant::now();
@@ -85,7 +86,7 @@ impl Connections {
                     connection.cut_short();
                 }
             }
-            self.open.retain(|connection| !matches!(connection.stage, Stage::Closed));
+            self.open.retain(|connection| !matches!(connection.stage, HttpStage::Closed));
             // One in each round, so that a flood of new connections cannot push out one that has sent its request.
             if ready[1] {
                 self.accept();
@@ -97,8 +98,11 @@ impl Connections {
     fn wait(&self) -> Vec<bool> {
         let mut waits =
             vec![PollFd::new(&self.bell, PollFlags::IN), PollFd::new(&self.listener, PollFlags::IN)];
-        waits.extend(self.open.iter().map(|Connection { stream, stage, .. }| {
-            PollFd::new(stream, if let Stage::Writing(_) = stage { PollFlags::OUT } else { PollFlags::IN })
+        waits.extend(self.open.iter().map(|HttpConnection { stream, stage, .. }| {
+            PollFd::new(
+                stream,
+                if let HttpStage::Writing(_) = stage { PollFlags::OUT } else { PollFlags::IN },
+            )
         }));
         let first = self.open.iter().map(|connection| connection.until).min();
         let timeout = first.and_then(|first| first.saturating_duration_since(Instant::now()).try_into().ok());
@@ -113,7 +117,7 @@ impl Connections {
             self.make_room();
             std::thread::sleep(WHEN_FULL);
         }
-        match self.listener.accept().and_then(|(stream, _)| Connection::new(stream)) {
+        match self.listener.accept().and_then(|(stream, _)| HttpConnection::new(stream)) {
             Ok(connection) => self.open.push(connection),
             Err(error)
                 if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::ConnectionAborted) => {}
@@ -126,10 +130,11 @@ impl Connections {
 
     /// Closes one that has had its answer, or else the oldest that is no long poll.
     fn make_room(&mut self) {
-        let first =
-            |is_fit: fn(&Stage) -> bool| self.open.iter().position(|connection| is_fit(&connection.stage));
-        let spare = first(|stage| matches!(stage, Stage::Closing))
-            .or_else(|| first(|stage| !matches!(stage, Stage::Polling(_))));
+        let first = |is_fit: fn(&HttpStage) -> bool| {
+            self.open.iter().position(|connection| is_fit(&connection.stage))
+        };
+        let spare = first(|stage| matches!(stage, HttpStage::Closing))
+            .or_else(|| first(|stage| !matches!(stage, HttpStage::Polling(_))));
         drop(spare.map(|index| self.open.remove(index)));
     }
 }

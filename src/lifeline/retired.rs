@@ -12,13 +12,13 @@ use crate::sys::sync::lock;
 use crate::time::Moment;
 
 /// The directory, and the namespace and name of the lock or the group.
-pub type Place = (PathBuf, String, String);
+pub type LifelineKey = (PathBuf, String, String);
 
-static RETIRED: Mutex<Vec<(Place, Moment, Lifeline)>> = Mutex::new(Vec::new());
+static RETIRED: Mutex<Vec<(LifelineKey, Moment, Lifeline)>> = Mutex::new(Vec::new());
 
 /// Any lifeline that was kept earlier for the same lock is dropped. So a program that builds its elector again and
 /// again keeps one file.
-pub fn keep(lifeline: Lifeline, place: Place, until: Moment) {
+pub fn keep(lifeline: Lifeline, place: LifelineKey, until: Moment) {
     let mut retired = lock(&RETIRED);
     retired.retain(|(other, ..)| *other != place);
     retired.push((place, until, lifeline));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::object::Object;
+use super::object::RemoteObject;
 use super::object::{Place, Template};
 use super::{Call, Change, Stored};
 use crate::Error;
@@ -15,8 +15,8 @@ pub struct Versions {
     pub emulation: String,
 }
 
-pub struct Candidate {
-    object: Object,
+pub struct LeaseCandidate {
+    object: RemoteObject,
     lease: String,
     versions: Versions,
 }
@@ -51,16 +51,17 @@ impl Versions {
     }
 
     /// The candidate for the Lease at `place`.
-    pub fn open(self, place: &Place, identity: &str) -> Candidate {
+    pub fn open(self, place: &Place, identity: &str) -> LeaseCandidate {
         let client = place.client.clone();
         let namespace = place.namespace.clone();
         let own = Place { client, namespace, name: identity.to_owned(), template: Template::default() };
-        let object = Object::new(&own, ["coordination.k8s.io/v1beta1", "leasecandidates", "LeaseCandidate"]);
-        Candidate { object, lease: place.name.clone(), versions: self }
+        let object =
+            RemoteObject::new(&own, ["coordination.k8s.io/v1beta1", "leasecandidates", "LeaseCandidate"]);
+        LeaseCandidate { object, lease: place.name.clone(), versions: self }
     }
 }
 
-impl Candidate {
+impl LeaseCandidate {
     pub fn read(&self, call: &Call) -> Result<Option<Stored>, Error> {
         let found = self.object.read(call).map_err(|error| match error.kind() {
             Kind::NoResource => Error::new(
@@ -107,7 +108,7 @@ impl Candidate {
     }
 
     pub fn withdraw(&self, call: &Call) -> Result<(), Error> {
-        let Object { client, resource, name, .. } = &self.object;
+        let RemoteObject { client, resource, name, .. } = &self.object;
         match client.request(call, &resource.one(Verb::Delete, name), &[]) {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),

@@ -13,12 +13,12 @@ use crate::sys::sync::lock;
 /// `K` names one of the store's records.
 #[derive(Clone, Debug)]
 pub struct Link<K> {
-    store: Arc<Mutex<Store<K>>>,
+    store: Arc<Mutex<LinkedRecords<K>>>,
     cut_off: Arc<AtomicBool>,
 }
 
 #[derive(Debug)]
-struct Store<K> {
+struct LinkedRecords<K> {
     records: Vec<(K, Stored)>,
     version: u64,
     /// Each watcher is woken, and then looks at the present state.
@@ -27,7 +27,7 @@ struct Store<K> {
 
 impl<K> Default for Link<K> {
     fn default() -> Self {
-        let store = Store { records: Vec::new(), version: 0, watchers: Vec::new() };
+        let store = LinkedRecords { records: Vec::new(), version: 0, watchers: Vec::new() };
         Self { store: Arc::new(Mutex::new(store)), cut_off: Arc::default() }
     }
 }
@@ -76,7 +76,7 @@ impl<K: Copy + PartialEq> Link<K> {
         }
     }
 
-    fn reach(&self) -> Result<MutexGuard<'_, Store<K>>, Error> {
+    fn reach(&self) -> Result<MutexGuard<'_, LinkedRecords<K>>, Error> {
         let store = lock(&self.store);
         if self.cut_off.load(Ordering::SeqCst) {
             return Err(Error::other("the link to the lock is cut off"));
@@ -85,7 +85,7 @@ impl<K: Copy + PartialEq> Link<K> {
     }
 }
 
-impl<K: PartialEq> Store<K> {
+impl<K: PartialEq> LinkedRecords<K> {
     fn get(&self, key: K) -> Option<&Stored> {
         self.records.iter().find(|(known, _)| *known == key).map(|(_, stored)| stored)
     }

@@ -35,7 +35,7 @@ pub struct Template {
     pub owner: Option<ObjectRef>,
 }
 
-pub struct Object {
+pub struct RemoteObject {
     pub client: Client,
     pub resource: Resource,
     pub name: String,
@@ -44,11 +44,11 @@ pub struct Object {
 
 /// A lock in an object.
 pub struct ObjectLock {
-    object: Object,
+    object: RemoteObject,
     format: Box<dyn Format>,
 }
 
-impl Object {
+impl RemoteObject {
     pub fn new(place: &Place, [api_version, plural, kind]: [&str; 3]) -> Self {
         let template = &place.template;
         let owners: Vec<_> = template.owner.iter().map(ObjectRef::to_json).collect();
@@ -133,7 +133,7 @@ impl Object {
 
 impl ObjectLock {
     pub fn new(place: &Place, format: Box<dyn Format>) -> Self {
-        Self { object: Object::new(place, format.names()), format }
+        Self { object: RemoteObject::new(place, format.names()), format }
     }
 
     /// Reads an object that came by some other way.

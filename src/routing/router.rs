@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::slice::Slice;
-use super::target::Target;
-use super::worker::{Route, Worker};
+use super::target::RouteTarget;
+use super::worker::{RouterSetup, SliceWriter};
 use crate::format::names;
 use crate::sys::host;
 use crate::sys::sync::lock;
@@ -22,7 +22,7 @@ use crate::{Client, Error, Handle};
 /// example.
 #[must_use = "dropping a router stops it"]
 pub struct Router {
-    route: Arc<Route>,
+    route: Arc<RouterSetup>,
     threads: Threads,
 }
 
@@ -42,14 +42,15 @@ impl Router {
         ip: Option<IpAddr>,
     ) -> Result<Self, Error> {
         names::check_namespace("the Service's name", service)?;
-        let slice = Slice::new(client, elector.namespace(), service, Target::find(ip, elector.namespace())?);
+        let slice =
+            Slice::new(client, elector.namespace(), service, RouteTarget::find(ip, elector.namespace())?);
         let id = format!("{:016x}", host::random()?);
         let (dropped, trouble) = Default::default();
-        let route = Arc::new(Route { elector: elector.clone(), id, slice, dropped, trouble });
+        let route = Arc::new(RouterSetup { elector: elector.clone(), id, slice, dropped, trouble });
         let theirs = route.clone();
         let events = elector.subscribe();
         let mut threads = Threads::default();
-        threads.spawn("kube-elect-route", SMALL_STACK, move || Worker::run(theirs, &events))?;
+        threads.spawn("kube-elect-route", SMALL_STACK, move || SliceWriter::run(theirs, &events))?;
         Ok(Self { route, threads })
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::target::Target;
+use super::target::RouteTarget;
 
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 pub const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
@@ -17,7 +17,7 @@ pub struct Service<'a> {
 
 impl Service<'_> {
     /// The slice's ports, or why there can be no slice.
-    pub fn ports(&self, target: &Target) -> Result<Option<Vec<Value>>, String> {
+    pub fn ports(&self, target: &RouteTarget) -> Result<Option<Vec<Value>>, String> {
         let spec = &self.json["spec"];
         let family = target.family();
         if self.json.is_null() {
@@ -61,7 +61,7 @@ impl Service<'_> {
     }
 
     /// Why some of its traffic is lost, though the slice is right.
-    pub fn shortfall(&self, target: &Target) -> Option<String> {
+    pub fn shortfall(&self, target: &RouteTarget) -> Option<String> {
         let spec = &self.json["spec"];
         let local = ["externalTrafficPolicy", "internalTrafficPolicy"]
             .into_iter()

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::service::{MANAGED_BY, MANAGER, SERVICE_NAME, Service};
-use super::target::Target;
+use super::target::RouteTarget;
 use crate::client::Verb;
-use crate::lock::object::{Object, Place, Template, parse};
+use crate::lock::object::{Place, RemoteObject, Template, parse};
 use crate::lock::{Call, Stored};
 use crate::{Client, Error};
 
@@ -16,9 +16,9 @@ const MARK: &str = "kube-elect/term";
 const LABELS: &str = "kube-elect/labels";
 
 pub struct Slice {
-    pub object: Object,
-    service: Object,
-    target: Target,
+    pub object: RemoteObject,
+    service: RemoteObject,
+    target: RouteTarget,
 }
 
 pub struct Published {
@@ -28,7 +28,7 @@ pub struct Published {
 }
 
 impl Slice {
-    pub fn new(client: &Client, namespace: &str, service: &str, target: Target) -> Self {
+    pub fn new(client: &Client, namespace: &str, service: &str, target: RouteTarget) -> Self {
         let place = |name| Place {
             client: client.clone(),
             namespace: namespace.to_owned(),
@@ -36,11 +36,11 @@ impl Slice {
             template: Template::default(),
         };
         Self {
-            object: Object::new(
+            object: RemoteObject::new(
                 &place(format!("{service}-leader")),
                 ["discovery.k8s.io/v1", "endpointslices", "EndpointSlice"],
             ),
-            service: Object::new(&place(service.to_owned()), ["v1", "services", "Service"]),
+            service: RemoteObject::new(&place(service.to_owned()), ["v1", "services", "Service"]),
             target,
         }
     }
@@ -99,7 +99,7 @@ impl Slice {
 
     /// The complaint about another slice of the Service that has endpoints, if there is one.
     pub fn find_rival(&self, call: &Call) -> Result<Option<Error>, Error> {
-        let Object { client, resource, name, .. } = &self.object;
+        let RemoteObject { client, resource, name, .. } = &self.object;
         let selector = format!("{SERVICE_NAME}={}", self.service.name);
         let list =
             parse(&client.request(call, &resource.all(Verb::List, &[("labelSelector", &selector)]), &[])?);

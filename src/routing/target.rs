@@ -8,14 +8,14 @@ use crate::Error;
 use crate::format::names;
 use crate::sys::{host, logging};
 
-pub struct Target {
+pub struct RouteTarget {
     ip: IpAddr,
     pub node: Option<String>,
     /// Its namespace and name.
     pod: Option<(String, String)>,
 }
 
-impl Target {
+impl RouteTarget {
     /// From the Pod's environment. `namespace` is the Service's.
     pub fn find(given: Option<IpAddr>, namespace: &str) -> Result<Self, Error> {
         let pods = host::env("POD_IP").and_then(|ip| ip.trim().parse::<IpAddr>().ok());

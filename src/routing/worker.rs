@@ -21,7 +21,7 @@ const CHECK_EVERY: Duration = Duration::from_secs(10);
 const WATCH_FOR: Duration = Duration::from_secs(300);
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), longest: Duration::from_secs(2) };
 
-pub struct Route {
+pub struct RouterSetup {
     pub elector: Handle,
     /// Random.
     pub id: String,
@@ -31,10 +31,10 @@ pub struct Route {
 }
 
 #[derive(Default)]
-pub struct Worker {
+pub struct SliceWriter {
     /// The term whose address may be in the slice.
     published: Option<Token>,
-    watch: Option<Watch>,
+    watch: Option<SliceWatch>,
     /// Why the last watch broke, until one works.
     watch_error: Option<Error>,
     /// Why some traffic misses us though our slice is right: for the Service's settings, or for another slice.
@@ -53,13 +53,13 @@ pub struct Worker {
 }
 
 /// A thread that watches the slice until this is dropped.
-struct Watch {
+struct SliceWatch {
     life: Arc<Call>,
     news: Receiver<Result<(), Error>>,
 }
 
-impl Worker {
-    pub fn run(route: Arc<Route>, events: &Receiver<Event>) {
+impl SliceWriter {
+    pub fn run(route: Arc<RouterSetup>, events: &Receiver<Event>) {
         let mut worker = Self::default();
         loop {
             let pause = worker.step(&route, route.elector.token());
@@ -79,7 +79,7 @@ impl Worker {
     }
 
     /// Returns how long to wait if nothing happens.
-    fn step(&mut self, route: &Arc<Route>, term: Option<Token>) -> Duration {
+    fn step(&mut self, route: &Arc<RouterSetup>, term: Option<Token>) -> Duration {
         if term.is_none() {
             self.watch = None;
             self.watch_error = None;
@@ -99,10 +99,10 @@ impl Worker {
         }
     }
 
-    fn write(&mut self, route: &Arc<Route>, term: Option<Token>) -> Result<(), Error> {
+    fn write(&mut self, route: &Arc<RouterSetup>, term: Option<Token>) -> Result<(), Error> {
         let call = Call::new(TIMEOUT);
         if term.is_some() && self.watch.is_none() {
-            self.watch = Some(Watch::open(route.clone(), &mut self.watch_threads)?);
+            self.watch = Some(SliceWatch::open(route.clone(), &mut self.watch_threads)?);
         }
         if let Some(token) = term {
             let is_new_term = self.published.replace(token) != term;
@@ -172,8 +172,8 @@ impl Worker {
     }
 }
 
-impl Watch {
-    fn open(route: Arc<Route>, threads: &mut Threads) -> Result<Self, Error> {
+impl SliceWatch {
+    fn open(route: Arc<RouterSetup>, threads: &mut Threads) -> Result<Self, Error> {
         let life = Arc::new(Call::new(Duration::MAX));
         let (sender, news) = crossbeam_channel::bounded(1);
         let rewatch = Rewatch::new(fastrand::Rng::with_seed(host::random()?));
@@ -185,7 +185,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for SliceWatch {
     fn drop(&mut self) {
         self.life.cancel();
     }

@@ -25,7 +25,7 @@ pub type Rule = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 pub struct Targets {
     pub objects: Vec<Arc<dyn Lock>>,
     #[cfg(feature = "coordinated")]
-    pub candidate: Option<crate::lock::candidate::Candidate>,
+    pub candidate: Option<crate::lock::candidate::LeaseCandidate>,
     #[cfg(feature = "shards")]
     pub group: Option<Arc<dyn crate::lock::group::GroupStore>>,
     #[cfg(feature = "deputies")]
@@ -34,7 +34,7 @@ pub struct Targets {
     pub stack: Stack,
 }
 
-pub struct Calls {
+pub struct CallThreads {
     targets: Arc<Targets>,
     mailbox: Mailbox,
     timing: Timing,
@@ -50,7 +50,7 @@ struct Awaited {
     pulse: Arc<Pulse>,
 }
 
-impl Calls {
+impl CallThreads {
     pub fn new(targets: Targets, mailbox: Mailbox, timing: Timing, seed: u64) -> Self {
         let pulse = Arc::new(Pulse::new("each call to the lock"));
         Self {
@@ -208,7 +208,7 @@ impl Targets {
     }
 
     #[cfg(feature = "coordinated")]
-    fn candidate(&self) -> Result<&crate::lock::candidate::Candidate, Error> {
+    fn candidate(&self) -> Result<&crate::lock::candidate::LeaseCandidate, Error> {
         self.candidate.as_ref().ok_or_else(|| Error::invalid("this elector has no LeaseCandidate"))
     }
 

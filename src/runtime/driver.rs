@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use log::Level;
 
-use super::calls::{Calls, Targets};
+use super::calls::{CallThreads, Targets};
 use super::inbox::Inbox;
 use super::instance::Runtime;
 use super::running::Running;
@@ -25,7 +25,7 @@ pub type Journal = Box<dyn FnMut(&dyn Engine) + Send>;
 struct Driver {
     runtime: Arc<Runtime>,
     inbox: Inbox,
-    calls: Calls,
+    calls: CallThreads,
     #[cfg(feature = "deputies")]
     port: Option<crate::deputies::OpenPort>,
     journal: Journal,
@@ -51,7 +51,7 @@ pub fn launch(
             .map(|port| port.open(move |datagram| mailbox.send(Input::Datagram(datagram))));
         (targets, port.transpose()?)
     };
-    let calls = Calls::new(targets, runtime.mailbox.clone(), runtime.config.timing, settings.id);
+    let calls = CallThreads::new(targets, runtime.mailbox.clone(), runtime.config.timing, settings.id);
     let pulse = Arc::new(Pulse::new(runtime.wording.thread));
     runtime.depend_on(&pulse);
     runtime.depend_on(calls.pulse());

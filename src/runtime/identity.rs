@@ -9,10 +9,10 @@ use crate::sys::host::random;
 ///
 /// Two processes with one identity still never lead together, but nobody can tell them apart.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Identity(Source);
+pub struct Identity(IdentitySource);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-enum Source {
+enum IdentitySource {
     #[default]
     Unique,
     PodName,
@@ -23,31 +23,31 @@ enum Source {
 impl Identity {
     /// `hostname_<random id>`, or the id alone where there is no host name. The default.
     pub fn unique() -> Self {
-        Self(Source::Unique)
+        Self(IdentitySource::Unique)
     }
 
     /// The environment variable `POD_NAME`, which the Pod's spec must set from `metadata.name`. Without that variable,
     /// building the elector fails.
     pub fn pod_name() -> Self {
-        Self(Source::PodName)
+        Self(IdentitySource::PodName)
     }
 
     /// The host name. In a Pod that is the Pod's name, unless it has `hostNetwork`: then it is the node's.
     pub fn host_name() -> Self {
-        Self(Source::HostName)
+        Self(IdentitySource::HostName)
     }
 
     pub(crate) fn resolve(self) -> Result<String, Error> {
         let missing = |problem| Error::invalid(format_args!("the identity is to be the {problem}"));
         let identity = match self.0 {
-            Source::Unique => unique(host::name(), random()?),
-            Source::PodName => host::env("POD_NAME").ok_or_else(|| {
+            IdentitySource::Unique => unique(host::name(), random()?),
+            IdentitySource::PodName => host::env("POD_NAME").ok_or_else(|| {
                 missing("pod's name, but POD_NAME is not set: set it from metadata.name in the pod's spec")
             })?,
-            Source::HostName => {
+            IdentitySource::HostName => {
                 host::name().ok_or_else(|| missing("host name, but there is none: choose another"))?
             }
-            Source::Text(text) => text,
+            IdentitySource::Text(text) => text,
         };
         names::check_text("the identity", &identity).map(|()| identity)
     }
@@ -55,7 +55,7 @@ impl Identity {
 
 impl From<String> for Identity {
     fn from(text: String) -> Self {
-        Self(Source::Text(text))
+        Self(IdentitySource::Text(text))
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Running {
 }
 
 /// What ends the wait of a `join`.
-enum End {
+enum JoinEnd {
     Ended(Result<Outcome, Error>),
     Overdue(Error),
 }
@@ -32,11 +32,11 @@ impl Running {
         }
         loop {
             match self.runtime.wait_for(Duration::MAX, &mut || self.look_for_end()) {
-                Some(End::Ended(result)) => {
+                Some(JoinEnd::Ended(result)) => {
                     self.threads.wait(Duration::MAX);
                     return result;
                 }
-                Some(End::Overdue(error)) => {
+                Some(JoinEnd::Overdue(error)) => {
                     self.leave_wait_to_work();
                     self.threads = Threads::default(); // They go on renewing.
                     logging::flush();
@@ -58,14 +58,14 @@ impl Running {
         });
     }
 
-    fn look_for_end(&self) -> Option<End> {
+    fn look_for_end(&self) -> Option<JoinEnd> {
         if let Some(result) = self.runtime.state().result.clone() {
-            return Some(End::Ended(result));
+            return Some(JoinEnd::Ended(result));
         }
         if self.runtime.config.drain_limit.is_some() {
             return None; // The engine itself stops waiting for overdue work.
         }
-        self.runtime.check_overdue_work(clock::now(), Duration::ZERO).err().map(End::Overdue)
+        self.runtime.check_overdue_work(clock::now(), Duration::ZERO).err().map(JoinEnd::Overdue)
     }
 }
 

@@ -11,13 +11,13 @@ use crate::election::{Holder, Ledger, Transition};
 use crate::time::Moment;
 
 pub struct Slot {
-    terms: Latch<Terms>,
+    terms: Latch<SlotTerms>,
     /// The number of the latest term that the ledger knows the program to have asked about.
     asked: AtomicU64,
     pub shared: Arc<Shared>,
 }
 
-struct Terms {
+struct SlotTerms {
     index: usize,
     shared: Arc<Shared>,
     ledger: Ledger,
@@ -28,7 +28,7 @@ struct Terms {
 impl Slot {
     pub fn new(index: usize, shared: Arc<Shared>) -> Self {
         let ledger = Ledger::new(index, shared.config.timing);
-        let terms = Latch::new(Terms { index, shared: shared.clone(), ledger, latest: None });
+        let terms = Latch::new(SlotTerms { index, shared: shared.clone(), ledger, latest: None });
         Self { terms, asked: AtomicU64::new(0), shared }
     }
 
@@ -94,7 +94,7 @@ impl Slot {
     }
 }
 
-impl HasLedger for Terms {
+impl HasLedger for SlotTerms {
     fn ledger(&mut self) -> &mut Ledger {
         &mut self.ledger
     }

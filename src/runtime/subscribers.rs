@@ -6,7 +6,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::token::Token;
 use crate::election::Overview;
-use crate::sys::sweep::{Arrival, Sweeper};
+use crate::sys::sweep::{Arrival, SubscriptionCount};
 use crate::{Error, Leader, StopReason};
 
 /// The public events of an elector, or of a group.
@@ -41,14 +41,14 @@ struct Told {
 #[derive(Default)]
 pub struct Subscribers {
     all: Vec<Box<dyn Subscription>>,
-    sweeper: Sweeper,
+    sweeper: SubscriptionCount,
 }
 
 /// A [`Subscriber`] to either kind of event. The calls that send give false if the receiver has gone.
 trait Subscription: Send {
     fn catch_up(&mut self, present: &Status, slot: Option<usize>, is_last: bool) -> bool;
     fn tell_end(&mut self, slot: usize, reason: StopReason) -> bool;
-    fn probe(&self, sweeper: &Sweeper) -> bool;
+    fn probe(&self, sweeper: &SubscriptionCount) -> bool;
     fn lags(&self) -> bool;
 }
 
@@ -149,7 +149,7 @@ impl<E: Events> Subscription for Subscriber<E> {
     }
 
     /// Unread events go with their receiver, so they show that it is there.
-    fn probe(&self, sweeper: &Sweeper) -> bool {
+    fn probe(&self, sweeper: &SubscriptionCount) -> bool {
         !sweeper.should_probe(self.arrival) || !self.sender.is_empty() || self.sender.send(E::PING).is_ok()
     }
 

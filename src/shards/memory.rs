@@ -30,7 +30,7 @@ use crate::lock::{Call, Lock, Record, Stored};
 #[derive(Clone, Debug, Default)]
 pub struct MemoryGroup(Link<Name>);
 
-struct Lease(Link<Name>, Name);
+struct MemoryLease(Link<Name>, Name);
 
 impl MemoryGroup {
     /// A new group with no members.
@@ -57,7 +57,7 @@ impl MemoryGroup {
 
 impl GroupStore for MemoryGroup {
     fn lease(&self, name: Name) -> Arc<dyn Lock> {
-        Arc::new(Lease(self.0.clone(), name))
+        Arc::new(MemoryLease(self.0.clone(), name))
     }
 
     fn remove(&self, _: &Call, permit: Removal) -> Result<(), Error> {
@@ -71,7 +71,7 @@ impl GroupStore for MemoryGroup {
     }
 }
 
-impl Lock for Lease {
+impl Lock for MemoryLease {
     fn read(&self, _: &Call) -> Result<Option<Stored>, Error> {
         self.0.read(self.1)
     }

@@ -8,13 +8,13 @@ use std::time::Duration;
 use log::Level;
 
 use crate::Error;
-use crate::sys::threads::{DEFAULT_STACK, Queue, catch, spawn};
+use crate::sys::threads::{DEFAULT_STACK, ThreadQueue, catch, spawn};
 
 /// Warnings get twice the room, so that lesser lines cannot crowd them out.
 const LONGEST_QUEUE: usize = 1024;
 const FLUSH: Duration = Duration::from_millis(500);
 
-static LINES: Queue<(Level, String)> = Queue::new();
+static LINES: ThreadQueue<(Level, String)> = ThreadQueue::new();
 
 /// Keeps the thread waiting for lines, so that a process that can start no more threads is still
 /// told of the trouble that follows. A program with no logger gets no thread.

@@ -5,13 +5,13 @@ const SWEEP_EVERY: u64 = 256;
 
 /// Counts subscriptions.
 #[derive(Default)]
-pub struct Sweeper(u64);
+pub struct SubscriptionCount(u64);
 
 /// When a subscriber came, by that count.
 #[derive(Clone, Copy)]
 pub struct Arrival(u64);
 
-impl Sweeper {
+impl SubscriptionCount {
     pub fn arrive(&mut self) -> Arrival {
         self.0 += 1;
         Arrival((self.0 - 1) / SWEEP_EVERY)

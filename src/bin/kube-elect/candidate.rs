@@ -11,13 +11,13 @@ use crate::answers::LockAnswers;
 use crate::{Result, flags};
 
 /// Its elector is built, and not yet started.
-pub struct Candidate {
+pub struct LockCandidate {
     pub elector: Elector,
     pub answers: Arc<LockAnswers>,
     pub router: Option<Router>,
 }
 
-impl Candidate {
+impl LockCandidate {
     pub fn new(
         flags: &flags::Candidate,
         listener: Option<Listener>,

@@ -6,7 +6,7 @@ use kube_elect::http::Listener;
 use kube_elect::{Elector, LockKind, Term, Timing};
 
 use crate::answers::LockAnswers;
-use crate::candidate::{self, Candidate};
+use crate::candidate::{self, LockCandidate};
 use crate::time_left::TimeLeft;
 use crate::{Result, flags, member};
 
@@ -18,7 +18,7 @@ pub fn serve(flags: &flags::Serve) -> Result<u8> {
     if let Some(count) = flags.shards {
         return member::serve(flags, count, listener, valid_for).map(|()| 0);
     }
-    let candidate = Candidate::new(&flags.candidate, Some(listener), valid_for, |builder| builder)?;
+    let candidate = LockCandidate::new(&flags.candidate, Some(listener), valid_for, |builder| builder)?;
     lead(&candidate.elector, &candidate.answers, |_| {})?;
     candidate.finish().map(|()| 0)
 }

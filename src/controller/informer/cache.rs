@@ -30,7 +30,7 @@ type Unread<T> = Option<Backlog<Option<Object<T>>>>;
 #[derive(Default)]
 pub struct Others(HashSet<u64>);
 
-pub enum Entry<T> {
+pub enum CacheEntry<T> {
     Kept(Object<T>),
     /// It exists, in another replica's shard.
     Anothers,
@@ -38,7 +38,7 @@ pub enum Entry<T> {
 }
 
 pub struct Cache<T> {
-    state: Mutex<State<T>>,
+    state: Mutex<CacheState<T>>,
     pub synced: Signal,
     /// Fires when the informer is dropped.
     pub closed: Signal,
@@ -56,10 +56,10 @@ pub struct Cache<T> {
     pub is_namespaced: Arc<OnceLock<bool>>,
 }
 
-struct State<T> {
+struct CacheState<T> {
     objects: Objects<T>,
     others: Others,
-    mailboxes: Vec<Weak<Mailbox<T>>>,
+    mailboxes: Vec<Weak<NewsBox<T>>>,
     indexes: Vec<Weak<dyn Indexer<T>>>,
 }
 
@@ -68,7 +68,7 @@ pub trait Indexer<T>: Send + Sync {
     fn update(&self, old: Option<&Object<T>>, new: Option<&Object<T>>) -> Result<(), Error>;
 }
 
-pub struct Mailbox<T> {
+pub struct NewsBox<T> {
     news: Mutex<Unread<T>>,
     pub bell: (Sender<()>, Receiver<()>),
 }
@@ -86,7 +86,7 @@ pub enum Pending<T> {
 impl<T> Cache<T> {
     pub fn new(portion: Option<Arc<Portion>>) -> Self {
         Self {
-            state: Mutex::new(State {
+            state: Mutex::new(CacheState {
                 objects: Objects::new(),
                 others: Others::default(),
                 mailboxes: Vec::new(),
@@ -137,15 +137,15 @@ impl<T> Cache<T> {
         lock(&self.state).objects.keys().cloned().collect()
     }
 
-    pub fn set(&self, key: Key, entry: Entry<T>) {
+    pub fn set(&self, key: Key, entry: CacheEntry<T>) {
         let mut state = lock(&self.state);
         if self.portion.is_some() {
-            state.others.set(&key, matches!(entry, Entry::Anothers));
+            state.others.set(&key, matches!(entry, CacheEntry::Anothers));
         }
         let object = match entry {
-            Entry::Kept(object) => Some(object),
-            Entry::Anothers if !state.objects.contains_key(&key) => return,
-            Entry::Anothers | Entry::Absent => None,
+            CacheEntry::Kept(object) => Some(object),
+            CacheEntry::Anothers if !state.objects.contains_key(&key) => return,
+            CacheEntry::Anothers | CacheEntry::Absent => None,
         };
         let old = match &object {
             Some(object) => state.objects.insert(key.clone(), object.clone()),
@@ -194,15 +194,15 @@ impl<T> Cache<T> {
         }
     }
 
-    pub fn mailbox(&self) -> Arc<Mailbox<T>> {
-        let mailbox = Arc::new(Mailbox { news: Mutex::new(None), bell: crossbeam_channel::bounded(1) });
+    pub fn mailbox(&self) -> Arc<NewsBox<T>> {
+        let mailbox = Arc::new(NewsBox { news: Mutex::new(None), bell: crossbeam_channel::bounded(1) });
         let mut state = lock(&self.state);
         state.mailboxes.retain(|mailbox| mailbox.strong_count() > 0);
         state.mailboxes.push(Arc::downgrade(&mailbox));
         mailbox
     }
 
-    pub fn next(&self, mailbox: &Mailbox<T>) -> Option<Pending<T>> {
+    pub fn next(&self, mailbox: &NewsBox<T>) -> Option<Pending<T>> {
         let state = lock(&self.state);
         match &mut *lock(&mailbox.news) {
             Some(news) => news.pop().map(|(key, object, is_merged)| Pending::One { key, object, is_merged }),
@@ -234,7 +234,7 @@ impl Others {
     }
 }
 
-impl<T> State<T> {
+impl<T> CacheState<T> {
     fn post(&self, change: impl Fn(&mut Unread<T>)) {
         for mailbox in self.mailboxes.iter().filter_map(Weak::upgrade) {
             change(&mut lock(&mailbox.news));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
-use super::cache::{Cache, Mailbox, Objects, Pending};
+use super::cache::{Cache, NewsBox, Objects, Pending};
 use super::filter::Filter;
 use crate::controller::objects::key::Key;
 use crate::controller::objects::object::Object;
@@ -33,7 +33,7 @@ pub enum Change<T> {
 
 pub struct Feed<T> {
     cache: Arc<Cache<T>>,
-    mailbox: Arc<Mailbox<T>>,
+    mailbox: Arc<NewsBox<T>>,
     known: Objects<T>,
     ready: VecDeque<Change<T>>,
     /// Whether it also tells of objects that are not [fit for work](Object::is_fit_for_work).

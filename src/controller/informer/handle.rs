@@ -43,18 +43,18 @@ const LONGEST_STALL: Duration = Duration::from_secs(15);
 /// # Ok::<(), kube_elect::Error>(())
 /// ```
 pub struct Informer<T> {
-    running: Arc<Running<T>>,
+    running: Arc<RunningInformer<T>>,
     filter: Option<Filter<T>>,
     resync: Duration,
 }
 
-struct Running<T> {
+struct RunningInformer<T> {
     source: Source,
     cache: Arc<Cache<T>>,
     life: Arc<Call>,
     threads: Mutex<Threads>,
     /// The way to the thread that serves them, which starts with the first.
-    subscriptions: Mutex<Option<Sender<subscriptions::Request<T>>>>,
+    subscriptions: Mutex<Option<Sender<subscriptions::NewSubscription<T>>>>,
 }
 
 impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
@@ -76,7 +76,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
         let mut threads = Threads::default();
         threads.spawn("kube-elect-list", DEFAULT_STACK, || reflector.run(rng))?;
         let running =
-            Running { source, cache, life, threads: threads.into(), subscriptions: Mutex::default() };
+            RunningInformer { source, cache, life, threads: threads.into(), subscriptions: Mutex::default() };
         Ok(Self { running: Arc::new(running), filter: None, resync: Duration::MAX })
     }
 }
@@ -184,7 +184,7 @@ impl<T> Informer<T> {
 
     /// Fails until the cache has been filled for the first time.
     pub(crate) fn readiness(&self) -> Result<(), Error> {
-        let Running { cache, source, .. } = &*self.running;
+        let RunningInformer { cache, source, .. } = &*self.running;
         let context = |cause: Error| {
             cause.context(format_args!("the cache of {} is not filled", source.resource.plural))
         };
@@ -239,7 +239,7 @@ impl<T> fmt::Debug for Informer<T> {
     }
 }
 
-impl<T> Drop for Running<T> {
+impl<T> Drop for RunningInformer<T> {
     fn drop(&mut self) {
         self.cache.closed.fire();
         self.life.cancel();

@@ -14,10 +14,10 @@ use crate::sys::sync::lock;
 pub type ShardOf = Arc<dyn Fn(&Key) -> usize + Send + Sync>;
 
 #[derive(Default)]
-pub struct Portion(Mutex<State>);
+pub struct Portion(Mutex<PortionState>);
 
 #[derive(Default)]
-struct State {
+struct PortionState {
     /// None while no reconciler uses the informer.
     placement: Option<Placement>,
     wanted: BTreeSet<usize>,
@@ -131,7 +131,7 @@ impl Portion {
     }
 }
 
-impl State {
+impl PortionState {
     fn interrupt(&mut self) {
         self.has_news = true;
         if let Some(watch) = self.watch.take() {

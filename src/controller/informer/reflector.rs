@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
-use super::cache::{Cache, Entry, Objects, Others};
+use super::cache::{Cache, CacheEntry, Objects, Others};
 use super::outage::Outage;
 use crate::client::rewatch::{WatchRun, needs_list};
 use crate::client::{Route, Verb, WatchEvent};
-use crate::controller::objects::decode::{Head, Kind, OwnerReference, decode_patched};
+use crate::controller::objects::decode::{Head, ObjectKind, OwnerReference, decode_patched};
 use crate::controller::objects::key::Key;
 use crate::controller::objects::object::Object;
 use crate::controller::objects::source::Source;
@@ -32,7 +32,7 @@ pub struct Reflector<T> {
 
 /// The object stays text, since it is decoded straight into the user's type.
 #[derive(Clone, Copy, serde::Deserialize)]
-struct Line<'a> {
+struct WatchLine<'a> {
     r#type: &'a str,
     #[serde(borrow)]
     object: &'a serde_json::value::RawValue,
@@ -41,7 +41,7 @@ struct Line<'a> {
 /// How far the cache has followed the server.
 struct Position {
     version: String,
-    kind: Kind,
+    kind: ObjectKind,
     /// The version may lie in the server's future, so it is checked before the next watch.
     in_doubt: bool,
 }
@@ -107,7 +107,7 @@ impl<T: DeserializeOwned> Reflector<T> {
         let lost =
             self.cache.list().into_iter().filter(|object| !self.keeps(Object::key(object), object.owners()));
         for object in lost {
-            self.cache.set(Object::key(&object).clone(), Entry::Anothers);
+            self.cache.set(Object::key(&object).clone(), CacheEntry::Anothers);
         }
     }
 
@@ -167,9 +167,9 @@ impl<T: DeserializeOwned> Reflector<T> {
             }
             let head = Head::of(json)?;
             match self.entry(kind, &head, json) {
-                Entry::Kept(object) => _ = objects.insert(Object::key(&object).clone(), object),
-                Entry::Anothers => others.set(&head.key(), true),
-                Entry::Absent => {}
+                CacheEntry::Kept(object) => _ = objects.insert(Object::key(&object).clone(), object),
+                CacheEntry::Anothers => others.set(&head.key(), true),
+                CacheEntry::Absent => {}
             }
             Ok(())
         })?;
@@ -229,8 +229,8 @@ impl<T: DeserializeOwned> Reflector<T> {
     }
 
     /// Returns the version that the event has brought us to.
-    fn apply(&self, kind: &Kind, line: &[u8]) -> Result<String, Error> {
-        let parsed = serde_json::from_slice::<Line<'_>>(line).ok();
+    fn apply(&self, kind: &ObjectKind, line: &[u8]) -> Result<String, Error> {
+        let parsed = serde_json::from_slice::<WatchLine<'_>>(line).ok();
         let event = WatchEvent::new(
             line,
             parsed.map_or("", |line| line.r#type),
@@ -243,24 +243,24 @@ impl<T: DeserializeOwned> Reflector<T> {
         }
         match event {
             WatchEvent::Stored(_) => self.cache.set(head.key(), self.entry(kind, &head, json)),
-            WatchEvent::Deleted(_) => self.cache.set(head.key(), Entry::Absent),
+            WatchEvent::Deleted(_) => self.cache.set(head.key(), CacheEntry::Absent),
             WatchEvent::Bookmark(_) => {}
         }
         Ok(head.metadata.resource_version)
     }
 
-    fn entry(&self, kind: &Kind, head: &Head, json: &str) -> Entry<T> {
+    fn entry(&self, kind: &ObjectKind, head: &Head, json: &str) -> CacheEntry<T> {
         let key = head.key();
         self.cache.is_namespaced.get_or_init(|| key.namespace().is_some());
         if !self.keeps(&key, head.metadata.owner_references.as_deref().unwrap_or_default()) {
-            return Entry::Anothers;
+            return CacheEntry::Anothers;
         }
-        self.admit(kind, head, json).map_or(Entry::Absent, Entry::Kept)
+        self.admit(kind, head, json).map_or(CacheEntry::Absent, CacheEntry::Kept)
     }
 
     /// An object that no longer decodes has not been deleted. It keeps its last good state, marked as stale, under
     /// its present metadata.
-    fn admit(&self, kind: &Kind, head: &Head, json: &str) -> Option<Object<T>> {
+    fn admit(&self, kind: &ObjectKind, head: &Head, json: &str) -> Option<Object<T>> {
         self.cache.pulse.expect_within(Duration::ZERO); // The user's `Deserialize` may block.
         let known = self.cache.get(&head.key()).filter(|known| known.uid() == head.metadata.uid);
         if known.as_ref().is_some_and(|known| known.resource_version() == head.metadata.resource_version) {

@@ -5,16 +5,16 @@ use std::time::Instant;
 use crossbeam_channel::{Receiver, Select, Sender, TrySendError};
 
 use super::feed::{Change, Feed};
-use crate::sys::sweep::{Arrival, Sweeper};
+use crate::sys::sweep::{Arrival, SubscriptionCount};
 use crate::sys::sync::Signal;
 use crate::sys::threads::catch;
 
 /// What is in a channel cannot be merged any more, so a busy object delays others by this many turns.
 pub const CAPACITY: usize = 8;
 
-pub type Request<T> = (Feed<T>, Sender<Change<T>>);
+pub type NewSubscription<T> = (Feed<T>, Sender<Change<T>>);
 
-struct Subscription<T> {
+struct FeedSubscription<T> {
     feed: Feed<T>,
     sender: Sender<Change<T>>,
     /// The change that the channel had no room for.
@@ -22,9 +22,9 @@ struct Subscription<T> {
     arrival: Arrival,
 }
 
-pub fn serve<T>(requests: &Receiver<Request<T>>, closed: &Signal) {
-    let mut all = Vec::<Subscription<T>>::new();
-    let mut sweeper = Sweeper::default();
+pub fn serve<T>(requests: &Receiver<NewSubscription<T>>, closed: &Signal) {
+    let mut all = Vec::<FeedSubscription<T>>::new();
+    let mut sweeper = SubscriptionCount::default();
     while !closed.has_fired() {
         for (feed, sender) in requests.try_iter() {
             let arrival = sweeper.arrive();
@@ -35,7 +35,7 @@ pub fn serve<T>(requests: &Receiver<Request<T>>, closed: &Signal) {
                     old.feed.repeat_one();
                 }
             }
-            all.push(Subscription { feed, sender, unsent: None, arrival });
+            all.push(FeedSubscription { feed, sender, unsent: None, arrival });
         }
         // Objects are dropped here, which is the user's code.
         all.retain_mut(|subscription| catch("a subscription", || subscription.fill()).unwrap_or(false));
@@ -60,7 +60,7 @@ pub fn serve<T>(requests: &Receiver<Request<T>>, closed: &Signal) {
     }
 }
 
-impl<T> Subscription<T> {
+impl<T> FeedSubscription<T> {
     /// Sends a channelful at most, so that a quick reader cannot starve the others. False if the
     /// receiver has gone.
     fn fill(&mut self) -> bool {

@@ -12,7 +12,7 @@ use crate::client::Resource;
 use crate::sys::call::Call;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct ObjectPlace {
     pub api_version: String,
     pub plural: String,
     pub namespace: Option<String>,
@@ -22,8 +22,8 @@ pub struct Place {
 /// What a list or a watch asks for.
 pub struct Scope(pub Resource, pub Selector);
 
-pub struct Write {
-    pub place: Place,
+pub struct PastWrite {
+    pub place: ObjectPlace,
     pub old: Option<Arc<Value>>,
     pub new: Arc<Value>,
     pub is_gone: bool,
@@ -32,11 +32,11 @@ pub struct Write {
 #[derive(Default)]
 pub struct History {
     /// The first has version 1.
-    writes: Vec<Write>,
+    writes: Vec<PastWrite>,
     watches: Vec<(Scope, Sender<String>)>,
 }
 
-pub struct Watch<'a> {
+pub struct MemoryWatch<'a> {
     call: &'a Call,
     lines: Receiver<String>,
     unread: VecDeque<u8>,
@@ -47,23 +47,23 @@ impl History {
         self.writes.len()
     }
 
-    pub fn push(&mut self, write: Write) {
+    pub fn push(&mut self, write: PastWrite) {
         self.watches.retain(|(scope, lines)| scope.line(&write).is_none_or(|line| lines.send(line).is_ok()));
         self.writes.push(write);
     }
 
-    pub fn watch<'a>(&mut self, call: &'a Call, scope: Scope, version: usize) -> Watch<'a> {
+    pub fn watch<'a>(&mut self, call: &'a Call, scope: Scope, version: usize) -> MemoryWatch<'a> {
         let (sender, lines) = crossbeam_channel::unbounded();
         for line in self.writes.iter().skip(version).filter_map(|write| scope.line(write)) {
             let _ = sender.send(line);
         }
         self.watches.push((scope, sender));
-        Watch { call, lines, unread: VecDeque::new() }
+        MemoryWatch { call, lines, unread: VecDeque::new() }
     }
 }
 
 impl Scope {
-    pub fn has(&self, place: &Place, object: &Value) -> bool {
+    pub fn has(&self, place: &ObjectPlace, object: &Value) -> bool {
         let Self(resource, selector) = self;
         (&place.api_version, &place.plural) == (&resource.api_version, &resource.plural)
             && (resource.namespace.is_none() || resource.namespace == place.namespace)
@@ -71,7 +71,7 @@ impl Scope {
     }
 
     /// To a watch, an object that stops matching its selectors is deleted.
-    fn line(&self, Write { place, old, new, is_gone }: &Write) -> Option<String> {
+    fn line(&self, PastWrite { place, old, new, is_gone }: &PastWrite) -> Option<String> {
         let was_in = old.as_ref().is_some_and(|old| self.has(place, old));
         let event = match (was_in, !is_gone && self.has(place, new)) {
             (false, false) => return None,
@@ -83,7 +83,7 @@ impl Scope {
     }
 }
 
-impl Read for Watch<'_> {
+impl Read for MemoryWatch<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.unread.is_empty() {
             select! {

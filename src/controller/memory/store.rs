@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use super::fields::{Manager, Managers, merge};
-use super::history::{History, Place, Scope, Write};
+use super::history::{History, ObjectPlace, PastWrite, Scope};
 use super::selector::Selector;
 use crate::Error;
 use crate::client::{Resource, Responder, Route, Verb};
@@ -18,11 +18,11 @@ use crate::sys::clock;
 use crate::sys::sync::lock;
 
 #[derive(Default)]
-pub struct Store(Mutex<State>);
+pub struct Store(Mutex<StoreState>);
 
 #[derive(Default)]
-struct State {
-    objects: BTreeMap<Place, (Arc<Value>, Managers)>,
+struct StoreState {
+    objects: BTreeMap<ObjectPlace, (Arc<Value>, Managers)>,
     history: History,
 }
 
@@ -51,7 +51,7 @@ impl Responder for Store {
     }
 }
 
-impl State {
+impl StoreState {
     fn list(&self, scope: &Scope) -> Value {
         let items = self.objects.iter().filter(|(place, (object, _))| scope.has(place, object));
         json!({
@@ -91,19 +91,19 @@ impl State {
         self.write(place, old, new, managers)
     }
 
-    fn place(&self, route: &Route<'_>, body: &Value) -> Result<Place, Error> {
+    fn place(&self, route: &Route<'_>, body: &Value) -> Result<ObjectPlace, Error> {
         let text = |field| body["metadata"][field].as_str().filter(|text| !text.is_empty());
         let generated = text("generateName").map(|prefix| format!("{prefix}{:05x}", self.history.version()));
         let name = route.name.or(text("name")).map(str::to_owned).or(generated);
         let Resource { api_version, plural, namespace, .. } = route.resource.clone();
         let name = name.ok_or_else(|| refusal(422, "it has no metadata.name or metadata.generateName"))?;
-        Ok(Place { api_version, plural, namespace, name })
+        Ok(ObjectPlace { api_version, plural, namespace, name })
     }
 
     /// `old` is null for a new object. As on a real server, a write that changes nothing makes no new version.
     fn write(
         &mut self,
-        place: Place,
+        place: ObjectPlace,
         old: Arc<Value>,
         mut new: Value,
         managers: Managers,
@@ -140,7 +140,12 @@ impl State {
         } else {
             self.objects.insert(place.clone(), (stored.clone(), managers));
         }
-        self.history.push(Write { place, old: Some(old).filter(|old| !old.is_null()), new: stored, is_gone });
+        self.history.push(PastWrite {
+            place,
+            old: Some(old).filter(|old| !old.is_null()),
+            new: stored,
+            is_gone,
+        });
         Ok(new)
     }
 }

@@ -14,7 +14,7 @@ use crate::Error;
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 #[derive(Clone)]
-pub struct Kind {
+pub struct ObjectKind {
     pub api_version: Arc<str>,
     pub name: Arc<str>,
 }
@@ -49,7 +49,7 @@ pub struct OwnerReference {
     pub name: Box<str>,
 }
 
-impl Kind {
+impl ObjectKind {
     pub fn label(&self, key: &Key) -> String {
         format!("{} {key:?}", self.name)
     }
@@ -71,9 +71,9 @@ impl Head {
     }
 
     /// `listed` is a guess from the kind of the list, which a custom resource may name as it likes.
-    pub fn kind(&self, listed: &Kind) -> Kind {
+    pub fn kind(&self, listed: &ObjectKind) -> ObjectKind {
         match self.kind.as_deref().filter(|&own| own != &*listed.name) {
-            Some(own) => Kind { name: own.into(), ..listed.clone() },
+            Some(own) => ObjectKind { name: own.into(), ..listed.clone() },
             None => listed.clone(),
         }
     }
@@ -90,7 +90,7 @@ impl Head {
     }
 
     /// Adds `apiVersion` and `kind` if they are missing, so that lists and watches give the same.
-    pub fn decode<T: DeserializeOwned>(&self, listed: &Kind, json: &str) -> Result<T, Error> {
+    pub fn decode<T: DeserializeOwned>(&self, listed: &ObjectKind, json: &str) -> Result<T, Error> {
         let result = match json.strip_prefix('{').filter(|_| self.kind.is_none()) {
             Some(rest) => {
                 let api_version = json!(*listed.api_version);
@@ -104,7 +104,7 @@ impl Head {
 }
 
 /// Decodes an earlier `body` of an object, with the metadata from its `present` JSON.
-pub fn decode_patched<T: DeserializeOwned>(listed: &Kind, body: &str, present: &str) -> Option<T> {
+pub fn decode_patched<T: DeserializeOwned>(listed: &ObjectKind, body: &str, present: &str) -> Option<T> {
     let [mut body, mut present]: [Fields<'_>; 2] =
         [serde_json::from_str(body).ok()?, serde_json::from_str(present).ok()?];
     body.extend(present.remove_entry("metadata"));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::decode::{Head, Kind, OwnerReference};
+use super::decode::{Head, ObjectKind, OwnerReference};
 use super::key::Key;
 use super::source::Source;
 use crate::{Error, ObjectRef};
@@ -19,13 +19,13 @@ use crate::{Error, ObjectRef};
 ///
 /// Some of its functions are called as `Object::key(&object)`, and not as methods. As with `Arc`, that keeps them from
 /// hiding a method of your own type.
-pub struct Object<T>(Arc<Inner<T>>);
+pub struct Object<T>(Arc<ObjectParts<T>>);
 
-struct Inner<T> {
+struct ObjectParts<T> {
     key: Key,
     uid: Box<str>,
     version: Box<str>,
-    kind: Kind,
+    kind: ObjectKind,
     is_being_deleted: bool,
     finalizers: Box<[String]>,
     owners: Box<[OwnerReference]>,
@@ -69,7 +69,7 @@ impl<T> Object<T> {
     /// Names it, for recording a Kubernetes Event about it. For a child's metadata, use
     /// [`owner_reference`](Self::owner_reference).
     pub fn reference(&self) -> ObjectRef {
-        let Kind { api_version, name: kind } = &self.0.kind;
+        let ObjectKind { api_version, name: kind } = &self.0.kind;
         let reference = ObjectRef::new(api_version, kind, self.name(), &self.0.uid);
         self.namespace().into_iter().fold(reference, ObjectRef::in_namespace)
     }
@@ -122,7 +122,7 @@ impl<T> Object<T> {
         object.0.generation
     }
 
-    pub(crate) fn new(head: &Head, json: &str, kind: Kind, source: Arc<Source>, value: T) -> Self {
+    pub(crate) fn new(head: &Head, json: &str, kind: ObjectKind, source: Arc<Source>, value: T) -> Self {
         Self::with(head, kind, source, Content::Present(value), head.body_for_finalizers(json))
     }
 
@@ -133,15 +133,15 @@ impl<T> Object<T> {
     {
         let json = String::from_utf8_lossy(reply);
         let head = Head::of(&json)?;
-        let kind =
-            head.kind(&Kind { api_version: source.resource.api_version.as_str().into(), name: "".into() });
+        let kind = head
+            .kind(&ObjectKind { api_version: source.resource.api_version.as_str().into(), name: "".into() });
         let value = head.decode(&kind, &json)?;
         Ok(Self::new(&head, &json, kind, source, value))
     }
 
     /// `patch` decodes an earlier body under the metadata that `head` was read from.
     pub(crate) fn stale(head: &Head, known: &Self, patch: impl FnOnce(&str) -> Option<T>) -> Self {
-        let Inner { kind, source, content, body, .. } = &*known.0;
+        let ObjectParts { kind, source, content, body, .. } = &*known.0;
         let last_good = if let Content::Old(last_good) = content { last_good } else { known };
         let content =
             body.as_deref().and_then(patch).map_or(Content::Old(last_good.clone()), Content::Patched);
@@ -150,13 +150,13 @@ impl<T> Object<T> {
 
     fn with(
         head: &Head,
-        kind: Kind,
+        kind: ObjectKind,
         source: Arc<Source>,
         content: Content<T>,
         body: Option<Arc<str>>,
     ) -> Self {
         let meta = &head.metadata;
-        Self(Arc::new(Inner {
+        Self(Arc::new(ObjectParts {
             key: head.key(),
             uid: meta.uid.as_str().into(),
             version: meta.resource_version.as_str().into(),
@@ -171,7 +171,7 @@ impl<T> Object<T> {
         }))
     }
 
-    pub(crate) fn kind(&self) -> &Kind {
+    pub(crate) fn kind(&self) -> &ObjectKind {
         &self.0.kind
     }
 

@@ -28,11 +28,11 @@ struct Recording {
 
 /// A hash of an object's uid and version. The version is empty for its deletion.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct State(u64);
+pub struct WritesState(u64);
 
 #[derive(Clone, Copy)]
 pub struct OwnWrite {
-    pub result: State,
+    pub result: WritesState,
     is_of_status: bool,
     pub sent: Instant,
 }
@@ -40,7 +40,7 @@ pub struct OwnWrite {
 /// The one write that a change came from.
 #[derive(Clone, Copy)]
 pub struct Cause {
-    pub result: State,
+    pub result: WritesState,
     is_new_generation: bool,
     seen: Instant,
 }
@@ -48,7 +48,7 @@ pub struct Cause {
 /// An object, or the `Status` that answers a deletion.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reply {
+struct WriteReply {
     metadata: Meta,
     details: Meta,
 }
@@ -62,14 +62,14 @@ pub fn record<T>(unseen: &Arc<Mutex<Unseen>>, work: impl FnOnce() -> T) -> (T, V
 /// A request has succeeded.
 pub fn note(route: &Route<'_>, sent: Instant, reply: &[u8]) {
     let note = |Recording { writes, unseen }: &mut Recording| {
-        let Reply { metadata, details } = serde_json::from_slice(reply).unwrap_or_default();
+        let WriteReply { metadata, details } = serde_json::from_slice(reply).unwrap_or_default();
         let uid = if metadata.uid.is_empty() { &details.uid } else { &metadata.uid };
         if let Some(left) = written(route.verb, &metadata) {
             lock(unseen).note(Instant::now(), uid, left);
         }
         let deletion = (route.verb == Verb::Delete).then_some("");
         for version in deletion.into_iter().chain([&*metadata.resource_version]) {
-            writes.push(OwnWrite { result: State::of(uid, version), is_of_status: route.status, sent });
+            writes.push(OwnWrite { result: WritesState::of(uid, version), is_of_status: route.status, sent });
         }
     };
     if !matches!(route.verb, Verb::Get | Verb::List) {
@@ -88,7 +88,7 @@ fn written(verb: Verb, reply: &Meta) -> Option<Written> {
     reply.resource_version.parse().ok().map(Written::Version)
 }
 
-impl State {
+impl WritesState {
     fn of(uid: &str, version: &str) -> Self {
         Self(BuildHasherDefault::<DefaultHasher>::new().hash_one((uid, version)))
     }
@@ -97,7 +97,11 @@ impl State {
 impl Cause {
     /// The version is None for a deletion.
     pub fn new(uid: &str, version: Option<&str>, is_new_generation: bool) -> Self {
-        Self { result: State::of(uid, version.unwrap_or_default()), is_new_generation, seen: Instant::now() }
+        Self {
+            result: WritesState::of(uid, version.unwrap_or_default()),
+            is_new_generation,
+            seen: Instant::now(),
+        }
     }
 
     /// A write that changes nothing is answered with the version that someone else wrote last. It is not taken for

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::decode::Kind;
+use super::decode::ObjectKind;
 use super::own_writes;
 use crate::client::{LARGEST_LIST, LARGEST_OBJECT, Resource, Route, Verb};
 use crate::{Client, Error, error};
@@ -60,8 +60,8 @@ impl Source {
         &self,
         is_paged: bool,
         fetch: Fetch<'_>,
-        each: &mut dyn FnMut(&Kind, &str) -> Result<(), Error>,
-    ) -> Result<(String, Kind), Error> {
+        each: &mut dyn FnMut(&ObjectKind, &str) -> Result<(), Error>,
+    ) -> Result<(String, ObjectKind), Error> {
         let mut next = String::new();
         let mut size = PAGE;
         loop {
@@ -86,7 +86,7 @@ impl Source {
             }
             let page = Page::parse(&bytes, &next).map_err(|error| error.context(&route))?;
             let name = page.kind.strip_suffix("List").unwrap_or(&page.kind);
-            let kind = Kind { api_version: page.api_version.into(), name: name.into() };
+            let kind = ObjectKind { api_version: page.api_version.into(), name: name.into() };
             page.items.iter().flatten().try_for_each(|item| each(&kind, item.get()))?;
             next = page.metadata.r#continue;
             if next.is_empty() {

@@ -17,10 +17,10 @@ const CALL_BUCKETS: &[f64] = &[
 ];
 const QUEUE_BUCKETS: &[f64] = &[1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0];
 
-pub struct Calls {
+pub struct CallStats {
     time_limit: Duration,
     /// The oldest is first.
-    running: Vec<Call>,
+    running: Vec<RunningCall>,
     pub done: u64,
     /// Those that asked to be called again later.
     pub postponed: u64,
@@ -31,7 +31,7 @@ pub struct Calls {
     pub queue_times: Histogram,
 }
 
-struct Call {
+struct RunningCall {
     key: Key,
     began: Instant,
     was_warned_of: bool,
@@ -44,7 +44,7 @@ pub enum Ending {
     Failed,
 }
 
-impl Calls {
+impl CallStats {
     pub fn new(time_limit: Duration) -> Self {
         let [call_times, work_times, queue_times] =
             [CALL_BUCKETS, QUEUE_BUCKETS, QUEUE_BUCKETS].map(Histogram::new);
@@ -63,7 +63,7 @@ impl Calls {
     /// `waited` is the key's time in the queue.
     pub fn begin(&mut self, now: Instant, key: Key, waited: Duration) {
         self.queue_times.observe(waited);
-        self.running.push(Call { key, began: now, was_warned_of: false });
+        self.running.push(RunningCall { key, began: now, was_warned_of: false });
     }
 
     pub fn end(&mut self, now: Instant, key: &Key, ending: Ending) {
@@ -108,7 +108,7 @@ impl Calls {
     }
 }
 
-impl Call {
+impl RunningCall {
     fn age(&self, now: Instant) -> Duration {
         now.saturating_duration_since(self.began)
     }
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_call_is_warned_of_once_after_a_minute_and_fails_at_its_time_limit() {
-        let mut calls = Calls::new(Duration::from_secs(90));
+        let mut calls = CallStats::new(Duration::from_secs(90));
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let key = |name| Key::new(Some("shop"), name);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::controller::objects::own_writes::{Cause, OwnWrite, State};
+use crate::controller::objects::own_writes::{Cause, OwnWrite, WritesState};
 
 /// An echo that comes later is taken for someone else's change. That only gives its object an earlier turn.
 const KEPT_FOR: Duration = Duration::from_secs(2);
@@ -11,7 +11,7 @@ const KEPT_FOR: Duration = Duration::from_secs(2);
 /// Two generations, so that forgetting the old one costs no scan.
 #[derive(Default)]
 pub struct Echoes {
-    writes: [HashMap<State, OwnWrite>; 2],
+    writes: [HashMap<WritesState, OwnWrite>; 2],
     turned: Option<Instant>,
 }
 

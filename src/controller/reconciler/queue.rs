@@ -19,7 +19,7 @@ const MOST_CAUSES: usize = 4096;
 
 pub struct Queue {
     /// A key with nothing to come has no entry.
-    entries: HashMap<Key, Entry>,
+    entries: HashMap<Key, QueueEntry>,
     ready: Lanes,
     timers: Timers,
     echoes: Echoes,
@@ -29,8 +29,8 @@ pub struct Queue {
 }
 
 #[derive(Default)]
-struct Entry {
-    stage: Stage,
+struct QueueEntry {
+    stage: QueueStage,
     /// A retry stays in its lane, so that a pass which fails does not hold up the changes.
     lane: Lane,
     /// In a row.
@@ -48,7 +48,7 @@ struct Writes {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Stage {
+enum QueueStage {
     /// For its timer.
     #[default]
     Waiting,
@@ -105,28 +105,28 @@ impl Queue {
         };
         let entry = self.entries.entry(key.clone()).or_default();
         match entry.stage {
-            Stage::Waiting
+            QueueStage::Waiting
                 if entry.writes.as_ref().zip(cause).is_some_and(|(writes, cause)| writes.include(&cause)) => {
             }
-            Stage::Waiting => {
-                entry.stage = Stage::Ready;
+            QueueStage::Waiting => {
+                entry.stage = QueueStage::Ready;
                 entry.lane = lane;
                 self.timers.cancel(&key);
                 self.ready.push(now, key, lane);
                 self.adds += 1;
             }
-            Stage::Ready if lane == Lane::Change => {
+            QueueStage::Ready if lane == Lane::Change => {
                 entry.lane = lane;
                 self.ready.promote(&key);
             }
-            Stage::Running => {
+            QueueStage::Running => {
                 let seen = &mut entry.writes.get_or_insert_default().seen;
                 match cause.filter(|_| seen.len() < MOST_CAUSES) {
                     Some(cause) => seen.push(cause),
-                    None => entry.stage = Stage::Outdated,
+                    None => entry.stage = QueueStage::Outdated,
                 }
             }
-            Stage::Ready | Stage::Outdated => {}
+            QueueStage::Ready | QueueStage::Outdated => {}
         }
     }
 
@@ -137,13 +137,13 @@ impl Queue {
             self.add(now, key, if is_routine { Reason::Routine } else { Reason::Change(None) });
         }
         let (key, since) = self.ready.pop()?;
-        self.entries.get_mut(&key)?.stage = Stage::Running;
+        self.entries.get_mut(&key)?.stage = QueueStage::Running;
         Some((key, now.saturating_duration_since(since)))
     }
 
     /// `written` is what the run has written. If it failed, those writes do not cut its wait short.
     pub fn finish(&mut self, now: Instant, key: Key, verdict: Verdict, written: Vec<OwnWrite>) {
-        let Some(Entry { stage, lane, failures, writes }) = self.entries.remove(&key) else { return };
+        let Some(QueueEntry { stage, lane, failures, writes }) = self.entries.remove(&key) else { return };
         let Writes { mut ours, seen } = writes.map(|writes| *writes).unwrap_or_default();
         ours.retain(|write| now < write.sent + LONGEST_ECHO);
         self.echoes.expect(now, &written);
@@ -161,10 +161,11 @@ impl Queue {
         let lane = if matches!(verdict, Verdict::AgainAt(_)) { Lane::Routine } else { lane };
         if let Some(at) = again_at {
             let writes = (!ours.is_empty()).then(|| Box::new(Writes { ours, seen: Vec::new() }));
-            self.entries.insert(key.clone(), Entry { stage: Stage::Waiting, lane, failures, writes });
+            self.entries
+                .insert(key.clone(), QueueEntry { stage: QueueStage::Waiting, lane, failures, writes });
             self.timers.set(key.clone(), at);
         }
-        let causes = seen.into_iter().map(Some).chain((stage == Stage::Outdated).then_some(None));
+        let causes = seen.into_iter().map(Some).chain((stage == QueueStage::Outdated).then_some(None));
         for cause in causes {
             self.add(now, key.clone(), Reason::Change(cause));
         }
@@ -190,11 +191,11 @@ impl Queue {
     pub fn retain(&mut self, keep: impl Fn(&Key) -> bool) {
         self.entries.retain(|key, entry| match entry.stage {
             _ if keep(key) => true,
-            Stage::Running | Stage::Outdated => {
-                *entry = Entry { stage: Stage::Running, ..Entry::default() };
+            QueueStage::Running | QueueStage::Outdated => {
+                *entry = QueueEntry { stage: QueueStage::Running, ..QueueEntry::default() };
                 true
             }
-            Stage::Waiting | Stage::Ready => {
+            QueueStage::Waiting | QueueStage::Ready => {
                 self.timers.cancel(key);
                 false
             }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::calls::Calls;
+use super::calls::CallStats;
 use super::clean_up::Function;
 use super::next::ReconcileResult;
 use super::portions::{Changes, Portions};
@@ -131,7 +131,7 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         let shard_of = shard_of(replica);
         let portions = Portions::new(sharded, &shard_of, &cache.is_namespaced)?;
         let queue = Arc::new(SharedQueue::new(shard_of, random()?));
-        let calls = Arc::new(Mutex::new(Calls::new(time_limit)));
+        let calls = Arc::new(Mutex::new(CallStats::new(time_limit)));
         let vitals =
             &Arc::new(Vitals { name, workers, queue: queue.clone(), calls: calls.clone(), informers });
         runtime.state().workloads.add(Arc::<Vitals>::downgrade(vitals));

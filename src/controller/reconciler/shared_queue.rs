@@ -14,12 +14,12 @@ use crate::sys::sync::{Signal, lock};
 
 pub struct SharedQueue {
     shard_of: ShardOf,
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     changed: Condvar,
     pub closed: Signal,
 }
 
-struct State {
+struct QueueState {
     queue: Queue,
     terms: BTreeMap<usize, Term>,
     /// The keys that workers have taken.
@@ -28,8 +28,11 @@ struct State {
 
 impl SharedQueue {
     pub fn new(shard_of: ShardOf, seed: u64) -> Self {
-        let state =
-            Mutex::new(State { queue: Queue::new(seed), terms: BTreeMap::new(), running: BTreeSet::new() });
+        let state = Mutex::new(QueueState {
+            queue: Queue::new(seed),
+            terms: BTreeMap::new(),
+            running: BTreeSet::new(),
+        });
         Self { shard_of, state, changed: Condvar::new(), closed: Signal::default() }
     }
 

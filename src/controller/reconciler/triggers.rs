@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, TryRecvError};
 
-use super::calls::Calls;
+use super::calls::CallStats;
 use super::queue::Reason;
 use super::shared_queue::SharedQueue;
 use crate::Error;
@@ -99,7 +99,7 @@ impl Trigger for Channel {
 pub fn gather(
     mut triggers: Vec<Box<dyn Trigger>>,
     queue: &SharedQueue,
-    calls: &Mutex<Calls>,
+    calls: &Mutex<CallStats>,
     pulse: &Pulse,
     report: &dyn Fn(Error),
 ) {

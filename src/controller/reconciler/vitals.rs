@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::calls::Calls;
+use super::calls::CallStats;
 use super::histogram::Histogram;
 use super::shared_queue::SharedQueue;
 use crate::Error;
@@ -16,7 +16,7 @@ pub struct Vitals {
     pub name: String,
     pub workers: usize,
     pub queue: Arc<SharedQueue>,
-    pub calls: Arc<Mutex<Calls>>,
+    pub calls: Arc<Mutex<CallStats>>,
     pub informers: Vec<Arc<dyn Followed>>,
 }
 

@@ -27,11 +27,11 @@ pub struct Plugin {
 
 struct Refresher {
     invocation: Invocation,
-    state: Mutex<State>,
+    state: Mutex<PluginState>,
     stop: Signal,
 }
 
-struct State {
+struct PluginState {
     material: Material,
     expires: Option<SystemTime>,
     rejected: bool,
@@ -47,7 +47,7 @@ impl Plugin {
         let stop = Signal::default();
         let started = Instant::now();
         let (material, expires) = invocation.run(&stop)?;
-        let state = State {
+        let state = PluginState {
             material,
             expires: expires.map(system_time),
             rejected: false,
@@ -125,7 +125,7 @@ impl Refresher {
     }
 }
 
-impl State {
+impl PluginState {
     fn time_left(&self) -> Option<Duration> {
         self.expires.map(|expires| expires.duration_since(SystemTime::now()).unwrap_or_default())
     }

@@ -8,17 +8,17 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::Error;
-use crate::credentials::Source;
+use crate::credentials::SecretSource;
 
 #[derive(Clone)]
-pub struct Entry<'a> {
+pub struct KubeconfigEntry<'a> {
     file: &'a Path,
     /// As in `user "admin": exec`.
     label: String,
     fields: &'a Value,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> KubeconfigEntry<'a> {
     pub fn root(file: &'a Path, fields: &'a Value) -> Result<Self, Error> {
         Self { file, label: String::new(), fields }.child("the top level", String::new(), fields)
     }
@@ -90,7 +90,7 @@ impl<'a> Entry<'a> {
     }
 
     /// A file named by `field`, or base64 in `field-data`.
-    pub fn source(&self, field: &str) -> Result<Option<Source>, Error> {
+    pub fn source(&self, field: &str) -> Result<Option<SecretSource>, Error> {
         match (self.text(field)?, self.text(&format!("{field}-data"))?) {
             (Some(_), Some(_)) => {
                 Err(self.error(format_args!("{field} and {field}-data are both set: remove one")))
@@ -100,9 +100,9 @@ impl<'a> Entry<'a> {
                     "{field} holds PEM data, not a path: put it in {field}-data, as base64"
                 )))
             }
-            (Some(path), None) => Ok(Some(Source::File(self.path(path)))),
+            (Some(path), None) => Ok(Some(SecretSource::File(self.path(path)))),
             (None, Some(data)) => match BASE64_STANDARD.decode(data.split_whitespace().collect::<String>()) {
-                Ok(bytes) => Ok(Some(Source::Bytes(bytes))),
+                Ok(bytes) => Ok(Some(SecretSource::Bytes(bytes))),
                 Err(_) => {
                     Err(self.error(format_args!("{field}-data is not base64: encode the whole PEM file")))
                 }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use self::entry::Entry;
-use super::{Access, Source, yaml};
+use self::entry::KubeconfigEntry;
+use super::{Access, SecretSource, yaml};
 use crate::Error;
 
 #[derive(Clone, Debug, Default)]
@@ -34,7 +34,7 @@ struct File {
 #[derive(Default)]
 struct Merged<'a> {
     current_context: Option<&'a str>,
-    entries: HashMap<(&'static str, &'a str), Entry<'a>>,
+    entries: HashMap<(&'static str, &'a str), KubeconfigEntry<'a>>,
 }
 
 impl Choice {
@@ -93,7 +93,8 @@ impl Choice {
 
 impl File {
     fn read(path: &Path) -> Result<Self, Error> {
-        let bytes = Source::File(path.to_owned()).read().map_err(|error| error.context("kubeconfig"))?;
+        let bytes =
+            SecretSource::File(path.to_owned()).read().map_err(|error| error.context("kubeconfig"))?;
         // Absolute, so that the files it names can be read again after a change of directory.
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let root = yaml::parse(&bytes)
@@ -104,7 +105,7 @@ impl File {
 
 impl<'a> Merged<'a> {
     fn add(&mut self, file: &'a File) -> Result<(), Error> {
-        let root = Entry::root(&file.path, &file.root)?;
+        let root = KubeconfigEntry::root(&file.path, &file.root)?;
         for (field, expected) in [("kind", "Config"), ("apiVersion", "v1")] {
             if root.text(field)?.is_some_and(|found| found != expected) {
                 return Err(root.error(format_args!("{field} is not {expected}: is this the right file?")));

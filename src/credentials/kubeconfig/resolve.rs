@@ -7,10 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::entry::Entry;
+use super::entry::KubeconfigEntry;
 use crate::Error;
 use crate::credentials::exec::{Invocation, Plugin};
-use crate::credentials::{Access, Source, Token};
+use crate::credentials::{Access, BearerToken, SecretSource};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,9 +26,9 @@ pub struct Plugins {
 }
 
 pub fn access(
-    context: &Entry<'_>,
-    cluster: &Entry<'_>,
-    user: Result<Option<Entry<'_>>, Error>,
+    context: &KubeconfigEntry<'_>,
+    cluster: &KubeconfigEntry<'_>,
+    user: Result<Option<KubeconfigEntry<'_>>, Error>,
     plugins: Plugins,
 ) -> Result<Access, Error> {
     let server = cluster
@@ -68,36 +68,39 @@ pub fn access(
         access.secrets.certificate = Some((chain, user.source("client-key")?.ok_or_else(missing)?));
     }
     access.secrets.token = token(&user)?;
-    if let (Some(exec), Token::None, None) =
+    if let (Some(exec), BearerToken::None, None) =
         (user.map("exec")?, &access.secrets.token, &access.secrets.certificate)
     {
         let invocation = invocation(&exec, cluster, &access, plugins)?;
-        access.secrets.token = Token::Plugin(Arc::new(Plugin::start(invocation)?));
+        access.secrets.token = BearerToken::Plugin(Arc::new(Plugin::start(invocation)?));
     }
     Ok(access)
 }
 
-fn token(user: &Entry<'_>) -> Result<Token, Error> {
+fn token(user: &KubeconfigEntry<'_>) -> Result<BearerToken, Error> {
     let token = user.text("token")?;
     let name = user.text("username")?;
     let password = user.text("password")?;
     Ok(match (user.text("tokenFile")?, token, name.or(password)) {
-        (None, None, None) => Token::None,
+        (None, None, None) => BearerToken::None,
         (None, None, Some(_)) => {
             let pair = format!("{}:{}", name.unwrap_or_default(), password.unwrap_or_default());
-            Token::Basic(format!("Basic {}", BASE64_STANDARD.encode(pair)))
+            BearerToken::Basic(format!("Basic {}", BASE64_STANDARD.encode(pair)))
         }
         (_, _, Some(_)) => {
             return Err(user.error("a token and a username or password are both set: remove one"));
         }
-        (Some(path), _, None) => {
-            Token::Bearer { source: Source::File(user.path(path)), fallback: token.map(str::to_owned) }
+        (Some(path), _, None) => BearerToken::Bearer {
+            source: SecretSource::File(user.path(path)),
+            fallback: token.map(str::to_owned),
+        },
+        (None, Some(token), None) => {
+            BearerToken::Bearer { source: SecretSource::Bytes(token.into()), fallback: None }
         }
-        (None, Some(token), None) => Token::Bearer { source: Source::Bytes(token.into()), fallback: None },
     })
 }
 
-fn impersonation(user: &Entry<'_>) -> Result<Vec<(String, String)>, Error> {
+fn impersonation(user: &KubeconfigEntry<'_>) -> Result<Vec<(String, String)>, Error> {
     let mut headers = Vec::new();
     let mut add = |name: &str, value: &str| headers.push((format!("Impersonate-{name}"), value.to_owned()));
     if let Some(name) = user.text("as")? {
@@ -124,8 +127,8 @@ fn impersonation(user: &Entry<'_>) -> Result<Vec<(String, String)>, Error> {
 }
 
 fn invocation(
-    exec: &Entry<'_>,
-    cluster: &Entry<'_>,
+    exec: &KubeconfigEntry<'_>,
+    cluster: &KubeconfigEntry<'_>,
     access: &Access,
     plugins: Plugins,
 ) -> Result<Invocation, Error> {
@@ -164,9 +167,14 @@ fn invocation(
     })
 }
 
-fn cluster_info(cluster: &Entry<'_>, access: &Access) -> Result<Value, Error> {
-    let ca =
-        access.secrets.ca.as_ref().map(Source::read).transpose().map_err(|error| cluster.error(error))?;
+fn cluster_info(cluster: &KubeconfigEntry<'_>, access: &Access) -> Result<Value, Error> {
+    let ca = access
+        .secrets
+        .ca
+        .as_ref()
+        .map(SecretSource::read)
+        .transpose()
+        .map_err(|error| cluster.error(error))?;
     let extensions = cluster.maps("extensions")?;
     let config =
         extensions.iter().find(|extension| extension.raw("name") == "client.authentication.k8s.io/exec");

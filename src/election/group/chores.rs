@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use crate::Error;
-use crate::election::net::{Lane, Outbox};
-use crate::election::safety::{Owner, Peer, Snapshot, Write};
+use crate::election::net::{Attempts, Outbox};
+use crate::election::safety::{KnownMember, Owner, Snapshot, Write};
 use crate::election::{Id, Now, Op, Output};
 use crate::error::Failures;
 use crate::format::record::Stored;
@@ -16,38 +16,38 @@ use crate::time::{Backoff, Moment};
 #[derive(Default)]
 pub struct Chores {
     /// Taking, the table and removing. Each backs off by itself, so a missing verb blocks only one.
-    kinds: [Kind; 3],
-    flight: Option<Flight>,
+    kinds: [ChoreQueue; 3],
+    flight: Option<SentChore>,
     /// How many in a row got no answer in time. Each gets twice the time of the last.
     slow: u32,
 }
 
 #[derive(Default)]
-struct Kind {
-    lane: Lane,
+struct ChoreQueue {
+    attempts: Attempts,
     /// Those that were answered lately, and when. The snapshot will show what came of them.
-    done: BTreeMap<Subject, Moment>,
+    done: BTreeMap<ChoreSubject, Moment>,
     /// When each Lease that still needs this chore was last tried. They take turns, so one that cannot be
     /// changed holds up no other.
     tried: BTreeMap<Name, Moment>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Subject {
+struct ChoreSubject {
     lease: Name,
     /// The version that is to be replaced.
     version: Option<u64>,
 }
 
 struct Chore {
-    subject: Subject,
+    subject: ChoreSubject,
     op: Op,
 }
 
-struct Flight {
+struct SentChore {
     id: Id,
     kind: usize,
-    subject: Subject,
+    subject: ChoreSubject,
     sent: Moment,
 }
 
@@ -61,19 +61,19 @@ pub struct Duties {
 
 impl Chores {
     pub fn failures(&self) -> impl Iterator<Item = &Failures> {
-        self.kinds.iter().map(|kind| kind.lane.failures())
+        self.kinds.iter().map(|kind| kind.attempts.failures())
     }
 
     /// Whether a write of ours may have replaced this version of the table.
     pub fn may_have_replaced(&self, table: Option<u64>) -> bool {
-        let subject = Subject { lease: Name::Table, version: table };
+        let subject = ChoreSubject { lease: Name::Table, version: table };
         self.flight.as_ref().is_some_and(|flight| flight.subject == subject)
             || self.kinds.iter().any(|kind| kind.done.contains_key(&subject))
     }
 
     pub fn act(&mut self, now: &Now, snapshot: &Snapshot, duties: Duties, out: &mut Outbox) {
         let timing = out.timing;
-        if let Some(&Flight { id, sent, .. }) = self.flight.as_ref() {
+        if let Some(&SentChore { id, sent, .. }) = self.flight.as_ref() {
             let allowed =
                 Backoff { first: timing.patience(), longest: timing.renew_deadline() }.after(self.slow + 1);
             if !now.reached_or_wake(sent + allowed) {
@@ -95,7 +95,7 @@ impl Chores {
             kind.tried.retain(|name, _| chores.iter().any(|chore| chore.subject.lease == *name));
             kind.done.retain(|_, at| !now.reached_or_wake(*at + timing.patience()));
             if chores.is_empty() {
-                kind.lane.forgive();
+                kind.attempts.forgive();
             }
             let open = chores.into_iter().filter(|chore| !kind.done.contains_key(&chore.subject));
             let Some(Chore { subject, op }) = open.min_by_key(|chore| kind.tried.get(&chore.subject.lease))
@@ -103,11 +103,11 @@ impl Chores {
                 continue;
             };
             let is_first_try = !kind.tried.contains_key(&subject.lease);
-            if self.flight.is_none() && (is_first_try || kind.lane.is_ready(now, 0, &timing)) {
+            if self.flight.is_none() && (is_first_try || kind.attempts.is_ready(now, 0, &timing)) {
                 kind.tried.insert(subject.lease, now.at);
                 let id = out.next_id();
-                self.flight = Some(Flight { id, kind: index, subject, sent: now.at });
-                out.push(Output::Send { id, op, new_connection: kind.lane.failure().is_some() });
+                self.flight = Some(SentChore { id, kind: index, subject, sent: now.at });
+                out.push(Output::Send { id, op, new_connection: kind.attempts.failure().is_some() });
             }
         }
     }
@@ -116,9 +116,9 @@ impl Chores {
         let Some(flight) = self.flight.take_if(|flight| flight.id == id) else { return };
         let kind = &mut self.kinds[flight.kind];
         match error.filter(|error| !error.is_conflict()) {
-            Some(error) => kind.lane.fail(now, now, error.clone(), out),
+            Some(error) => kind.attempts.fail(now, now, error.clone(), out),
             None => {
-                kind.lane.succeed(now);
+                kind.attempts.succeed(now);
                 kind.done.insert(flight.subject, now);
                 self.slow = 0;
             }
@@ -129,7 +129,7 @@ impl Chores {
 impl Chore {
     fn write(name: Name, write: Write) -> Self {
         Self {
-            subject: Subject { lease: name, version: write.previous().map(Stored::version) },
+            subject: ChoreSubject { lease: name, version: write.previous().map(Stored::version) },
             op: Op::WriteToGroup(name, write),
         }
     }
@@ -139,7 +139,7 @@ impl Chore {
 /// Members that live for less than that go by the time in it, or they would leave a pile behind.
 fn to_remove(now: &Now, snapshot: &Snapshot, out: &Outbox) -> Vec<Chore> {
     let lease = out.timing.lease_duration();
-    let removal = |(id, peer): (u64, &Peer)| {
+    let removal = |(id, peer): (u64, &KnownMember)| {
         let (removal, stored, Owner::Nobody { since }) =
             (snapshot.remove(id)?, peer.object.stored()?, peer.object.owner())
         else {
@@ -152,7 +152,7 @@ fn to_remove(now: &Now, snapshot: &Snapshot, out: &Outbox) -> Vec<Chore> {
         let was_found_old =
             peer.renewed.is_none() && parse_time(&stored.record.claim.renewed).is_some_and(looks_old);
         (was_found_old || now.reached_or_wake(since + lease)).then_some(Chore {
-            subject: Subject { lease: Name::Member(id), version: Some(stored.version) },
+            subject: ChoreSubject { lease: Name::Member(id), version: Some(stored.version) },
             op: Op::Remove(removal),
         })
     };

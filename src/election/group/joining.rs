@@ -1,13 +1,13 @@
 //! When a member joins its group, waits outside it, and leaves it.
 
-use super::state::{Life, Member};
+use super::state::{Member, MemberLife};
 use crate::Error;
 use crate::election::{Command, Engine, Now, Outcome, Output};
 use crate::format::record::Stored;
 
 impl Member {
     pub(super) fn join_or_not(&mut self, now: &Now) {
-        let is_looking = matches!(self.life, Life::Looking);
+        let is_looking = matches!(self.life, MemberLife::Looking);
         let stranger = self.stranger(now);
         let may_join = self.snapshot.version().is_some()
             && self.other_counts().next().is_none()
@@ -20,13 +20,13 @@ impl Member {
                 ));
                 self.leave(now, Some(error));
             }
-            rival if matches!(self.life, Life::Joined) && (rival.is_some() || stranger.is_some()) => {
+            rival if matches!(self.life, MemberLife::Joined) && (rival.is_some() || stranger.is_some()) => {
                 // Our Lease must go, because the other count can begin no shard beside it.
-                self.life = Life::Looking;
+                self.life = MemberLife::Looking;
                 self.tell_machine(now, Command::Pause);
             }
             _ if is_looking && may_join => {
-                self.life = Life::Joined;
+                self.life = MemberLife::Joined;
                 for command in [Command::Resume, Command::Start] {
                     self.tell_machine(now, command);
                 }
@@ -35,7 +35,7 @@ impl Member {
         }
         let members = || self.other_counts().min().map(|count| format!("the members with {count} shards"));
         let waiting_for =
-            stranger.or_else(members).filter(|_| self.is_rolling && matches!(self.life, Life::Looking));
+            stranger.or_else(members).filter(|_| self.is_rolling && matches!(self.life, MemberLife::Looking));
         if let Some(them) = &waiting_for
             && waiting_for != self.waiting_for
         {
@@ -59,7 +59,7 @@ impl Member {
     fn rival(&self, now: &Now) -> Option<(String, usize)> {
         let others =
             || self.snapshot.others().filter_map(|(id, peer)| Some((id, peer, peer.share.as_ref()?)));
-        let is_looking = matches!(self.life, Life::Looking);
+        let is_looking = matches!(self.life, MemberLife::Looking);
         let is_idle = self.terms.holdings.is_empty()
             && others().all(|(.., share)| share.count != self.count || share.shards.is_empty());
         let (_, peer, share) = others()
@@ -72,23 +72,23 @@ impl Member {
     }
 
     pub(super) fn leave(&mut self, now: &Now, error: Option<Error>) {
-        if matches!(self.life, Life::Built | Life::Looking | Life::Joined) {
+        if matches!(self.life, MemberLife::Built | MemberLife::Looking | MemberLife::Joined) {
             // One that was never started has taken no record, and may not be allowed to write.
-            self.is_rolling &= !matches!(self.life, Life::Built);
-            self.life = Life::Leaving(error);
+            self.is_rolling &= !matches!(self.life, MemberLife::Built);
+            self.life = MemberLife::Leaving(error);
             self.tell_machine(now, Command::Shutdown);
         }
     }
 
     /// The machine has ended.
     pub(super) fn part(&mut self, now: &Now, result: Result<Outcome, Error>) {
-        let refusal = if let Life::Leaving(error) = &mut self.life { error.take() } else { None };
+        let refusal = if let MemberLife::Leaving(error) = &mut self.life { error.take() } else { None };
         let give_up_at = now.at + self.config.timing.release_patience();
-        self.life = Life::Parting { result: refusal.map_or(result, Err), give_up_at };
+        self.life = MemberLife::Parting { result: refusal.map_or(result, Err), give_up_at };
     }
 
     pub(super) fn try_to_finish(&mut self, now: &Now) {
-        let Life::Parting { result, give_up_at } = &self.life else { return };
+        let MemberLife::Parting { result, give_up_at } = &self.life else { return };
         let has_seen_our_release =
             self.snapshot.version() >= self.machine.objects().first().map(|lease| lease.version);
         let is_busy = self.is_rolling
@@ -99,7 +99,7 @@ impl Member {
                 || self.snapshot.release_record(now, self.count).is_some());
         if !is_busy || now.reached_or_wake(*give_up_at) {
             self.out.push(Output::Finished(result.clone()));
-            self.life = Life::Finished;
+            self.life = MemberLife::Finished;
         }
     }
 }

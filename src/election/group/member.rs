@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::chores::Duties;
 use super::plan::{Seat, plan};
-use super::state::{Life, Member};
-use crate::election::safety::{GroupChange, Hold, Peer, lasts};
+use super::state::{Member, MemberLife};
+use crate::election::safety::{GroupChange, Hold, KnownMember, lasts};
 use crate::election::{
     Command, Config, Decision, Engine, Id, Input, Leader, Now, OtherMember, Output, Overview, StopReason,
 };
@@ -44,7 +44,7 @@ impl Engine for Member {
         loop {
             self.follow_machine(now);
             self.try_to_finish(now);
-            if let Life::Finished = self.life {
+            if let MemberLife::Finished = self.life {
                 return Moment::NEVER;
             } else if !self.out.queue.is_empty() {
                 // Shards that nobody holds report their drain at once, which must come before any drain limit.
@@ -76,7 +76,7 @@ impl Engine for Member {
     }
 
     fn overview(&self, _: Moment) -> Overview {
-        let other = |(_, peer): (u64, &Peer)| {
+        let other = |(_, peer): (u64, &KnownMember)| {
             let claim = peer.object.claim()?;
             let share = share_of(peer, self.count)?.clone();
             Some(OtherMember {
@@ -98,7 +98,7 @@ impl Member {
     /// For the member as a whole.
     fn obey(&mut self, now: &Now, command: Command) {
         match command {
-            Command::Start if matches!(self.life, Life::Built) => self.life = Life::Looking,
+            Command::Start if matches!(self.life, MemberLife::Built) => self.life = MemberLife::Looking,
             Command::Pause => self.terms.end_all(now, StopReason::SteppedDown, &mut self.out),
             Command::Resume if self.orders.is_paused => {
                 self.turn = self.snapshot.version().unwrap_or_default()
@@ -147,7 +147,7 @@ impl Member {
         let is_renewed = !new.is_free() && old.renewed != new.renewed && rolling_count(new).is_none();
         if is_renewed
             && !self.is_rolling
-            && matches!(self.life, Life::Joined)
+            && matches!(self.life, MemberLife::Joined)
             && !std::mem::replace(&mut self.has_told_of_lock, true)
         {
             self.out.push(Output::Warning(format!(
@@ -215,7 +215,7 @@ impl Member {
 
     fn wish(&self, now: &Now) -> Wish {
         let stays_out = self.orders.is_paused || self.cordon.is_set() || self.is_draining;
-        let wants_any = matches!(self.life, Life::Joined) && !stays_out;
+        let wants_any = matches!(self.life, MemberLife::Joined) && !stays_out;
         // The others would keep shards free for us that we cannot see, and so cannot begin.
         let is_blind = now.reached_or_wake(self.heard + self.config.timing.lease_duration());
         let cap =
@@ -267,7 +267,7 @@ impl Member {
         if self.terms.holdings.is_empty() {
             return Some(Command::Drained);
         }
-        if let Life::Leaving(_) = self.life {
+        if let MemberLife::Leaving(_) = self.life {
             // Our parting claim lists those shards, and keeps the others off them for a moment.
             return self.terms.are_all_lingering().then_some(Command::Linger);
         }
@@ -278,7 +278,7 @@ impl Member {
     /// Each member enters itself in the table. The settled member with the lowest id tidies up.
     fn duties(&self, now: &Now) -> Duties {
         let membership = self.terms.holdings.membership(now.at);
-        let is_before_us = |(id, peer): (u64, &Peer)| {
+        let is_before_us = |(id, peer): (u64, &KnownMember)| {
             let is_settled = peer.share.as_ref().is_some_and(|share| share.wish.settled);
             (!is_settled, id) < (!self.share.wish.settled, self.id) && is_lively(now, &self.config, peer)
         };
@@ -286,8 +286,8 @@ impl Member {
         let mends = tidies || membership.is_some_and(|token| !self.snapshot.is_in_table(token));
         let mend = if mends { self.snapshot.mend_table(now) } else { None };
         Duties {
-            take: matches!(self.life, Life::Looking)
-                || (matches!(self.life, Life::Joined) && now.reached_or_wake(self.takes_from)),
+            take: matches!(self.life, MemberLife::Looking)
+                || (matches!(self.life, MemberLife::Joined) && now.reached_or_wake(self.takes_from)),
             table: if self.is_rolling { self.record_write(now, mend, tidies) } else { mend },
             remove: tidies,
         }
@@ -321,19 +321,19 @@ impl Member {
     }
 }
 
-fn share_of(peer: &Peer, count: usize) -> Option<&Arc<Share>> {
+fn share_of(peer: &KnownMember, count: usize) -> Option<&Arc<Share>> {
     peer.share.as_ref().filter(|share| share.count == count)
 }
 
 /// A member that seems dead keeps what it has, and is given no more.
-fn seat<'a>(now: &Now, config: &Config, count: usize, id: u64, peer: &'a Peer) -> Option<Seat<'a>> {
+fn seat<'a>(now: &Now, config: &Config, count: usize, id: u64, peer: &'a KnownMember) -> Option<Seat<'a>> {
     let Share { shards, wish, .. } = &**share_of(peer, count)?;
     let cap = if is_lively(now, config, peer) { wish.cap } else { wish.cap.min(shards.len()) };
     Some(Seat { id, shards, wish: Wish { cap, ..*wish } })
 }
 
 /// Whether the member has renewed within half of its lease.
-fn is_lively(now: &Now, config: &Config, peer: &Peer) -> bool {
+fn is_lively(now: &Now, config: &Config, peer: &KnownMember) -> bool {
     let Some(claim) = peer.object.claim() else { return false };
     let Some(until) = peer.object.held_until() else { return false };
     !now.reached_or_wake(until - lasts(claim, config) / 2)

@@ -1,6 +1,6 @@
 //! When a member of a rolling group takes, renews and releases the record that keeps a lock and other counts out.
 
-use super::state::{Life, Member};
+use super::state::{Member, MemberLife};
 use crate::election::Now;
 use crate::election::safety::{Write, lasts};
 use crate::format::share::rolling_count;
@@ -24,13 +24,13 @@ impl Member {
     pub(super) fn record_write(&self, now: &Now, mend: Option<Write>, tidies: bool) -> Option<Write> {
         let snapshot = &self.snapshot;
         let holdings = &self.terms.holdings;
-        if let Life::Parting { .. } = self.life {
+        if let MemberLife::Parting { .. } = self.life {
             return snapshot.release_record(now, self.count);
         }
         // A group that can do no work lets the record expire, so that the other form can.
         let wants_work = !self.orders.is_paused
             && !self.cordon.is_set()
-            && (matches!(self.life, Life::Looking) || holdings.membership(now.at).is_some());
+            && (matches!(self.life, MemberLife::Looking) || holdings.membership(now.at).is_some());
         if snapshot.table_lease().is_none() {
             // This puts the group's label on a lock's Lease, so that we see it.
             return snapshot.mend_table(now).filter(|_| wants_work && snapshot.version().is_some()).or(mend);
@@ -39,7 +39,7 @@ impl Member {
             // Members of another count may hold no record. If we took it, we would sit on it until they stop.
             None => wants_work && snapshot.is_complete(now, self.count),
             Some(_) => {
-                let is_active = wants_work && matches!(self.life, Life::Joined);
+                let is_active = wants_work && matches!(self.life, MemberLife::Joined);
                 // A newcomer can begin nothing until it has seen a claim that is later than a write of its own.
                 let needs_proof =
                     !holdings.is_covered(now, snapshot) && snapshot.record().embargo_is_over(now);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::chores::Chores;
-use super::terms::Terms;
+use super::terms::ShardTerms;
 use super::vacancies::Vacancies;
 use crate::Error;
 use crate::election::machine::Machine;
@@ -30,13 +30,13 @@ pub struct Member {
     /// As last attached to the machine's claims.
     pub(super) share: Share,
     pub(super) snapshot: Snapshot,
-    pub(super) terms: Terms,
+    pub(super) terms: ShardTerms,
     pub(super) vacancies: Vacancies,
     /// On all of the group's Leases.
     pub(super) watch: Watch,
     pub(super) chores: Chores,
     pub(super) out: Outbox,
-    pub(super) life: Life,
+    pub(super) life: MemberLife,
     pub(super) orders: Orders,
     pub(super) cordon: Cordon,
     /// The membership has ended, and the machine waits for our shards.
@@ -57,7 +57,7 @@ pub struct Member {
     pub(super) incomplete: Option<(Moment, bool)>,
 }
 
-pub(super) enum Life {
+pub(super) enum MemberLife {
     Built,
     /// We write nothing before we know that no member has another count. A rolling member stays here until its group
     /// holds the record, and comes back here when another does.
@@ -86,12 +86,12 @@ impl Member {
             machines_watch: None,
             share: Share::default(),
             snapshot: Snapshot::new(config.clone(), id),
-            terms: Terms::new(&config, count, is_rolling),
+            terms: ShardTerms::new(&config, count, is_rolling),
             vacancies: Vacancies::new(count, config.timing.patience() * 2),
             watch: Watch::new(Target::Group),
             chores: Chores::default(),
             out: Outbox::new(&config, !id).with_high_ids(),
-            life: Life::Built,
+            life: MemberLife::Built,
             orders: Orders::default(),
             cordon: Cordon::default(),
             is_draining: false,

@@ -10,7 +10,7 @@ use crate::election::safety::{Extension, Hold, Holdings, Snapshot};
 use crate::election::{Command, Config, DrainEnd, LatestTerm, Now, Output, StopReason};
 use crate::time::Moment;
 
-pub struct Terms {
+pub struct ShardTerms {
     pub holdings: Holdings,
     config: Arc<Config>,
     rest: Duration,
@@ -19,16 +19,16 @@ pub struct Terms {
     /// A claim of ours has met another's while we could begin nothing, for example because the table cannot be written. A
     /// clash usually ends because the earlier writer begins. If neither can, the two would dodge each other without end.
     is_blocked: bool,
-    shards: Vec<Shard>,
+    shards: Vec<ShardState>,
 }
 
-struct Shard {
+struct ShardState {
     term: LatestTerm,
     /// The program stepped down, and does not want the shard before then.
     out_until: Moment,
 }
 
-impl Terms {
+impl ShardTerms {
     pub fn new(config: &Arc<Config>, count: usize, is_rolling: bool) -> Self {
         let timing = config.timing;
         Self {
@@ -42,7 +42,7 @@ impl Terms {
             resting: BTreeMap::new(),
             is_blocked: false,
             shards: (0..count)
-                .map(|shard| Shard { term: LatestTerm::of_shard(shard), out_until: Moment::default() })
+                .map(|shard| ShardState { term: LatestTerm::of_shard(shard), out_until: Moment::default() })
                 .collect(),
         }
     }

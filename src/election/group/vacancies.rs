@@ -12,11 +12,11 @@ use crate::time::Moment;
 pub struct Vacancies {
     /// How long a free shard is kept for a newcomer.
     pub kept_for: Duration,
-    shards: Vec<Shard>,
+    shards: Vec<Vacancy>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Shard {
+struct Vacancy {
     /// None while some member lists it.
     free_since: Option<Moment>,
     /// The last member to list it had not settled.
@@ -25,7 +25,7 @@ struct Shard {
 
 impl Vacancies {
     pub fn new(count: usize, kept_for: Duration) -> Self {
-        Self { kept_for, shards: vec![Shard::default(); count] }
+        Self { kept_for, shards: vec![Vacancy::default(); count] }
     }
 
     /// `can_be_taken` is false while nobody may begin a shard. That time is no newcomer's fault.
@@ -35,7 +35,7 @@ impl Vacancies {
         }
         for seat in seats {
             for &shard in seat.shards.range(..self.shards.len()) {
-                self.shards[shard] = Shard { free_since: None, was_newcomers: !seat.wish.settled };
+                self.shards[shard] = Vacancy { free_since: None, was_newcomers: !seat.wish.settled };
             }
         }
     }

@@ -2,16 +2,16 @@
 
 use super::state::Machine;
 use crate::election::leader::RideReport;
-use crate::election::policy::Request;
+use crate::election::policy::PolicyRequest;
 use crate::election::policy::deputies::DeputyRequest;
 use crate::election::{Now, Output};
-use crate::format::datagram::{Datagram, Kind};
+use crate::format::datagram::{Datagram, DatagramKind};
 use crate::format::record::Remark;
 use crate::format::roster::Peer;
 
 impl Machine {
     pub(super) fn handle_datagram(&mut self, now: &Now, datagram: Datagram) {
-        if datagram.kind == Kind::Ping {
+        if datagram.kind == DatagramKind::Ping {
             let mut volunteer = std::mem::take(&mut self.peers.volunteer);
             let answer = volunteer.hear(&self.situation(now), datagram);
             self.peers.volunteer = volunteer;
@@ -50,7 +50,9 @@ impl Machine {
         let dispatch = match request {
             DeputyRequest::Ping(peer) => self.kernel.ping(now.at, &peer),
             DeputyRequest::Answer { ping, resigns } => self.kernel.answer(now.at, &ping, resigns),
-            DeputyRequest::Offer(offer) => return self.grant(now, Request::Remark(0, Remark::Offer(offer))),
+            DeputyRequest::Offer(offer) => {
+                return self.grant(now, PolicyRequest::Remark(0, Remark::Offer(offer)));
+            }
             DeputyRequest::Warn(text) => return self.out.push(Output::Warning(text)),
         };
         self.out.queue.extend(dispatch.map(Output::Dispatch));

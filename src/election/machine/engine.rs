@@ -6,7 +6,7 @@ use std::mem::discriminant;
 use super::state::{Life, Machine};
 use crate::Error;
 use crate::election::policy::request_for;
-use crate::election::safety::{Kernel, Object, Owner, Stage};
+use crate::election::safety::{Kernel, KnownObject, Owner, Stage};
 use crate::election::{Command, Engine, Id, Input, Leader, Now, Output, Overview, Reply, StopReason};
 use crate::format::record::Stored;
 use crate::time::Moment;
@@ -88,7 +88,7 @@ impl Engine for Machine {
     }
 
     fn objects(&self) -> Vec<&Stored> {
-        self.kernel.objects().iter().filter_map(Object::stored).collect()
+        self.kernel.objects().iter().filter_map(KnownObject::stored).collect()
     }
 }
 
@@ -139,7 +139,7 @@ impl Machine {
         let [old, new] = [object.stored(), stored.as_ref()].map(|stored| Some(stored?.record.claim.clone()));
         let was_known = object.owner() != Owner::Unknown;
         self.kernel.observe(now.at, index, stored);
-        let records = self.kernel.objects().iter().filter_map(Object::record);
+        let records = self.kernel.objects().iter().filter_map(KnownObject::record);
         self.out.queue.extend(self.cordon.update(records, &self.config));
         self.note_renewal(now);
         if old == new {

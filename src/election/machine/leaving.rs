@@ -3,8 +3,8 @@
 use super::state::{Life, Machine};
 use crate::Error;
 use crate::election::net::View;
-use crate::election::policy::CleanUp;
-use crate::election::safety::{Object, Owner};
+use crate::election::policy::LeavingWork;
+use crate::election::safety::{KnownObject, Owner};
 use crate::election::{Now, Outcome, Output, StopReason};
 
 impl Machine {
@@ -21,7 +21,7 @@ impl Machine {
         let busy = indices().any(|index| self.wants_to_release(now, index))
             || (unsettled && self.config.release_on_shutdown)
             || (self.remarked && self.views.iter().any(View::is_writing))
-            || self.clean_up(now) != CleanUp::None;
+            || self.clean_up(now) != LeavingWork::None;
         let busy = busy
             || self.parting_claim(now).is_some()
             || (self.kernel.may_yet_list() && self.views[0].is_unsettled());
@@ -30,7 +30,8 @@ impl Machine {
         if busy && !now.reached_or_wake(*give_up_at.get_or_insert(now.at + patience)) {
             return;
         }
-        let is_left = |object: &Object| matches!(object.owner(), Owner::Ours(_) | Owner::Abandoned { .. });
+        let is_left =
+            |object: &KnownObject| matches!(object.owner(), Owner::Ours(_) | Owner::Abandoned { .. });
         let outcome = if unsettled || self.kernel.objects().iter().any(is_left) {
             Outcome::LeftToExpire
         } else if self.released {

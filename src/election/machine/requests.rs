@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::state::{Life, Machine};
 use crate::election::net::schedule;
-use crate::election::policy::{CleanUp, Request, request_for};
+use crate::election::policy::{LeavingWork, PolicyRequest, request_for};
 use crate::election::safety::Owner;
 use crate::election::{Mode, Now, Op, Output};
 
@@ -12,9 +12,9 @@ impl Machine {
     pub(super) fn send_requests(&mut self, now: &Now) {
         let give_up_at = if let Life::Leaving { give_up_at, .. } = self.life { give_up_at } else { None };
         if let Some(ends) = schedule::must_write_by(now, &self.kernel, give_up_at) {
-            let lanes = self.views.iter_mut().flat_map(|view| [&mut view.reads, &mut view.writes]);
-            for lane in lanes {
-                lane.hurry(ends, &self.config.timing);
+            let all_attempts = self.views.iter_mut().flat_map(|view| [&mut view.reads, &mut view.writes]);
+            for attempts in all_attempts {
+                attempts.hurry(ends, &self.config.timing);
             }
         }
         let requests: Vec<_> = self.with_policies(now, |policies, situation| {
@@ -37,9 +37,9 @@ impl Machine {
         }
     }
 
-    pub(super) fn grant(&mut self, now: &Now, request: Request) {
+    pub(super) fn grant(&mut self, now: &Now, request: PolicyRequest) {
         match request {
-            Request::Remark(index, remark) => {
+            PolicyRequest::Remark(index, remark) => {
                 if let Some(write) =
                     self.kernel.remark(index, remark).filter(|_| self.views[index].can_write(now, &self.out))
                 {
@@ -47,14 +47,15 @@ impl Machine {
                     self.remarked = true;
                 }
             }
-            Request::Rank(key) => self.out.push(Output::Rank(key)),
-            Request::Candidate(request) => self.grant_for_candidate(now, request),
+            PolicyRequest::Rank(key) => self.out.push(Output::Rank(key)),
+            PolicyRequest::Candidate(request) => self.grant_for_candidate(now, request),
         }
     }
 
     fn write(&mut self, now: &Now, index: usize) {
         let claims = schedule::is_claim_due(now, &self.kernel, index);
-        let releases = self.wants_to_release(now, index) && self.clean_up(now) != CleanUp::BeforeReleasing;
+        let releases =
+            self.wants_to_release(now, index) && self.clean_up(now) != LeavingWork::BeforeReleasing;
         if let Some(write) = self.parting_claim(now)
             && self.views[index].can_write(now, &self.out)
         {

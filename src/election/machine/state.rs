@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::Error;
 use crate::election::net::{Outbox, Reporter, View};
-use crate::election::policy::{self, CleanUp, Cordon, Policy, Situation, Turns};
+use crate::election::policy::{self, Cordon, LeavingWork, Policy, Situation, Turns};
 use crate::election::safety::Kernel;
 use crate::election::{Config, LatestTerm, Mode, Now, Orders, Target};
 use crate::time::Moment;
@@ -119,11 +119,11 @@ impl Machine {
             .any(|policy| self.kernel.objects().iter().any(|object| policy.yields(&situation, object)))
     }
 
-    pub(super) fn clean_up(&self, now: &Now) -> CleanUp {
+    pub(super) fn clean_up(&self, now: &Now) -> LeavingWork {
         self.policies
             .iter()
             .map(|policy| policy.clean_up(&self.situation(now)))
             .max()
-            .unwrap_or(CleanUp::None)
+            .unwrap_or(LeavingWork::None)
     }
 }

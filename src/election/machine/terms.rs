@@ -2,14 +2,14 @@
 
 use super::state::{Life, Machine};
 use crate::Error;
-use crate::election::safety::{Kernel, Object, Owner, Review, Stage};
+use crate::election::safety::{Kernel, KnownObject, Owner, Review, Stage};
 use crate::election::{DrainEnd, Now, Output, StopReason};
 use crate::error::Kind;
 
 impl Machine {
     pub(super) fn try_to_campaign(&mut self, now: &Now) {
         let is_anothers =
-            |object: &Object| matches!(object.owner(), Owner::Theirs { .. }) && object.is_held(now);
+            |object: &KnownObject| matches!(object.owner(), Owner::Theirs { .. }) && object.is_held(now);
         if self.kernel.objects().iter().any(is_anothers) {
             self.turns.another_holds();
             self.released = false;
@@ -22,7 +22,7 @@ impl Machine {
 
     pub(super) fn try_to_begin(&mut self, now: &Now) {
         // After an outage, our record from before it is still there. It says nothing about this tenure.
-        let is_claimed = |object: &Object| match self.kernel.tenure() {
+        let is_claimed = |object: &KnownObject| match self.kernel.tenure() {
             Some(tenure) if self.config.objects == 1 => tenure.own(object).is_some(),
             _ => object.own().is_some(),
         };

@@ -3,14 +3,14 @@
 //! The kernel may be shown a lock's versions in any order, so no mistake here can give two leaders. But guarantee 6
 //! needs `view` to ignore old news, which would look like tampering, and guarantee 9 needs the second attempts.
 
-mod lane;
+mod attempts;
 mod outbox;
 mod report;
 pub mod schedule;
 mod view;
 mod watch;
 
-pub use self::lane::Lane;
+pub use self::attempts::Attempts;
 pub use self::outbox::Outbox;
 pub use self::report::Reporter;
 pub use self::view::View;

@@ -1,6 +1,6 @@
 //! What the machine tells people is wrong. Each fault is told once.
 
-use super::lane::Lane;
+use super::attempts::Attempts;
 use super::outbox::Outbox;
 use super::view::View;
 use crate::Error;
@@ -35,10 +35,10 @@ impl Reporter {
         out: &mut Outbox,
     ) {
         let risk = self.assess_risk(now, kernel, &views[..kernel.objects().len()], campaigning);
-        let lanes = || views.iter().flat_map(|view| [&view.reads, &view.writes]);
-        let failing = lanes().any(|lane| lane.failure().is_some());
-        let fault = lanes()
-            .filter_map(|lane| lane.failures().fault(out.timing.patience()))
+        let all_attempts = || views.iter().flat_map(|view| [&view.reads, &view.writes]);
+        let failing = all_attempts().any(|attempts| attempts.failure().is_some());
+        let fault = all_attempts()
+            .filter_map(|attempts| attempts.failures().fault(out.timing.patience()))
             .max_by_key(|error| error.is_lasting());
 
         let problem = fault.cloned().or(risk).map(|error| match kernel.ride() {
@@ -98,7 +98,7 @@ impl Reporter {
             }
         };
         if let Some((error, _)) =
-            views.iter().flat_map(|view| [&view.writes, &view.reads]).find_map(Lane::failure)
+            views.iter().flat_map(|view| [&view.writes, &view.reads]).find_map(Attempts::failure)
         {
             return Some(Error::other(format_args!("{problem}: {error}")).caused_by(error.clone().into()));
         }

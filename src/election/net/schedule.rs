@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::view::View;
 use crate::election::Now;
-use crate::election::safety::{Kernel, Object, lasts};
+use crate::election::safety::{Kernel, KnownObject, lasts};
 use crate::format::record::Record;
 use crate::time::Moment;
 
@@ -39,7 +39,7 @@ pub fn must_write_by(now: &Now, kernel: &Kernel, leaves_at: Option<Moment>) -> O
         // When an outage ends, the deputies give us one renew deadline to show that it has ended for us too.
         return Some(now.at + kernel.config().timing.renew_deadline() / 2);
     }
-    let lapses = |object: &Object| Some(object.own()?.sent + kernel.config().timing.renew_deadline());
+    let lapses = |object: &KnownObject| Some(object.own()?.sent + kernel.config().timing.renew_deadline());
     kernel.objects().iter().filter_map(lapses).chain(leaves_at).filter(|&moment| moment > now.at).min()
 }
 

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::lane::{Flight, Lane};
+use super::attempts::{Attempts, Flight};
 use super::outbox::Outbox;
 use super::watch::Watch;
 use crate::Error;
@@ -27,8 +27,8 @@ pub struct View {
     /// A write was refused as outdated, so read before the next.
     pub outdated: bool,
     jitter: u32,
-    pub reads: Lane,
-    pub writes: Lane,
+    pub reads: Attempts,
+    pub writes: Attempts,
     pub watch: Watch,
 }
 
@@ -68,11 +68,11 @@ impl View {
     }
 
     pub fn send(&mut self, now: &Now, op: Op, out: &mut Outbox) {
-        let lane = if let Op::Read(_) = op { &mut self.reads } else { &mut self.writes };
+        let attempts = if let Op::Read(_) = op { &mut self.reads } else { &mut self.writes };
         let wrote = if let Op::Write(write) = &op { Some(write.record().clone()) } else { None };
         let id = out.next_id();
-        let new_connection = lane.is_waiting(self.epoch) || lane.failure().is_some();
-        lane.flights.push(Flight { id, sent: now.at, epoch: self.epoch, wrote, cancelled: false });
+        let new_connection = attempts.is_waiting(self.epoch) || attempts.failure().is_some();
+        attempts.flights.push(Flight { id, sent: now.at, epoch: self.epoch, wrote, cancelled: false });
         self.asked = now.at;
         out.push(Output::Send { id, op, new_connection });
     }
@@ -80,7 +80,7 @@ impl View {
     /// Keeps the view fresh: reads after `quiet` of silence from a live watch, or after `poll`
     /// without one. A dead connection is silent too, so even a live watch is checked.
     pub fn refresh(&mut self, now: &Now, quiet: Duration, poll: Duration, out: &mut Outbox) {
-        let failing = |lane: &Lane| lane.failure().is_some_and(|(error, _)| !error.is_lasting());
+        let failing = |attempts: &Attempts| attempts.failure().is_some_and(|(error, _)| !error.is_lasting());
         let reachable = self.is_known() && self.reads.failure().is_none() && !failing(&self.writes);
         self.watch.maintain(now, self.stored.as_ref().map_or(0, Stored::version), reachable, out);
 
@@ -134,7 +134,7 @@ impl View {
             Some(flight) => (true, flight),
             None => (false, self.writes.land(id)?),
         };
-        let lane = if is_read { &mut self.reads } else { &mut self.writes };
+        let attempts = if is_read { &mut self.reads } else { &mut self.writes };
         // Sent after all that we know was learned, so the answer cannot be older.
         let is_latest = flight.epoch == self.epoch;
         let mut landed = Landed { sent: flight.sent, wrote: false, changed: false };
@@ -150,7 +150,7 @@ impl View {
                 return Some(landed);
             }
             Err(error) => {
-                lane.fail(now, flight.sent, error.clone(), out);
+                attempts.fail(now, flight.sent, error.clone(), out);
                 return Some(landed);
             }
         };
@@ -161,12 +161,12 @@ impl View {
             })
         };
         if flight.wrote.as_ref().is_none_or(kept) {
-            lane.succeed(flight.sent);
+            attempts.succeed(flight.sent);
             landed.wrote = !is_read;
         } else {
             let message = "the record that was stored is not the one we wrote: look for an admission \
                            webhook or a custom lock that drops fields or annotations";
-            lane.fail(now, flight.sent, Error::invalid(message), out);
+            attempts.fail(now, flight.sent, Error::invalid(message), out);
         }
 
         let same = match (found, &self.stored) {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::lane::pause_after;
+use super::attempts::pause_after;
 use super::outbox::Outbox;
 use crate::election::{Id, Now, Output, Target};
 use crate::error::{Failures, Kind, end_of_watch};

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::interface::{CandidateRequest, CleanUp, Policy, Request, Situation};
+use super::interface::{CandidateRequest, LeavingWork, Policy, PolicyRequest, Situation};
 use super::turns::RANK_APART;
 use crate::Error;
 use crate::election::Now;
-use crate::election::safety::{Object, Owner};
+use crate::election::safety::{KnownObject, Owner};
 use crate::format::record::{Claim, Stored};
 use crate::format::time::parse_time;
 use crate::time::Moment;
@@ -32,7 +32,7 @@ impl Candidacy {
     /// The server never rewrites an expired Lease that names its favourite, so a record that an
     /// earlier process left in our name is ours once it has been waited out. That holds even if it
     /// prefers another, who may have left: we then release, and only that clears the preference.
-    fn is_named(&self, situation: &Situation<'_>, lease: &Object) -> bool {
+    fn is_named(&self, situation: &Situation<'_>, lease: &KnownObject) -> bool {
         let must_release = lease.own().is_some() && situation.is_following() && self.yields(situation, lease);
         lease.claim().is_some_and(|claim| claim.holder == situation.config().identity)
             && !must_release
@@ -40,7 +40,7 @@ impl Candidacy {
     }
 
     /// We cannot read the holder's candidate, so we make ours the younger one whether or not the two tie.
-    fn must_requeue(&mut self, situation: &Situation<'_>, lease: &Object) -> bool {
+    fn must_requeue(&mut self, situation: &Situation<'_>, lease: &KnownObject) -> bool {
         let Some(at) = self.requeue_at else { return false };
         let Some(record) = lease.record() else { return false };
         let is_us = |name: &str| name == situation.config().identity;
@@ -62,13 +62,13 @@ impl Policy for Candidacy {
         self.is_named(situation, &situation.objects()[index]) && situation.knows_the_time()
     }
 
-    fn yields(&self, situation: &Situation<'_>, lease: &Object) -> bool {
+    fn yields(&self, situation: &Situation<'_>, lease: &KnownObject) -> bool {
         let preferred = lease.record().and_then(|record| record.preferred.as_deref());
         preferred.is_some_and(|preferred| preferred != situation.config().identity)
     }
 
     /// Registers, answers pings, renews and withdraws.
-    fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
+    fn requests(&mut self, situation: &Situation<'_>) -> Vec<PolicyRequest> {
         let Situation { now, candidate, .. } = situation;
         let lease = &situation.objects()[0];
         let exists = candidate.stored.is_some();
@@ -101,17 +101,21 @@ impl Policy for Candidacy {
         let poll = if needs_time { Duration::ZERO } else { timing.retry_period().min(SLOWEST_POLL) };
         let quiet =
             if needs_time || election_is_on { poll } else { timing.lease_duration().saturating_mul(2) };
-        write.into_iter().chain([CandidateRequest::Refresh { quiet, poll }]).map(Request::Candidate).collect()
+        write
+            .into_iter()
+            .chain([CandidateRequest::Refresh { quiet, poll }])
+            .map(PolicyRequest::Candidate)
+            .collect()
     }
 
     /// The candidate goes before the release does, or the server would name us again.
-    fn clean_up(&self, situation: &Situation<'_>) -> CleanUp {
+    fn clean_up(&self, situation: &Situation<'_>) -> LeavingWork {
         if situation.campaigning || !self.stood || !situation.candidate.may_exist {
-            CleanUp::None
+            LeavingWork::None
         } else if situation.candidate.has_failed_write {
-            CleanUp::BeforeFinishing
+            LeavingWork::BeforeFinishing
         } else {
-            CleanUp::BeforeReleasing
+            LeavingWork::BeforeReleasing
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::Error;
-use crate::election::safety::{Kernel, Object, Stage};
+use crate::election::safety::{Kernel, KnownObject, Stage};
 use crate::election::{Config, Now};
 use crate::format::record::Stored;
 use crate::format::record::{Claim, Remark};
@@ -32,7 +32,7 @@ pub struct OurCandidate<'a> {
 }
 
 /// All that a policy can have sent. None of it changes a claim.
-pub enum Request {
+pub enum PolicyRequest {
     /// Beside the claim in the object with this index.
     Remark(usize, Remark),
     /// Ask the user's rule whether we outrank this key.
@@ -57,7 +57,7 @@ pub enum CandidateRequest {
 
 /// What a policy has yet to take back from the server.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum CleanUp {
+pub enum LeavingWork {
     None,
     /// A shutdown waits for it, for a while.
     BeforeFinishing,
@@ -78,12 +78,12 @@ pub trait Policy: Send {
     }
 
     /// Whether we should make way for another, going by this object.
-    fn yields(&self, situation: &Situation<'_>, object: &Object) -> bool {
+    fn yields(&self, situation: &Situation<'_>, object: &KnownObject) -> bool {
         false
     }
 
     /// A write that cannot go at present is dropped, so the policy asks again until it no longer wants it.
-    fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
+    fn requests(&mut self, situation: &Situation<'_>) -> Vec<PolicyRequest> {
         Vec::new()
     }
 
@@ -92,8 +92,8 @@ pub trait Policy: Send {
         None
     }
 
-    fn clean_up(&self, situation: &Situation<'_>) -> CleanUp {
-        CleanUp::None
+    fn clean_up(&self, situation: &Situation<'_>) -> LeavingWork {
+        LeavingWork::None
     }
 
     /// The object with this index has a new claim. `old` is None if it was absent, or not read yet.
@@ -121,7 +121,7 @@ impl<'a> Situation<'a> {
         self.kernel.id()
     }
 
-    pub fn objects(&self) -> &'a [Object] {
+    pub fn objects(&self) -> &'a [KnownObject] {
         self.kernel.objects()
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::interface::{Policy, Request, Situation};
+use super::interface::{Policy, PolicyRequest, Situation};
 use super::yielding;
 use crate::format::record::Invitation;
 use crate::time::Moment;
@@ -24,7 +24,7 @@ struct Sighting {
 }
 
 impl Policy for Invited {
-    fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
+    fn requests(&mut self, situation: &Situation<'_>) -> Vec<PolicyRequest> {
         let now = situation.now.at;
         let config = situation.config();
         let mut answer = None;

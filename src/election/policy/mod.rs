@@ -15,7 +15,7 @@ mod yielding;
 
 pub use self::cordon::Cordon;
 pub use self::interface::{CandidateRequest, OurCandidate};
-pub use self::interface::{CleanUp, Policy, Request, Situation};
+pub use self::interface::{LeavingWork, Policy, PolicyRequest, Situation};
 pub use self::priority::Priority;
 pub use self::transfer::Transfer;
 pub use self::turns::Turns;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::interface::{Policy, Request, Situation};
+use super::interface::{Policy, PolicyRequest, Situation};
 use super::yielding;
 use crate::election::Now;
 use crate::election::safety::Owner;
@@ -14,13 +14,13 @@ const REMEMBERED_KEYS: usize = 8;
 pub struct Priority {
     key: String,
     /// What the user's rule says of each key seen lately.
-    verdicts: VecDeque<(String, Verdict)>,
+    verdicts: VecDeque<(String, Ranking)>,
     /// For each object, whether its key was left by an earlier holder, as client-go leaves Istio's.
     key_is_inherited: [bool; 2],
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Verdict {
+enum Ranking {
     Awaited,
     /// The rule could not be run.
     AskAgainAt(Moment),
@@ -36,19 +36,19 @@ impl Priority {
         situation.objects()[index].claim()?.key.as_deref().filter(|_| !self.key_is_inherited[index])
     }
 
-    fn verdict(&self, key: &str) -> Option<Verdict> {
+    fn verdict(&self, key: &str) -> Option<Ranking> {
         self.verdicts.iter().find(|(known, _)| known == key).map(|(_, verdict)| *verdict)
     }
 
-    fn rank(&mut self, now: &Now, key: &str) -> Option<Request> {
-        let is_due = |verdict| matches!(verdict, Verdict::AskAgainAt(at) if now.reached_or_wake(at));
+    fn rank(&mut self, now: &Now, key: &str) -> Option<PolicyRequest> {
+        let is_due = |verdict| matches!(verdict, Ranking::AskAgainAt(at) if now.reached_or_wake(at));
         if key == self.key || !self.verdict(key).is_none_or(is_due) {
             return None;
         }
         self.verdicts.retain(|(known, _)| known != key);
         self.verdicts.truncate(REMEMBERED_KEYS - 1);
-        self.verdicts.push_front((key.to_owned(), Verdict::Awaited));
-        Some(Request::Rank(key.to_owned()))
+        self.verdicts.push_front((key.to_owned(), Ranking::Awaited));
+        Some(PolicyRequest::Rank(key.to_owned()))
     }
 }
 
@@ -62,14 +62,14 @@ impl Policy for Priority {
 
     fn contests(&self, situation: &Situation<'_>, index: usize) -> bool {
         let object = &situation.objects()[index];
-        let is_lower = |key: &str| key != self.key && self.verdict(key) == Some(Verdict::Outranked(true));
+        let is_lower = |key: &str| key != self.key && self.verdict(key) == Some(Ranking::Outranked(true));
         object.is_held(situation.now)
             && object.claim().is_some_and(|claim| !claim.unreadable)
             && self.holders_key(situation, index).is_none_or(is_lower)
             && !situation.beaten
     }
 
-    fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
+    fn requests(&mut self, situation: &Situation<'_>) -> Vec<PolicyRequest> {
         let objects = situation.objects();
         let keys: Vec<_> =
             (0..objects.len()).filter_map(|index| self.holders_key(situation, index)).collect();
@@ -95,7 +95,7 @@ impl Policy for Priority {
     fn on_ranking(&mut self, situation: &Situation<'_>, key: &str, outranked: Option<bool>) {
         if let Some((_, verdict)) = self.verdicts.iter_mut().find(|(known, _)| known == key) {
             let again = situation.now.at + situation.config().timing.patience();
-            *verdict = outranked.map_or(Verdict::AskAgainAt(again), Verdict::Outranked);
+            *verdict = outranked.map_or(Ranking::AskAgainAt(again), Ranking::Outranked);
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::interface::{CleanUp, Policy, Request, Situation};
+use super::interface::{LeavingWork, Policy, PolicyRequest, Situation};
 use super::yielding::request_for;
 use crate::Error;
 use crate::election::Now;
-use crate::election::safety::{Object, Owner, lasts};
+use crate::election::safety::{KnownObject, Owner, lasts};
 use crate::format::record::{Claim, Invitation, Record, Remark, WITHDRAWN};
 use crate::time::Moment;
 
@@ -51,11 +51,11 @@ impl Transfer {
             |what: &str| if is_late { Err(format!("{what} within {timeout:?}")) } else { Ok(false) };
         if objects.iter().any(|object| object.owner() == Owner::Unknown) {
             return wait_for("the lock could not be read");
-        } else if objects.iter().filter_map(Object::record).any(|record| record.is_managed) {
+        } else if objects.iter().filter_map(KnownObject::record).any(|record| record.is_managed) {
             return Err("the API server chooses the holder of this lock, by coordinated election".to_owned());
         }
         let held = || objects.iter().filter(|object| object.is_held(now));
-        let Some(claim) = held().find_map(Object::claim) else {
+        let Some(claim) = held().find_map(KnownObject::claim) else {
             return if self.from.is_some() {
                 wait_for("nobody took the lock")
             } else {
@@ -76,7 +76,8 @@ impl Transfer {
                 && (object.is_held(now) || std::ptr::eq(object, &objects[objects.len() - 1]))
         });
         let is_settled = |other: &Claim| other.holder == *holder && !other.waiting;
-        let leads = self.saw_write && !is_changing_hands && held().filter_map(Object::claim).all(is_settled);
+        let leads =
+            self.saw_write && !is_changing_hands && held().filter_map(KnownObject::claim).all(is_settled);
 
         if is_wanted && leads {
             self.verdict = Some(Ok(()));
@@ -95,7 +96,7 @@ impl Transfer {
             let patience = situation.config().timing.retry_period().saturating_mul(3).max(SHORTEST_WAIT);
             // Another caller's remark has to be followed by a renewal before we may invite, and that time is not ours.
             let is_queued =
-                !self.has_invited && held().filter_map(Object::record).any(Record::has_new_invitation);
+                !self.has_invited && held().filter_map(KnownObject::record).any(Record::has_new_invitation);
             if !is_late
                 && (is_queued || !now.reached_or_wake(*self.answer_by.get_or_insert(now.at + patience)))
             {
@@ -129,7 +130,7 @@ impl Transfer {
 }
 
 impl Policy for Transfer {
-    fn requests(&mut self, situation: &Situation<'_>) -> Vec<Request> {
+    fn requests(&mut self, situation: &Situation<'_>) -> Vec<PolicyRequest> {
         let now = situation.now;
         let id = situation.id();
         for (index, object) in situation.objects().iter().enumerate() {
@@ -147,7 +148,7 @@ impl Policy for Transfer {
                 false
             });
 
-        let remark = |(index, object): (usize, &Object)| {
+        let remark = |(index, object): (usize, &KnownObject)| {
             let record = object.record()?;
             if record.has_new_invitation() || record.has_offer() {
                 return None;
@@ -163,14 +164,14 @@ impl Policy for Transfer {
                 // invitation that the holder should have removed, and has not, is simply deleted.
                 let is_live = Some(&self.standing[index].as_ref()?.tenure) == claim.tenure.as_ref();
                 let trace = if is_live { invite(WITHDRAWN) } else { None };
-                return Some(Request::Remark(index, Remark::Invite(trace)));
+                return Some(PolicyRequest::Remark(index, Remark::Invite(trace)));
             }
             let is_due = invites && now.reached_or_wake(self.next_change[index]) && object.is_held(now);
             if !is_due {
                 return None;
             }
             let invitation = invite(claim.tenure.as_ref()?)?;
-            Some(Request::Remark(index, Remark::Invite(Some(invitation))))
+            Some(PolicyRequest::Remark(index, Remark::Invite(Some(invitation))))
         };
         situation.objects().iter().enumerate().filter_map(remark).collect()
     }
@@ -187,7 +188,11 @@ impl Policy for Transfer {
         self.verdict.clone()
     }
 
-    fn clean_up(&self, _: &Situation<'_>) -> CleanUp {
-        if self.standing.iter().any(Option::is_some) { CleanUp::BeforeFinishing } else { CleanUp::None }
+    fn clean_up(&self, _: &Situation<'_>) -> LeavingWork {
+        if self.standing.iter().any(Option::is_some) {
+            LeavingWork::BeforeFinishing
+        } else {
+            LeavingWork::None
+        }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::object::{Object, Owner};
+use super::object::{KnownObject, Owner};
 use crate::format::record::{Claim, Stored};
 use crate::time::Moment;
 
@@ -44,7 +44,7 @@ impl ListingId {
 
 impl Deputy {
     /// `old` is what the object was before.
-    pub(super) fn observe(&mut self, now: Moment, old: Option<&Stored>, object: &mut Object, us: u64) {
+    pub(super) fn observe(&mut self, now: Moment, old: Option<&Stored>, object: &mut KnownObject, us: u64) {
         if old.map(|old| &*old.record.claim) != object.claim() {
             self.seen = now;
             self.stated_until = object.held_until().unwrap_or_default();
@@ -65,11 +65,11 @@ impl Deputy {
         }
     }
 
-    pub(super) fn note_claim(&mut self, object: &Object) {
+    pub(super) fn note_claim(&mut self, object: &KnownObject) {
         self.claimed_over = self.claimed_over.max(object.stored().map_or(0, Stored::version));
     }
 
-    pub(super) fn set_expiry(&self, object: &mut Object) {
+    pub(super) fn set_expiry(&self, object: &mut KnownObject) {
         let early = self.may_take_at(object).unwrap_or(Moment::NEVER);
         if let Owner::Theirs { until } = &mut object.owner {
             *until = self.stated_until.min(early);
@@ -86,7 +86,7 @@ impl Deputy {
     /// work that a whole renew deadline is left.
     ///
     /// If we have resigned, we never take the lock early, because the leader no longer asks for our promises.
-    fn may_take_at(&self, object: &Object) -> Option<Moment> {
+    fn may_take_at(&self, object: &KnownObject) -> Option<Moment> {
         let roster = object.claim()?.roster.as_ref()?;
         let listing = self.listing.as_ref()?;
         let covers_listing =

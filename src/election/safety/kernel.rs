@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::deputy::Deputy;
-use super::object::{Object, Owner};
+use super::object::{KnownObject, Owner};
 use super::permit::{Begin, Extension, Write};
 use super::promises::Promises;
 use super::server_clock::ServerClock;
@@ -32,7 +32,7 @@ pub struct Kernel {
     pub(super) id: u64,
     /// Counts our claims and releases.
     pub(super) serial: u64,
-    pub(super) objects: Vec<Object>,
+    pub(super) objects: Vec<KnownObject>,
     pub(super) stage: Stage,
     /// The last term's work held no `Term`, so its last step may still be running.
     is_work_lingering: bool,
@@ -80,7 +80,7 @@ pub enum Review {
 impl Kernel {
     pub fn new(config: Arc<Config>, id: u64) -> Self {
         Self {
-            objects: vec![Object::default(); config.objects],
+            objects: vec![KnownObject::default(); config.objects],
             config,
             id,
             serial: 0,
@@ -102,7 +102,7 @@ impl Kernel {
         format!("{:016x}", self.id)
     }
 
-    pub fn objects(&self) -> &[Object] {
+    pub fn objects(&self) -> &[KnownObject] {
         &self.objects
     }
 
@@ -320,7 +320,7 @@ impl Kernel {
     /// Guarantee 5: a release lets the next holder skip the wait, so nobody may be at work under the record.
     /// That would be our own work during a term, the holder's if the record is not ours, and during an embargo the
     /// work of the holder whom we displaced.
-    pub fn may_release(&self, now: &Now, object: &Object) -> bool {
+    pub fn may_release(&self, now: &Now, object: &KnownObject) -> bool {
         matches!(self.stage, Stage::Following)
             && matches!(object.owner, Owner::Ours(_) | Owner::Granted)
             && object.embargo_is_over(now)

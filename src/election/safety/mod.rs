@@ -23,6 +23,6 @@ mod with_deputies;
 
 pub use self::holdings::{Hold, Holdings};
 pub use self::kernel::{Kernel, Review, Stage};
-pub use self::object::{Object, Owner, lasts};
+pub use self::object::{KnownObject, Owner, lasts};
 pub use self::permit::{Begin, Dispatch, Extension, Removal, Write};
-pub use self::snapshot::{GroupChange, Peer, Snapshot};
+pub use self::snapshot::{GroupChange, KnownMember, Snapshot};

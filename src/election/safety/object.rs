@@ -11,7 +11,7 @@ use crate::time::Moment;
 const REMEMBERED_CLAIMS: usize = 32;
 
 #[derive(Clone, Debug, Default)]
-pub struct Object {
+pub struct KnownObject {
     /// As last observed, which may be out of date.
     pub(super) stored: Option<Stored>,
     pub(super) owner: Owner,
@@ -68,7 +68,7 @@ pub(super) struct Unconfirmed {
     pub displaced_until: Moment,
 }
 
-impl Object {
+impl KnownObject {
     pub fn owner(&self) -> Owner {
         self.owner
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::object::Object;
+use super::object::KnownObject;
 use crate::election::{Config, Deputies, Now};
 use crate::format::record::Claim;
 use crate::format::roster::{Listing, Peer, Roster};
@@ -23,7 +23,7 @@ const MOST_DIFFERENT_CLAIMS: usize = 16;
 pub struct Promises {
     /// Whom the next claim lists.
     pub(super) wanted: Vec<Peer>,
-    pub(super) answers: Vec<Answer>,
+    pub(super) answers: Vec<DeputysAnswers>,
     pub(super) unconfirmed: Option<UnconfirmedLimits>,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct UnconfirmedLimits {
 
 /// The latest answers of one deputy, each by when its ping was sent.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Answer {
+pub(super) struct DeputysAnswers {
     pub deputy: u64,
     pub promised: Moment,
     pub resigned: Moment,
@@ -103,7 +103,7 @@ impl Promises {
     pub(super) fn allow(
         &self,
         now: &Now,
-        object: &Object,
+        object: &KnownObject,
         config: &Config,
         present: Moment,
     ) -> Option<Moment> {
@@ -130,15 +130,15 @@ impl Promises {
         Some(if is_half_gone { furthest } else { present })
     }
 
-    pub(super) fn answer_of(&self, deputy: u64) -> Answer {
+    pub(super) fn answer_of(&self, deputy: u64) -> DeputysAnswers {
         let known = self.answers.iter().find(|answer| answer.deputy == deputy);
-        known.copied().unwrap_or(Answer { deputy, ..Answer::default() })
+        known.copied().unwrap_or(DeputysAnswers { deputy, ..DeputysAnswers::default() })
     }
 
     /// Any unconfirmed claim may already be the record, so each of them limits the term. Otherwise such a claim could
     /// list a deputy that we have lost touch with, and that deputy would take the lock while we still went by the older
     /// claim.
-    pub(super) fn limits(&self, object: &Object, config: &Config) -> Option<Limits> {
+    pub(super) fn limits(&self, object: &KnownObject, config: &Config) -> Option<Limits> {
         let mut limits = Limits::of(object.claim()?, object.own()?.sent, config);
         if let Some(unconfirmed) = &self.unconfirmed {
             limits.add(unconfirmed.limits.clone());
@@ -147,7 +147,7 @@ impl Promises {
     }
 
     /// A claim can land until the version that it replaces is gone. Merely seeing that version again proves nothing.
-    pub(super) fn observe(&mut self, object: &Object, config: &Config) {
+    pub(super) fn observe(&mut self, object: &KnownObject, config: &Config) {
         let version = object.stored().map_or(0, |stored| stored.version);
         if self.unconfirmed.as_ref().is_some_and(|unconfirmed| version > unconfirmed.over) {
             self.unconfirmed = None;
@@ -166,7 +166,7 @@ impl Promises {
         serial: u64,
         is_leading: bool,
         mut claim: Claim,
-        object: &mut Object,
+        object: &mut KnownObject,
         config: &Config,
     ) -> Arc<Claim> {
         let Some(deputies) = &config.deputies else { return object.stake(now, serial, claim) };

@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 
 use super::object::lasts;
 use super::permit::Write;
-use super::snapshot::{Peer, Snapshot};
+use super::snapshot::{KnownMember, Snapshot};
 use crate::Timing;
 use crate::election::Now;
 use crate::format::record::{Claim, Record};
@@ -112,7 +112,7 @@ impl Snapshot {
         let previous = self.table_lease.clone()?;
         let claim = self.group_claim(count)?;
         let table = self.mended_table(now);
-        let have_all_left = self.members.values().all(Peer::is_released) && table.0.is_empty();
+        let have_all_left = self.members.values().all(KnownMember::is_released) && table.0.is_empty();
         let is_waiting_out = !now.reached_or_wake(self.embargo) || !self.record.embargo_is_over(now);
         if !have_all_left || is_waiting_out {
             return None;

@@ -11,7 +11,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::object::{Object, lasts};
+use super::object::{KnownObject, lasts};
 use super::permit::{Removal, Write};
 use crate::election::{Config, Now};
 use crate::format::record::{Claim, Record, Stored};
@@ -34,11 +34,11 @@ pub struct Snapshot {
     pub(super) version: Option<u64>,
     /// The id of the watch that feeds this snapshot. The snapshot began with that watch's list.
     pub(super) watch: Option<u64>,
-    pub(super) members: BTreeMap<u64, Peer>,
+    pub(super) members: BTreeMap<u64, KnownMember>,
     pub(super) table_lease: Option<Stored>,
     pub(super) table: Table,
     /// The claim in the table's Lease. It belongs to a lock of the group's name, or to a rolling group.
-    pub(super) record: Object,
+    pub(super) record: KnownObject,
     /// That claim was written after this version. It is 0 if we have not seen the claim arrive.
     pub(super) record_is_after: u64,
     /// The table's entries that no Lease accounts for, and until when their work may go on.
@@ -49,15 +49,15 @@ pub struct Snapshot {
 
 /// One member's Lease. Ours is among them.
 #[derive(Clone, Debug, Default)]
-pub struct Peer {
-    pub object: Object,
+pub struct KnownMember {
+    pub object: KnownObject,
     /// None if it is released, or cannot be read.
     pub share: Option<Arc<Share>>,
     /// When we saw its claim change. None if we have seen only one.
     pub renewed: Option<Moment>,
 }
 
-impl Peer {
+impl KnownMember {
     pub fn is_released(&self) -> bool {
         self.object.claim().is_some_and(Claim::is_free)
     }
@@ -77,7 +77,7 @@ impl Snapshot {
             members: BTreeMap::new(),
             table_lease: None,
             table: Table::default(),
-            record: Object::default(),
+            record: KnownObject::default(),
             record_is_after: 0,
             missing: BTreeMap::new(),
             embargo: Moment::default(),
@@ -88,7 +88,7 @@ impl Snapshot {
         self.version
     }
 
-    pub fn ours(&self) -> Option<&Peer> {
+    pub fn ours(&self) -> Option<&KnownMember> {
         self.members.get(&self.us)
     }
 
@@ -96,11 +96,11 @@ impl Snapshot {
         self.table_lease.as_ref()
     }
 
-    pub fn record(&self) -> &Object {
+    pub fn record(&self) -> &KnownObject {
         &self.record
     }
 
-    pub fn others(&self) -> impl Iterator<Item = (u64, &Peer)> {
+    pub fn others(&self) -> impl Iterator<Item = (u64, &KnownMember)> {
         self.members.iter().map(|(&id, peer)| (id, peer)).filter(|&(id, _)| id != self.us)
     }
 
@@ -152,8 +152,9 @@ impl Snapshot {
     /// lost A too, B must remember seeing the Lease vanish. In each case B would otherwise find A's shards free, and
     /// begin them while A works on.
     pub fn is_complete(&self, now: &Now, count: usize) -> bool {
-        let is_known =
-            |peer: &Peer| peer.is_released() || peer.share.as_ref().is_some_and(|share| share.count == count);
+        let is_known = |peer: &KnownMember| {
+            peer.is_released() || peer.share.as_ref().is_some_and(|share| share.count == count)
+        };
         self.version.is_some()
             && self.others().all(|(_, peer)| is_known(peer))
             && self.missing.values().all(|&until| now.reached_or_wake(until))
@@ -204,7 +205,7 @@ impl Snapshot {
         let mut new = self.table.clone();
         new.0.retain(|&id, &mut token| match self.missing.get(&(id, token)) {
             Some(&until) => !now.reached_or_wake(until.max(self.embargo)),
-            None => !self.members.get(&id).is_some_and(Peer::is_released),
+            None => !self.members.get(&id).is_some_and(KnownMember::is_released),
         });
         for (&id, peer) in &self.members {
             let Some(token) = peer.membership() else { continue };
@@ -234,7 +235,7 @@ impl Snapshot {
     /// and then someone deletes its Lease. If the delayed create lands now, A has a Lease again, which lists no shards.
     /// B must not believe that Lease.
     fn accounts_for(&self, id: u64, token: u64) -> bool {
-        let is_that_one = |peer: &Peer| peer.share.is_none() || peer.membership() >= Some(token);
+        let is_that_one = |peer: &KnownMember| peer.share.is_none() || peer.membership() >= Some(token);
         id == self.us || self.members.get(&id).is_some_and(is_that_one)
     }
 

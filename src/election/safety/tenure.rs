@@ -1,6 +1,6 @@
 //! One unbroken run of our claims, and what each of them says.
 
-use super::object::{Object, Own};
+use super::object::{KnownObject, Own};
 use crate::election::{Config, Mode};
 use crate::format::record::Claim;
 use crate::format::time::{format_time, parse_time};
@@ -26,14 +26,14 @@ impl Tenure {
 
     /// Our write in this object, if it is of this tenure. An earlier tenure's may have a release on its way,
     /// which would free the lock in the middle of a term that began on that write.
-    pub fn own(&self, object: &Object) -> Option<Own> {
+    pub fn own(&self, object: &KnownObject) -> Option<Own> {
         object.own().filter(|own| own.serial >= self.first_serial)
     }
 
     /// Guarantee 2: each object of the lock must bear a write of ours, and the term ends a renew deadline after the
     /// oldest of those was sent. If only the ConfigMap of a multi-lock counted, an elector that uses only the Lease
     /// could take that during our term.
-    pub(super) fn lasts_until(&self, objects: &[Object], config: &Config) -> Option<Moment> {
+    pub(super) fn lasts_until(&self, objects: &[KnownObject], config: &Config) -> Option<Moment> {
         let mut oldest = Moment::NEVER;
         for object in objects {
             oldest = oldest.min(self.own(object)?.sent);
@@ -43,7 +43,13 @@ impl Tenure {
 
     /// Guarantee 4: the fields that client-go knows. It sees only the times, cut to whole seconds, and the
     /// count of transitions. If none of those moved, it would take us for dead.
-    pub(super) fn next_claim(&mut self, now: Moment, wall: i64, object: &Object, config: &Config) -> Claim {
+    pub(super) fn next_claim(
+        &mut self,
+        now: Moment,
+        wall: i64,
+        object: &KnownObject,
+        config: &Config,
+    ) -> Claim {
         // The time in our claims normally advances even while the wall clock stands still. But a coordinating server
         // judges expiry by that time, so there it must not run ahead of the server's clock.
         let elapsed = (now - self.renewed_at).as_micros() as i64;

@@ -4,7 +4,7 @@ use super::kernel::{Kernel, Ride, Stage};
 use super::object::Owner;
 use super::permit::{Dispatch, Write};
 use crate::election::Now;
-use crate::format::datagram::{Datagram, Kind};
+use crate::format::datagram::{Datagram, DatagramKind};
 use crate::format::record::{Claim, Record};
 use crate::format::roster::{MOST_DEPUTIES, Peer, Roster};
 use crate::time::Moment;
@@ -60,7 +60,8 @@ impl Kernel {
             return None;
         }
         let tenure = self.tenure()?.first_serial;
-        let datagram = Datagram { kind: Kind::Ping, from: self.id, to: peer.elector, tenure, serial: now };
+        let datagram =
+            Datagram { kind: DatagramKind::Ping, from: self.id, to: peer.elector, tenure, serial: now };
         Some(Dispatch { address: peer.address, datagram })
     }
 
@@ -74,9 +75,9 @@ impl Kernel {
         }
         let mut known = self.promises.answer_of(answer.from);
         match answer.kind {
-            Kind::Promise => known.promised = known.promised.max(answer.serial),
-            Kind::Resignation => known.resigned = known.resigned.max(answer.serial),
-            Kind::Ping => {}
+            DatagramKind::Promise => known.promised = known.promised.max(answer.serial),
+            DatagramKind::Resignation => known.resigned = known.resigned.max(answer.serial),
+            DatagramKind::Ping => {}
         }
         self.promises.answers.retain(|other| other.deputy != known.deputy);
         self.promises.answers.push(known);
@@ -130,7 +131,7 @@ impl Kernel {
         let claim = &stored.record.claim;
         let tenure = format!("{:016x}-{}", ping.from, ping.tenure);
         let is_holders =
-            ping.kind == Kind::Ping && ping.to == self.id && claim.tenure.as_ref() == Some(&tenure);
+            ping.kind == DatagramKind::Ping && ping.to == self.id && claim.tenure.as_ref() == Some(&tenure);
         if !is_holders {
             return None;
         }
@@ -141,7 +142,7 @@ impl Kernel {
             deputy.promised = now;
         }
         deputy.set_expiry(object);
-        let kind = if resigns { Kind::Resignation } else { Kind::Promise };
+        let kind = if resigns { DatagramKind::Resignation } else { DatagramKind::Promise };
         Some(Dispatch { address, datagram: Datagram { kind, from: self.id, to: ping.from, ..*ping } })
     }
 }

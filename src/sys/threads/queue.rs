@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use crate::sys::sync::lock;
 
-pub struct Queue<T> {
-    state: Mutex<State<T>>,
+pub struct ThreadQueue<T> {
+    state: Mutex<WaitingItems<T>>,
     changed: Condvar,
 }
 
-struct State<T> {
+struct WaitingItems<T> {
     items: VecDeque<T>,
     has_thread: bool,
     /// The thread is at work on an item that it has taken.
@@ -20,9 +20,9 @@ struct State<T> {
     keepers: usize,
 }
 
-impl<T> Queue<T> {
+impl<T> ThreadQueue<T> {
     pub const fn new() -> Self {
-        let state = State { items: VecDeque::new(), has_thread: false, busy: false, keepers: 0 };
+        let state = WaitingItems { items: VecDeque::new(), has_thread: false, busy: false, keepers: 0 };
         Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 
@@ -49,7 +49,7 @@ impl<T> Queue<T> {
 
     /// Waits until every item is done. False if the time ran out.
     pub fn flush(&self, timeout: Duration) -> bool {
-        let has_work = |state: &mut State<T>| state.busy || !state.items.is_empty();
+        let has_work = |state: &mut WaitingItems<T>| state.busy || !state.items.is_empty();
         self.changed
             .wait_timeout_while(lock(&self.state), timeout, has_work)
             .is_ok_and(|(_, wait)| !wait.timed_out())

@@ -14,7 +14,7 @@ pub enum Check {
     Command(Vec<String>),
 }
 
-pub struct Failure {
+pub struct CheckFailure {
     cause: String,
     /// The end of what a command printed. It is kept only if the log would show it.
     output: Vec<u8>,
@@ -77,13 +77,13 @@ impl Check {
         }
     }
 
-    pub fn run(&self, timeout: Duration) -> Result<(), Failure> {
+    pub fn run(&self, timeout: Duration) -> Result<(), CheckFailure> {
         let mut output = Vec::new();
         match self {
             Self::Command(words) => command::run(words, timeout, &mut output),
             Self::Url(url) => get(url, timeout),
         }
-        .map_err(|cause| Failure { cause, output })
+        .map_err(|cause| CheckFailure { cause, output })
     }
 }
 
@@ -96,7 +96,7 @@ fn get(url: &ureq::http::Uri, timeout: Duration) -> Result<(), String> {
     })
 }
 
-fn fail(obey: &dyn Fn(bool), Failure { cause, output }: &Failure) {
+fn fail(obey: &dyn Fn(bool), CheckFailure { cause, output }: &CheckFailure) {
     obey(false);
     log::warn!("the check failed ({cause}), so this replica stays out of the election");
     if !output.is_empty() {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use kube_elect::crossbeam_channel::Receiver;
 use kube_elect::{Builder, Term};
 
-use crate::candidate::{self, Candidate};
-use crate::supervisor::{End, Keeper, Rules, find_program};
+use crate::candidate::{self, LockCandidate};
+use crate::supervisor::{CommandEnd, Keeper, Rules, find_program};
 use crate::time_left::TimeLeft;
 use crate::{Result, flags, signals};
 
@@ -24,7 +24,7 @@ const MOST_FAILED_STARTS: usize = 3;
 struct Runner<'a> {
     flags: &'a flags::Run,
     rules: &'a Rules,
-    candidate: &'a Candidate,
+    candidate: &'a LockCandidate,
     signals: Receiver<i32>,
 }
 
@@ -47,7 +47,7 @@ pub fn run(flags: &flags::Run) -> Result<u8> {
         builder.lifeline_delay(flags.lifeline_delay.saturating_add(promised))
     };
     let caught = signals::catch(rules.given_stop_signal, rules.told_to_stop.clone())?;
-    let candidate = Candidate::new(&flags.candidate, listener, promised, with_lifeline)?;
+    let candidate = LockCandidate::new(&flags.candidate, listener, promised, with_lifeline)?;
     candidate.elector.shutdown_on(caught.stop);
     let code =
         Runner { flags, rules: &rules, candidate: &candidate, signals: caught.for_the_command }.campaign()?;
@@ -95,16 +95,16 @@ impl<'a> Runner<'a> {
     }
 
     /// None if we campaign again.
-    fn exit_code(&self, end: End) -> Option<u8> {
+    fn exit_code(&self, end: CommandEnd) -> Option<u8> {
         let is_told_to_stop = self.rules.told_to_stop.get().is_some();
         match end {
-            End::Exited(0) if self.rules.input.is_cut_short() => Some(1),
-            End::Exited(status) => Some(status),
+            CommandEnd::Exited(0) if self.rules.input.is_cut_short() => Some(1),
+            CommandEnd::Exited(status) => Some(status),
             _ if self.flags.is_once() => {
                 log::error!("the term ended before the command did");
                 Some(1)
             }
-            End::Interrupted(Some(status)) if is_told_to_stop => Some(status),
+            CommandEnd::Interrupted(Some(status)) if is_told_to_stop => Some(status),
             _ if self.rules.input.is_spent() => {
                 log::error!(
                     "the term ended, and the command cannot be started again because it has read from a pipe"
@@ -121,26 +121,26 @@ impl<'a> Runner<'a> {
     }
 
     /// Returns when the command has ended by itself, or the term is over for it.
-    fn lead(&self, mut keeper: Keeper<'a>, term: &Term) -> Result<End> {
+    fn lead(&self, mut keeper: Keeper<'a>, term: &Term) -> Result<CommandEnd> {
         let _promising = self.candidate.answers.promise(term);
         let mut failed_starts = 0;
         while self.wait_until_past_notice(term) {
             while self.signals.try_recv().is_ok() {} // They were meant for no command.
             keeper = match keeper.run(term, &self.signals, |report| journal::log(report, self.rules, term))? {
-                End::Noticed if !self.flags.is_once() && !self.rules.input.is_spent() => {
+                CommandEnd::Noticed if !self.flags.is_once() && !self.rules.input.is_spent() => {
                     self.start_keeper()?
                 }
-                End::NotStarted if failed_starts + 1 == MOST_FAILED_STARTS => {
+                CommandEnd::NotStarted if failed_starts + 1 == MOST_FAILED_STARTS => {
                     return Err("no keeper has managed to start the command".into());
                 }
-                End::NotStarted => {
+                CommandEnd::NotStarted => {
                     failed_starts += 1;
                     self.replace_keeper()?
                 }
                 end => return Ok(end),
             };
         }
-        Ok(End::Interrupted(None))
+        Ok(CommandEnd::Interrupted(None))
     }
 
     /// Waits until the term has more time left than the notice, or the command would be stopped at once. False if the

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::supervisor::{Input, Rules};
+use crate::supervisor::{CommandInput, Rules};
 use crate::time_left::TimeLeft;
 use crate::{Result, flags};
 
@@ -20,7 +20,7 @@ pub fn from(flags: &flags::Run) -> Result<Rules> {
         usual_notice,
         given_stop_signal: flags.stop_signal,
         spares_descendants: flags.stop_command_only,
-        input: if flags.stdin { Input::ours()? } else { Input::None },
+        input: if flags.stdin { CommandInput::ours()? } else { CommandInput::None },
         ..Rules::new(flags.command.clone(), timing.lease_duration(), flags.grace)
     })
 }

@@ -12,9 +12,9 @@ use kube_elect::controller::Api;
 use kube_elect::for_the_program::{apis, is_lock, is_table, of_group};
 use serde_json::{Value, json};
 
-use self::print::{Table, print_json};
+use self::print::{TablePrinter, print_json};
 use self::rows::{Renewals, Row};
-use self::view::View;
+use self::view::LiveList;
 use crate::Result;
 use crate::flags::{self, Format};
 
@@ -70,7 +70,7 @@ pub fn status(flags: &flags::Status) -> Result<u8> {
         return follow(flags, api, renewals, rows);
     }
     let printed = match (flags.output, flags.name()) {
-        (Format::Table, _) => Table::default().print(&rows),
+        (Format::Table, _) => TablePrinter::default().print(&rows),
         (Format::Json, None) => print_json(&rows),
         (Format::Json, Some(name)) if !objects.iter().any(is_table) => {
             print_json(rows.first().ok_or_else(|| format!("{name:?} holds no record of an election"))?)
@@ -90,8 +90,8 @@ pub fn status(flags: &flags::Status) -> Result<u8> {
 }
 
 fn follow(flags: &flags::Status, api: Api<Value>, mut renewals: Renewals, mut shown: Vec<Row>) -> Result<u8> {
-    let mut view = View::open(api)?;
-    let mut table = Table::default();
+    let mut view = LiveList::open(api)?;
+    let mut table = TablePrinter::default();
     let mut news = shown.clone();
     loop {
         let printed = match flags.output {

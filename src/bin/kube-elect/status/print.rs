@@ -23,12 +23,12 @@ const HEADINGS: [&str; 10] = [
 
 /// It remembers its columns, so that later lines stand under the same headings.
 #[derive(Default)]
-pub struct Table {
+pub struct TablePrinter {
     widths: [usize; HEADINGS.len()],
     is_shown: [bool; HEADINGS.len()],
 }
 
-impl Table {
+impl TablePrinter {
     pub fn print(&mut self, rows: &[Row]) -> io::Result<()> {
         // The last two columns appear with the first lock that needs them, and the headings are then printed again.
         let is_needed = |column: usize| match HEADINGS[column] {

@@ -11,7 +11,7 @@ use crate::Result;
 const FIRST_SYNC: Duration = Duration::from_secs(15);
 const CONFIRMATION: Duration = Duration::from_secs(5);
 
-pub struct View {
+pub struct LiveList {
     api: Api<Value>,
     informer: Informer<Value>,
     changes: Receiver<Change<Value>>,
@@ -19,7 +19,7 @@ pub struct View {
     doubt: Option<String>,
 }
 
-impl View {
+impl LiveList {
     pub fn open(api: Api<Value>) -> Result<Self> {
         let informer = Informer::spawn(api.clone())?;
         informer.wait_for_sync(FIRST_SYNC)?;

@@ -9,7 +9,7 @@ use rustix::stdio::stdin;
 
 use super::relay::Relay;
 
-pub enum Input {
+pub enum CommandInput {
     None,
     /// A terminal or another device.
     Device,
@@ -21,7 +21,7 @@ pub enum Input {
     Stream(Relay),
 }
 
-impl Input {
+impl CommandInput {
     /// Our own standard input.
     pub fn ours() -> io::Result<Self> {
         Ok(match FileType::from_raw_mode(fstat(stdin())?.st_mode) {

@@ -22,7 +22,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 const STRAYS_AFTER: Duration = Duration::from_millis(10);
 
 /// A command that has been started.
-struct Running {
+struct RunningCommand {
     this: Process,
     /// Of the command, and of its process group.
     id: Pid,
@@ -82,7 +82,7 @@ fn keep(command: &[OsString]) -> io::Result<i32> {
     report(Report::Starting);
     let id = starter.start(start.token, input)?;
     report(Report::Started { id: id.as_raw_pid() });
-    let mut running = Running {
+    let mut running = RunningCommand {
         this,
         id,
         start,
@@ -96,7 +96,7 @@ fn keep(command: &[OsString]) -> io::Result<i32> {
     Ok(running.kill(&instructions))
 }
 
-impl Running {
+impl RunningCommand {
     /// Returns when whatever is left has to be killed. Once the command is told to stop, its descendants get their
     /// time too.
     fn follow(&mut self, instructions: &Receiver<Instruction>, signals: &Receiver<i32>) {

@@ -31,7 +31,7 @@ const TIME_TO_DIE: Duration = Duration::from_secs(5);
 const KILLED: u8 = 128 + 9;
 
 /// How a run ended. Nothing of the command is left by then.
-pub enum End {
+pub enum CommandEnd {
     /// The command ended by itself in an active term, with this status.
     Exited(u8),
     /// The term is over, or has to be given up. It has the command's status, if the command was started.
@@ -52,7 +52,7 @@ pub struct Keeper<'a> {
 
 /// What we know of a run so far.
 #[derive(Default)]
-struct Progress {
+struct CommandProgress {
     has_started: bool,
     was_noticed: bool,
     /// When the command was told to stop.
@@ -98,10 +98,10 @@ impl<'a> Keeper<'a> {
     }
 
     /// Returns when nothing of the command is left. `signals` are passed on to the command. `tell` must not block.
-    pub fn run(self, term: &Term, signals: &Receiver<i32>, tell: impl Fn(Report)) -> io::Result<End> {
+    pub fn run(self, term: &Term, signals: &Receiver<i32>, tell: impl Fn(Report)) -> io::Result<CommandEnd> {
         let rules = self.rules;
         let began = uptime();
-        let mut run = Progress::default();
+        let mut run = CommandProgress::default();
         let kill_at = |latest| Deadline::of_term(uptime, || term.valid_for(), latest);
         let mut promised = kill_at(if term.is_active() { Duration::MAX } else { Duration::ZERO });
         let mut notice = rules.notice();
@@ -163,14 +163,14 @@ impl<'a> Keeper<'a> {
                 tell(Report::KilledWithKeeper);
             }
         }
-        let interrupted = End::Interrupted(run.has_started.then_some(status.unwrap_or(KILLED)));
+        let interrupted = CommandEnd::Interrupted(run.has_started.then_some(status.unwrap_or(KILLED)));
         match status {
             _ if !term.is_active() => Ok(interrupted),
-            _ if run.was_noticed => Ok(End::Noticed),
+            _ if run.was_noticed => Ok(CommandEnd::Noticed),
             // We were frozen for so long that the keeper killed the command, and a renewal then got through.
             _ if promised.has_passed(uptime()) => Ok(interrupted),
-            _ if !run.has_started => Ok(End::NotStarted),
-            Some(status) => Ok(End::Exited(status)),
+            _ if !run.has_started => Ok(CommandEnd::NotStarted),
+            Some(status) => Ok(CommandEnd::Exited(status)),
             None if was_silent => {
                 Err(io::Error::other("the command's keeper stopped answering, so both were killed"))
             }
@@ -189,7 +189,7 @@ impl Drop for Keeper<'_> {
     }
 }
 
-impl Progress {
+impl CommandProgress {
     fn hear(&mut self, report: Report) {
         self.has_started |= report == Report::Starting;
         if let Report::Exited { .. } | Report::EndedBy { .. } = report {

@@ -22,9 +22,9 @@ mod rules;
 mod starter;
 
 pub use self::children::reaping_orphans;
-pub use self::input::Input;
+pub use self::input::CommandInput;
 pub use self::keeper::become_keeper_if_asked;
-pub use self::launch::{End, Keeper};
+pub use self::launch::{CommandEnd, Keeper};
 pub use self::messages::Report;
 pub use self::program::{explain, find_program};
 pub use self::rules::Rules;

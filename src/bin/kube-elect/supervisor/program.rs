@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 
 /// The exit code that a shell would give, and the message.
-pub type Failure = (u8, String);
+pub type CannotRun = (u8, String);
 
 /// As the system will look for it.
-pub fn find_program(program: &OsStr) -> Result<PathBuf, Failure> {
+pub fn find_program(program: &OsStr) -> Result<PathBuf, CannotRun> {
     let path = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
     let places: Vec<_> = match program.as_encoded_bytes().contains(&b'/') {
         true => vec![Path::new(program).to_owned()],
@@ -39,7 +39,7 @@ pub fn is_of_no_known_format(program: &OsStr) -> bool {
 }
 
 /// The system has refused to start it.
-pub fn explain(program: &OsStr, error: &io::Error) -> Failure {
+pub fn explain(program: &OsStr, error: &io::Error) -> CannotRun {
     let (code, cause) = match (find_program(program), Errno::from_io_error(error)) {
         (Err(failure), _) => return failure,
         (_, Some(Errno::NOENT)) => (
@@ -55,7 +55,7 @@ pub fn explain(program: &OsStr, error: &io::Error) -> Failure {
 }
 
 /// The error is None if nothing is there.
-fn examine(place: &Path) -> Result<(), Option<Failure>> {
+fn examine(place: &Path) -> Result<(), Option<CannotRun>> {
     let fail = |code, cause: &str| Err(Some((code, cause.to_owned())));
     let metadata = match fs::metadata(place) {
         Err(_) if place.is_symlink() => return fail(127, "it is a link to a file that is not found"),

@@ -20,11 +20,11 @@ pub struct Relay(Arc<Pipe>);
 struct Pipe {
     reader: PipeReader,
     is_from_socket: bool,
-    progress: Mutex<Progress>,
+    progress: Mutex<RelayProgress>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct RelayProgress {
     /// Until the first command starts.
     writer: Option<PipeWriter>,
     /// Bytes that we have copied into the pipe, and that are still at the front of our input too.
@@ -37,7 +37,7 @@ impl Relay {
     pub fn new(is_from_socket: bool) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         fcntl_setpipe_size(&writer, PIECE)?;
-        let progress = Mutex::new(Progress { writer: Some(writer), ..Progress::default() });
+        let progress = Mutex::new(RelayProgress { writer: Some(writer), ..RelayProgress::default() });
         Ok(Self(Arc::new(Pipe { reader, is_from_socket, progress })))
     }
 
@@ -120,7 +120,7 @@ impl Pipe {
         Ok(unread)
     }
 
-    fn progress(&self) -> MutexGuard<'_, Progress> {
+    fn progress(&self) -> MutexGuard<'_, RelayProgress> {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

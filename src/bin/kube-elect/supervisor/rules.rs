@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGQUIT, SIGTERM};
 
-use super::input::Input;
+use super::input::CommandInput;
 
 /// What a Pod gets by default.
 const USUAL_GRACE: Duration = Duration::from_secs(30);
@@ -23,7 +23,7 @@ pub struct Rules {
     /// The signal that has told the supervisor itself to stop. It is set before the term ends.
     pub told_to_stop: Arc<OnceLock<i32>>,
     pub spares_descendants: bool,
-    pub input: Input,
+    pub input: CommandInput,
 }
 
 impl Rules {
@@ -38,7 +38,7 @@ impl Rules {
             given_stop_signal: SIGTERM,
             told_to_stop: Arc::default(),
             spares_descendants: false,
-            input: Input::None,
+            input: CommandInput::None,
         }
     }
 

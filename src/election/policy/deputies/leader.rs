@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::DeputyRequest;
 use crate::election::policy::Situation;
 use crate::election::{Config, Deputies, Now};
-use crate::format::datagram::{Datagram, Kind};
+use crate::format::datagram::{Datagram, DatagramKind};
 use crate::format::record::Record;
 use crate::format::roster::{MOST_DEPUTIES, Offer, Peer};
 use crate::time::Moment;
@@ -60,9 +60,9 @@ impl Recruits {
             return;
         };
         recruit.heard = answer.serial;
-        recruit.has_promised = answer.kind == Kind::Promise;
+        recruit.has_promised = answer.kind == DatagramKind::Promise;
         recruit.unanswered = recruit.pinged.filter(|&pinged| pinged > answer.serial);
-        if answer.kind == Kind::Resignation {
+        if answer.kind == DatagramKind::Resignation {
             // That listing is of no more use, so it has to go before there can be another.
             recruit.is_wanted = false;
             recruit.barred_until = Moment::NEVER;

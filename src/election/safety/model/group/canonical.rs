@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use super::{Member, State};
 use crate::election::safety::model::{DEADLINE, fingerprint};
-use crate::election::safety::object::{Object, Owner, Unconfirmed};
+use crate::election::safety::object::{KnownObject, Owner, Unconfirmed};
 use crate::election::safety::{Hold, Kernel};
 use crate::format::record::{Record, Stored};
 use crate::format::share;
@@ -58,7 +58,7 @@ fn hash_kernel(kernel: &Kernel, clock: Moment, hasher: &mut impl Hasher) {
     let left = |moment: Moment| (moment - clock).as_millis() as u16;
     (kernel.serial, std::mem::discriminant(&kernel.stage)).hash(hasher);
     (kernel.tenure().map(|tenure| tenure.first_serial), kernel.term_ends().map(left)).hash(hasher);
-    let Object { stored, owner, unconfirmed, embargo } = &kernel.objects[0];
+    let KnownObject { stored, owner, unconfirmed, embargo } = &kernel.objects[0];
     (stored.as_ref().map(Stored::version), std::mem::discriminant(owner), unconfirmed.len()).hash(hasher);
     (left(embargo.until), embargo.seconds.filter(|_| embargo.until > clock)).hash(hasher);
     match *owner {

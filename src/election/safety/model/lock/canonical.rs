@@ -15,7 +15,7 @@ use std::mem::discriminant;
 use super::deputies::Renaming;
 use super::{Candidate, Flight, State, Trouble};
 use crate::election::safety::model::{SLOW, fingerprint};
-use crate::election::safety::object::{Object, Owner, Unconfirmed};
+use crate::election::safety::object::{KnownObject, Owner, Unconfirmed};
 use crate::format::record::{Claim, Stored};
 use crate::time::Moment;
 
@@ -109,7 +109,7 @@ impl<'a> Numbering<'a> {
         }
 
         for (index, object) in (2 - kernel.objects.len()..).zip(&kernel.objects) {
-            let Object { stored, owner, unconfirmed, embargo } = object;
+            let KnownObject { stored, owner, unconfirmed, embargo } = object;
             let claim = object
                 .claim()
                 .map(|claim| (self.place(claim), claim.is_free(), claim.is_an_electors(), claim.seconds));

@@ -13,7 +13,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// The reads, or the writes, of one object.
 #[derive(Default)]
-pub struct Lane {
+pub struct Attempts {
     pub(super) flights: Vec<Flight>,
     failures: Failures,
     retry_at: Moment,
@@ -32,7 +32,7 @@ pub struct Flight {
     pub cancelled: bool,
 }
 
-impl Lane {
+impl Attempts {
     /// Whether a request may go now. One from an outdated view holds nothing back.
     pub fn is_ready(&self, now: &Now, epoch: u64, timing: &Timing) -> bool {
         let waiting = self.flights.iter().filter(|flight| flight.epoch == epoch);
