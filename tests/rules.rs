@@ -107,7 +107,7 @@ const RULES: &[Rule] = &[
     ("a held term has not drained", 5, LEDGER, "if «term.is_held()» { None }", "false", &[SIMULATION]),
     ("old news is ignored", 6, "election/net/view.rs", "if «!is_news»", "false", &[SIMULATION]),
     ("a term ends once", 8, LEDGER, "filter(|term| «term.ended_at.is_none()») else { return false }", "true", &[SIMULATION]),
-    ("silence gets a second attempt", 9, "election/net/lane.rs", "«last.sent + timing.patience() * (1 << earlier.min(16))»", "Moment::NEVER", &[SIMULATION]),
+    ("silence gets a second attempt", 9, "election/net/attempts.rs", "«last.sent + timing.patience() * (1 << earlier.min(16))»", "Moment::NEVER", &[SIMULATION]),
     ("an invitation alone moves nothing", 10, "election/policy/yielding.rs", "object.own().is_some() && «object.record().and_then(Record::live_ask).is_some()»", "object.record().is_some_and(|record| record.invitation.is_some())", &[SIMULATION]),
     ("a locked file proves no death", 11, "sys/death.rs", "match «flock(file, FlockOperation::NonBlockingLockShared)» {", "Ok(())", &["proves_a_death"]),
     ("a copy proves no death", 11, "sys/death.rs", "if «contents.origin == origin» =>", "true", &["proves_a_death"]),
