@@ -286,6 +286,7 @@ fn what_is_no_list_does_not_empty_an_informer() {
     }
 }
 
+#[cfg(feature = "controller")]
 #[test]
 fn a_flood_of_warnings_fails_no_request_and_is_logged_within_a_bound() {
     static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -314,6 +315,7 @@ fn a_flood_of_warnings_fails_no_request_and_is_logged_within_a_bound() {
     assert_eq!((count("warns about things"), count(r#"things: field "7"  is odd"#)), (256, 1));
 }
 
+#[cfg(feature = "controller")]
 #[test]
 fn an_error_has_the_systems_error_as_its_source() {
     let kind = |error: kube_elect::Error| {

@@ -54,7 +54,7 @@ pub struct TermEntry {
 
 /// Who has a handle to a term.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Holder {
+pub enum HeldBy {
     Program,
     /// The thread that calls `on_started`. It is one of the elector's own, so it cannot be left to wait for them.
     Callback,
@@ -65,10 +65,10 @@ impl TermEntry {
         self.programs_handles + self.callbacks_handles > 0
     }
 
-    fn handles_of(&mut self, holder: Holder) -> &mut usize {
-        match holder {
-            Holder::Program => &mut self.programs_handles,
-            Holder::Callback => &mut self.callbacks_handles,
+    fn handles_of(&mut self, held_by: HeldBy) -> &mut usize {
+        match held_by {
+            HeldBy::Program => &mut self.programs_handles,
+            HeldBy::Callback => &mut self.callbacks_handles,
         }
     }
     /// What to tell the engine when the term has no handle left.
@@ -176,14 +176,14 @@ impl Ledger {
 
     /// Counts a handle to the active term, and gives its number. With no such term, we campaign again if
     /// we only waited for someone to ask.
-    pub fn take(&mut self, holder: Holder) -> Option<u64> {
+    pub fn take(&mut self, held_by: HeldBy) -> Option<u64> {
         let Some(term) = self.terms.last_mut().filter(|term| term.ended_at.is_none()) else {
             if self.waits_for_taker {
                 self.start();
             }
             return None;
         };
-        *term.handles_of(holder) += 1;
+        *term.handles_of(held_by) += 1;
         term.takers += 1;
         Some(term.number)
     }
@@ -207,9 +207,9 @@ impl Ledger {
     }
 
     /// Guarantee 5: a handle was dropped. A thread that `panicked` would fail again in the next term.
-    pub fn let_go(&mut self, now: Moment, number: u64, holder: Holder, panicked: bool) {
+    pub fn let_go(&mut self, now: Moment, number: u64, held_by: HeldBy, panicked: bool) {
         let Some(term) = self.terms.iter_mut().find(|term| term.number == number) else { return };
-        *term.handles_of(holder) -= 1;
+        *term.handles_of(held_by) -= 1;
         if term.is_held() {
             return;
         }

@@ -29,7 +29,7 @@ use self::latest_term::{DrainEnd, LatestTerm};
 pub use self::leader::Leader;
 use self::leader::OtherMember;
 pub(crate) use self::leader::Overview;
-pub(crate) use self::ledger::{Holder, Ledger, Transition};
+pub(crate) use self::ledger::{HeldBy, Ledger, Transition};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::now::Now;
 pub(crate) use self::orders::Orders;

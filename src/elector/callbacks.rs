@@ -1,7 +1,7 @@
 //! client-go's three callbacks, built on `subscribe` and `run`.
 
 use super::{Event, Handle};
-use crate::election::Holder;
+use crate::election::HeldBy;
 use crate::sys::logging;
 use crate::sys::threads::{DEFAULT_STACK, Threads, catch};
 use crate::{Error, StopReason, Term};
@@ -26,7 +26,7 @@ impl Callbacks {
             let work = move || {
                 let mut panics = 0;
                 // The elector reports its own end.
-                let _ = handle.run_as(Holder::Callback, |term| {
+                let _ = handle.run_as(HeldBy::Callback, |term| {
                     if survives("on_started", || started(term.clone())) {
                         panics = 0;
                         term.note_return();

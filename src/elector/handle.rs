@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use super::Event;
-use crate::election::{Command, Holder, Ledger, Mode};
+use crate::election::{Command, HeldBy, Ledger, Mode};
 use crate::runtime::Runtime;
 use crate::sys::clock::{self, deadline_after};
 use crate::time::Moment;
@@ -205,7 +205,7 @@ impl Handle {
     /// The term with this token, or `None` if it is over.
     #[must_use = "dropping the last handle of a term steps down"]
     pub fn term(&self, token: Token) -> Option<Term> {
-        self.runtime.term(0, Some(token), Holder::Program)
+        self.runtime.term(0, Some(token), HeldBy::Program)
     }
 
     /// Blocks until we lead. While that term is active, each further call returns the same term again at once. That
@@ -219,7 +219,7 @@ impl Handle {
     /// When no term will come: the elector [was shut down](Error::is_shut_down), [lost the lead under
     /// `stop_on_loss`](Error::is_lost), has failed, or is an observer.
     pub fn wait_for_term(&self) -> Result<Term, Error> {
-        self.wait_as(Holder::Program)
+        self.wait_as(HeldBy::Program)
     }
 
     /// Blocks until we lead, or gives `None` after `timeout`. Dropping the term steps down, so to
@@ -231,7 +231,7 @@ impl Handle {
         let deadline = deadline_after(timeout);
         // Another thread may be just about to start it.
         if let Some(term) =
-            self.take_within(timeout.min(self.runtime.config.timing.patience()), Holder::Program)?
+            self.take_within(timeout.min(self.runtime.config.timing.patience()), HeldBy::Program)?
         {
             return Ok(Some(term));
         }
@@ -239,7 +239,7 @@ impl Handle {
             let text = "waiting for a term, but the elector was never started: call start(), or use spawn() in place of build()";
             self.never_started.call_once(|| self.runtime.warn(text));
         }
-        self.take_within(deadline.saturating_duration_since(Instant::now()), Holder::Program)
+        self.take_within(deadline.saturating_duration_since(Instant::now()), HeldBy::Program)
     }
 
     /// For a job that should be skipped while another replica runs it. If the lock is free, this returns a term. If it
@@ -272,7 +272,7 @@ impl Handle {
         let mut outcome = Ok(None);
         self.start();
         self.wait_until(Duration::MAX, &mut || {
-            if let Some(term) = self.runtime.term(0, None, Holder::Program) {
+            if let Some(term) = self.runtime.term(0, None, HeldBy::Program) {
                 outcome = Ok(Some(term));
                 return true;
             }
@@ -319,7 +319,7 @@ impl Handle {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn run<E: From<Error>>(&self, work: impl FnMut(&Term) -> Result<(), E>) -> Result<(), E> {
-        self.run_as(Holder::Program, work)
+        self.run_as(HeldBy::Program, work)
     }
 
     /// Ends our term, if we have one, and lets another candidate go first. If none does within
@@ -330,11 +330,11 @@ impl Handle {
 
     pub(super) fn run_as<E: From<Error>>(
         &self,
-        holder: Holder,
+        held_by: HeldBy,
         mut work: impl FnMut(&Term) -> Result<(), E>,
     ) -> Result<(), E> {
         loop {
-            let term = match self.wait_as(holder) {
+            let term = match self.wait_as(held_by) {
                 Err(error) if error.is_shut_down() => return Ok(()),
                 term => term?,
             };
@@ -348,11 +348,12 @@ impl Handle {
         }
     }
 
-    fn wait_as(&self, holder: Holder) -> Result<Term, Error> {
+    fn wait_as(&self, held_by: HeldBy) -> Result<Term, Error> {
         loop {
-            let term = match holder {
-                Holder::Program => self.wait_for_term_timeout(Duration::MAX),
-                Holder::Callback => self.take_within(Duration::MAX, holder),
+            let term = match held_by {
+                // This call also warns if the elector was never started.
+                HeldBy::Program => self.wait_for_term_timeout(Duration::MAX),
+                HeldBy::Callback => self.take_within(Duration::MAX, held_by),
             };
             if let Some(term) = term? {
                 return Ok(term);
@@ -388,10 +389,10 @@ impl Handle {
         self.runtime.wait_until(timeout, is_found)
     }
 
-    fn take_within(&self, timeout: Duration, holder: Holder) -> Result<Option<Term>, Error> {
+    fn take_within(&self, timeout: Duration, held_by: HeldBy) -> Result<Option<Term>, Error> {
         let mut term = None;
         self.wait_until(timeout, &mut || {
-            term = self.runtime.term(0, None, holder);
+            term = self.runtime.term(0, None, held_by);
             term.is_some()
         })?;
         Ok(term)

@@ -13,7 +13,7 @@ use crate::runtime::Rule;
 #[derive(Default)]
 pub struct LockSettings {
     pub store: StoreChoice,
-    /// For `leaderElect: false`. It is a pointer for the same reason as that in [`Store`].
+    /// For `leaderElect: false`. It is a pointer for the same reason as that in [`StoreChoice`].
     pub private_lock: Option<fn() -> Arc<dyn Lock>>,
     pub template: Template,
     pub observer: bool,

@@ -169,7 +169,7 @@ pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][key].as_str()
 }
 
-/// None removes it. [`Object::accept`] has made sure that the indexing cannot panic.
+/// None removes it. [`RemoteObject::accept`] has made sure that the indexing cannot panic.
 pub fn set_annotation(object: &mut Value, key: &str, value: Option<String>) {
     let annotations = &mut object["metadata"]["annotations"];
     match (value, annotations.as_object_mut()) {

@@ -101,7 +101,7 @@ impl Driver {
                 Step::Again => continue,
                 Step::Sleep(until) => {
                     let sleep = self.publish(&*stepper.engine, until - clock::now());
-                    if self.inbox.wait_for_stop(sleep) {
+                    if self.inbox.wait_for_mail_or_stop(sleep) {
                         self.runtime.command(Command::Shutdown);
                     }
                     continue;
@@ -109,7 +109,7 @@ impl Driver {
             };
             let runtime = &self.runtime;
             match output {
-                Output::Decision(..) => {}
+                Output::Decision(..) => {} // The step has already given it to the ledger, through `follow`.
                 Output::Send { id, op, new_connection } => self.calls.send(id, op, new_connection),
                 Output::Watch { id, target } => self.calls.watch(id, target),
                 Output::Cancel(id) => self.calls.cancel(id),

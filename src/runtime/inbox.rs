@@ -74,7 +74,7 @@ impl Inbox {
     }
 
     /// Waits until there is mail, and says whether a stop signal has come instead.
-    pub fn wait_for_stop(&mut self, timeout: Duration) -> bool {
+    pub fn wait_for_mail_or_stop(&mut self, timeout: Duration) -> bool {
         if !self.has_stopped
             && let Some(signal) = self.signals.first()
         {

@@ -12,7 +12,7 @@ use super::slot::Slot;
 use super::subscribers::Events;
 use super::term::Term;
 use super::token::Token;
-use crate::election::{Command, Holder, Ledger, Orders};
+use crate::election::{Command, HeldBy, Ledger, Orders};
 use crate::sys::sync::lock;
 use crate::{Error, Outcome};
 
@@ -33,9 +33,9 @@ impl Runtime {
     }
 
     /// A handle to the slot's active term, if it has `token` or none is given.
-    pub fn term(&self, slot: usize, token: Option<Token>, holder: Holder) -> Option<Term> {
+    pub fn term(&self, slot: usize, token: Option<Token>, held_by: HeldBy) -> Option<Term> {
         let slot = self.slots.get(slot)?;
-        Some(Term::new(slot.clone(), slot.hold(token, holder)?, holder))
+        Some(Term::new(slot.clone(), slot.hold(token, held_by)?, held_by))
     }
 
     /// How many slots have an active term. Asking also ends those that have run out, and waits until each term that a

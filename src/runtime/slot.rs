@@ -7,7 +7,7 @@ use super::latch::{HasLedger, Latch, Standing};
 use super::shared::Shared;
 use super::term_info::TermInfo;
 use super::token::Token;
-use crate::election::{Holder, Ledger, Transition};
+use crate::election::{HeldBy, Ledger, Transition};
 use crate::time::Moment;
 
 pub struct Slot {
@@ -68,23 +68,25 @@ impl Slot {
 
     pub fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger, Moment) -> T) -> T {
         let mut locked = self.terms.lock();
-        change(&mut locked.inner.ledger, locked.now)
+        let result = change(&mut locked.inner.ledger, locked.now);
+        drop(locked); // This announces what has changed, and wakes whoever waits for a term.
+        result
     }
 
     /// Counts a handle to the active term, if there is one, and it has `token` or none is given.
-    pub fn hold(&self, token: Option<Token>, holder: Holder) -> Option<Arc<TermInfo>> {
+    pub fn hold(&self, token: Option<Token>, held_by: HeldBy) -> Option<Arc<TermInfo>> {
         let terms = &mut self.terms.lock().inner;
         let active = terms.latest.clone().filter(|term| term.reason.get().is_none());
         if token.is_some() && token != active.as_ref().map(|term| term.token) {
             return None;
         }
-        terms.ledger.take(holder)?;
+        terms.ledger.take(held_by)?;
         active
     }
 
-    pub fn let_go(&self, number: u64, holder: Holder) {
+    pub fn let_go(&self, number: u64, held_by: HeldBy) {
         let is_last = self.with_ledger(|ledger, now| {
-            ledger.let_go(now, number, holder, std::thread::panicking());
+            ledger.let_go(now, number, held_by, std::thread::panicking());
             !ledger.is_held_by_program()
         });
         if is_last {

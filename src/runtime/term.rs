@@ -11,7 +11,7 @@ use super::slot::Slot;
 use super::term_info::TermInfo;
 use super::token::Token;
 use crate::StopReason;
-use crate::election::Holder;
+use crate::election::HeldBy;
 
 /// One unbroken period of leading, or of owning a shard. Keep it for as long as your work runs.
 ///
@@ -39,13 +39,13 @@ pub struct Term(Arc<Held>);
 struct Held {
     slot: Arc<Slot>,
     info: Arc<TermInfo>,
-    holder: Holder,
+    held_by: HeldBy,
 }
 
 impl Term {
     /// The slot's ledger must have counted the handle.
-    pub(super) fn new(slot: Arc<Slot>, info: Arc<TermInfo>, holder: Holder) -> Self {
-        Self(Arc::new(Held { slot, info, holder }))
+    pub(super) fn new(slot: Arc<Slot>, info: Arc<TermInfo>, held_by: HeldBy) -> Self {
+        Self(Arc::new(Held { slot, info, held_by }))
     }
 
     /// Whether to go on working. It reads the clock, so it is right even straight after a pause or
@@ -161,6 +161,6 @@ impl fmt::Debug for Term {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.slot.let_go(self.info.number, self.holder);
+        self.slot.let_go(self.info.number, self.held_by);
     }
 }

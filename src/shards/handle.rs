@@ -7,7 +7,7 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 use super::events::Event;
-use crate::election::{Command, Holder};
+use crate::election::{Command, HeldBy};
 use crate::lock::group_lease::shard_of;
 use crate::runtime::Runtime;
 use crate::sys::clock;
@@ -182,7 +182,7 @@ impl Handle {
     /// The shard's term with this token, or `None` if it is over.
     #[must_use = "dropping the last handle of a term gives the shard up"]
     pub fn term(&self, shard: usize, token: Token) -> Option<Term> {
-        self.runtime.term(shard, Some(token), Holder::Program)
+        self.runtime.term(shard, Some(token), HeldBy::Program)
     }
 
     /// Blocks until we have gained a shard, and gives it with its term. Each term is given only once, so the next call

@@ -9,7 +9,7 @@ use super::server::Key;
 use super::trace::Short;
 use super::world::{EPOCH, Happening, Pid, World};
 use crate::Error;
-use crate::election::{Command, Decision, Holder, Input, Ledger, Now, Op, Output, Reply, Target, Transition};
+use crate::election::{Command, Decision, HeldBy, Input, Ledger, Now, Op, Output, Reply, Target, Transition};
 use crate::format::record::Change;
 use crate::runtime::{Host, Step, Stepper};
 use crate::sys::death::Death;
@@ -164,10 +164,10 @@ impl World {
             if uses_run {
                 ledger.run_ended(now, term, Duration::ZERO, failed);
             }
-            ledger.let_go(now, term, Holder::Program, failed);
+            ledger.let_go(now, term, HeldBy::Program, failed);
         });
         if !self.process(pid).unwrap().in_term.contains(&slot) {
-            self.with_ledger(pid, slot, "", |ledger, _| assert_eq!(ledger.take(Holder::Program), None)); // It waits for the next.
+            self.with_ledger(pid, slot, "", |ledger, _| assert_eq!(ledger.take(HeldBy::Program), None)); // It waits for the next.
         }
     }
 
@@ -284,7 +284,7 @@ impl World {
                     ledger.ask();
                     self.check_new_term(name, slot, tenure, token);
                 } else if ledger.latest().is_some_and(|term| term.until.is_some())
-                    && ledger.take(Holder::Program).is_some()
+                    && ledger.take(HeldBy::Program).is_some()
                 {
                     if uses_run {
                         ledger.run_began();

@@ -48,8 +48,8 @@ impl Engine for Machine {
     /// It goes on until nothing more follows from the rules.
     fn advance(&mut self, now: &Now) -> Moment {
         while !matches!(self.life, Life::Finished) {
-            now.take_next();
-            let before = self.progress();
+            now.take_next(); // Forgets the times at which the last pass wanted to be woken.
+            let before = self.fingerprint();
             self.fail_overdue_requests(now);
             self.review_term(now);
             self.tend_deputies(now);
@@ -61,7 +61,7 @@ impl Engine for Machine {
                 self.leave(now, verdict.err());
             }
             self.report(now);
-            if before == self.progress() {
+            if before == self.fingerprint() {
                 return now.take_next();
             }
         }
@@ -123,6 +123,7 @@ impl Machine {
                 if let Some(date) = reply.server_time {
                     self.kernel.hear_date(landed.sent, date, reply.result.is_ok());
                 }
+                // A claim of ours is recognised in `observe`, from this reply or from the watch, whichever comes first.
                 if landed.changed {
                     self.observe(now, index);
                 }
@@ -161,7 +162,8 @@ impl Machine {
         }
     }
 
-    fn progress(&self) -> impl PartialEq + use<> {
+    /// It changes when a pass over the rules has done something that may let another rule act.
+    fn fingerprint(&self) -> impl PartialEq + use<> {
         (
             self.out.queue.len(),
             discriminant(&self.kernel.stage()),

@@ -23,6 +23,7 @@ pub fn is_claim_due(now: &Now, kernel: &Kernel, index: usize) -> bool {
             now.reached_or_wake(own.sent + kernel.config().timing.patience())
         }
         Some(own) => now.reached_or_wake(own.sent + renew_interval(kernel)),
+        None if index == 0 => true,
         None => objects[..index].iter().all(|earlier| tenure.own(earlier).is_some()),
     }
 }

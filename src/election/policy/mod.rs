@@ -1,5 +1,5 @@
 //! Who should lead. A policy is shown a [`Situation`], which it cannot change, and answers with yes or no, or with a
-//! [`Request`]. So a wrong policy may leave the lock idle, but cannot give two leaders: `tests/sealed.rs` has the
+//! [`PolicyRequest`]. So a wrong policy may leave the lock idle, but cannot give two leaders: `tests/sealed.rs` has the
 //! attempts that must not compile. To add a policy, write its file, and list it in [`of`] or give it to the machine.
 
 mod coordinated;

@@ -167,7 +167,7 @@ impl Kernel {
             || self.server_clock.is_newer_than(self.config.timing.lease_duration(), now.at)
     }
 
-    /// Starts a tenure.
+    /// Starts a tenure. It writes nothing: the caller then asks for a [`claim`](Self::claim).
     pub fn campaign(&mut self, now: &Now) {
         if let Stage::Following = self.stage {
             self.promises = Promises::default();
@@ -211,6 +211,7 @@ impl Kernel {
         };
         let is_leading = has_time_left && tenure.own(object).is_some();
         self.deputy.note_claim(object);
+        // With or without deputies, this makes the object remember the claim, so that it is recognised when it lands.
         let claim = self.promises.stake(now.at, self.serial, is_leading, claim, object, &self.config);
         let ask = object.record().and_then(|old| old.ask_for(&claim)).cloned();
         let invitation = object.record().and_then(|old| old.invitation_for(&claim)).cloned();
