@@ -44,7 +44,7 @@ const RULES: &[Rule] = &[
     ("nothing is released in an embargo", 1, KERNEL, "&& «object.embargo_is_over(now)»", "true", &[SIMULATION, "small::slow_work"]),
     ("a displacer states the longer duration", 1, OBJECT, "= «claim.seconds.max(embargo.seconds)»", "claim.seconds", &[SIMULATION, "small::foreign"]),
     ("a waiting record is not reclaimed", 1, OBJECT, "config.reclaim && «!new.waiting»", "true", &[SIMULATION, "small::crashes"]),
-    ("an appointee waits for a live holder", 1, OBJECT, "if «granted» && let", "false", &[SIMULATION, "small::coordinator"]),
+    ("an appointee waits for a live holder", 1, OBJECT, "if «granted» && let", "false", &["small::appointed_over_foreign"]),
     ("our times follow a coordinating server's", 1, KERNEL, "«self.server_clock.read(now.at)»", "None", &[SIMULATION, "small::coordinator"]),
     ("an error's Date is not the server's", 1, CLOCK, "if «is_success» &&", "true", &[SIMULATION, "small::coordinator"]),
     ("a term counts from the sending", 2, OBJECT, "sent: «ours.sent», version", "now", &[SIMULATION, "small::plain"]),

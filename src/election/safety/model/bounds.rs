@@ -51,6 +51,7 @@ bounds! {
         guard: lock(&[1, 1], &[Crashes, Guard]),
         foreign: lock(&[1, 1], &[Foreign]),
         coordinator: lock(&[1, 1], &[Coordinator, EarlyAppointments]),
+        appointed_over_foreign: led(&[1, 1], &[Foreign, Coordinator, EarlyAppointments], 3),
         deletions: led(&[1, 1], &[Deletions], 3),
         edits: led(&[1, 1], &[Edits], 2),
         migration: led(&[2, 1], &[], 2),
