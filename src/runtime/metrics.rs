@@ -142,10 +142,10 @@ impl Metrics {
             stops: state.counts.stops,
             name: runtime.name.clone(),
             namespace: runtime.namespace.clone(),
-            shards: None,
+            shards: runtime.shard_count.and(Some(active)),
             deputies: state.status.overview.ride.map(|ride| ride.deputies),
             ride_left: state.status.overview.ride.map(|ride| ride.ends.unwrap_or(now) - now),
-            peers: None,
+            peers: runtime.shard_count.and(Some(state.status.overview.live_members(now).count())),
         }
     }
 

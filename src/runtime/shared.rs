@@ -21,6 +21,8 @@ pub struct Shared {
     pub namespace: String,
     pub name: String,
     pub config: Arc<Config>,
+    /// None for a lock.
+    pub shard_count: Option<usize>,
     pub wording: &'static Wording,
     pub mailbox: Mailbox,
     /// Fires when the engine has ended.
@@ -69,6 +71,7 @@ impl Shared {
             namespace: settings.namespace.as_deref().unwrap_or("default").to_owned(),
             name: settings.name.clone(),
             config: Arc::new(settings.config.clone()),
+            shard_count: settings.shards,
             wording: settings.wording,
             mailbox,
             ended: Signal::default(),

@@ -99,10 +99,7 @@ impl Handle {
 
     /// The present figures.
     pub fn metrics(&self) -> Metrics {
-        let mut metrics = Metrics::of(&self.runtime);
-        metrics.shards = Some(self.runtime.count_active());
-        metrics.peers = Some(self.runtime.state().status.overview.live_members(clock::now()).count());
-        metrics
+        Metrics::of(&self.runtime)
     }
 
     /// How many shards the group has.
