@@ -515,6 +515,11 @@ fn bad_settings_are_named_at_spawn() {
             "{message}"
         );
     }
+}
+
+#[cfg(feature = "coordinated")]
+#[test]
+fn a_candidate_cannot_emulate_a_later_version() {
     let coordinated = Elector::builder("a").coordinated("1.0.0", "1.1.0").spawn().unwrap_err();
     assert!(coordinated.to_string().contains("must not be above the binary version"));
 }

@@ -122,6 +122,7 @@ impl Call {
     }
 
     /// Gives `work` the `inner` call, which is cancelled when this one is.
+    #[cfg(any(feature = "controller", feature = "routing", feature = "shards"))]
     pub(crate) fn around<T>(
         &self,
         inner: Self,
