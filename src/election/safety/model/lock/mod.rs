@@ -320,7 +320,10 @@ impl State {
                 self.store(object, Arc::new(Claim { seconds: Some(1), ..claim }));
             }
             Action::ForeignWrite => {
-                if !self.is_open() {
+                // client-go would take an early appointment for expired, while the holder before it still works.
+                let claim = self.objects[1].as_ref().map(|stored| &stored.record.claim);
+                let is_appointment = claim.is_some_and(|claim| claim.mark.is_none() && claim.holder != "foreign");
+                if !self.is_open() || is_appointment {
                     return None;
                 }
                 self.store_unmarked("foreign".to_owned(), FOREIGN_SECONDS)?;
