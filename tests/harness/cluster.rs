@@ -1,16 +1,14 @@
 //! etcd and kube-apiserver.
 
-use std::fs::File;
-use std::net::TcpListener;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kube_elect::Client;
 use serde_json::Value;
 
-use super::{Namespace, PATIENCE, Pki, ms, tool};
+use super::daemon::Shell;
+use super::servers::{ApiServer, EtcdMember};
+use super::{Namespace, PATIENCE, Pki, Proxy, eventually, ms};
 
 pub const ADMIN_TOKEN: &str = "SECRET-admin-token";
 
@@ -26,16 +24,17 @@ pub struct Options {
     pub no_audit: bool,
     /// Whether pods are given their service account.
     pub has_pods: bool,
+    /// Two API servers and three etcd members. Each new connection goes to either server at random.
+    pub redundant: bool,
 }
 
 pub struct Cluster {
     pub port: u16,
     pub pki: Pki,
-    args: Vec<String>,
-    server: Mutex<Option<Daemon>>,
-    etcd_args: String,
-    etcd: Mutex<Option<Daemon>>,
-    _cleaner: Daemon,
+    pub servers: Vec<ApiServer>,
+    etcd: Vec<EtcdMember>,
+    _balancer: Option<Proxy>,
+    _cleaner: Shell,
 }
 
 /// One line of the audit log.
@@ -48,9 +47,6 @@ pub struct Request {
     pub code: u64,
     pub entry: Value,
 }
-
-/// A server under a shell that kills it when its input closes: when we drop it, or end in any way.
-struct Daemon(Child);
 
 impl Cluster {
     /// For tests that leave the server running.
@@ -65,14 +61,8 @@ impl Cluster {
         let _turn = ONE_AT_A_TIME.lock();
         let pki = Pki(tempfile::Builder::new().prefix("kube-elect-").tempdir().unwrap().keep());
         let dir = &pki.0;
-        let [port, etcd_port, peer_port] = [(); 3].map(|()| free_port());
-        let etcd_args = format!(
-            "--data-dir etcd --listen-client-urls http://127.0.0.1:{etcd_port} --unsafe-no-fsync={} \
-             --advertise-client-urls http://127.0.0.1:{etcd_port} --listen-peer-urls http://127.0.0.1:{peer_port}",
-            !options.durable
-        );
-        let etcd = Mutex::new(Some(Daemon::start("etcd", etcd_args.split_whitespace(), dir)));
-        let cleaner = Daemon::cleaner(dir);
+        let etcd = EtcdMember::start_all(if options.redundant { 3 } else { 1 }, options.durable, dir);
+        let cleaner = Shell::cleaner(dir);
 
         for name in &["ca", "other-ca", "own"] {
             pki.authority(name);
@@ -86,8 +76,7 @@ impl Cluster {
         std::fs::write(dir.join("tokens"), format!("{ADMIN_TOKEN},admin,1,system:masters\n")).unwrap();
         std::fs::write(dir.join("policy"), AUDIT_POLICY).unwrap();
         let args = format!(
-            "--etcd-servers http://127.0.0.1:{etcd_port} --bind-address 127.0.0.1 --secure-port {port} \
-             --advertise-address 127.0.0.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 \
+            "--advertise-address 127.0.0.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 \
              --tls-cert-file server.crt --tls-private-key-file server.key --client-ca-file ca.crt \
              --tls-sni-cert-key expired.crt,expired.key --tls-sni-cert-key own.crt,own.key \
              --tls-sni-cert-key other.crt,other.key --token-auth-file tokens --authorization-mode RBAC \
@@ -100,66 +89,88 @@ impl Cluster {
                 "--audit-policy-file policy --audit-log-path audit --audit-log-maxsize 10000"
             }
         );
-        let args = args.split_whitespace().chain(options.flags.iter().copied()).map(str::to_owned).collect();
-        let cluster = Self { port, pki, args, server: Mutex::default(), etcd_args, etcd, _cleaner: cleaner };
-        cluster.start_server();
+        // A draining server then answers new requests with 429.
+        let drains = if options.redundant { "--shutdown-send-retry-after" } else { "" };
+        let flags = format!("{args} {drains} {}", options.flags.join(" "));
+        let count = if options.redundant { 2 } else { 1 };
+        let servers = Vec::from_iter((0..count).map(|index| ApiServer::new(index, &flags, &etcd, dir)));
+        let ports = Vec::from_iter(servers.iter().map(|server| server.port));
+        let balancer = options.redundant.then(|| Proxy::balancing(move || ports[fastrand::usize(..count)]));
+        let port = balancer.as_ref().map_or(servers[0].port, |balancer| balancer.address.port());
+        let cluster = Self { port, pki, servers, etcd, _balancer: balancer, _cleaner: cleaner };
+        for server in &cluster.servers {
+            cluster.restart(server);
+        }
         cluster
     }
 
+    /// This and the next three are about the first server, or the first member of etcd.
     pub fn kill_server(&self) {
-        self.server.lock().unwrap().take();
-    }
-
-    /// Neither process answers or closes a connection while it is frozen.
-    pub fn freeze_server(&self, span: std::time::Duration) {
-        self.freeze("kube-apiserver", span);
-    }
-
-    pub fn freeze_etcd(&self, span: std::time::Duration) {
-        self.freeze("etcd", span);
-    }
-
-    fn freeze(&self, name: &str, span: std::time::Duration) {
-        use rustix::process::{Pid, Signal, kill_process};
-        let id = String::from_utf8(self.pki.read(&format!("{name}.pid"))).unwrap();
-        let id = Pid::from_raw(id.trim().parse().unwrap()).unwrap();
-        kill_process(id, Signal::STOP).unwrap();
-        std::thread::sleep(span);
-        kill_process(id, Signal::CONT).unwrap();
+        self.servers[0].process.kill();
     }
 
     pub fn start_server(&self) {
-        let mut server = self.server.lock().unwrap();
-        *server = Some(Daemon::start("kube-apiserver", self.args.iter().map(String::as_str), &self.pki.0));
+        self.restart(&self.servers[0]);
+    }
+
+    pub fn freeze_server(&self, span: Duration) {
+        self.servers[0].process.freeze();
+        std::thread::sleep(span);
+        self.servers[0].process.thaw();
+    }
+
+    pub fn freeze_etcd(&self, span: Duration) {
+        self.etcd[0].process.freeze();
+        std::thread::sleep(span);
+        self.etcd[0].process.thaw();
+    }
+
+    pub fn etcd_leader(&self) -> &EtcdMember {
+        eventually("etcd to have a leader", || self.etcd.iter().find(|member| member.is_leader()))
+    }
+
+    /// Returns when the server is ready.
+    pub fn restart(&self, server: &ApiServer) {
+        server.process.start();
         // These are among the last things that a new server makes.
-        let spaces = self.admin().api::<Value>("v1", "namespaces").all_namespaces();
-        let roles =
-            self.admin().api::<Value>("rbac.authorization.k8s.io/v1", "roles").in_namespace("kube-public");
+        let admin = self.admin_at(server.port);
+        let spaces = admin.api::<Value>("v1", "namespaces").all_namespaces();
+        let roles = admin.api::<Value>("rbac.authorization.k8s.io/v1", "roles").in_namespace("kube-public");
         let deadline = Instant::now() + PATIENCE;
         while let Err(error) =
             spaces.get("default").and_then(|_| roles.get("system:controller:bootstrap-signer"))
         {
-            let log = |name| String::from_utf8_lossy(&self.pki.read(name)).into_owned();
-            assert!(Instant::now() < deadline, "{}{}{error}", log("etcd.log"), log("kube-apiserver.log"));
+            assert!(
+                Instant::now() < deadline,
+                "{}{}{error}",
+                self.etcd[0].process.log(),
+                server.process.log()
+            );
             std::thread::sleep(ms(100));
         }
     }
 
+    /// This and the next two are for a durable cluster with one member of etcd.
     pub fn back_up(&self) {
-        self.with_etcd_stopped("cp -r etcd backup");
+        self.kill_server();
+        self.with_etcd_stopped("cp -r etcd-0 backup");
+        self.start_server();
     }
 
     pub fn restore(&self) {
-        self.with_etcd_stopped("rm -r etcd && mv backup etcd");
+        self.kill_server();
+        self.restore_under_running_server();
+        self.start_server();
+    }
+
+    pub fn restore_under_running_server(&self) {
+        self.with_etcd_stopped("rm -r etcd-0 && cp -r backup etcd-0");
     }
 
     fn with_etcd_stopped(&self, script: &str) {
-        self.kill_server();
-        let mut etcd = self.etcd.lock().unwrap();
-        etcd.take();
-        assert!(Daemon::shell(script, &self.pki.0).status().unwrap().success());
-        *etcd = Some(Daemon::start("etcd", self.etcd_args.split_whitespace(), &self.pki.0));
-        self.start_server();
+        self.etcd[0].process.kill();
+        assert!(Shell::command(script, &self.pki.0).status().unwrap().success());
+        self.etcd[0].process.start();
     }
 
     pub fn url(&self) -> String {
@@ -167,8 +178,13 @@ impl Cluster {
     }
 
     pub fn admin(&self) -> Client {
+        self.admin_at(self.port)
+    }
+
+    /// For one of the servers, or a proxy before them.
+    pub fn admin_at(&self, port: u16) -> Client {
         Client::builder()
-            .server(self.url())
+            .server(format!("https://127.0.0.1:{port}"))
             .ca_pem(self.pki.read("ca.crt"))
             .token(ADMIN_TOKEN)
             .build()
@@ -217,43 +233,4 @@ impl Request {
     pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch")
     }
-}
-
-impl Daemon {
-    fn start<'a>(name: &str, args: impl Iterator<Item = &'a str>, dir: &Path) -> Self {
-        let log = File::create(dir.join(format!("{name}.log"))).unwrap();
-        let mut command =
-            Self::shell(r#""$@" & echo $! >"${1##*/}.pid"; read -r _; kill -KILL $!; wait"#, dir);
-        Self(command.arg(tool(&[name])).args(args).stderr(log).spawn().unwrap())
-    }
-
-    /// Removes the directory at the end, when the servers may still be writing to it.
-    fn cleaner(dir: &Path) -> Self {
-        let script = r#"read -r _; until rm -rf "$PWD"; do sleep 1; done"#;
-        Self(Self::shell(script, dir).stderr(Stdio::null()).spawn().unwrap())
-    }
-
-    fn shell(script: &str, dir: &Path) -> Command {
-        let mut command = Command::new("sh");
-        command.args(["-c", &format!("trap '' INT; {script}"), "sh"]).current_dir(dir);
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        command.stdin(Stdio::piped()).stdout(Stdio::null());
-        command
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.0.wait(); // Closes the input first.
-    }
-}
-
-/// Below the range that the system hands out, so that nothing takes it while a server restarts.
-fn free_port() -> u16 {
-    static TAKEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
-    let mut taken = TAKEN.lock().unwrap();
-    let is_free = |port: &u16| !taken.contains(port) && TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    let port = std::iter::repeat_with(|| fastrand::u16(20_000..32_000)).find(is_free).unwrap();
-    taken.push(port);
-    port
 }

@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "each user needs a part")]
 
 mod cluster;
+mod daemon;
 mod gateway;
 mod http;
 mod namespace;
@@ -10,6 +11,7 @@ mod pki;
 mod process;
 mod programs;
 mod proxy;
+mod servers;
 mod sink;
 mod usage;
 mod wait;
@@ -24,6 +26,7 @@ pub use self::process::{
 };
 pub use self::programs::{built, cargo, example, output, small, static_programs, target, tool};
 pub use self::proxy::{Protocol, Proxy};
+pub use self::servers::ApiServer;
 pub use self::sink::Sink;
 pub use self::usage::{Usage, is_alive};
 pub use self::wait::{PATIENCE, eventually, ms, secs, until};

@@ -1,4 +1,4 @@
-//! A TCP proxy that can fail as networks do. Whatever it is asked, it connects to one loopback port.
+//! A TCP proxy that can fail as networks do. Whatever it is asked, it connects only to the loopback ports that it was given.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -44,13 +44,23 @@ impl Proxy {
         Self::start("127.0.0.1:0", Protocol::Transparent, port)
     }
 
+    /// A balancer that checks no health. `choose` gives the port for each new connection.
+    pub fn balancing(choose: impl FnMut() -> u16 + Send + 'static) -> Self {
+        Self::listen("127.0.0.1:0", Protocol::Transparent, choose)
+    }
+
     pub fn start(address: &str, protocol: Protocol, port: u16) -> Self {
+        Self::listen(address, protocol, move || port)
+    }
+
+    fn listen(address: &str, protocol: Protocol, mut choose: impl FnMut() -> u16 + Send + 'static) -> Self {
         let listener = TcpListener::bind(address).unwrap();
         let state = Arc::<Mutex<State>>::default();
         let proxy = Self { address: listener.local_addr().unwrap(), state: state.clone() };
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !state.lock().unwrap().closed) {
                 let state = state.clone();
+                let port = choose();
                 thread::spawn(move || serve(client, protocol, port, &state));
             }
         });
