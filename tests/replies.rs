@@ -286,6 +286,27 @@ fn what_is_no_list_does_not_empty_an_informer() {
     }
 }
 
+/// With no watch cache, a real server does that for an object which it cannot decode.
+#[cfg(feature = "controller")]
+#[test]
+fn an_informer_lists_again_when_each_watch_from_one_version_fails() {
+    let version = Mutex::new(4);
+    let mock = Mock::new(move |request| {
+        if request.verb == "WATCH" {
+            return reply("200 OK", json!({ "type": "ERROR", "object": { "code": 500 } }));
+        }
+        let version = &mut *version.lock().unwrap();
+        *version += 1;
+        let metadata = json!({ "resourceVersion": version.to_string() });
+        reply("200 OK", json!({ "apiVersion": "v1", "kind": "PodList", "metadata": metadata }))
+    });
+    let _informer = kube_elect::controller::Informer::spawn(mock.client.api::<Value>("v1", "pods")).unwrap();
+    until("a fourth watch", || mock.all("WATCH").len() > 3);
+    let is_from_the_first_list = |watch: &Request| watch.head.to_lowercase().contains("resourceversion=5&");
+    let watches = Vec::from_iter(mock.all("WATCH").iter().take(4).map(is_from_the_first_list));
+    assert_eq!(watches, [true, true, true, false]);
+}
+
 #[cfg(feature = "controller")]
 #[test]
 fn a_flood_of_warnings_fails_no_request_and_is_logged_within_a_bound() {

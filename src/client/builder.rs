@@ -192,7 +192,7 @@ fn connect(access: Access) -> Result<Client, Error> {
         })?;
     }
     let namespace = access.namespace.clone().unwrap_or_else(|| "default".to_owned());
-    let pool = Pool::new(access, Endpoint { server: uri, server_name, proxy })?;
+    let pool = Pool::new(access, Endpoint::new(uri, server_name, proxy))?;
     Ok(Client::new(server, namespace, headers, pool))
 }
 

@@ -20,6 +20,7 @@ use ureq::unversioned::transport::{
 };
 use ureq::{Agent, Body, Proxy, ProxyProtocol, Timeout};
 
+use super::handshakes::{Dialler, HeadStart, race};
 use super::idle::LONGEST_IDLE;
 use super::proxy::bare_host;
 use super::warnings::Warnings;
@@ -35,6 +36,7 @@ pub struct Endpoint {
     pub server: Uri,
     pub server_name: ServerName<'static>,
     pub proxy: Option<Proxy>,
+    pub head_start: Arc<HeadStart>,
 }
 
 pub struct ServerConnection {
@@ -55,6 +57,11 @@ struct Exchange {
 }
 
 impl Endpoint {
+    pub fn new(server: Uri, server_name: ServerName<'static>, proxy: Option<Proxy>) -> Self {
+        Self { server, server_name, proxy, head_start: Arc::default() }
+    }
+
+    /// Whether the server or the proxy speaks it.
     pub fn needs_tls(&self) -> bool {
         self.server.scheme() == Some(&Scheme::HTTPS)
             || self.proxy.as_ref().is_some_and(|p| p.protocol() == ProxyProtocol::Https)
@@ -84,13 +91,15 @@ impl ServerConnection {
             .max_response_header_size(BUFFER)
             .build();
         let exchange = Arc::<Mutex<Exchange>>::default();
-        let connector = SocksConnector::default().chain(ConnectProxyConnector::default());
-        let connector = Connector::<()>::chain(connector, TcpConnector::default()).chain(WireConnector {
+        let proxies = SocksConnector::default().chain(ConnectProxyConnector::default());
+        let connector = WireConnector {
+            below: Connector::<()>::chain(proxies, TcpConnector::default()),
             config: tls.clone(),
             server: endpoint.server.clone(),
             server_name: endpoint.server_name.clone(),
+            head_start: endpoint.head_start.clone(),
             exchange: exchange.clone(),
-        });
+        };
         Self { agent: Agent::with_parts(config, connector, ResolveOnce::default()), tls, exchange }
     }
 
@@ -158,7 +167,10 @@ impl Resolver for ResolveOnce {
     }
 }
 
-struct WireConnector {
+struct WireConnector<C> {
+    /// Makes the socket, through any proxy.
+    below: C,
+    head_start: Arc<HeadStart>,
     config: Option<Arc<ClientConfig>>,
     server: Uri,
     server_name: ServerName<'static>,
@@ -182,16 +194,72 @@ struct Stream {
     socket: TransportAdapter,
 }
 
-impl<In: Transport> Connector<In> for WireConnector {
+/// Makes the streams that race to become one connection.
+struct StreamDialler<'a, C> {
+    below: &'a C,
+    details: &'a ConnectionDetails<'a>,
+    tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+}
+
+impl<C: Connector<()>> Dialler for StreamDialler<'_, C> {
+    type Handshake = Stream;
+    type Error = ureq::Error;
+
+    fn dial(&self, number: usize, patience: Duration) -> Result<Option<Stream>, ureq::Error> {
+        let details = self.details;
+        let mut addrs = details.addrs.clone();
+        // A name with several addresses is a balancer too.
+        let first = number % addrs.len().max(1);
+        addrs.rotate_left(first);
+        // A proxy may take long to reach the server, and another try would only start that again.
+        let is_direct = details.config.proxy().is_none();
+        let timeout = if is_direct { timeout_after(patience) } else { details.timeout };
+        let this_try = ConnectionDetails {
+            addrs,
+            timeout,
+            now: (details.current_time)(),
+            current_time: details.current_time.clone(),
+            run_connector: details.run_connector.clone(),
+            register_shutdown: details.register_shutdown.clone(),
+            ..*details
+        };
+        let transport = match self.below.connect(&this_try, None) {
+            Err(ureq::Error::Timeout(_)) if is_direct => return Ok(None),
+            result => result?.ok_or(ureq::Error::ConnectionFailed)?,
+        };
+        let socket = TransportAdapter::new(transport.boxed(), details.current_time.clone());
+        let tls = self.tls.clone().map(|(config, name)| ClientConnection::new(config, name));
+        Ok(Some(Stream { tls: tls.transpose().map_err(io::Error::other)?, socket }))
+    }
+
+    fn shake(&self, stream: &mut Stream, patience: Duration) -> Result<bool, ureq::Error> {
+        let Some(tls) = &mut stream.tls else { return Ok(true) };
+        stream.socket.set_timeout(timeout_after(patience));
+        match tls.complete_io(&mut stream.socket).map_err(ureq::Error::from) {
+            Err(ureq::Error::Timeout(_)) => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
+    fn is_worth_another_try(&self, error: &ureq::Error) -> bool {
+        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+        let ureq::Error::Io(error) = error else { return false };
+        matches!(error.kind(), BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof)
+    }
+}
+
+fn timeout_after(patience: Duration) -> NextTimeout {
+    NextTimeout { after: patience.into(), reason: Timeout::Connect, ..NextTimeout::default() }
+}
+
+impl<C: Connector<()>> Connector<()> for WireConnector<C> {
     type Out = Wire;
 
     fn connect(
         &self,
         details: &ConnectionDetails<'_>,
-        chained: Option<In>,
+        _: Option<()>,
     ) -> Result<Option<Self::Out>, ureq::Error> {
-        let transport = chained.ok_or(ureq::Error::ConnectionFailed)?;
-        let mut socket = TransportAdapter::new(transport.boxed(), details.current_time.clone());
         // ureq comes this way for a proxy too.
         let is_server = (details.uri.scheme(), details.uri.authority())
             == (self.server.scheme(), self.server.authority());
@@ -203,16 +271,19 @@ impl<In: Transport> Connector<In> for WireConnector {
                     .map_err(|_| ureq::Error::InvalidProxyUrl)?
                     .to_owned(),
             };
-            let config = self.config.clone().ok_or(ureq::Error::TlsRequired)?;
-            socket.set_timeout(details.timeout);
-            tls.insert(ClientConnection::new(config, name).map_err(io::Error::other)?)
-                .complete_io(&mut socket)?;
+            tls = Some((self.config.clone().ok_or(ureq::Error::TlsRequired)?, name));
         }
+        let dialler = StreamDialler { below: &self.below, details, tls };
+        let limit = CONNECT_TIMEOUT.min(*details.timeout.after);
+        // How fast a proxy answers says nothing about the servers.
+        let head_start = if is_server { self.head_start.clone() } else { Arc::default() };
+        let stream =
+            race(&dialler, &head_start, limit)?.ok_or(ureq::Error::Timeout(details.timeout.reason))?;
         if lock(&self.exchange).term.as_ref().is_some_and(|term| term.left().is_zero()) {
             return Err(ureq::Error::Timeout(Timeout::Global));
         }
         Ok(Some(Wire {
-            stream: BufReader::with_capacity(512, Stream { tls, socket }),
+            stream: BufReader::with_capacity(512, stream),
             buffers: LazyBuffers::new(BUFFER, BUFFER),
             exchange: is_server.then(|| self.exchange.clone()),
             awaits_head: false,
@@ -288,7 +359,7 @@ impl Read for Stream {
     }
 }
 
-impl fmt::Debug for WireConnector {
+impl<C> fmt::Debug for WireConnector<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("WireConnector")
     }

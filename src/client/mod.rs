@@ -2,12 +2,14 @@
 
 mod builder;
 mod connection;
+mod handshakes;
 mod idle;
 mod object_ref;
 mod pool;
 mod proxy;
 mod recorder;
 mod rest;
+mod restart;
 #[cfg(any(feature = "controller", feature = "routing"))]
 pub(crate) mod rewatch;
 mod route;
@@ -22,6 +24,7 @@ pub use self::recorder::Recorder;
 pub use self::rest::Client;
 #[cfg(feature = "controller")]
 pub(crate) use self::rest::{LARGEST_LIST, LARGEST_OBJECT, Responder};
+pub(crate) use self::restart::NeedOfRestart;
 pub(crate) use self::route::{Resource, Route, Verb};
 #[cfg(feature = "deputies")]
 pub(crate) use self::tls::provider as tls_provider;

@@ -1,5 +1,7 @@
 //! Pairs each request with a connection and with the credentials of the moment.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -10,13 +12,15 @@ use ureq::{Body, Timeout};
 
 use super::connection::{Endpoint, ServerConnection, as_io};
 use super::idle::Idle;
+use super::restart::NeedOfRestart;
+use super::route::Verb;
 use super::tls;
 use crate::Error;
 use crate::credentials::{Access, Material, Secrets};
 use crate::error::Kind;
-use crate::sys::call::Call;
-use crate::sys::logging;
+use crate::sys::call::{Call, Reuse};
 use crate::sys::sync::lock;
+use crate::sys::{clock, logging};
 
 /// Files are also read again for each new connection, and after a 401.
 const REREAD_EVERY: Duration = Duration::from_secs(60);
@@ -25,7 +29,12 @@ pub struct Pool {
     origin: String,
     endpoint: Endpoint,
     insecure: bool,
-    secrets: Secrets,
+    #[cfg(feature = "kubeconfig")]
+    kubeconfig: Option<Mutex<crate::credentials::Loaded>>,
+    pub need_of_restart: NeedOfRestart,
+    /// The server has refused our credentials even after we renewed them.
+    is_locked_out: AtomicBool,
+    secrets: Mutex<Arc<Secrets>>,
     current: Mutex<Arc<Current>>,
     idle: Idle<ServerConnection>,
 }
@@ -60,7 +69,18 @@ impl Pool {
             files => error.context(files),
         })?;
         let current = Mutex::new(Arc::new(Current { material, tls, read_at: Instant::now() }));
-        Ok(Self { origin, endpoint, insecure, secrets, current, idle: Idle::new() })
+        Ok(Self {
+            origin,
+            endpoint,
+            insecure,
+            #[cfg(feature = "kubeconfig")]
+            kubeconfig: access.kubeconfig.map(Mutex::new),
+            need_of_restart: NeedOfRestart::default(),
+            is_locked_out: AtomicBool::new(false),
+            secrets: Mutex::new(Arc::new(secrets)),
+            current,
+            idle: Idle::new(),
+        })
     }
 
     pub fn origin(&self) -> &str {
@@ -70,11 +90,13 @@ impl Pool {
     pub fn run(
         &self,
         call: &Call,
+        verb: Verb,
+        reuse: Reuse,
         request: Request<&[u8]>,
         rejected: Option<Arc<Current>>,
         read: &mut dyn FnMut(Response<Body>) -> Result<(), Error>,
     ) -> Result<(), SendFailure> {
-        let (turn, pooled) = self.idle.take(call.new_connection);
+        let (turn, pooled) = self.idle.take(clock::now(), reuse);
         let current = self.credentials(call, pooled.is_none(), rejected.as_deref())?;
         call.check_time()?;
         let connection = pooled
@@ -95,10 +117,18 @@ impl Pool {
             status.is_some_and(|status| status.is_client_error())
                 && matches!(error.kind(), Kind::NotFound | Kind::Conflict | Kind::Gone | Kind::Invalid)
         };
-        if result.as_ref().err().is_none_or(is_answer) {
-            turn.give_back(connection);
-        } else if status != Some(StatusCode::OK) {
+        if result.is_ok() && verb == Verb::Watch {
+            turn.give_back_unproven(clock::now(), connection);
+        } else if result.as_ref().err().is_none_or(is_answer) {
+            turn.give_back(clock::now(), connection);
+        } else if status.is_none_or(|status| status.is_success()) {
+            // After a refusal we keep the other connections. New handshakes would add to the load of a busy server.
             turn.fail();
+        }
+        if status == Some(StatusCode::UNAUTHORIZED) && rejected.is_some() {
+            self.is_locked_out.store(true, Relaxed);
+        } else if result.is_ok() {
+            self.is_locked_out.store(false, Relaxed);
         }
         result.map_err(|error| SendFailure {
             error,
@@ -113,13 +143,17 @@ impl Pool {
         rejected: Option<&Current>,
     ) -> Result<Arc<Current>, Error> {
         let old = lock(&self.current).clone();
-        let issued = self.secrets.issued(call, rejected.map(|rejected| &rejected.material))?;
         let reread = connecting || rejected.is_some() || old.read_at.elapsed() >= REREAD_EVERY;
+        #[cfg(feature = "kubeconfig")]
+        if reread {
+            self.reread_kubeconfig(&old.material);
+        }
+        let secrets = lock(&self.secrets).clone();
+        let issued = secrets.issued(call, rejected.map(|rejected| &rejected.material))?;
         if !reread && issued.is_none() {
             return Ok(old);
         }
-        let mut material =
-            if reread { self.secrets.read(Some(&old.material))? } else { old.material.clone() };
+        let mut material = if reread { secrets.read(Some(&old.material))? } else { old.material.clone() };
         overlay(&mut material, issued);
         let mut tls = old.tls.clone();
         if material.pems != old.material.pems {
@@ -136,6 +170,29 @@ impl Pool {
             Arc::new(Current { material, tls, read_at: if reread { Instant::now() } else { old.read_at } });
         *lock(&self.current) = current.clone();
         Ok(current)
+    }
+
+    /// If the kubeconfig cannot be used, we keep what we have. Someone may be in the middle of writing it.
+    #[cfg(feature = "kubeconfig")]
+    fn reread_kubeconfig(&self, present: &Material) {
+        use crate::credentials::Reread;
+        // A new plugin may take long to start, and only one request should wait for that.
+        let Some(Ok(mut kubeconfig)) = self.kubeconfig.as_ref().map(Mutex::try_lock) else { return };
+        match kubeconfig.reread(present.pems.ca.as_deref(), self.is_locked_out.load(Relaxed)) {
+            Ok(Reread::Unread) => {}
+            Ok(Reread::Same) => self.need_of_restart.set(None),
+            Ok(Reread::NewSecrets(secrets)) => {
+                let old = std::mem::replace(&mut *lock(&self.secrets), Arc::new(secrets));
+                drop(old); // This waits for the thread of any plugin, so it happens outside the lock.
+                self.need_of_restart.set(None);
+                logging::log(
+                    Level::Info,
+                    format_args!("the kubeconfig has new credentials, which we now use"),
+                );
+            }
+            Ok(Reread::NeedsRestart(cause)) => self.need_of_restart.set(Some(cause)),
+            Err(error) => logging::warn(error.context("keeping the previous credentials")),
+        }
     }
 
     fn explain(&self, error: &ureq::Error, call: &Call) -> Error {
@@ -206,8 +263,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let server = format!("http://{}", listener.local_addr().unwrap());
-        let endpoint =
-            Endpoint { server: server.parse().unwrap(), server_name: "h".try_into().unwrap(), proxy: None };
+        let endpoint = Endpoint::new(server.parse().unwrap(), "h".try_into().unwrap(), None);
         let accepted = Arc::new(Mutex::new(None));
         let socket = accepted.clone();
         let until_connected = move || {
@@ -216,8 +272,14 @@ mod tests {
         };
         let call = Call::under(Some(Arc::new(Left(until_connected))), Duration::MAX);
         let request = Request::get(server).body(&[][..]).unwrap();
-        let result =
-            Pool::new(Access::default(), endpoint).unwrap().run(&call, request, None, &mut |_| Ok(()));
+        let result = Pool::new(Access::default(), endpoint).unwrap().run(
+            &call,
+            Verb::Get,
+            Reuse::Any,
+            request,
+            None,
+            &mut |_| Ok(()),
+        );
         assert!(result.err().unwrap().error.to_string().ends_with("the time that the term had left"));
         assert_eq!(lock(&accepted).take().unwrap().0.read(&mut [0]).unwrap(), 0);
     }
@@ -228,11 +290,7 @@ mod tests {
         std::fs::write(&file, "one").unwrap();
         let token = BearerToken::Bearer { source: SecretSource::File(file.path().into()), fallback: None };
         let access = Access { secrets: Secrets { token, ..Secrets::default() }, ..Access::default() };
-        let endpoint = Endpoint {
-            server: "http://h".parse().unwrap(),
-            server_name: "h".try_into().unwrap(),
-            proxy: None,
-        };
+        let endpoint = Endpoint::new("http://h".parse().unwrap(), "h".try_into().unwrap(), None);
         let pool = Pool::new(access, endpoint).unwrap();
         for (content, seconds, used) in
             [("two", 30, "one"), ("two", 30, "two"), ("", 60, "two"), ("three\n", 60, "three")]

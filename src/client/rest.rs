@@ -8,19 +8,23 @@ use ureq::Body;
 use ureq::http::{self, HeaderMap};
 
 use super::connection::as_io;
-use super::pool::{self, Pool};
+use super::pool::Pool;
+use super::restart::NeedOfRestart;
 use super::route::{Route, Verb};
 use super::status;
 use super::warnings::Warnings;
 use crate::Error;
 use crate::credentials::read_limited;
 use crate::error::Kind;
-use crate::sys::call::{Call, Countdown};
+use crate::sys::call::{Call, Countdown, Reuse};
+use crate::sys::clock;
 use crate::sys::sync::lock;
 
 /// etcd holds objects of up to 1.5 MiB, and JSON can take six times that.
 pub const LARGEST_OBJECT: u64 = 16 << 20;
 pub const LARGEST_LIST: u64 = 512 << 20;
+/// With one server of two draining, so many new connections in a row reach that one in one case of 64.
+const MOST_DRAINING_SERVERS: u32 = 6;
 const STALLED: &str = "it did not end within the time limit; the server has stalled, or the connection has died \
                        without a sign, so check the API server and any proxy before it";
 
@@ -107,6 +111,14 @@ impl Client {
         &self.inner.server
     }
 
+    pub(crate) fn need_of_restart(&self) -> NeedOfRestart {
+        match &self.inner.transport {
+            Transport::Network(pool) => pool.need_of_restart.clone(),
+            #[cfg(feature = "controller")]
+            Transport::Memory(_) => NeedOfRestart::default(),
+        }
+    }
+
     /// The namespace to use where none is given.
     pub fn namespace(&self) -> &str {
         &self.inner.namespace
@@ -153,9 +165,14 @@ impl Client {
                 return reply.and_then(|mut reply| read(&mut reply)).map_err(|error| error.context(route));
             }
         };
-        let mut attempt = |rejected| {
-            let request = self.prepare(call, route, body)?;
-            pool.run(call, request, rejected, &mut |response: http::Response<Body>| {
+        // A refused request changed nothing, so it is safe to repeat with fresh credentials, or on another server.
+        let mut rejected = None;
+        let mut has_renewed_credentials = false;
+        let mut draining_servers = 0;
+        let mut reuse = call.reuse;
+        loop {
+            let mut is_draining = false;
+            let mut take_reply = |response: http::Response<Body>| {
                 let (head, body) = response.into_parts();
                 if let Some(warnings) = head.extensions.get::<Warnings>() {
                     warnings.log(route.resource);
@@ -165,15 +182,28 @@ impl Client {
                     return read(&mut body.into_reader());
                 }
                 let body = read_limited(body.into_reader(), 1 << 20).unwrap_or_default();
+                is_draining = status::is_draining(head.status, &body);
+                if is_draining {
+                    return Err(status::draining(head.status));
+                }
                 Err(status::refusal(route, head.status, &head.headers, &body, pool.origin()))
-            })
-        };
-        // A refused request changed nothing, so it is safe to repeat with fresh credentials.
-        let result = match attempt(None) {
-            Err(pool::SendFailure { rejected: Some(rejected), .. }) => attempt(Some(rejected)),
-            result => result,
-        };
-        result.map_err(|failure| failure.error.context(route))
+            };
+            let request = self.prepare(call, route, body).map_err(|error| error.context(route))?;
+            let Err(failure) = pool.run(call, route.verb, reuse, request, rejected.take(), &mut take_reply)
+            else {
+                return Ok(());
+            };
+            if is_draining {
+                draining_servers += 1;
+                reuse = Reuse::IfAnsweredAfter(clock::now());
+            }
+            if failure.rejected.is_some() && !has_renewed_credentials {
+                has_renewed_credentials = true;
+                rejected = failure.rejected;
+            } else if !is_draining || draining_servers == MOST_DRAINING_SERVERS {
+                return Err(failure.error.context(route));
+            }
+        }
     }
 
     fn prepare<'a>(

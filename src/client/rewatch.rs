@@ -23,8 +23,11 @@ pub struct Rewatch {
 #[derive(Default)]
 pub struct WatchRun {
     pub opened: Option<Instant>,
-    /// It has told us of a change.
+    /// It has sent an event, if only a bookmark.
     pub has_delivered: bool,
+    /// When it last told us of a change to an object.
+    #[cfg(feature = "controller")]
+    pub last_change: Option<Instant>,
 }
 
 impl Rewatch {
@@ -61,11 +64,22 @@ impl WatchRun {
         end_of_watch(Ok(()), self.has_lasted() || self.has_delivered)
     }
 
-    /// After a restore of etcd our version lies in the server's future, and a watch from it is accepted and stays
-    /// silent. So the version has to be checked after a silent watch, and after an outage.
+    /// A silent watch proves nothing, even if it sends bookmarks and ends cleanly. Its server may be cut off from etcd. Or
+    /// etcd was restored, and our version lies in its future. So we ask for the server's version after a watch that
+    /// has ended in silence, and after an outage.
     #[cfg(feature = "controller")]
     pub fn casts_doubt_on_version(&self) -> bool {
-        self.opened.is_none() || (self.has_lasted() && !self.has_delivered)
+        let ended_in_silence =
+            self.last_change.is_none_or(|change| change.elapsed() > Duration::from_secs(2));
+        self.opened.is_none() || (self.has_lasted() && ended_in_silence)
+    }
+
+    /// Whether the version that it started from may be why it failed. The server may be unable to decode the next
+    /// change, and then fails each watch from that version for ever.
+    #[cfg(feature = "controller")]
+    pub fn may_have_failed_for_its_version(&self, error: &Error) -> bool {
+        let is_from_server = self.opened.is_some() || error.status() == Some(500);
+        is_from_server && !self.has_lasted() && !self.has_delivered && error.retry_after().is_none()
     }
 }
 

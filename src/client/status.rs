@@ -73,15 +73,25 @@ pub fn refusal(route: &Route<'_>, code: StatusCode, headers: &HeaderMap, body: &
         .with_status(code.as_u16())
 }
 
+/// Whether the server refuses only because it is about to stop. Its `Retry-After` then means "try another server".
+pub fn is_draining(code: StatusCode, body: &[u8]) -> bool {
+    matches!(code.as_u16(), 429 | 503) && String::from_utf8_lossy(body).contains("apiserver is shutting down")
+}
+
+/// For a request that has met only draining servers. The next try may reach another, so it comes soon.
+pub fn draining(code: StatusCode) -> Error {
+    let message = format!("{code}: the API server is shutting down");
+    Error::with_retry_after(Kind::Transient, message, Some(Duration::from_secs(1))).with_status(code.as_u16())
+}
+
 /// The `Status` in an ERROR event.
 pub fn watch_error(status: &Value) -> Error {
     let said = message(status);
     // A version from the future, as after a restore of etcd, is as useless as one that is too old.
     let gone = status["code"] == 410 || said.contains("Too large resource version");
-    Error::new(
-        if gone { Kind::Gone } else { Kind::Transient },
-        format_args!("the server ended the watch: {said}"),
-    )
+    let kind = if gone { Kind::Gone } else { Kind::Transient };
+    let retry_after = (status["code"] == 429).then_some(Duration::from_secs(1));
+    Error::with_retry_after(kind, format!("the server ended the watch: {said}"), retry_after)
 }
 
 /// A body that is no `Status` is left out: it could echo our headers.

@@ -14,4 +14,6 @@ pub(crate) struct Access {
     pub proxy_url: Option<String>,
     pub impersonation: Vec<(String, String)>,
     pub secrets: Secrets,
+    #[cfg(feature = "kubeconfig")]
+    pub kubeconfig: Option<super::kubeconfig::Loaded>,
 }

@@ -10,9 +10,11 @@ use super::leader::Overview;
 use super::now::Now;
 use super::safety::{Begin, Extension, Write};
 use super::safety::{GroupChange, Removal};
+use super::waits::Wait;
 use crate::Error;
 use crate::format::record::{Change, Stored};
 use crate::format::share::Name;
+use crate::sys::call::Reuse;
 use crate::time::Moment;
 
 pub trait Engine: Send {
@@ -66,7 +68,7 @@ pub enum Command {
     /// End the term, and campaign no more until `Resume`, whatever else is said.
     Pause,
     Resume,
-    /// End the term, and stay out for at least this long.
+    /// End the term, and stay out for this long, or until nobody else has taken the work up for a lease.
     StepDown(Duration),
     /// A reader found the term expired, which an extension cannot undo.
     Lapsed,
@@ -131,7 +133,7 @@ pub enum Output {
     Send {
         id: Id,
         op: Op,
-        new_connection: bool,
+        reuse: Reuse,
     },
     Watch {
         id: Id,
@@ -150,6 +152,11 @@ pub enum Output {
     Fault(Option<Error>),
     /// Watches do not work, for this reason.
     Polling(Error),
+    /// Nobody has worked for `idle_for`, which is a lease or more.
+    Waiting {
+        wait: Wait,
+        idle_for: Duration,
+    },
     /// For the log alone.
     Warning(String),
     Finished(Result<Outcome, Error>),

@@ -27,6 +27,8 @@ pub struct Overview {
     /// How often we have seen another holder write its claim.
     pub signs_of_life: u64,
     pub is_cordoned: bool,
+    /// When we last saw a sign of work. None while someone leads, or while every shard has an owner.
+    pub idle_since: Option<Moment>,
     pub others: Vec<OtherMember>,
     /// Whom a member of a rolling group is waiting for, in words.
     pub waiting_for: Option<String>,

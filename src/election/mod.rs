@@ -19,6 +19,8 @@ mod orders;
 mod policy;
 pub(crate) mod safety;
 mod timing;
+mod tokens;
+mod waits;
 
 pub(crate) use self::config::{Config, Deputies, Mode};
 pub use self::ending::{Outcome, StopReason};
@@ -38,3 +40,5 @@ pub(crate) use self::policy::{Policy, Priority, Transfer};
 pub(crate) use self::safety::{Begin, Extension, Write};
 pub(crate) use self::safety::{Dispatch, GroupChange, Removal};
 pub use self::timing::Timing;
+#[cfg(test)]
+pub(crate) use self::waits::{Cause, Wait};

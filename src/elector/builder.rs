@@ -279,7 +279,7 @@ impl Builder {
 
     /// Calls `started` for each term, on a thread of its own. It may work until the term ends, or return early and keep
     /// the lead. After a panic we give the lock up, and stay out of the election for four retry periods. Each further
-    /// panic in a row doubles that, up to 128 periods.
+    /// panic in a row doubles that, up to 128 periods. If nobody else takes the lock, we come back after a lease.
     ///
     /// ```
     /// # use kube_elect::{Elector, lock::MemoryLock};

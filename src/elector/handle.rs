@@ -301,7 +301,7 @@ impl Handle {
     /// An error or a panic of `work` gives the lock up and comes out of here. The elector does not campaign again by
     /// itself. Call `run`, `start` or `wait_for_term` for that. To give other replicas their chance, it even then stays
     /// out until four retry periods after the failure. Each further failure in a row doubles that time, up to 128
-    /// periods.
+    /// periods. If nobody else takes the lock, the elector comes back after a lease duration.
     ///
     /// Other errors are those of [`wait_for_term`](Self::wait_for_term), apart from a shutdown.
     ///

@@ -50,6 +50,9 @@ pub(crate) struct Claim {
     pub waiting: bool,
     /// The holder would hand over if it were cordoned. Earlier releases and other clients would not.
     pub obeys_cordon: bool,
+    /// The version that this claim was written over, or 0. It orders claims when a restore has mixed up their versions.
+    /// If it is above the object's own version, the object has come from a cluster in which tokens were higher.
+    pub replaces: Option<u64>,
     pub roster: Option<Arc<Roster>>,
     /// Fields that we do not know.
     pub rest: Map<String, Value>,
@@ -229,6 +232,7 @@ impl Claim {
             acquired: format_time(wall),
             renewed: format_time(wall),
             transitions: self.transitions,
+            replaces: self.replaces,
             mark: Some(mark),
             tenure: ask.as_ref().map(|ask| ask.tenure.clone()),
             ..Self::default()
@@ -263,6 +267,7 @@ impl Claim {
             tenure: take(&mut rest, "kubeElectTenure", text),
             waiting: take(&mut rest, "kubeElectWaiting", Value::as_bool).unwrap_or_default(),
             obeys_cordon: take(&mut rest, "kubeElectObeysCordon", Value::as_bool).unwrap_or_default(),
+            replaces: take(&mut rest, "kubeElectReplaces", version),
             unreadable: holder.is_none() && !rest.is_empty(),
             holder: holder.unwrap_or_default(),
             rest,
@@ -282,6 +287,7 @@ impl Claim {
             ("kubeElectTenure", self.tenure.as_deref().into()),
             ("kubeElectWaiting", self.waiting.then_some(true).into()),
             ("kubeElectObeysCordon", self.obeys_cordon.then_some(true).into()),
+            ("kubeElectReplaces", self.replaces.map(|version| version.to_string()).into()),
         ];
         let mut fields = self.rest.clone();
         if !self.unreadable {
@@ -289,6 +295,11 @@ impl Claim {
         }
         fields
     }
+}
+
+/// It is stored as text, as Kubernetes does, because many readers of JSON round large numbers.
+pub(crate) fn version(json: &Value) -> Option<u64> {
+    json.as_str()?.parse().ok()
 }
 
 impl Ask {

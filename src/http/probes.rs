@@ -49,6 +49,7 @@ impl Probes {
     /// waits for already.
     #[cfg(feature = "controller")]
     pub fn ready_if_synced<T: Send + Sync + 'static>(mut self, informer: &Informer<T>) -> Self {
+        self.runtime.state().caches.add(&informer.cache().freshness);
         let informer = informer.clone();
         self.ready.push(Box::new(move || informer.readiness()));
         self
@@ -113,6 +114,8 @@ impl Probes {
         let mut text = Metrics::prometheus(&[Metrics::of(&self.runtime)]);
         #[cfg(feature = "controller")]
         text.push_str(&crate::runtime::workload::prometheus(&self.runtime.workloads()));
+        #[cfg(feature = "controller")]
+        text.push_str(&self.runtime.state().caches.prometheus(&self.runtime.name));
         for theirs in &self.metrics {
             text.extend(theirs().lines().flat_map(|line| [line, "\n"]));
         }

@@ -67,7 +67,8 @@ impl LeaseCandidate {
             Kind::NoResource => Error::new(
                 Kind::Unsupported,
                 "the API server does not serve leasecandidates: coordinated election needs it started with \
-                 --feature-gates=CoordinatedLeaderElection=true and --runtime-config=coordination.k8s.io/v1beta1=true",
+                 --feature-gates=CoordinatedLeaderElection=true and --runtime-config=coordination.k8s.io/v1beta1=true. \
+                 Kubernetes is to remove that version in 1.39, and from then on only the ordinary election works",
             ),
             _ => error,
         })?;

@@ -46,6 +46,7 @@ impl Format for Lease {
             claim.address = text("address");
             claim.waiting = note["waiting"] == true;
             claim.obeys_cordon = note["obeysCordon"] == true;
+            claim.replaces = record::version(&note["replaces"]);
             if !note["deputies"].is_null() {
                 claim.roster = serde_json::from_value(note["deputies"].clone()).ok().map(Arc::new);
             }
@@ -84,6 +85,9 @@ impl Format for Lease {
             }
             if claim.obeys_cordon {
                 note["obeysCordon"] = true.into();
+            }
+            if let Some(version) = claim.replaces {
+                note["replaces"] = version.to_string().into();
             }
             if let Some(roster) = &claim.roster {
                 note["deputies"] = json!(**roster);

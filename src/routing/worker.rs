@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, Sender, never, select};
 use super::slice::Slice;
 use crate::client::rewatch::{Rewatch, WatchRun};
 use crate::error::{Alarm, Failures, REFUSAL_LASTS};
-use crate::lock::Call;
+use crate::sys::call::{Call, Reuse};
 use crate::sys::sync::{Signal, lock};
 use crate::sys::threads::{PATIENCE, SMALL_STACK, Threads, attempt};
 use crate::sys::{clock, host, logging};
@@ -194,9 +194,9 @@ impl Drop for SliceWatch {
 /// Each watch starts with the slice's present state, so it needs no list. That first event proves nothing, though.
 fn follow(slice: &Slice, life: &Call, mut rewatch: Rewatch, news: &Sender<Result<(), Error>>) {
     loop {
-        let run = WatchRun { opened: Some(Instant::now()), has_delivered: false };
+        let run = WatchRun { opened: Some(Instant::now()), ..WatchRun::default() };
         let watch = |call: &Call| slice.object.watch(call, &mut |_| _ = news.try_send(Ok(())));
-        let call = Call::new(WATCH_FOR).on_new_connection(true);
+        let call = Call::new(WATCH_FOR).reusing(Reuse::Never);
         let result = attempt("routing", || life.around(call, watch)).and_then(|()| run.check_end());
         if run.has_lasted() {
             rewatch.reset();

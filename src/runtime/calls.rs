@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::inbox::Mailbox;
 use crate::election::{Id, Input, Op, Reply, Target};
 use crate::lock::{Call, Lock, Record, Stored};
+use crate::sys::call::Reuse;
 use crate::sys::clock::deadline_after;
 use crate::sys::logging;
 use crate::sys::sync::lock;
@@ -70,8 +71,8 @@ impl CallThreads {
         &self.awaited.pulse
     }
 
-    pub fn send(&mut self, id: Id, op: Op, new_connection: bool) {
-        let call = self.call(id, self.timing.renew_deadline(), new_connection);
+    pub fn send(&mut self, id: Id, op: Op, reuse: Reuse) {
+        let call = self.call(id, self.timing.renew_deadline(), reuse);
         let targets = self.targets.clone();
         let mailbox = self.mailbox.clone();
         let awaited = self.awaited.clone();
@@ -97,8 +98,13 @@ impl CallThreads {
     pub fn watch(&mut self, id: Id, target: Target) {
         // Watches of differing length do not all start again at once.
         let length = SHORTEST_WATCH.max(self.timing.renew_deadline() * 2) / 100 * self.rng.u32(100..200);
-        // A connection of its own leaves the pooled one for the write that takes the lock.
-        let call = self.call(id, length, true);
+        let reuse = match target {
+            // The connection that has just answered the group's list leads to a sound server.
+            Target::Group => Reuse::Any,
+            // A connection of its own leaves the pooled one for the write that takes the lock.
+            Target::Lock(_) | Target::Candidate => Reuse::Never,
+        };
+        let call = self.call(id, length, reuse);
         let targets = self.targets.clone();
         let mailbox = self.mailbox.clone();
         let work = move || {
@@ -139,8 +145,8 @@ impl CallThreads {
         self.threads.wait(PATIENCE);
     }
 
-    fn call(&mut self, id: Id, timeout: Duration, new_connection: bool) -> Arc<Call> {
-        let call = Arc::new(Call::new(timeout).on_new_connection(new_connection));
+    fn call(&mut self, id: Id, timeout: Duration, reuse: Reuse) -> Arc<Call> {
+        let call = Arc::new(Call::new(timeout).reusing(reuse));
         self.calls.retain(|(_, call)| call.strong_count() > 0);
         self.calls.push((id, Arc::downgrade(&call)));
         call

@@ -110,7 +110,7 @@ impl Driver {
             let runtime = &self.runtime;
             match output {
                 Output::Decision(..) => {} // The step has already given it to the ledger, through `follow`.
-                Output::Send { id, op, new_connection } => self.calls.send(id, op, new_connection),
+                Output::Send { id, op, reuse } => self.calls.send(id, op, reuse),
                 Output::Watch { id, target } => self.calls.watch(id, target),
                 Output::Cancel(id) => self.calls.cancel(id),
                 #[cfg(feature = "deputies")]
@@ -138,6 +138,9 @@ impl Driver {
                 }
                 Output::Polling(error) => {
                     runtime.warn(format_args!("polling, which makes handover slower: {error}"))
+                }
+                Output::Waiting { wait, idle_for } => {
+                    runtime.warn(wait.describe(clock::now(), runtime.wording.worker, idle_for))
                 }
                 Output::Warning(text) => runtime.warn(text),
                 Output::Finished(result) => {

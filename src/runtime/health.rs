@@ -25,6 +25,7 @@ impl Runtime {
     }
 
     pub fn health_at(&self, now: Moment, instant: Instant) -> Result<(), Error> {
+        self.need_of_restart.check()?;
         let state = self.state();
         if state.result.clone().transpose()?.is_none() {
             state

@@ -5,8 +5,8 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::instance::Runtime;
-use crate::StopReason;
 use crate::sys::clock;
+use crate::{StopReason, Token};
 
 /// A snapshot of one elector's figures, from [`Handle::metrics`](crate::Handle::metrics). A group of shards has the
 /// same snapshot, which counts the terms of all its shards together.
@@ -17,6 +17,8 @@ pub struct Metrics {
     pub leading: bool,
     /// Whether requests keep failing, or are so slow that the term is at risk.
     pub degraded: bool,
+    /// The fencing token of the active term. `None` unless leading, and in a group.
+    pub token: Option<Token>,
     /// Terms begun.
     pub terms: u64,
     /// Requests and watches that failed. A lost race for the lock is no failure.
@@ -25,6 +27,9 @@ pub struct Metrics {
     pub since_renewal: Option<Duration>,
     /// How long the latest renewal took. `None` before the first.
     pub renewal_latency: Option<Duration>,
+    /// For how long this replica has seen no sign of a leader. It is zero while someone leads. In a group, it is for how
+    /// long some shard has had no owner.
+    pub leaderless: Duration,
     stops: [u64; StopReason::ALL.len()],
     /// The lock's name.
     pub name: String,
@@ -50,7 +55,7 @@ struct MetricSpec {
     samples: fn(&Metrics) -> Vec<(String, f64)>,
 }
 
-const FAMILIES: [MetricSpec; 7] = [
+const FAMILIES: [MetricSpec; 8] = [
     MetricSpec {
         name: "leader_election_master_status",
         kind: "gauge",
@@ -62,6 +67,12 @@ const FAMILIES: [MetricSpec; 7] = [
         kind: "gauge",
         help: "1 while requests keep failing, else 0.",
         samples: |m| m.sample(Some(m.degraded.into())),
+    },
+    MetricSpec {
+        name: "kube_elect_leaderless_seconds",
+        kind: "gauge",
+        help: "For how long this replica has seen no leader, or a shard with no owner.",
+        samples: |m| m.sample(Some(m.leaderless.as_secs_f64())),
     },
     MetricSpec {
         name: "kube_elect_terms_total",
@@ -100,7 +111,13 @@ const FAMILIES: [MetricSpec; 7] = [
 ];
 
 /// These are left out where no elector or group has them.
-const OPTIONAL_FAMILIES: [MetricSpec; 4] = [
+const OPTIONAL_FAMILIES: [MetricSpec; 5] = [
+    MetricSpec {
+        name: "kube_elect_token",
+        kind: "gauge",
+        help: "The fencing token of this leader's term.",
+        samples: |m| m.sample(m.token.map(|token| token.get() as f64)),
+    },
     MetricSpec {
         name: "kube_elect_deputies",
         kind: "gauge",
@@ -135,10 +152,12 @@ impl Metrics {
         Self {
             leading: active > 0,
             degraded: state.status.fault.is_some(),
+            token: state.status.terms[0].filter(|_| active > 0 && runtime.shard_count.is_none()),
             terms: state.counts.terms,
             failed_requests: state.counts.failed_requests,
             since_renewal: state.counts.renewed.filter(|_| active > 0).map(|renewed| now - renewed),
             renewal_latency: state.counts.latency,
+            leaderless: state.status.overview.idle_since.map(|since| now - since).unwrap_or_default(),
             stops: state.counts.stops,
             name: runtime.name.clone(),
             namespace: runtime.namespace.clone(),

@@ -3,6 +3,8 @@
 
 mod calls;
 mod driver;
+#[cfg(feature = "controller")]
+pub(crate) mod freshness;
 mod health;
 mod identity;
 mod inbox;

@@ -2,6 +2,7 @@
 
 use super::identity::Identity;
 use super::wording::Wording;
+use crate::client::NeedOfRestart;
 use crate::election::Config;
 use crate::format::names;
 use crate::sys::host::random;
@@ -16,6 +17,8 @@ pub struct Settings {
     pub id: u64,
     pub config: Config,
     pub client: Option<Client>,
+    /// That of the client, once [`connect`](Self::connect) has been called.
+    pub need_of_restart: NeedOfRestart,
     /// None for a lock.
     pub shards: Option<usize>,
     pub wording: &'static Wording,
@@ -37,6 +40,7 @@ impl Settings {
     /// The client that was given, or else one that is discovered now, and the namespace to use with it.
     pub fn connect(&mut self) -> Result<(Client, String), Error> {
         let client = self.client.take().map_or_else(Client::discover, Ok)?;
+        self.need_of_restart = client.need_of_restart();
         let namespace = self.namespace.get_or_insert_with(|| client.namespace().to_owned());
         names::check_namespace("the namespace", namespace).map(|()| (client, namespace.clone()))
     }

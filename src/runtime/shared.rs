@@ -8,6 +8,7 @@ use super::settings::Settings;
 use super::subscribers::{Status, Subscribers};
 use super::term_info::TermInfo;
 use super::wording::Wording;
+use crate::client::NeedOfRestart;
 use crate::election::{Config, Orders, Overview};
 use crate::error::Kind;
 use crate::sys::clock::deadline_after;
@@ -25,6 +26,7 @@ pub struct Shared {
     pub shard_count: Option<usize>,
     pub wording: &'static Wording,
     pub mailbox: Mailbox,
+    pub need_of_restart: NeedOfRestart,
     /// Fires when the engine has ended.
     pub ended: Signal,
     state: Mutex<State>,
@@ -45,6 +47,8 @@ pub struct State {
     pub pulses: Vec<Weak<Pulse>>,
     #[cfg(feature = "controller")]
     pub workloads: super::workload::Workloads,
+    #[cfg(feature = "controller")]
+    pub caches: super::freshness::Caches,
     pub orders: Orders,
     /// Some work has been overdue, and may still be. Only the slots know, and a group has thousands to ask.
     pub has_had_overdue_work: bool,
@@ -74,6 +78,7 @@ impl Shared {
             shard_count: settings.shards,
             wording: settings.wording,
             mailbox,
+            need_of_restart: settings.need_of_restart.clone(),
             ended: Signal::default(),
             state: Mutex::new(State {
                 status: Status::new(settings.shards.unwrap_or(1)),

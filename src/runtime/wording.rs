@@ -8,6 +8,8 @@ pub struct Wording {
     /// Comes before the error that has ended the engine.
     pub end: &'static str,
     pub dropped_under_work: &'static str,
+    /// As in "no sign of a leader".
+    pub worker: &'static str,
     /// Comes before an error about one slot.
     pub slot: fn(usize) -> String,
 }
@@ -18,6 +20,7 @@ const ELECTOR: Wording = Wording {
     end: "the elector has stopped",
     dropped_under_work: "the elector was dropped while work still holds its term, and only join() waits for that work: \
                          if the process ends first, the lock is left to expire",
+    worker: "a leader",
     slot: |_| String::new(),
 };
 
@@ -28,6 +31,7 @@ pub const MEMBER: Wording = Wording {
     end: "we have left the group",
     dropped_under_work: "the group was dropped while work still holds a shard, and only join() waits for that work: if \
                          the process ends first, the shard is left to expire",
+    worker: "an owner for some shards",
     slot: |shard| format!("shard {shard}: "),
 };
 

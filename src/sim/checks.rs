@@ -45,6 +45,17 @@ pub struct Tampering {
     pub erased: bool,
 }
 
+impl Checks {
+    /// The store's versions have fallen, so those from before say nothing about later tokens and writes.
+    pub fn forget_versions(&mut self) {
+        self.last_terms.clear();
+        self.tokens.clear();
+        for tampering in &mut self.tamperings {
+            tampering.version = u64::MAX;
+        }
+    }
+}
+
 impl World {
     pub fn check(&mut self, guarantee: u8, holds: bool, violation: fmt::Arguments<'_>) {
         if !holds && self.violation.is_none() && HUNTED.is_none_or(|hunted| hunted == guarantee) {
@@ -85,7 +96,8 @@ impl World {
         let count = self.nodes[0].spec.count;
         let nodes = || self.nodes.iter().enumerate().filter(|(_, node)| node.spec.transfer.is_none());
         let is_go_cut_off = self.go.as_ref().is_some_and(|go| now < go.cut_until);
-        let is_server_sick = server.refusal.is_some() || server.read_only.is_some();
+        let is_server_sick =
+            server.refusal.is_some() || server.read_only.is_some() || self.is_any_server_sick();
         if self.network != Network::default()
             || is_server_sick
             || is_go_cut_off
@@ -197,6 +209,7 @@ impl World {
         self.check(6, waited, format_args!("n{index} did not wait out a holder that vanished"));
         self.check(12, has_room, format_args!("n{index} is over its cap"));
         self.vacancies.note_term(slot, self.now);
+        self.silence.was_worked = self.now;
         self.terms.push((self.now, index, token, slot));
         reign
     }

@@ -54,8 +54,10 @@ impl World {
         let expired = now >= go.observed_at + secs(claim.seconds.unwrap_or(0).into());
         let writes = now >= go.cut_until && (claim.is_free() || claim.holder == "go" || expired);
         if writes {
+            // A restore can bring its record back, long after its term has ended.
+            let is_new_term = claim.holder != "go" || now > go.leads_until;
             go.leads_until = now + secs(2) + secs(go.lease.into()) * 2 / 3;
-            if claim.holder != "go" {
+            if is_new_term {
                 go.reign =
                     Reign { id: 0, first_write: self.server.revision + 1, token: self.server.revision + 1 };
             }

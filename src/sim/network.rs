@@ -23,6 +23,8 @@ pub struct Network {
 pub struct Request {
     pub pid: Pid,
     pub id: Id,
+    /// The index of the API server that it goes to.
+    pub server: usize,
     /// None for the list and watch of a group.
     pub op: Option<(Key, Op)>,
     /// On the sender's clock.
@@ -47,14 +49,15 @@ impl World {
         self.now < self.nodes[node].cut_until || self.rng.u32(0..100) < self.network.lost
     }
 
-    pub fn send(&mut self, request: Request) {
+    /// `connecting` is how long the request waits for its connection.
+    pub fn send(&mut self, request: Request, connecting: Duration) {
         let node = &mut self.nodes[request.pid.node];
         node.requests += 1;
         if std::mem::take(&mut node.lose_next_request) || self.is_dropped(request.pid.node) {
             return self.lose(request.pid, request.id);
         }
         let delay = self.delay(Some(request.pid.node));
-        self.after(delay, Happening::Arrive(request));
+        self.after(connecting + delay, Happening::Arrive(request));
     }
 
     pub fn reply(&mut self, pid: Pid, id: Id, reply: Reply) {

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::balancer::Connections;
 use super::server::{Key, LEASE};
+use super::silence::Account;
 use super::{ms, secs};
 use crate::election::group::Member;
 use crate::election::{
@@ -99,17 +101,21 @@ pub struct Process {
     /// Each with whether it is a watch's word of tampering.
     pub inbox: VecDeque<(Input, bool)>,
     pub wake_at: Option<Duration>,
+    /// It wanted to take a step, and was frozen or stalled.
+    pub is_blocked: bool,
     /// The slots whose term has been announced, and whose end has not.
     pub in_term: BTreeSet<usize>,
     /// Requests that are neither answered nor cancelled.
     pub under_way: Vec<Id>,
     pub watches: Vec<Id>,
+    pub connections: Connections,
+    pub account: Account,
     /// The electors whose datagrams it lets in.
     pub trusted: Vec<u64>,
     pub newest_version: u64,
     /// For each object, when the latest of its claims to land there was sent.
     pub claims_sent: BTreeMap<Key, Moment>,
-    /// One lease after it saw another's record vanish.
+    /// One lease after it saw another's record vanish, or go back in time.
     pub vanished_until: Moment,
 }
 

@@ -6,12 +6,14 @@ use super::ms;
 use super::network::Request;
 use super::node::{Act, Node, Process, Work};
 use super::server::Key;
+use super::silence::Account;
 use super::trace::Short;
 use super::world::{EPOCH, Happening, Pid, World};
 use crate::Error;
 use crate::election::{Command, Decision, HeldBy, Input, Ledger, Now, Op, Output, Reply, Target, Transition};
 use crate::format::record::Change;
 use crate::runtime::{Host, Step, Stepper};
+use crate::sys::call::Reuse;
 use crate::sys::death::Death;
 use crate::time::Moment;
 
@@ -39,13 +41,22 @@ impl Host for Surroundings<'_> {
     }
 
     fn take_input(&mut self) -> Option<Input> {
+        let now = self.world.now;
+        let node = &self.world.nodes[self.pid.node];
+        let id = node.id;
+        let clock = node.clock(now);
         let process = self.world.process(self.pid)?;
         let (input, is_tampering) = process.inbox.pop_front()?;
+        if !matches!(&input, Input::GroupChanged(watch, _) if !process.watches.contains(watch)) {
+            process.account.note_input(now, id, &input);
+        }
         let mut version = 0;
         match &input {
             Input::Reply(id, reply) => {
                 version = reply.result.iter().flatten().map(|stored| stored.version).sum();
                 process.under_way.retain(|other| other != id);
+                let is_answer = reply.result.as_ref().err().is_none_or(Error::is_conflict);
+                process.connections.end(*id, is_answer.then_some(clock));
             }
             Input::Changed(id, change) => {
                 version = match change {
@@ -76,9 +87,15 @@ impl World {
         let node = &mut self.nodes[index];
         node.id = self.rng.u64(..);
         node.finished = None;
+        self.silence.forms.insert(node.spec.form());
         let ledgers = (0..node.spec.count).map(|slot| Ledger::new(slot, node.spec.timing)).collect();
         let stepper = Some(Stepper::new(node.spec.engine(index, node.id)));
-        node.process = Some(Process { stepper, ledgers, ..Process::default() });
+        node.process = Some(Process {
+            stepper,
+            ledgers,
+            account: Account::new(self.now, node.spec.count),
+            ..Process::default()
+        });
         self.command(index, Act::Start);
     }
 
@@ -180,7 +197,9 @@ impl World {
                 node.stalled_until = self.now + stall;
             }
             let blocked_until = node.paused_until.max(node.stalled_until);
-            if self.now < blocked_until {
+            let is_blocked = self.now < blocked_until;
+            self.process(pid).unwrap().is_blocked = is_blocked;
+            if is_blocked {
                 return self.wake_at(pid, blocked_until);
             }
             match self.step(pid, &mut must_stop) {
@@ -210,14 +229,20 @@ impl World {
         let saw_another = objects.iter().all(|stored| stored.record.claim.holder != node.spec.identity);
         let claim = objects.last().filter(|_| has_output).map(|stored| &stored.record.claim);
         let known = objects.len();
+        let version = objects.last().map(|stored| stored.version);
         let tenure = claim.and_then(|claim| claim.tenure.clone()).unwrap_or_default();
         let waits_until = node.clock(self.now) + node.spec.timing.lease_duration();
 
         let mut host = Surroundings { world: self, pid, tenure, has_heard_of_tampering: false };
         let step = stepper.step(&mut host);
         *must_stop |= host.has_heard_of_tampering;
+        let now = self.now;
+        let id = self.nodes[pid.node].id;
         let process = self.process(pid).unwrap();
-        if saw_another && stepper.engine.objects().len() < known {
+        let objects = stepper.engine.objects();
+        process.account.note_claims(now, id, &objects);
+        let has_gone_back = objects.len() == known && objects.last().map(|stored| stored.version) < version;
+        if saw_another && (objects.len() < known || has_gone_back) {
             process.vanished_until = waits_until;
         }
         process.stepper = Some(stepper);
@@ -339,7 +364,7 @@ impl World {
         };
         let process = node.process.as_mut().unwrap();
         match output {
-            Output::Send { id, op, .. } => {
+            Output::Send { id, op, reuse } => {
                 let object = match &op {
                     Op::Read(target) => place(*target),
                     Op::Write(write) => objects[write.object()],
@@ -350,12 +375,17 @@ impl World {
                 process.under_way.push(id);
                 let sockets = process.under_way.len() + if node.spec.is_member() { 1 } else { 2 };
                 self.check(9, sockets <= 8, format_args!("n{} needs {sockets} sockets", pid.node));
-                self.send(Request { pid, id, op: Some((object, op)), sent });
+                let (server, connecting) = self.connect_request(pid, id, reuse);
+                self.send(Request { pid, id, server, op: Some((object, op)), sent }, connecting);
             }
             Output::Watch { id, target } => {
                 process.watches.push(id);
                 match target {
-                    Target::Group => self.send(Request { pid, id, op: None, sent }),
+                    Target::Group => {
+                        let (server, connecting) = self.connect_request(pid, id, Reuse::Any);
+                        self.process(pid).unwrap().connections.end(id, None); // The watch keeps it.
+                        self.send(Request { pid, id, server, op: None, sent }, connecting)
+                    }
                     _ => self.open_watch(pid, id, place(target)),
                 }
             }
@@ -375,6 +405,7 @@ impl World {
             Output::Fault(Some(error)) => node.reports.push(format!("degraded: {error}")),
             Output::Fault(None) => node.reports.push("recovered".to_owned()),
             Output::Polling(_) => node.reports.push("polling".to_owned()),
+            Output::Waiting { wait, .. } => self.check_statement(pid, wait),
             Output::Warning(text) => node.reports.push(text),
             Output::Finished(result) => {
                 node.finished = Some(result);

@@ -91,6 +91,14 @@ fn plain() -> Spec {
     Spec::default()
 }
 
+fn with_deputies() -> Spec {
+    Spec { deputies: Some((secs(3), secs(180))), ..plain() }
+}
+
+fn rolling_member() -> Spec {
+    Spec { rolling: true, ..Spec::member() }
+}
+
 mod coordinated;
 mod deputies;
 mod group;
@@ -98,4 +106,7 @@ mod guarantees;
 mod lifeline;
 mod moving;
 mod priority;
+mod restores;
 mod rolling;
+mod servers;
+mod waits;

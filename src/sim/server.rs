@@ -1,10 +1,11 @@
 //! The store, with the real server's rules for writes, lists and watches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::balancer::Sickness;
 use super::checks::Tampering;
 use super::ms;
 use super::network::Request;
@@ -41,6 +42,8 @@ pub enum Key {
 pub struct Server {
     pub objects: BTreeMap<Key, Stored>,
     pub created: BTreeMap<Key, Duration>,
+    /// Those that have ever been deleted.
+    pub deleted: BTreeSet<Key>,
     pub revision: u64,
     pub watchers: Vec<Watcher>,
     /// Every request is refused with this.
@@ -54,12 +57,14 @@ pub struct Server {
     /// The request that first created each object, to land again after a deletion.
     creations: BTreeMap<Key, Write>,
     /// A cache that lags: each object as it was before its last change.
-    previous: BTreeMap<Key, Stored>,
+    pub previous: BTreeMap<Key, Stored>,
 }
 
 pub struct Watcher {
     pub pid: Pid,
     pub id: Id,
+    /// The index of its API server.
+    server: usize,
     /// None for all that have the group's label.
     object: Option<Key>,
     /// Events keep their order.
@@ -100,18 +105,23 @@ impl Server {
 
     /// The Leases that have the group's label.
     pub fn group(&self) -> BTreeMap<Name, Stored> {
-        self.objects.iter().filter_map(|(key, stored)| key.in_group(stored)).collect()
+        group_among(&self.objects)
     }
+}
+
+fn group_among(objects: &BTreeMap<Key, Stored>) -> BTreeMap<Name, Stored> {
+    objects.iter().filter_map(|(key, stored)| key.in_group(stored)).collect()
 }
 
 impl World {
     pub fn serve(&mut self, request: Request) {
-        if self.now < self.server.frozen_until {
-            let wait = self.server.frozen_until - self.now + self.up_to(ms(50));
+        let hangs_until = self.server.frozen_until.max(self.servers[request.server].hangs_until(self.now));
+        if self.now < hangs_until {
+            let wait = hangs_until - self.now + self.up_to(ms(50));
             return self.after(wait, Happening::Arrive(request));
         }
-        let Request { pid, id, op, sent } = request;
-        let Some((object, op)) = op else { return self.list_and_watch(pid, id) };
+        let Request { pid, id, server, op, sent } = request;
+        let Some((object, op)) = op else { return self.list_and_watch(pid, id, server) };
         let version = self.server.version(object);
         let result = match (self.server.refusal.clone(), op) {
             (Some(refusal), _) => Err(refusal),
@@ -233,6 +243,7 @@ impl World {
             self.note_tampering(object, claim.is_none_or(Claim::is_free));
         }
         self.store_json(object, json, tampering);
+        self.note_facts();
     }
 
     fn json(&self, object: Key) -> Value {
@@ -257,7 +268,10 @@ impl World {
         self.log(format_args!("server {object:x?} is {}", Short(new.as_ref())));
         let old = match &new {
             Some(new) => self.server.objects.insert(object, new.clone()),
-            None => self.server.objects.remove(&object),
+            None => {
+                self.server.deleted.insert(object);
+                self.server.objects.remove(&object)
+            }
         };
         if old.is_none() {
             self.server.created.insert(object, self.now);
@@ -309,7 +323,15 @@ impl World {
         } else if self.is_dropped(pid.node) {
             return;
         }
-        self.server.watchers.push(Watcher { pid, id, object: Some(object), busy_until: self.now });
+        let (server, connecting) = self.connect();
+        let busy_until = self.now + connecting;
+        self.server.watchers.push(Watcher { pid, id, server, object: Some(object), busy_until });
+        if self.servers[server].sickness(self.now).is_some()
+            && let Some(cached) = self.servers[server].cache.get(&object).cloned()
+        {
+            let present = Input::Changed(id, Change::Stored(cached));
+            self.tell_at(self.now, self.server.watchers.len() - 1, present, false);
+        }
         let present = self.server.objects.get(&object).cloned();
         let stale =
             self.server.previous.get(&object).cloned().filter(|_| self.rng.u32(0..100) < self.network.late);
@@ -318,16 +340,25 @@ impl World {
         }
     }
 
-    fn list_and_watch(&mut self, pid: Pid, id: Id) {
+    fn list_and_watch(&mut self, pid: Pid, id: Id, server: usize) {
         let is_wanted = self.process(pid).is_some_and(|process| process.watches.contains(&id));
         if !is_wanted || self.is_dropped(pid.node) || self.nodes[pid.node].loses_lists {
             return;
         }
         let index = self.server.watchers.len();
-        self.server.watchers.push(Watcher { pid, id, object: None, busy_until: self.now });
+        self.server.watchers.push(Watcher { pid, id, server, object: None, busy_until: self.now });
         if self.server.refusal.is_none() {
-            let list = GroupChange::Listed { version: self.server.revision, objects: self.server.group() };
-            self.tell(index, Input::GroupChanged(id, list), false);
+            // A list is checked against etcd, which a cache that is ahead of etcd passes.
+            let server = &self.servers[server];
+            let sickness = server.sickness(self.now);
+            let list = if sickness == Some(Sickness::Ahead) {
+                GroupChange::Listed { version: server.cached_revision, objects: group_among(&server.cache) }
+            } else {
+                GroupChange::Listed { version: self.server.revision, objects: self.server.group() }
+            };
+            // The server waits up to 3 s for its cache, and then asks etcd.
+            let wait = if let Some(Sickness::Lagging(lag)) = sickness { lag.min(ms(3000)) } else { ms(0) };
+            self.tell_at(self.now + wait, index, Input::GroupChanged(id, list), false);
         }
         if let Some(error) = self.refusal_to_watch(pid) {
             self.tell(index, Input::WatchEnded(id, Err(error)), false);
@@ -350,11 +381,20 @@ impl World {
             }
         }
         self.server.watchers.retain(|watcher| watcher.pid.node != node);
+        if let Some(process) = &mut self.nodes[node].process {
+            process.account.note_trouble(self.now);
+        }
     }
 
+    /// Of a change, which the watch's server has yet to learn of.
     fn tell(&mut self, watcher: usize, input: Input, is_tampering: bool) {
+        let learns_at = self.servers[self.server.watchers[watcher].server].learns_at(self.now);
+        self.tell_at(learns_at, watcher, input, is_tampering);
+    }
+
+    fn tell_at(&mut self, sent: Duration, watcher: usize, input: Input, is_tampering: bool) {
         let pid = self.server.watchers[watcher].pid;
-        let due = (self.now + self.delay(Some(pid.node))).max(self.nodes[pid.node].cut_until);
+        let due = (sent + self.delay(Some(pid.node))).max(self.nodes[pid.node].cut_until);
         let busy_until = &mut self.server.watchers[watcher].busy_until;
         *busy_until = due.max(*busy_until);
         let delay = *busy_until - self.now;

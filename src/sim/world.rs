@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use super::balancer::ApiServer;
 use super::checks::Checks;
 use super::neighbours::GoElector;
 use super::network::{Network, Request};
 use super::node::{Act, Node, Spec};
+use super::restore::Backup;
 use super::server::{Key, Server};
+use super::silence::Silence;
 use super::vacancy::Vacancies;
 use crate::election::{Input, StopReason, Write};
 use crate::format::datagram::Datagram;
@@ -40,6 +43,7 @@ pub enum Happening {
     GoStep,
     Coordinate,
     CheckVacancy,
+    CheckSilence,
     /// A guard reads the objects of a node that has died, and will do so that many times.
     Guard {
         objects: Vec<Key>,
@@ -52,7 +56,11 @@ pub enum Happening {
 pub struct World {
     pub now: Duration,
     pub rng: fastrand::Rng,
+    /// The store, which all API servers share.
     pub server: Server,
+    pub servers: Vec<ApiServer>,
+    /// The latest that the chaos has made.
+    pub backup: Option<Backup>,
     pub network: Network,
     pub nodes: Vec<Node>,
     pub go: Option<GoElector>,
@@ -62,6 +70,7 @@ pub struct World {
     pub stops: Vec<(Duration, usize, StopReason, usize)>,
     pub checks: Checks,
     pub vacancies: Vacancies,
+    pub silence: Silence,
     pub violation: Option<String>,
     pub trace: Option<Vec<String>>,
     queue: BTreeMap<(Duration, u64), Happening>,
@@ -72,6 +81,9 @@ impl World {
     pub fn new(seed: u64, trace: bool) -> Self {
         Self {
             vacancies: Vacancies::default(),
+            silence: Silence::default(),
+            servers: vec![ApiServer::default()],
+            backup: None,
             now: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
             server: Server::default(),
@@ -83,7 +95,7 @@ impl World {
             checks: Checks::default(),
             violation: None,
             trace: trace.then(Vec::new),
-            queue: BTreeMap::new(),
+            queue: BTreeMap::from([((Duration::ZERO, 0), Happening::CheckSilence)]),
             serial: 0,
         }
     }
@@ -123,6 +135,7 @@ impl World {
                 Happening::Boot(node) => self.boot(node),
                 Happening::GoStep => self.go_step(),
                 Happening::CheckVacancy => self.check_vacancy(),
+                Happening::CheckSilence => self.check_silence(),
                 Happening::Coordinate => self.coordinate(),
                 Happening::Guard { objects, death, rounds } => self.guard(objects, death, rounds),
                 Happening::GuardWrite(object, write) => self.guard_writes(object, &write),

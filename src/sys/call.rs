@@ -13,6 +13,7 @@ use crate::Error;
 use crate::sys::clock::deadline_after;
 use crate::sys::sync::{Signal, lock};
 use crate::sys::threads::{DEFAULT_STACK, spawn};
+use crate::time::Moment;
 
 pub(crate) type Countdown = Arc<dyn TermLimit>;
 
@@ -33,12 +34,20 @@ pub struct Call {
     pub(crate) term: Option<Countdown>,
     cancelled: Signal,
     interrupt: Mutex<Interrupt>,
-    /// An earlier attempt has failed or is still unanswered, so pooled connections are suspect.
-    pub(crate) new_connection: bool,
+    pub(crate) reuse: Reuse,
     /// The server is told the time limit too. An election's writes need none, since each is a compare-and-swap.
     pub(crate) limits_server: bool,
     /// The last reply's `Date`, in Unix seconds.
     pub(crate) server_time: Mutex<Option<i64>>,
+}
+
+/// Which of the client's idle connections a request may use.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reuse {
+    Any,
+    /// An earlier attempt met silence or a broken connection at that moment. The client's other requests learn of that too.
+    IfAnsweredAfter(Moment),
+    Never,
 }
 
 enum Interrupt {
@@ -56,7 +65,7 @@ impl Call {
             term: None,
             cancelled: Signal::default(),
             interrupt: Mutex::new(Interrupt::None),
-            new_connection: false,
+            reuse: Reuse::Any,
             limits_server: false,
             server_time: Mutex::new(None),
         }
@@ -71,6 +80,11 @@ impl Call {
     /// Disconnects when the answer is no longer wanted.
     pub fn cancelled(&self) -> &Receiver<Infallible> {
         self.cancelled.receiver()
+    }
+
+    #[cfg(feature = "controller")]
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.cancelled.has_fired()
     }
 
     /// Whether its own limit has passed, whatever the term has left.
@@ -94,8 +108,8 @@ impl Call {
         call
     }
 
-    pub(crate) fn on_new_connection(self, new_connection: bool) -> Self {
-        Self { new_connection, ..self }
+    pub(crate) fn reusing(self, reuse: Reuse) -> Self {
+        Self { reuse, ..self }
     }
 
     /// Never blocks. ureq calls the logger when it is interrupted, so that gets a thread of its own.

@@ -52,6 +52,7 @@ impl<T: Send + Sync + 'static> Controller<T> {
     pub fn new(elector: &Handle, informer: &Informer<T>) -> Self {
         let recorder = Recorder::new(informer.source().client.clone(), elector.name());
         let longest_stall = elector.runtime.depend_on(&informer.cache().pulse);
+        elector.runtime.state().caches.add(&informer.cache().freshness);
         Self { elector: elector.clone(), informer: informer.clone(), recorder, longest_stall }
     }
 

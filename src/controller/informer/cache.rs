@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
@@ -13,6 +12,7 @@ use crate::Error;
 use crate::controller::objects::key::Key;
 use crate::controller::objects::object::Object;
 use crate::controller::objects::unseen::Unseen;
+use crate::runtime::freshness::Freshness;
 use crate::sys::logging;
 use crate::sys::sync::{Signal, lock};
 use crate::sys::threads::{Pulse, catch};
@@ -45,8 +45,7 @@ pub struct Cache<T> {
     pub errors: (Sender<Error>, Receiver<Error>),
     /// Why lists or watches are failing.
     pub trouble: Mutex<Option<Error>>,
-    /// When the server last answered, or sent an event.
-    pub heard: Mutex<Instant>,
+    pub freshness: Arc<Freshness>,
     /// Of the thread that fills it.
     pub pulse: Arc<Pulse>,
     pub unseen: Arc<Mutex<Unseen>>,
@@ -84,7 +83,7 @@ pub enum Pending<T> {
 }
 
 impl<T> Cache<T> {
-    pub fn new(portion: Option<Arc<Portion>>) -> Self {
+    pub fn new(resource: &str, portion: Option<Arc<Portion>>) -> Self {
         Self {
             state: Mutex::new(CacheState {
                 objects: Objects::new(),
@@ -96,16 +95,12 @@ impl<T> Cache<T> {
             closed: Signal::default(),
             errors: crossbeam_channel::bounded(UNREAD_ERRORS),
             trouble: Mutex::default(),
-            heard: Mutex::new(Instant::now()),
+            freshness: Arc::new(Freshness::new(resource)),
             pulse: Arc::new(Pulse::new("the informer's thread")),
             unseen: Arc::default(),
             portion,
             is_namespaced: Arc::default(),
         }
-    }
-
-    pub fn note_heard(&self) {
-        *lock(&self.heard) = Instant::now();
     }
 
     pub fn get(&self, key: &Key) -> Option<Object<T>> {

@@ -17,6 +17,7 @@ use crate::Error;
 use crate::client::Verb;
 use crate::controller::objects::source::Source;
 use crate::controller::{Api, Change, Key, Object};
+use crate::runtime::freshness::Freshness;
 use crate::sys::call::Call;
 use crate::sys::host::random;
 use crate::sys::logging;
@@ -69,7 +70,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Informer<T> {
     pub(crate) fn start(api: Api<T>, portion: Option<Arc<Portion>>) -> Result<Self, Error> {
         api.source.resource.all(Verb::List, &[]).url("")?;
         let source = api.source.clone();
-        let cache = Arc::new(Cache::new(portion));
+        let cache = Arc::new(Cache::new(&source.resource.plural, portion));
         let life = Arc::new(Call::new(Duration::MAX));
         let rng = fastrand::Rng::with_seed(random()?);
         let reflector = Reflector { source: Arc::new(api.source), cache: cache.clone(), life: life.clone() };
@@ -145,7 +146,7 @@ impl<T> Informer<T> {
     /// a status page or an alert, not for a liveness probe.
     ///
     /// # Errors
-    /// Why the cache is not filled yet, or may be stale. A server that has gone silent is noticed within a minute.
+    /// Why the cache is not filled yet, or may be stale. A server that has gone silent is noticed within half a minute.
     pub fn health(&self) -> Result<(), Error> {
         let cache = &self.running.cache;
         cache.pulse.check(Instant::now(), LONGEST_STALL)?;
@@ -153,10 +154,10 @@ impl<T> Informer<T> {
             Some(error) if cache.synced.has_fired() => Err(error.context("the cache may be stale")),
             Some(error) => Err(error),
             None if !cache.synced.has_fired() => Err(Error::other("the list is still under way")),
-            None => match lock(&cache.heard).elapsed() {
-                silence if silence > LONGEST_SILENCE => Err(Error::other(format_args!(
-                    "the cache may be stale: the API server has been silent for {} s",
-                    silence.as_secs()
+            None => match cache.freshness.age() {
+                age if age > LONGEST_SILENCE => Err(Error::other(format_args!(
+                    "the cache may be stale: for {} s, the API server has not shown that it is current",
+                    age.as_secs()
                 ))),
                 _ => Ok(()),
             },
@@ -208,6 +209,7 @@ impl<T> Informer<T> {
 pub(crate) trait Followed: Send + Sync {
     fn synced(&self) -> &Signal;
     fn pulse(&self) -> &Arc<Pulse>;
+    fn freshness(&self) -> &Arc<Freshness>;
     fn readiness(&self) -> Result<(), Error>;
 }
 
@@ -218,6 +220,10 @@ impl<T: Send + Sync> Followed for Informer<T> {
 
     fn pulse(&self) -> &Arc<Pulse> {
         &self.running.cache.pulse
+    }
+
+    fn freshness(&self) -> &Arc<Freshness> {
+        &self.running.cache.freshness
     }
 
     fn readiness(&self) -> Result<(), Error> {

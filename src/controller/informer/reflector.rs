@@ -19,9 +19,17 @@ use crate::sys::sync::lock;
 use crate::sys::threads::{attempt, catch};
 use crate::{Error, error};
 
-/// A dead connection is silent, so this bounds how stale the cache can be without our knowing. With the 5 s
-/// that we wait for the server to end the watch, it is under a minute.
-const WATCH_SECONDS: std::ops::Range<u64> = 40..50;
+/// A dead connection is silent, and so is a server that is cut off from etcd. So the length of a watch bounds how stale
+/// the cache can be without our knowing.
+const WATCH_SECONDS: std::ops::Range<u64> = 16..21;
+/// How long past that we wait for the server to end the watch.
+const WATCH_OVERRUN: Duration = Duration::from_secs(3);
+/// After so many watches have failed at one version, we list again.
+const MOST_FAILURES_AT_ONE_VERSION: u32 = 3;
+/// The least time that the request for the server's version gets, before we try another connection.
+const SHORTEST_CHECK: Duration = Duration::from_secs(1);
+/// Such tries are not reported as a failure until they have gone on for this long.
+const QUIET_CHECKS: Duration = Duration::from_secs(3);
 
 pub struct Reflector<T> {
     pub source: Arc<Source>,
@@ -38,12 +46,26 @@ struct WatchLine<'a> {
     object: &'a serde_json::value::RawValue,
 }
 
+/// What came of one event.
+struct Applied {
+    /// The version that it has brought us to.
+    version: String,
+    /// It was no bookmark.
+    is_change: bool,
+}
+
 /// How far the cache has followed the server.
 struct Position {
     version: String,
     kind: ObjectKind,
-    /// The version may lie in the server's future, so it is checked before the next watch.
+    /// The last watch may have missed changes, so we ask for the server's version before the next.
     in_doubt: bool,
+    /// The last watch ran its full length. If its server turns out to be sound, the cache is current.
+    has_ended_cleanly: bool,
+    /// How long the request for the version may take. It follows how slow the server is.
+    check_patience: Duration,
+    /// How many watches in a row have failed at this version.
+    failures: u32,
 }
 
 impl<T: DeserializeOwned> Reflector<T> {
@@ -85,19 +107,60 @@ impl<T: DeserializeOwned> Reflector<T> {
                 *position = None;
             }
         }
-        if let Some(Position { version, in_doubt: true, .. }) = position {
-            let servers = self.source.version(&mut |route, limit| self.fetch(route, limit))?;
-            if servers.parse::<u64>().is_ok_and(|servers| version.parse().is_ok_and(|ours| servers < ours)) {
-                let cause = format!(
-                    "the server is back at version {servers} from {version}, as after a restore of etcd"
-                );
-                self.cache.report(Error::other(cause).context("listing again"));
-                *position = None;
-            }
+        if let Some(known) = position
+            && let Some(cause) = self.reason_to_list_again(known)?
+        {
+            self.cache.report(Error::other(cause).context("listing again"));
+            *position = None;
         }
         match position {
             Some(position) => self.watch(position, outage, seconds),
             None => self.watch(position.insert(self.list(outage)?), outage, seconds),
+        }
+    }
+
+    fn reason_to_list_again(&self, position: &mut Position) -> Result<Option<String>, Error> {
+        let version = position.version.clone();
+        if position.failures >= MOST_FAILURES_AT_ONE_VERSION {
+            let plural = &self.source.resource.plural;
+            return Ok(Some(format!("each watch of {plural} from version {version} fails")));
+        }
+        if !position.in_doubt {
+            return Ok(None);
+        }
+        let has_ended_cleanly = std::mem::take(&mut position.has_ended_cleanly);
+        let patience = position.check_patience;
+        let asked = Instant::now();
+        let servers = self.ask_for_version(&mut position.check_patience)?;
+        // A later try was answered by another server than the watch's.
+        let is_watchs_server = asked.elapsed() < patience;
+        if servers.parse::<u64>().is_ok_and(|servers| version.parse().is_ok_and(|ours| servers < ours)) {
+            return Ok(Some(format!(
+                "the server is back at version {servers} from {version}, as after a restore of etcd"
+            )));
+        }
+        if has_ended_cleanly && is_watchs_server {
+            self.cache.freshness.note_current();
+        }
+        Ok(None)
+    }
+
+    /// Only a server that reaches etcd can answer this. The next watch then takes the connection that has answered.
+    fn ask_for_version(&self, patience: &mut Duration) -> Result<String, Error> {
+        let first_try = Instant::now();
+        loop {
+            let timeout = self.source.timeout.min(*patience);
+            let began = Instant::now();
+            let result = self.source.version(&mut |route, limit| self.fetch_within(timeout, route, limit));
+            let has_timed_out = result.is_err() && began.elapsed() >= timeout;
+            if result.is_ok() {
+                *patience = SHORTEST_CHECK.max(began.elapsed() * 4);
+            } else if has_timed_out {
+                *patience = timeout + timeout / 2;
+            }
+            if !has_timed_out || first_try.elapsed() >= QUIET_CHECKS {
+                return result;
+            }
         }
     }
 
@@ -158,6 +221,7 @@ impl<T: DeserializeOwned> Reflector<T> {
         let mut others = Others::default();
         let portion = self.cache.portion.as_ref();
         let total = self.cache.count();
+        let began = Instant::now();
         if let Some(portion) = portion {
             portion.begin_list();
         }
@@ -178,19 +242,30 @@ impl<T: DeserializeOwned> Reflector<T> {
         if let Some(portion) = portion {
             portion.end_list();
         }
-        Ok(Position { version, kind, in_doubt: false })
+        self.cache.freshness.note_current();
+        Ok(Position {
+            version,
+            kind,
+            in_doubt: false,
+            has_ended_cleanly: false,
+            check_patience: SHORTEST_CHECK.max(began.elapsed() * 2),
+            failures: 0,
+        })
     }
 
     fn fetch(&self, route: &Route<'_>, limit: u64) -> Result<Vec<u8>, Error> {
-        self.cache.pulse.expect_within(self.source.timeout);
-        let request = |call: &Call| self.source.client.request_up_to(limit, call, route, &[]);
-        self.life.within(self.source.timeout, request).inspect(|_| self.cache.note_heard())
+        self.fetch_within(self.source.timeout, route, limit)
+    }
+
+    fn fetch_within(&self, timeout: Duration, route: &Route<'_>, limit: u64) -> Result<Vec<u8>, Error> {
+        self.cache.pulse.expect_within(timeout);
+        self.life.within(timeout, |call| self.source.client.request_up_to(limit, call, route, &[]))
     }
 
     fn watch(&self, position: &mut Position, outage: &mut Outage<T>, seconds: u64) -> Result<(), Error> {
         let from = position.version.clone();
         let timeout = seconds.to_string();
-        let limit = Duration::from_secs(seconds + 5);
+        let limit = Duration::from_secs(seconds) + WATCH_OVERRUN;
         let query = [
             ("labelSelector", &*self.source.labels),
             ("fieldSelector", &self.source.fields),
@@ -203,13 +278,16 @@ impl<T: DeserializeOwned> Reflector<T> {
         let mut run = WatchRun::default();
         let mut on_open = || {
             run.opened = Some(Instant::now());
-            self.cache.note_heard();
             *lock(&self.cache.trouble) = None;
         };
         let mut on_event = |line: &[u8]| {
-            position.version = self.apply(&position.kind, line)?;
+            let applied = self.apply(&position.kind, line)?;
+            position.version = applied.version;
             run.has_delivered = true;
-            self.cache.note_heard();
+            if applied.is_change {
+                run.last_change = Some(Instant::now());
+                self.cache.freshness.note_current();
+            }
             self.cache.pulse.expect_at(Some(due));
             Ok(())
         };
@@ -224,12 +302,19 @@ impl<T: DeserializeOwned> Reflector<T> {
         if run.has_lasted() {
             outage.end();
         }
-        result?;
-        run.check_end().map_err(|error| error.context(&route))
+        let result = result.and_then(|()| run.check_end().map_err(|error| error.context(&route)));
+        position.has_ended_cleanly = result.is_ok();
+        if run.has_delivered || run.has_lasted() {
+            position.failures = 0;
+        } else if !life.is_cancelled()
+            && result.as_ref().is_err_and(|error| run.may_have_failed_for_its_version(error))
+        {
+            position.failures += 1;
+        }
+        result
     }
 
-    /// Returns the version that the event has brought us to.
-    fn apply(&self, kind: &ObjectKind, line: &[u8]) -> Result<String, Error> {
+    fn apply(&self, kind: &ObjectKind, line: &[u8]) -> Result<Applied, Error> {
         let parsed = serde_json::from_slice::<WatchLine<'_>>(line).ok();
         let event = WatchEvent::new(
             line,
@@ -246,7 +331,8 @@ impl<T: DeserializeOwned> Reflector<T> {
             WatchEvent::Deleted(_) => self.cache.set(head.key(), CacheEntry::Absent),
             WatchEvent::Bookmark(_) => {}
         }
-        Ok(head.metadata.resource_version)
+        let is_change = !matches!(event, WatchEvent::Bookmark(_));
+        Ok(Applied { version: head.metadata.resource_version, is_change })
     }
 
     fn entry(&self, kind: &ObjectKind, head: &Head, json: &str) -> CacheEntry<T> {

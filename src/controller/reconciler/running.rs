@@ -139,6 +139,9 @@ impl<T: Send + Sync + 'static> Reconciler<T> {
         let gatherer = Arc::new(Pulse::new("the reconciler's mapping"));
         let pulses: Vec<_> =
             vitals.informers.iter().map(|informer| informer.pulse()).chain([&gatherer]).cloned().collect();
+        for informer in &vitals.informers {
+            runtime.state().caches.add(informer.freshness());
+        }
         let longest_stall = pulses.iter().map(|pulse| runtime.depend_on(pulse)).max().unwrap_or_default();
         let mut foreman = Foreman { vitals, cache, portions, pulses, longest_stall, time_limit };
         let recorder = recorder.unwrap_or_else(|| Recorder::new(source.client.clone(), &runtime.name));

@@ -41,6 +41,10 @@ impl<'a> KubeconfigEntry<'a> {
         Error::invalid(problem).context(self.origin())
     }
 
+    pub fn fields(&self) -> &'a Value {
+        self.fields
+    }
+
     pub fn raw(&self, field: &str) -> &'a Value {
         &self.fields[field]
     }

@@ -1,6 +1,7 @@
 //! Finds and merges kubeconfig files by kubectl's rules, and picks the context.
 
 mod entry;
+mod reread;
 mod resolve;
 
 use std::collections::{HashMap, HashSet};
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use self::entry::KubeconfigEntry;
+pub use self::reread::{Loaded, Reread};
 use super::{Access, SecretSource, yaml};
 use crate::Error;
 
@@ -30,9 +32,26 @@ struct File {
     root: Value,
 }
 
+/// Those of the paths that exist.
+struct Files {
+    files: Vec<File>,
+    /// All the paths, for messages.
+    list: String,
+}
+
+/// One context, with its cluster and its user.
+struct Selection<'a> {
+    name: String,
+    context: KubeconfigEntry<'a>,
+    cluster: KubeconfigEntry<'a>,
+    /// A missing user is an error only if the server needs one.
+    user: Result<Option<KubeconfigEntry<'a>>, Error>,
+}
+
 /// The first file to define a name wins.
 #[derive(Default)]
 struct Merged<'a> {
+    list: &'a str,
     current_context: Option<&'a str>,
     entries: HashMap<(&'static str, &'a str), KubeconfigEntry<'a>>,
 }
@@ -44,15 +63,12 @@ impl Choice {
 
     pub fn load(&self) -> Result<Found, Error> {
         let paths = self.paths();
-        let exists = |path: &&PathBuf| self.path.is_some() || path.try_exists().unwrap_or(true);
-        let files =
-            paths.iter().filter(exists).map(|path| File::read(path)).collect::<Result<Vec<_>, _>>()?;
-        let mut merged = Merged::default();
-        files.iter().try_for_each(|file| merged.add(file))?;
-
-        let list = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+        let stamps = reread::stamps(&paths);
+        let files = Files::read(self, &paths)?;
+        let merged = files.merge()?;
+        let list = &files.list;
         let Some(name) = self.context.as_deref().or(merged.current_context) else {
-            let why = match (paths.is_empty(), files.is_empty()) {
+            let why = match (paths.is_empty(), files.files.is_empty()) {
                 (true, _) => "neither KUBECONFIG nor a home directory is set".to_owned(),
                 (_, true) => format!("there is no kubeconfig at {list}"),
                 _ => format!(
@@ -61,21 +77,10 @@ impl Choice {
             };
             return if self.is_explicit() { Err(Error::invalid(why)) } else { Ok(Found::Nothing(why)) };
         };
-        let find = |kind: &'static str, name: &str| {
-            merged.entries.get(&(kind, name)).cloned().ok_or_else(|| {
-                Error::invalid(format_args!(
-                    "kubeconfig {list}: there is no {kind} {name:?}; add it, or choose another context \
-                     (`kubectl config get-contexts` lists them)"
-                ))
-            })
-        };
-        let context = find("context", name)?;
-        let cluster = find("cluster", context.text("cluster")?.unwrap_or_default())?;
-        let user = match context.text("user")? {
-            Some(name) => find("user", name).map(Some),
-            None => Ok(merged.entries.get(&("user", "")).cloned()),
-        };
-        resolve::access(&context, &cluster, user, self.plugins).map(|access| Found::Access(Box::new(access)))
+        let selection = merged.select(name)?;
+        let loaded = Loaded::new(self, &paths, stamps, &selection);
+        let access = Access { kubeconfig: Some(loaded), ..selection.resolve(self.plugins)? };
+        Ok(Found::Access(Box::new(access)))
     }
 
     fn paths(&self) -> Vec<PathBuf> {
@@ -88,6 +93,36 @@ impl Choice {
                 std::env::home_dir().map(|home| home.join(".kube").join("config")).into_iter().collect()
             }
         }
+    }
+}
+
+impl Files {
+    fn read(choice: &Choice, paths: &[PathBuf]) -> Result<Self, Error> {
+        let exists = |path: &&PathBuf| choice.path.is_some() || path.try_exists().unwrap_or(true);
+        let files = paths.iter().filter(exists).map(|path| File::read(path)).collect::<Result<_, _>>()?;
+        let list = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+        Ok(Self { files, list })
+    }
+
+    fn merge(&self) -> Result<Merged<'_>, Error> {
+        let mut merged = Merged { list: &self.list, ..Merged::default() };
+        for file in &self.files {
+            merged.add(file)?;
+        }
+        Ok(merged)
+    }
+}
+
+impl Selection<'_> {
+    fn user_fields(&self) -> Value {
+        match &self.user {
+            Ok(Some(user)) => user.fields().clone(),
+            _ => Value::Null,
+        }
+    }
+
+    fn resolve(self, plugins: resolve::Plugins) -> Result<Access, Error> {
+        resolve::access(&self.context, &self.cluster, self.user, plugins)
     }
 }
 
@@ -104,6 +139,26 @@ impl File {
 }
 
 impl<'a> Merged<'a> {
+    fn select(&self, name: &str) -> Result<Selection<'a>, Error> {
+        let context = self.find("context", name)?;
+        let cluster = self.find("cluster", context.text("cluster")?.unwrap_or_default())?;
+        let user = match context.text("user")? {
+            Some(name) => self.find("user", name).map(Some),
+            None => Ok(self.entries.get(&("user", "")).cloned()),
+        };
+        Ok(Selection { name: name.to_owned(), context, cluster, user })
+    }
+
+    fn find(&self, kind: &'static str, name: &str) -> Result<KubeconfigEntry<'a>, Error> {
+        self.entries.get(&(kind, name)).cloned().ok_or_else(|| {
+            Error::invalid(format_args!(
+                "kubeconfig {}: there is no {kind} {name:?}; add it, or choose another context \
+                 (`kubectl config get-contexts` lists them)",
+                self.list
+            ))
+        })
+    }
+
     fn add(&mut self, file: &'a File) -> Result<(), Error> {
         let root = KubeconfigEntry::root(&file.path, &file.root)?;
         for (field, expected) in [("kind", "Config"), ("apiVersion", "v1")] {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::Error;
-use crate::election::net::{Attempts, Outbox};
+use crate::election::net::{Attempts, Outbox, QUICK_TRIES};
 use crate::election::safety::{KnownMember, Owner, Snapshot, Write};
 use crate::election::{Id, Now, Op, Output};
 use crate::error::Failures;
@@ -18,7 +18,7 @@ pub struct Chores {
     /// Taking, the table and removing. Each backs off by itself, so a missing verb blocks only one.
     kinds: [ChoreQueue; 3],
     flight: Option<SentChore>,
-    /// How many in a row got no answer in time. Each gets twice the time of the last.
+    /// How many in a row got no answer in time.
     slow: u32,
 }
 
@@ -57,6 +57,8 @@ pub struct Duties {
     /// The write to the table's Lease, if one is due.
     pub table: Option<Write>,
     pub remove: bool,
+    /// Some server answers quickly, so a chore that meets silence has probably gone to a sick one.
+    pub are_renewals_prompt: bool,
 }
 
 impl Chores {
@@ -74,8 +76,9 @@ impl Chores {
     pub fn act(&mut self, now: &Now, snapshot: &Snapshot, duties: Duties, out: &mut Outbox) {
         let timing = out.timing;
         if let Some(&SentChore { id, sent, .. }) = self.flight.as_ref() {
-            let allowed =
-                Backoff { first: timing.patience(), longest: timing.renew_deadline() }.after(self.slow + 1);
+            let backoff = Backoff { first: timing.patience(), longest: timing.renew_deadline() };
+            let quick_tries = if duties.are_renewals_prompt { QUICK_TRIES } else { 0 };
+            let allowed = backoff.after(self.slow.saturating_sub(quick_tries) + 1);
             if !now.reached_or_wake(sent + allowed) {
                 return;
             }
@@ -107,7 +110,7 @@ impl Chores {
                 kind.tried.insert(subject.lease, now.at);
                 let id = out.next_id();
                 self.flight = Some(SentChore { id, kind: index, subject, sent: now.at });
-                out.push(Output::Send { id, op, new_connection: kind.attempts.failure().is_some() });
+                out.push(Output::Send { id, op, reuse: kind.attempts.reuse(0) });
             }
         }
     }

@@ -9,7 +9,7 @@ use super::plan::{Seat, plan};
 use super::state::{Member, MemberLife};
 use crate::election::safety::{GroupChange, Hold, KnownMember, lasts};
 use crate::election::{
-    Command, Config, Decision, Engine, Id, Input, Leader, Now, OtherMember, Output, Overview, StopReason,
+    Command, Config, Decision, Engine, Id, Input, Leader, Now, Op, OtherMember, Output, Overview, StopReason,
 };
 use crate::format::record::{Change, Stored};
 use crate::format::share::{Share, Wish, rolling_count};
@@ -28,6 +28,11 @@ impl Engine for Member {
             Input::Reply(id, reply) => {
                 if reply.result.is_ok() {
                     self.alarm.note_success();
+                }
+                if let Some((_, sent)) = self.last_write.filter(|&(write, _)| write == id)
+                    && let Ok(Some(lease)) = &reply.result
+                {
+                    self.watch.compare_with_reply(now.at, sent, lease.version, &mut self.out);
                 }
                 self.chores.handle_reply(now.at, id, reply.result.as_ref().err(), &mut self.out);
                 self.machine.handle(now, Input::Reply(id, reply));
@@ -58,6 +63,7 @@ impl Engine for Member {
             self.watch.maintain(now, ours, true, &mut self.out);
             self.chores.act(now, &self.snapshot, self.duties(now), &mut self.out);
             self.report(now);
+            self.report_wait(now);
             self.try_to_finish(now);
             let next = now.take_next().min(self.machine.advance(now));
             if self.machine.outputs().is_empty() {
@@ -75,7 +81,7 @@ impl Engine for Member {
         1024
     }
 
-    fn overview(&self, _: Moment) -> Overview {
+    fn overview(&self, now: Moment) -> Overview {
         let other = |(_, peer): (u64, &KnownMember)| {
             let claim = peer.object.claim()?;
             let share = share_of(peer, self.count)?.clone();
@@ -86,7 +92,12 @@ impl Engine for Member {
             })
         };
         let others = self.snapshot.others().filter_map(other).collect();
-        Overview { others, waiting_for: self.waiting_for.clone(), ..Overview::default() }
+        Overview {
+            others,
+            waiting_for: self.waiting_for.clone(),
+            idle_since: self.idleness.since(now),
+            ..Overview::default()
+        }
     }
 
     fn objects(&self) -> Vec<&Stored> {
@@ -116,6 +127,9 @@ impl Member {
         let old_table = self.snapshot.table_lease().cloned();
         self.snapshot.observe(now.at, watch.0, change);
         self.watch.saw(now.at, self.snapshot.version().unwrap_or_default());
+        if let Some(table) = self.snapshot.table_lease() {
+            self.machine.tokens.note(self.snapshot.highest_membership(), table.version);
+        }
         self.look_for_a_lock(old_table);
         self.obey_cordon(now);
         // Changes only: each list lacks a Lease that has lost its label, which the machine has to mend.
@@ -171,7 +185,11 @@ impl Member {
                 Output::Decision(_, decision) => self.follow_membership(now, decision),
                 Output::Watch { id, .. } => self.machines_watch = Some(id),
                 Output::Fault(fault) => self.machines_fault = fault,
-                Output::Polling(_) => {}
+                Output::Polling(_) | Output::Waiting { .. } => {}
+                Output::Send { id, op: Op::Write(_), .. } => {
+                    self.last_write = Some((id, now.at));
+                    self.out.push(output);
+                }
                 Output::Finished(result) => self.part(now, result),
                 other => self.out.push(other),
             }
@@ -239,7 +257,7 @@ impl Member {
         self.vacancies.update(now.at, &seats, is_complete);
         if is_complete && self.terms.holdings.membership(now.at).is_some() {
             let plan = plan(self.count, seats, self.id, |shard| self.vacancies.is_urgent(now, shard));
-            let claimed = self.terms.carry_out(now, &plan, &mut self.out);
+            let claimed = self.terms.carry_out(now, &plan, &self.vacancies, &mut self.out);
             let overdue = claimed.into_iter().filter(|&shard| self.vacancies.is_overdue(now, shard)).count();
             if overdue.min(plan.extra) > 0 {
                 self.out.push(Output::Warning(format!(
@@ -290,6 +308,7 @@ impl Member {
                 || (matches!(self.life, MemberLife::Joined) && now.reached_or_wake(self.takes_from)),
             table: if self.is_rolling { self.record_write(now, mend, tidies) } else { mend },
             remove: tidies,
+            are_renewals_prompt: self.machine.are_writes_prompt(),
         }
     }
 
@@ -321,7 +340,7 @@ impl Member {
     }
 }
 
-fn share_of(peer: &KnownMember, count: usize) -> Option<&Arc<Share>> {
+pub(super) fn share_of(peer: &KnownMember, count: usize) -> Option<&Arc<Share>> {
     peer.share.as_ref().filter(|share| share.count == count)
 }
 
@@ -333,7 +352,7 @@ fn seat<'a>(now: &Now, config: &Config, count: usize, id: u64, peer: &'a KnownMe
 }
 
 /// Whether the member has renewed within half of its lease.
-fn is_lively(now: &Now, config: &Config, peer: &KnownMember) -> bool {
+pub(super) fn is_lively(now: &Now, config: &Config, peer: &KnownMember) -> bool {
     let Some(claim) = peer.object.claim() else { return false };
     let Some(until) = peer.object.held_until() else { return false };
     !now.reached_or_wake(until - lasts(claim, config) / 2)

@@ -10,6 +10,7 @@ use crate::election::machine::Machine;
 use crate::election::net::{Outbox, Watch};
 use crate::election::policy::Cordon;
 use crate::election::safety::Snapshot;
+use crate::election::waits::Idleness;
 use crate::election::{Command, Config, Engine, Id, Now, Orders, Outcome, Target};
 use crate::error::Alarm;
 use crate::format::share::Share;
@@ -52,6 +53,9 @@ pub struct Member {
     pub(super) takes_from: Moment,
     pub(super) machines_fault: Option<Error>,
     pub(super) alarm: Alarm,
+    pub(super) idleness: Idleness,
+    /// The latest write to our own Lease, and when it was sent.
+    pub(super) last_write: Option<(Id, Moment)>,
     pub(super) has_told_of_lock: bool,
     /// Since when the snapshot has been incomplete, and whether we have said so.
     pub(super) incomplete: Option<(Moment, bool)>,
@@ -102,6 +106,8 @@ impl Member {
             takes_from: Moment::default(),
             machines_fault: None,
             alarm: Alarm::default(),
+            idleness: Idleness::default(),
+            last_write: None,
             has_told_of_lock: false,
             incomplete: None,
             config,

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::plan::Plan;
+use super::vacancies::Vacancies;
 use crate::election::net::Outbox;
 use crate::election::safety::{Extension, Hold, Holdings, Snapshot};
+use crate::election::waits::{Cause, Wait};
 use crate::election::{Command, Config, DrainEnd, LatestTerm, Now, Output, StopReason};
 use crate::time::Moment;
 
@@ -97,9 +99,12 @@ impl ShardTerms {
             Err(reason) => {
                 self.end_all(now, reason, out);
                 self.expire_all(out);
-                out.push(Output::Warning(format!(
-                    "all our shards have ended, because the group no longer holds the lock's Lease ({reason})"
-                )));
+                // We may only have lost sight of the claim, while other members go on renewing it.
+                let cause = match reason {
+                    StopReason::Expired => "we have not seen the group renew the lock's Lease in time",
+                    _ => "the group no longer holds the lock's Lease",
+                };
+                out.push(Output::Warning(format!("all our shards have ended, because {cause} ({reason})")));
             }
         }
     }
@@ -150,7 +155,13 @@ impl ShardTerms {
     }
 
     /// Returns the shards that it has claimed.
-    pub fn carry_out(&mut self, now: &Now, plan: &Plan, out: &mut Outbox) -> Vec<usize> {
+    pub fn carry_out(
+        &mut self,
+        now: &Now,
+        plan: &Plan,
+        vacancies: &Vacancies,
+        out: &mut Outbox,
+    ) -> Vec<usize> {
         // A claim is given up before a term.
         let kept = [self.holdings.shards(|hold| hold == Hold::Owned), self.claimed()].concat();
         for &shard in kept.iter().skip(plan.keep) {
@@ -160,13 +171,37 @@ impl ShardTerms {
         let is_wanted = |shard: &usize| {
             !self.is_blocked
                 && !self.resting.contains_key(shard)
-                && now.reached_or_wake(self.shards[*shard].out_until)
+                && now.reached_or_wake(self.back_at(*shard, vacancies))
         };
         let wanted: Vec<_> = plan.gain.iter().copied().filter(is_wanted).collect();
         for &shard in &wanted {
             self.holdings.claim(now.at, shard);
         }
         wanted
+    }
+
+    /// We stay off a shard so that another member can do better. If none has taken it for a lease, none will.
+    fn back_at(&self, shard: usize, vacancies: &Vacancies) -> Moment {
+        let lease = self.config.timing.lease_duration();
+        let vacant_too_long = vacancies.free_since(shard).map_or(Moment::NEVER, |since| since + lease);
+        self.shards[shard].out_until.min(vacant_too_long)
+    }
+
+    /// Why a shard that is ours to take has no term.
+    pub fn wait(&self, now: &Now, vacancies: &Vacancies) -> Option<Wait> {
+        if self.is_blocked || !self.claimed().is_empty() {
+            return Some(Wait::open_ended(Cause::Server));
+        }
+        for shard in self.holdings.shards(|_| true) {
+            match self.holdings.hold(shard) {
+                Some(Hold::Lost) => return Some(Wait::open_ended(Cause::OwnWork)),
+                Some(Hold::Abandoned { until }) => return Some(Wait::until(until, Cause::Abandoned)),
+                _ => {}
+            }
+        }
+        let vacant = (0..self.shards.len()).filter(|&shard| vacancies.free_since(shard).is_some());
+        let back_at = vacant.map(|shard| self.back_at(shard, vacancies)).filter(|&at| at > now.at).max()?;
+        Some(Wait::until(back_at, Cause::BackOff))
     }
 
     fn claimed(&self) -> Vec<usize> {

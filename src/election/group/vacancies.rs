@@ -40,6 +40,10 @@ impl Vacancies {
         }
     }
 
+    pub fn free_since(&self, shard: usize) -> Option<Moment> {
+        self.shards[shard].free_since
+    }
+
     pub fn is_overdue(&self, now: &Now, shard: usize) -> bool {
         self.shards[shard].free_since.is_some_and(|since| now.reached_or_wake(since + self.kept_for))
     }

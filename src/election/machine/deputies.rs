@@ -12,6 +12,7 @@ use crate::format::roster::Peer;
 impl Machine {
     pub(super) fn handle_datagram(&mut self, now: &Now, datagram: Datagram) {
         if datagram.kind == DatagramKind::Ping {
+            self.idleness.note_work(now.at, now.at + self.config.timing.lease_duration());
             let mut volunteer = std::mem::take(&mut self.peers.volunteer);
             let answer = volunteer.hear(&self.situation(now), datagram);
             self.peers.volunteer = volunteer;

@@ -83,6 +83,7 @@ impl Engine for Machine {
             signs_of_life: self.signs_of_life,
             is_cordoned: self.cordon.is_set(),
             ride: self.ride_report(),
+            idle_since: self.idleness.since(now),
             ..Overview::default()
         }
     }
@@ -139,6 +140,9 @@ impl Machine {
         let was_claiming = object.has_unconfirmed_claim();
         let [old, new] = [object.stored(), stored.as_ref()].map(|stored| Some(stored?.record.claim.clone()));
         let was_known = object.owner() != Owner::Unknown;
+        if index + 1 == self.config.objects {
+            self.tokens.observe(object.stored(), stored.as_ref());
+        }
         self.kernel.observe(now.at, index, stored);
         let records = self.kernel.objects().iter().filter_map(KnownObject::record);
         self.out.queue.extend(self.cordon.update(records, &self.config));
@@ -153,6 +157,7 @@ impl Machine {
         let holds_on = matches!(object.owner(), Owner::Theirs { .. })
             && request_for(self.kernel.objects(), object).is_none();
         self.signs_of_life += u64::from(was_known && holds_on);
+        self.note_signs_of_work(now, index);
         self.reporter.overtaken[index] = 0;
         self.released = was_ours && new.as_ref().is_some_and(|new| new.is_free());
         if let Some(new) = new {
@@ -208,6 +213,7 @@ impl Machine {
             }
         }
         self.reporter.report(now, &self.kernel, &self.views, self.is_campaigning(now), &mut self.out);
+        self.report_wait(now);
     }
 
     fn is_anothers_by_right(&self, now: &Now, index: usize) -> bool {

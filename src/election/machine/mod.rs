@@ -2,7 +2,7 @@
 //! what the kernel permits.
 //!
 //! `state` has its parts, `engine` takes inputs in and runs the rules, `terms` begins and ends terms, `requests`
-//! decides what to send, and `leaving` what a shutdown waits for.
+//! decides what to send, `leaving` what a shutdown waits for, and `waits` says why nobody leads.
 
 mod candidate;
 mod deputies;
@@ -12,5 +12,6 @@ mod peers;
 mod requests;
 mod state;
 mod terms;
+mod waits;
 
 pub use self::state::Machine;

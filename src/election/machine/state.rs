@@ -6,6 +6,8 @@ use crate::Error;
 use crate::election::net::{Outbox, Reporter, View};
 use crate::election::policy::{self, Cordon, LeavingWork, Policy, Situation, Turns};
 use crate::election::safety::Kernel;
+use crate::election::tokens::Tokens;
+use crate::election::waits::Idleness;
 use crate::election::{Config, LatestTerm, Mode, Now, Orders, Target};
 use crate::time::Moment;
 
@@ -20,6 +22,8 @@ pub struct Machine {
     /// One for each object of the lock, and in coordinated election one more for our LeaseCandidate.
     pub(super) views: Vec<View>,
     pub(super) reporter: Reporter,
+    pub(super) idleness: Idleness,
+    pub(in crate::election) tokens: Tokens,
     pub(super) out: Outbox,
     pub(super) life: Life,
     pub(super) term: LatestTerm,
@@ -57,6 +61,8 @@ impl Machine {
             peers: Default::default(),
             views,
             reporter: Reporter::default(),
+            idleness: Idleness::default(),
+            tokens: Tokens::default(),
             out: Outbox::new(&config, seed),
             life: Life::Running,
             term: LatestTerm::default(),
@@ -70,6 +76,11 @@ impl Machine {
     /// Fields for each later claim, the first of which goes at once.
     pub fn attach(&mut self, fields: serde_json::Map<String, serde_json::Value>) {
         self.kernel.attached = fields;
+    }
+
+    #[cfg(any(test, feature = "shards"))]
+    pub fn are_writes_prompt(&self) -> bool {
+        self.views[0].writes.was_prompt()
     }
 
     pub(super) fn situation<'a>(&'a self, now: &'a Now) -> Situation<'a> {

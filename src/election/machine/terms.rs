@@ -14,6 +14,8 @@ impl Machine {
             self.turns.another_holds();
             self.released = false;
         }
+        let is_open = self.kernel.objects().iter().all(|object| object.is_open(now));
+        self.turns.note_vacancy(now, is_open);
         self.turns.note_useless_hold(now, false);
         if self.wants_lock(now) {
             self.kernel.campaign(now);
@@ -35,6 +37,7 @@ impl Machine {
             self.turns.yielded_before_beginning(now);
         } else if let Some(begin) = self.kernel.begin(now) {
             self.out.push(Output::Renewed(None));
+            self.out.queue.extend(self.tokens.check(begin.token()));
             self.term.begin(begin, &mut self.out);
         }
     }
@@ -81,6 +84,7 @@ impl Machine {
             _ => return,
         }
         self.term.expire(&mut self.out);
+        self.idleness.note_stop(now.at);
     }
 
     fn start_drain(&mut self, now: &Now, reason: StopReason) {
@@ -93,7 +97,10 @@ impl Machine {
 
     pub(super) fn finish_drain(&mut self, now: &Now, tell_kernel: impl FnOnce(&mut Kernel)) {
         match self.kernel.stage() {
-            Stage::Draining(..) => self.term.expire(&mut self.out),
+            Stage::Draining(..) => {
+                self.term.expire(&mut self.out);
+                self.idleness.note_stop(now.at);
+            }
             Stage::Lost => {}
             _ => return,
         }

@@ -6,9 +6,13 @@ use super::outbox::Outbox;
 use crate::election::{Id, Now};
 use crate::error::Failures;
 use crate::format::record::Record;
+use crate::sys::call::Reuse;
 use crate::time::Moment;
 use crate::{Error, Timing};
 
+/// After so many tries have met silence, each gets twice the time of the last. Until then we suspect one sick server, and
+/// not that all are slow.
+pub const QUICK_TRIES: u32 = 4;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// The reads, or the writes, of one object.
@@ -19,6 +23,10 @@ pub struct Attempts {
     retry_at: Moment,
     /// When the latest request that succeeded was sent.
     proven: Moment,
+    /// The latest request to end did so quickly. So if the next meets silence, the cause is hardly load.
+    was_prompt: bool,
+    /// A term ends then, unless one of these requests gets through.
+    needed_by: Moment,
 }
 
 /// A request that has not been answered.
@@ -38,6 +46,11 @@ impl Attempts {
         let waiting = self.flights.iter().filter(|flight| flight.epoch == epoch);
         let second_attempt = match waiting.enumerate().last() {
             None => Moment::default(),
+            // A server that is cut off from etcd takes connections and answers nothing. Each further attempt has a fair
+            // chance of reaching another server, so a leader makes several while its term lasts.
+            Some((1.., last)) if self.was_prompt && now.at < self.needed_by => {
+                last.sent + timing.patience() / 2
+            }
             Some((earlier, last)) => last.sent + timing.patience() * (1 << earlier.min(16)),
         };
         now.reached_or_wake(second_attempt.max(self.retry_at))
@@ -45,6 +58,37 @@ impl Attempts {
 
     pub fn is_waiting(&self, epoch: u64) -> bool {
         self.flights.iter().any(|flight| flight.epoch == epoch)
+    }
+
+    /// Which connections the next attempt may use. A server that has refused us may be sick, but it says nothing against
+    /// the connections that other requests use.
+    pub fn reuse(&self, epoch: u64) -> Reuse {
+        if let Some(unanswered) = self.flights.iter().rfind(|flight| flight.epoch == epoch) {
+            return Reuse::IfAnsweredAfter(unanswered.sent);
+        }
+        match self.failure() {
+            None => Reuse::Any,
+            Some((error, _)) if error.status().is_some() => Reuse::Never,
+            Some((_, failed)) => Reuse::IfAnsweredAfter(failed),
+        }
+    }
+
+    #[cfg(any(test, feature = "shards"))]
+    pub fn was_prompt(&self) -> bool {
+        self.was_prompt
+    }
+
+    /// Whether a request is taking long, or has failed and is still to be repeated.
+    pub fn is_in_trouble(&self, now: &Now, epoch: u64, timing: &Timing) -> bool {
+        let is_late = |flight: &Flight| {
+            flight.epoch == epoch && now.reached_or_wake(flight.sent + timing.patience() / 4)
+        };
+        let is_failing = self.failure().is_some() && now.at <= self.retry_at + timing.patience();
+        is_failing || self.flights.iter().any(is_late)
+    }
+
+    pub fn note_latency(&mut self, latency: Duration, timing: &Timing) {
+        self.was_prompt = latency < timing.patience() / 4;
     }
 
     /// The request that we can best do without: an outdated one, else the second. The first is the
@@ -87,6 +131,7 @@ impl Attempts {
     /// Cuts the wait short so that a request can still get through by `ends`. The wait may have been
     /// asked of a follower, for whom nothing was at stake.
     pub fn hurry(&mut self, ends: Moment, timing: &Timing) {
+        self.needed_by = ends;
         let Some((_, latest)) = self.failure() else { return };
         let left = ends - latest;
         let patience = timing.patience();

@@ -11,6 +11,8 @@ mod view;
 mod watch;
 
 pub use self::attempts::Attempts;
+#[cfg(any(test, feature = "shards"))]
+pub use self::attempts::QUICK_TRIES;
 pub use self::outbox::Outbox;
 pub use self::report::Reporter;
 pub use self::view::View;

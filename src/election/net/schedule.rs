@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::view::View;
 use crate::election::Now;
 use crate::election::safety::{Kernel, KnownObject, lasts};
+use crate::election::waits::usual_lease;
 use crate::format::record::Record;
 use crate::time::Moment;
 
@@ -72,7 +73,10 @@ pub fn silence_allowed(
     let idle = timing.lease_duration().saturating_mul(2);
     match object.claim().filter(|_| object.is_held(now)) {
         // A live holder would have renewed by then, so the watch may be dead.
-        Some(claim) => ((lasts(claim, kernel.config()) / 2).clamp(retry, idle), retry),
+        Some(claim) => {
+            let renews_within = usual_lease(claim, kernel.config()).min(lasts(claim, kernel.config()) / 2);
+            (renews_within.clamp(retry, idle), retry)
+        }
         None => (idle, retry),
     }
 }

@@ -7,6 +7,7 @@ use super::attempts::{Attempts, Flight};
 use super::outbox::Outbox;
 use super::watch::Watch;
 use crate::Error;
+use crate::Timing;
 use crate::election::{Id, Now, Op, Output, Target};
 use crate::format::record::{Change, Record, Stored};
 use crate::time::Moment;
@@ -26,6 +27,10 @@ pub struct View {
     pub asked: Moment,
     /// A write was refused as outdated, so read before the next.
     pub outdated: bool,
+    /// The highest version that we have seen undone by a restore of etcd.
+    undone: u64,
+    /// A new watch has shown us a state that may be from before that restore, which only a read can tell.
+    needs_read: bool,
     jitter: u32,
     pub reads: Attempts,
     pub writes: Attempts,
@@ -60,6 +65,11 @@ impl View {
             && self.writes.is_ready(now, self.epoch, &out.timing)
     }
 
+    pub fn is_in_trouble(&self, now: &Now, timing: &Timing) -> bool {
+        let attempts = [&self.reads, &self.writes];
+        !self.is_known() || attempts.iter().any(|attempts| attempts.is_in_trouble(now, self.epoch, timing))
+    }
+
     /// Whether a write may have landed, or may yet, without our knowing.
     pub fn is_unsettled(&self) -> bool {
         let unheard =
@@ -71,10 +81,10 @@ impl View {
         let attempts = if let Op::Read(_) = op { &mut self.reads } else { &mut self.writes };
         let wrote = if let Op::Write(write) = &op { Some(write.record().clone()) } else { None };
         let id = out.next_id();
-        let new_connection = attempts.is_waiting(self.epoch) || attempts.failure().is_some();
+        let reuse = attempts.reuse(self.epoch);
         attempts.flights.push(Flight { id, sent: now.at, epoch: self.epoch, wrote, cancelled: false });
         self.asked = now.at;
-        out.push(Output::Send { id, op, new_connection });
+        out.push(Output::Send { id, op, reuse });
     }
 
     /// Keeps the view fresh: reads after `quiet` of silence from a live watch, or after `poll`
@@ -87,9 +97,11 @@ impl View {
         let wait = if self.watch.is_live() { quiet } else { (poll / 100).saturating_mul(self.jitter) };
         let due = !self.is_known()
             || self.outdated
+            || self.needs_read
             || self.reads.failure().is_some()
             || now.reached_or_wake(self.heard + wait);
         if due && self.has_room(out) && self.reads.is_ready(now, self.epoch, &out.timing) {
+            self.needs_read = false;
             self.send(now, Op::Read(self.target), out);
         }
         self.make_room(now, out);
@@ -135,6 +147,9 @@ impl View {
             None => (false, self.writes.land(id)?),
         };
         let attempts = if is_read { &mut self.reads } else { &mut self.writes };
+        if !is_read && !flight.cancelled {
+            attempts.note_latency(now - flight.sent, &out.timing);
+        }
         // Sent after all that we know was learned, so the answer cannot be older.
         let is_latest = flight.epoch == self.epoch;
         let mut landed = Landed { sent: flight.sent, wrote: false, changed: false };
@@ -169,6 +184,10 @@ impl View {
             attempts.fail(now, flight.sent, Error::invalid(message), out);
         }
 
+        if let Some(found) = found {
+            let ahead = self.watch.compare_with_reply(now, flight.sent, found.version, out);
+            self.undone = self.undone.max(ahead.unwrap_or_default());
+        }
         let same = match (found, &self.stored) {
             (Some(found), Some(known)) => found.version == known.version && found.record == known.record,
             (found, known) => found.is_none() && known.is_none() && self.is_known(),
@@ -195,11 +214,17 @@ impl View {
             Change::Stored(stored) => (stored.version, Some(stored)),
             Change::Deleted(version) => (version, None),
         };
+        let may_be_undone = self.watch.awaits_first_update() && version <= self.undone;
         self.watch.saw(now, version);
         // A deletion may be told at the last version that the object had.
         let is_news = version > self.newest || (found.is_none() && version == self.newest);
         if !is_news {
             return false; // Guarantee 6: it would look like tampering.
+        }
+        if may_be_undone {
+            // A server that was not restarted after the restore begins each watch with it. It would end each of our terms.
+            self.needs_read = true;
+            return false;
         }
         self.newest = version;
         self.hear(now, out);
@@ -216,7 +241,11 @@ impl View {
     }
 
     fn adopt(&mut self, found: Option<Stored>) {
-        self.newest = found.as_ref().map_or(self.newest, Stored::version);
+        let version = found.as_ref().map_or(self.newest, Stored::version);
+        if version < self.newest {
+            self.undone = self.undone.max(self.newest);
+        }
+        self.newest = version;
         self.outdated = false;
         self.epoch += 1;
         self.stored = found;

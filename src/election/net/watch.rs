@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::attempts::pause_after;
+use super::attempts::{QUICK_TRIES, pause_after};
 use super::outbox::Outbox;
 use crate::election::{Id, Now, Output, Target};
 use crate::error::{Failures, Kind, end_of_watch};
@@ -53,6 +53,15 @@ impl Watch {
     pub fn is_live(&self) -> bool {
         let Some(open) = &self.open else { return false };
         open.lag.is_none() && (open.updates > 0 || self.failures.count() == 0)
+    }
+
+    pub fn awaits_first_update(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.updates == 0)
+    }
+
+    /// Whether we have reason to think that we are missing changes.
+    pub fn is_in_trouble(&self) -> bool {
+        self.failures.count() > 0 || self.awaits_first_update()
     }
 
     pub fn failures(&self) -> &Failures {
@@ -112,6 +121,28 @@ impl Watch {
         }
     }
 
+    /// A request that was sent at `sent` has shown that the store is at `version`. If the watch had told us of a later
+    /// version before that, it is served from a cache that holds what a restore has undone. We then give the watch up, and
+    /// return that later version.
+    pub fn compare_with_reply(
+        &mut self,
+        now: Moment,
+        sent: Moment,
+        version: u64,
+        out: &mut Outbox,
+    ) -> Option<u64> {
+        let open = self.open.as_ref().filter(|open| open.heard < sent && open.version > version)?;
+        let undone = open.version;
+        let error = Error::invalid(format_args!(
+            "the watch is at version {}, but the store has gone back to {version}. If etcd was restored, restart the \
+             API servers, because their caches are from before the restore",
+            open.version
+        ));
+        out.push(Output::Cancel(open.id));
+        self.ended(now, Err(error), out);
+        Some(undone)
+    }
+
     pub fn ended(&mut self, now: Moment, result: Result<(), Error>, out: &mut Outbox) {
         let Some(open) = self.open.take() else { return };
         let has_lasted = now - open.since >= out.timing.renew_deadline();
@@ -130,14 +161,15 @@ impl Watch {
         out.push(Output::Watch { id, target: self.target });
     }
 
-    /// How long the watch may keep us waiting. Each of a group's that was too slow doubles that for the next.
+    /// How long the watch may keep us waiting. For a group, that doubles with each list that was too slow, since a large
+    /// list may need the time. A watch that lags gets a few quick tries first.
     fn patience(&self, timing: &Timing) -> Duration {
-        match self.target {
-            Target::Group => {
-                Backoff { first: timing.patience(), longest: timing.renew_deadline() }.after(self.stalls + 1)
-            }
-            _ => timing.renew_deadline() / 2,
+        if self.target != Target::Group {
+            return timing.renew_deadline() / 2;
         }
+        let doublings =
+            if self.awaits_first_update() { self.stalls } else { self.stalls.saturating_sub(QUICK_TRIES) };
+        Backoff { first: timing.patience(), longest: timing.renew_deadline() }.after(doublings + 1)
     }
 
     /// How long to wait before the next watch, when the last has failed with `error`.

@@ -19,7 +19,7 @@ pub use self::interface::{LeavingWork, Policy, PolicyRequest, Situation};
 pub use self::priority::Priority;
 pub use self::transfer::Transfer;
 pub use self::turns::Turns;
-pub use self::yielding::request_for;
+pub use self::yielding::{is_reserved_for_another, request_for};
 use super::config::{Config, Mode};
 
 /// Those that the mode calls for.

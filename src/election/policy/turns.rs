@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::Timing;
+use crate::election::waits::{Cause, Wait};
 use crate::election::{Config, Mode, Now, StopReason};
 use crate::time::Moment;
 
@@ -17,7 +18,9 @@ pub struct Turns {
     pub started: bool,
     /// We do not campaign before then.
     out_until: Moment,
-    /// Nor claim the lock before then, unless someone else has had it.
+    /// Since when the lock has been there for the taking, while we stayed out.
+    vacant_since: Option<Moment>,
+    /// We do not claim the lock before then, unless someone else has had it.
     others_first_until: Moment,
     /// Nor challenge a holder before then: both priority rules may claim to be higher.
     beaten_until: Moment,
@@ -36,7 +39,29 @@ impl Turns {
         self.started
             && self.mode != Mode::Observe
             && self.after_drain.is_none_or(|pause| pause.is_zero())
-            && now.reached_or_wake(self.out_until)
+            && now.reached_or_wake(self.back_at())
+    }
+
+    /// We stay out so that another replica can do better. If none has taken the lock for a lease, none will.
+    fn back_at(&self) -> Moment {
+        let vacant_too_long =
+            self.vacant_since.map_or(Moment::NEVER, |since| since + self.timing.lease_duration());
+        self.out_until.min(vacant_too_long)
+    }
+
+    pub fn note_vacancy(&mut self, now: &Now, is_vacant: bool) {
+        if now.at >= self.back_at() {
+            self.out_until = self.out_until.min(now.at);
+        }
+        let stays_out = now.at < self.out_until;
+        self.vacant_since = if is_vacant && stays_out { self.vacant_since.or(Some(now.at)) } else { None };
+    }
+
+    pub fn wait(&self, now: &Now) -> Option<Wait> {
+        if now.at < self.back_at() {
+            return Some(Wait::until(self.back_at(), Cause::BackOff));
+        }
+        (now.at < self.others_first_until).then(|| Wait::until(self.others_first_until, Cause::OthersTurn))
     }
 
     pub fn is_our_turn(&self, now: &Now) -> bool {

@@ -12,8 +12,7 @@ use crate::time::Moment;
 #[derive(Debug, Default)]
 #[cfg_attr(test, derive(Clone))]
 pub struct Deputy {
-    /// The highest version that a claim of ours was to replace.
-    pub(super) claimed_over: u64,
+    pub(super) refusal: Option<Refusal>,
     /// When we first saw the present claim, and when it runs out for a stranger.
     pub(super) seen: Moment,
     pub(super) stated_until: Moment,
@@ -25,6 +24,15 @@ pub struct Deputy {
     /// We have resigned up to here: no listing of this tenure with this number or a lower one lets us take the lock
     /// early.
     pub(super) resigned: Option<ListingId>,
+}
+
+/// We answer no ping of this tenure, as long as the lock is at this version or a lower one.
+///
+/// It names the tenure because versions fall when etcd is restored. We would otherwise answer no later leader either.
+#[derive(Clone, Debug)]
+pub(super) struct Refusal {
+    pub tenure: String,
+    pub up_to: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,12 +73,32 @@ impl Deputy {
         }
     }
 
+    /// A claim of ours is to replace this version of the object.
     pub(super) fn note_claim(&mut self, object: &KnownObject) {
-        self.claimed_over = self.claimed_over.max(object.stored().map_or(0, Stored::version));
+        self.refuse(object, object.stored().map_or(0, Stored::version));
+    }
+
+    /// The holder's claim has been undone by a restore. An earlier claim of its tenure may be back, which does not list
+    /// us. If we went on promising, the holder would work on while we waited only for that claim to expire.
+    pub(super) fn forsake_holder(&mut self, object: &KnownObject) {
+        self.refuse(object, u64::MAX);
+    }
+
+    pub(super) fn refuses(&self, tenure: &str, version: u64) -> bool {
+        self.refusal.as_ref().is_some_and(|refusal| refusal.tenure == tenure && version <= refusal.up_to)
+    }
+
+    fn refuse(&mut self, object: &KnownObject, up_to: u64) {
+        let pinging = object.claim().filter(|claim| claim.roster.is_some() && object.own().is_none());
+        let Some(tenure) = pinging.and_then(|claim| claim.tenure.clone()) else { return };
+        if !self.refuses(&tenure, up_to) {
+            self.refusal = Some(Refusal { tenure, up_to });
+        }
     }
 
     pub(super) fn set_expiry(&self, object: &mut KnownObject) {
         let early = self.may_take_at(object).unwrap_or(Moment::NEVER);
+        object.lists_us = early != Moment::NEVER;
         if let Owner::Theirs { until } = &mut object.owner {
             *until = self.stated_until.min(early);
         }

@@ -130,6 +130,9 @@ impl Kernel {
     pub fn observe(&mut self, now: Moment, index: usize, stored: Option<Stored>) {
         let old = self.objects[index].stored.clone();
         self.note_end_of_long_claim(index);
+        if self.objects[index].would_go_back(stored.as_ref()) {
+            self.deputy.forsake_holder(&self.objects[index]);
+        }
         self.objects[index].observe(now, stored, &self.config);
         if self.config.deputies.is_some() {
             self.deputy.observe(now, old.as_ref(), &mut self.objects[0], self.id);
@@ -206,6 +209,7 @@ impl Kernel {
         let claim = Claim {
             mark: Some(format!("{id}-{}", self.serial)),
             tenure: Some(format!("{id}-{}", tenure.first_serial)),
+            replaces: Some(object.stored().map_or(0, Stored::version)),
             rest: self.attached.clone(),
             ..tenure.next_claim(now.at, wall, object, &self.config)
         };

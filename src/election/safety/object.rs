@@ -18,6 +18,8 @@ pub struct KnownObject {
     /// Our claims that may yet turn up as its next version.
     pub(super) unconfirmed: Vec<Unconfirmed>,
     pub(super) embargo: Embargo,
+    /// The holder counts on our promises, so it stops soon after we do.
+    pub(super) lists_us: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -103,6 +105,8 @@ impl KnownObject {
         match self.owner {
             Owner::Unknown => false,
             Owner::Nobody { .. } => self.embargo_is_over(now),
+            // A claim of ours would only sit out the embargo, and keep out a replica that need not wait as long.
+            Owner::Theirs { .. } => !self.is_held(now) && self.embargo_is_over(now),
             _ => !self.is_held(now),
         }
     }
@@ -111,16 +115,37 @@ impl KnownObject {
         now.reached_or_wake(self.embargo.until)
     }
 
+    pub fn embargo_ends(&self) -> Moment {
+        self.embargo.until
+    }
+
     pub fn has_unconfirmed_claim(&self) -> bool {
         !self.unconfirmed.is_empty()
     }
 
+    /// Whether `new` is an earlier state than the one that we know, as after a restore of etcd. An edit or a backup tool may
+    /// have given it a new version since. The version that its claim was written over still shows its age.
+    pub fn would_go_back(&self, new: Option<&Stored>) -> bool {
+        let (Some(old), Some(new)) = (&self.stored, new) else { return false };
+        // A claim that has come from another cluster names a version which does not compare with ours.
+        let old_replaces = old.record.claim.replaces.filter(|&replaces| replaces < old.version);
+        let is_earlier_claim =
+            new.record.claim.replaces.is_some_and(|replaces| Some(replaces) < old_replaces);
+        new.version < old.version || is_earlier_claim
+    }
+
     pub(super) fn observe(&mut self, now: Moment, stored: Option<Stored>, config: &Config) {
+        let has_gone_back = self.would_go_back(stored.as_ref());
         // A write can only become the very next version, so these have all landed or never will.
         let unconfirmed = std::mem::take(&mut self.unconfirmed);
         let before = std::mem::replace(&mut self.stored, stored.clone());
         let old = before.as_ref().map(|before| &*before.record.claim);
+        if has_gone_back && let Some(old) = old {
+            self.wait_out_undone(now, old, config);
+        }
         self.owner = match (&stored, old) {
+            // Our claim may still be there, but what we remember of its versions is no longer true.
+            (Some(stored), _) if has_gone_back => self.judge(now, old, &stored.record.claim, config),
             // Guarantee 3: an edit to labels or data is no sign of life, and does not restart the wait. Any change
             // to the claim does, or we would take the lock from a holder that has just renewed.
             (Some(stored), Some(old)) if *stored.record.claim == *old => self.owner,
@@ -204,6 +229,17 @@ impl KnownObject {
             self.impose(now + lasts(old, config).max(config.timing.lease_duration()), old.seconds);
         }
         Owner::Nobody { since: now }
+    }
+
+    /// Guarantee 6: a record that has gone back in time is no release. The holder whose claim was undone does not know of
+    /// that yet, just as after a deletion. If we were its deputy, we promise it nothing more, so it stops within the usual
+    /// lease and we need not wait out the long one.
+    fn wait_out_undone(&mut self, now: Moment, old: &Claim, config: &Config) {
+        let mut undone = old.clone();
+        if let Some(roster) = old.roster.as_ref().filter(|_| self.lists_us) {
+            undone.seconds = u32::try_from(roster.lease_millis.div_ceil(1000)).ok();
+        }
+        self.wait_out_vanished(now, &undone, config);
     }
 
     /// Completes a claim so that it stands in for any holder that it displaces, and remembers it. Say that we

@@ -43,7 +43,7 @@ pub struct Snapshot {
     pub(super) record_is_after: u64,
     /// The table's entries that no Lease accounts for, and until when their work may go on.
     pub(super) missing: BTreeMap<(u64, u64), Moment>,
-    /// The same for the Leases that we saw vanish, which the table may have lost too.
+    /// The same for the Leases that we saw vanish or go back in time, which the table may have lost too.
     pub(super) embargo: Moment,
 }
 
@@ -161,6 +161,16 @@ impl Snapshot {
             && now.reached_or_wake(self.embargo)
     }
 
+    /// Until when a member whose Lease is gone may be at work.
+    pub fn waits_until(&self) -> Moment {
+        self.missing.values().copied().fold(self.embargo, Moment::max)
+    }
+
+    /// The highest token that the table names.
+    pub fn highest_membership(&self) -> u64 {
+        self.table.0.values().copied().max().unwrap_or_default()
+    }
+
     /// A's shards stay A's even when its Lease looks expired, until someone has released that Lease with
     /// [`take`](Self::take). B's watch may only be lagging, or a renewal of A's may be on its way. A's term would then
     /// go on beside B's.
@@ -239,7 +249,22 @@ impl Snapshot {
         id == self.us || self.members.get(&id).is_some_and(is_that_one)
     }
 
+    /// Guarantee 6: a restore of etcd undoes A's latest claims together with the table, and A may not know of that yet.
+    /// Any Lease that has gone back shows such a restore, also our own.
+    fn wait_out_restore(&mut self, now: Moment, name: Name, stored: &Stored) {
+        let known = match name {
+            Name::Table => Some(&self.record),
+            Name::Member(id) => self.members.get(&id).map(|peer| &peer.object),
+        };
+        if known.is_some_and(|known| known.would_go_back(Some(stored))) {
+            let claims = self.members.values().filter_map(|peer| peer.object.claim());
+            let longest = claims.map(|claim| lasts(claim, &self.config)).max().unwrap_or_default();
+            self.embargo = self.embargo.max(now + longest.max(self.config.timing.lease_duration()));
+        }
+    }
+
     fn learn(&mut self, now: Moment, name: Name, stored: Stored) {
+        self.wait_out_restore(now, name, &stored);
         let Name::Member(id) = name else {
             self.learn_record(now, &stored);
             self.table = Table::of(&stored.record);

@@ -87,7 +87,8 @@ impl Kernel {
     /// deputy, that deputy could take the lock early, beside work of ours that goes on. If it still stated the long
     /// lease, nobody could lead for minutes.
     pub fn take_leave(&self, now: &Now) -> Option<Write> {
-        if !matches!(self.stage, Stage::Following) {
+        // A restore may have brought our claim back while a later leader works. Its long lease then keeps newcomers out.
+        if !matches!(self.stage, Stage::Following) || !self.objects[0].embargo_is_over(now) {
             return None;
         }
         let previous = self.objects[0].stored.clone()?;
@@ -125,14 +126,11 @@ impl Kernel {
         let deputy = &mut self.deputy;
         let object = &mut self.objects[0];
         let stored = object.stored()?;
-        if stored.version <= deputy.claimed_over {
-            return None;
-        }
         let claim = &stored.record.claim;
         let tenure = format!("{:016x}-{}", ping.from, ping.tenure);
         let is_holders =
             ping.kind == DatagramKind::Ping && ping.to == self.id && claim.tenure.as_ref() == Some(&tenure);
-        if !is_holders {
+        if !is_holders || deputy.refuses(&tenure, stored.version) {
             return None;
         }
         let address = claim.roster.as_ref()?.leader.address;

@@ -39,7 +39,7 @@ fn any_faults(seed: u64, trace: bool) -> World {
         world.add_go(15);
     }
     world.run(secs(20));
-    let choices = COMMON + if world.rng.u8(..5) == 0 { 16 } else { 14 };
+    let choices = COMMON + if world.rng.u8(..5) == 0 { 20 } else { 14 };
     world.inflict(choices, fault);
     world.calm_down(300, |world| world.leaders().len() == 1);
     world
@@ -74,6 +74,7 @@ fn fault(world: &mut World, choice: u32, node: usize) -> &'static str {
             world.after(rest, Happening::Act(world.pid(deputy), Act::Resume));
             "a deputy pauses"
         }
+        16.. => world.back_up_or_restore(),
         // A transfer, a partition of client-go, and in some runs a deletion.
         _ => super::lock::fault(world, choice - 12, node),
     }

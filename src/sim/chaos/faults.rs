@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::sim::balancer::Sickness;
 use crate::sim::network::Network;
 use crate::sim::node::Act;
 use crate::sim::world::{Happening, World};
@@ -10,7 +11,7 @@ use crate::sim::{ms, secs};
 use crate::{Error, Timing};
 
 /// So many of the choices of [`World::inflict`] are common ones.
-pub const COMMON: u32 = 16;
+pub const COMMON: u32 = 17;
 
 pub fn some_timing(rng: &mut fastrand::Rng) -> Timing {
     let short = Timing::from_ttl(secs(8)).unwrap();
@@ -39,12 +40,14 @@ pub fn run_all(seeds: Range<u64>, checks_vacancies: bool, run: fn(u64, bool) -> 
     let mut time = 0.0;
     let mut excused = 0.0;
     let mut required = 0.0;
+    let mut statements = 0;
     for seed in seeds.clone() {
         let world = run(seed, false);
         if let Some(violation) = world.violation {
             panic!("{}\nseed {seed} breaks {violation}", run(seed, true).story());
         }
         terms += world.terms.len();
+        statements += world.silence.statements;
         time += world.now.as_secs_f64();
         excused += world.checks.excused.as_secs_f64();
         required += world.vacancies.in_force.as_secs_f64();
@@ -53,7 +56,7 @@ pub fn run_all(seeds: Range<u64>, checks_vacancies: bool, run: fn(u64, bool) -> 
     let required = 100.0 * required / time;
     println!(
         "seeds {seeds:?}: {terms} terms, no violation; two leaders were excused for {excused:.2}% of the time, and a \
-         prompt successor was required for {required:.0}%"
+         prompt successor was required for {required:.0}%; {statements} waits were explained"
     );
     assert!(terms > 0 && ((excused < 1.0 && (required > 10.0 || !checks_vacancies)) || seeds.count() < 70));
 }
@@ -155,6 +158,16 @@ impl World {
                 self.after(delay, Happening::Act(self.pid(node), act));
                 "the driver stalls"
             }
+            15 => {
+                if self.servers.len() == 1 {
+                    self.add_server();
+                }
+                let sicknesses = [Sickness::Frozen, Sickness::CutOff, Sickness::Lagging(span / 4)];
+                let sickness = sicknesses[self.rng.usize(..sicknesses.len())];
+                let server = self.server_of(node).unwrap_or_default();
+                self.sicken_server(server, sickness, span);
+                "one server is sick"
+            }
             // A frozen program would do the two things late, and perhaps in the wrong order.
             _ if self.now < self.nodes[node].paused_until => "nothing",
             _ => {
@@ -168,6 +181,16 @@ impl World {
                 "the program stays out"
             }
         }
+    }
+
+    /// It makes a backup, or restores the one that it made last time.
+    pub fn back_up_or_restore(&mut self) -> &'static str {
+        let Some(backup) = self.backup.take() else {
+            self.backup = Some(self.back_up());
+            return "backup";
+        };
+        self.restore(&backup);
+        "restore"
     }
 
     /// For some minutes, all that goes wrong is with one node.

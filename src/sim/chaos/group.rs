@@ -104,6 +104,9 @@ fn run(seed: u64, trace: bool) -> World {
 
 /// At the worst time: the owner hears nothing, and a newcomer arrives.
 fn tamper(world: &mut World, kind: Kind, node: usize) -> &'static str {
+    if kind == Kind::BothTamperings && world.rng.bool() {
+        return world.back_up_or_restore();
+    }
     let lease = world.nodes[node].objects()[0];
     if world.rng.bool() {
         world.nodes[node].cut_until = world.now + secs(12);

@@ -58,7 +58,7 @@ fn run(seed: u64, trace: bool) -> World {
     } else if choice >= kinds.len() {
         world.sicken_one_node();
     }
-    let choices = COMMON + if world.rng.u32(0..3) == 0 { 6 } else { 2 };
+    let choices = COMMON + if world.rng.u32(0..3) == 0 { 9 } else { 2 };
     world.inflict(choices, fault);
     // Long, because client-go knows no reservation and may beat a polling asker several times.
     world.calm_down(300, |world| {
@@ -180,6 +180,7 @@ pub fn fault(world: &mut World, choice: u32, node: usize) -> &'static str {
             }
             "deletion"
         }
+        6.. => world.back_up_or_restore(),
         _ => {
             let claim = Claim {
                 holder: if choice == 4 { "intruder" } else { "" }.to_owned(),

@@ -3,10 +3,6 @@
 use super::*;
 use crate::sim::server::LEASE;
 
-fn with_deputies() -> Spec {
-    Spec { deputies: Some((secs(3), secs(180))), ..plain() }
-}
-
 /// Node 0 leads, and the others have been listed for a lease.
 fn settled(specs: impl IntoIterator<Item = Spec>) -> Story {
     let mut story = Story::of(specs);

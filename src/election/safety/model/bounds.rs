@@ -54,6 +54,7 @@ bounds! {
         appointed_over_foreign: led(&[1, 1], &[Foreign, Coordinator, EarlyAppointments], 3),
         deletions: led(&[1, 1], &[Deletions], 3),
         edits: led(&[1, 1], &[Edits], 2),
+        restored_release: lock::Bound { start: lock::Start::LedAgain, ..led(&[1, 1], &[Restores], 2) },
         migration: led(&[2, 1], &[], 2),
         multi_locks: led(&[2, 2], &[], 2),
 
@@ -63,6 +64,7 @@ bounds! {
         relisted_deputy: lock::Bound { start: lock::Start::Dismissed, ..led(&[1, 1], &[Deputies], 2) },
         restarting_deputy: listed(&[1, 1], 1, &[Deputies, Crashes, Tenures], 1),
         second_deputy: listed(&[1, 1, 1], 2, &[Deputies], 1),
+        restored_deputy: listed(&[1, 1], 1, &[Deputies, Restores], 1),
         stale_deputy: listed(&[1, 1], 1, &[Deputies, LateReplies], 1),
         repeating_deputy: listed(&[1, 1], 1, &[Deputies, Repeats, Resignations], 1),
 
@@ -74,6 +76,7 @@ bounds! {
         deleted_unlisted: group(Unlisted, 1, Some(Tampering::Delete(Name::Member(0)))),
         deleted_both: group(Contested, 1, Some(Tampering::DeleteBoth)),
         recreated_lease: group(Contested, 1, Some(Tampering::Recreate)),
+        restored_group: group(Contested, 1, Some(Tampering::Restore)),
         edited_lease: group(Contested, 1, Some(Tampering::Edit(Name::Member(0)))),
 
         rolling_from_a_lock: beside_lock(Led, 2, None),

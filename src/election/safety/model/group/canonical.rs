@@ -23,6 +23,7 @@ impl Hash for State {
         let mut in_flight: Vec<_> =
             self.in_flight.iter().map(|(to, write)| fingerprint((to, name(&write.record)))).collect();
         in_flight.sort_unstable();
+        self.restored_at.hash(hasher);
         (in_flight, self.history.len(), self.writes_left, self.tampering, self.last_token, self.breach)
             .hash(hasher);
 
@@ -58,7 +59,7 @@ fn hash_kernel(kernel: &Kernel, clock: Moment, hasher: &mut impl Hasher) {
     let left = |moment: Moment| (moment - clock).as_millis() as u16;
     (kernel.serial, std::mem::discriminant(&kernel.stage)).hash(hasher);
     (kernel.tenure().map(|tenure| tenure.first_serial), kernel.term_ends().map(left)).hash(hasher);
-    let KnownObject { stored, owner, unconfirmed, embargo } = &kernel.objects[0];
+    let KnownObject { stored, owner, unconfirmed, embargo, lists_us: _ } = &kernel.objects[0];
     (stored.as_ref().map(Stored::version), std::mem::discriminant(owner), unconfirmed.len()).hash(hasher);
     (left(embargo.until), embargo.seconds.filter(|_| embargo.until > clock)).hash(hasher);
     match *owner {

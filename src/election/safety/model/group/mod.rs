@@ -33,7 +33,7 @@ pub struct Bound {
     pub form: Form,
     pub start: Start,
     pub writes: u8,
-    /// What an outsider may do to the group's Leases, once. In a bound with any tampering but `DeleteBoth`, member 1
+    /// What an outsider may do to the group's Leases, once. In a bound with any tampering but `DeleteBoth` or `Restore`, member 1
     /// starts as a newcomer, who has seen nothing of the group.
     pub tampering: Option<Tampering>,
 }
@@ -58,6 +58,8 @@ pub enum Tampering {
     Recreate,
     /// Member 0's Lease and the table.
     DeleteBoth,
+    /// etcd goes back to when both had joined, and neither had claimed the shard. That breaks every watch.
+    Restore,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,6 +86,9 @@ pub struct State {
     /// The group as it stood at each version since the start. `first` is the version of the first entry.
     history: Arc<Vec<BTreeMap<Name, Stored>>>,
     first: u64,
+    /// What a restore brings back, and the place in the history at which it did.
+    backup: Arc<BTreeMap<Name, Stored>>,
+    restored_at: Option<usize>,
     in_flight: Vec<(Name, Arc<Write>)>,
     members: [Arc<Member>; 2],
     writes_left: u8,
@@ -251,7 +256,7 @@ impl State {
                 snapshot.observe(now.at, WATCH, GroupChange::Listed { version, objects });
             }
             Call::NextEvent => {
-                let at = member.shown[1];
+                let at = Some(member.shown[1]).filter(|&at| Some(at) != self.restored_at)?;
                 let old = &self.history[at.checked_sub(1)?];
                 let new = self.history.get(at)?;
                 let version = self.first + at as u64;

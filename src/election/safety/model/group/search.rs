@@ -38,6 +38,8 @@ impl Bound {
         let mut state = State {
             history: Arc::new(vec![BTreeMap::new()]),
             first: 0,
+            backup: Arc::default(),
+            restored_at: None,
             in_flight: Vec::new(),
             members: [0, 1].map(|id| Arc::new(member(id))),
             writes_left: u8::MAX,
@@ -52,12 +54,16 @@ impl Bound {
         script.extend([(1, Renew), (1, Renew)].iter().filter(|_| self.form != Form::BesideLock));
         script.extend((self.start != Start::Unlisted).then_some((0, MendTable)));
         script.extend((self.form != Form::Plain && self.start != Start::Led).then_some((0, ClaimRecord)));
-        script.extend(match self.start {
-            Start::Free => &[][..],
+        for (index, call) in script {
+            state.play(index, call);
+        }
+        state.backup = Arc::new(state.present().clone());
+        let claims: &[_] = match self.start {
+            Start::Free => &[],
             Start::Led => &[(0, Claim), (1, Renew), (1, Begin)],
             _ => &[(0, Claim), (0, Begin), (1, Claim)],
-        });
-        for (index, call) in script {
+        };
+        for &(index, call) in claims {
             state.play(index, call);
         }
         for _ in (0..2).filter(|_| self.start == Start::Aged) {
@@ -82,7 +88,9 @@ impl Bound {
         let shown = [0, usize::from(renewing.is_empty())];
         let mut members = state.members.each_ref().map(|member| Member { shown, ..Member::clone(member) });
         if self.form == Form::Plain
-            && self.tampering.is_some_and(|tampering| !matches!(tampering, Tampering::DeleteBoth))
+            && self
+                .tampering
+                .is_some_and(|tampering| !matches!(tampering, Tampering::DeleteBoth | Tampering::Restore))
         {
             members[1].snapshot = Snapshot::new(config, 1);
             members[1].shown = [0, 0];
@@ -139,6 +147,10 @@ impl Model for Bound {
                     for name in [Name::Table, Name::Member(0)] {
                         state.store(name, None);
                     }
+                }
+                Tampering::Restore => {
+                    state.restored_at = Some(state.history.len());
+                    Arc::make_mut(&mut state.history).push(BTreeMap::clone(&state.backup));
                 }
                 Tampering::Recreate => {
                     let old = Claim::clone(&state.present().get(&Name::Member(0))?.record.claim);

@@ -71,9 +71,15 @@ impl<'a> Numbering<'a> {
             claim.waiting,
             claim.mark.is_some(),
             self.could_pass_for_a_release(claim),
+            self.replaces(claim),
             writer,
             self.deputies.claim(claim),
         )
+    }
+
+    /// The kernel goes by it only to notice a restore. Those bounds limit the writes, and so the versions.
+    fn replaces(&self, claim: &Claim) -> Option<u64> {
+        claim.replaces.filter(|_| self.state.bound.has(Trouble::Restores))
     }
 
     /// A release has equal times. So has the first claim of a tenure, which matters only if someone edits it.
@@ -109,7 +115,16 @@ impl<'a> Numbering<'a> {
         }
 
         for (index, object) in (2 - kernel.objects.len()..).zip(&kernel.objects) {
-            let KnownObject { stored, owner, unconfirmed, embargo } = object;
+            // Whether the claim lists us follows from what `deputies` hashes.
+            let KnownObject { stored, owner, unconfirmed, embargo, lists_us: _ } = object;
+            let late_reply =
+                reply.as_ref().filter(|(about, _)| *about == index).and_then(|(_, stored)| stored.as_ref());
+            let version = stored.as_ref().map(Stored::version);
+            for shown in [late_reply, self.state.objects[index].as_ref()] {
+                shown.is_some_and(|shown| Some(shown.version) < version).hash(hasher);
+            }
+            self.state.backup.as_ref().map(|backup| Some(backup.version) < version).hash(hasher);
+            object.claim().and_then(|claim| self.replaces(claim)).hash(hasher);
             let claim = object
                 .claim()
                 .map(|claim| (self.place(claim), claim.is_free(), claim.is_an_electors(), claim.seconds));
@@ -121,7 +136,9 @@ impl<'a> Numbering<'a> {
                     let rank =
                         is_of_tenure(own.serial).then(|| self.rank(own.version).filter(|_| index == 1));
                     let is_given_up = own.is_given_up
-                        && (self.state.bound.has(Trouble::Deletions) || self.state.bound.has(Trouble::Edits));
+                        && [Trouble::Deletions, Trouble::Edits, Trouble::Restores]
+                            .iter()
+                            .any(|&trouble| self.state.bound.has(trouble));
                     (rank, lasts(object.claim().unwrap(), own.sent), is_given_up).hash(hasher);
                 }
                 Owner::Unknown | Owner::Nobody { .. } | Owner::Granted => {}

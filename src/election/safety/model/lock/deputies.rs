@@ -190,7 +190,10 @@ impl Renaming {
                 reply.as_ref().and_then(|(_, stored)| stored.as_ref()),
             ];
             let above = |floor: u64| shown.map(|stored| stored.map(Stored::version).cmp(&Some(floor)));
-            (self.name(kernel.id), above(deputy.claimed_over).map(|order| order.is_gt())).hash(hasher);
+            self.name(kernel.id).hash(hasher);
+            let refusal = deputy.refusal.as_ref();
+            let refused = refusal.map(|refusal| (self.name(&refusal.tenure), refusal.up_to == u64::MAX));
+            (refused, refusal.map(|refusal| above(refusal.up_to).map(|order| order.is_gt()))).hash(hasher);
             (left(deputy.seen.max(deputy.promised) + FAILOVER), left(deputy.stated_until)).hash(hasher);
             let number = |listing: &ListingId| self.number(&listing.tenure, listing.number);
             let first_lease = left(deputy.listed_since + LEASE * 2);

@@ -56,6 +56,9 @@ pub enum Trouble {
     /// Someone clears the holder of a claim, or shortens its duration, under the same conditions. A duration is shortened
     /// only when everyone has seen that very claim.
     Edits,
+    /// The lock goes back to an earlier state, once. That happens only when everyone has seen a later state, and any
+    /// leader that was overwritten knows it. A deputy has seen the very claim that is undone.
+    Restores,
     /// The candidates take deputies, and have the timing in `deputies`.
     Deputies,
     /// Each ping and answer may arrive any number of times, and an old one after a new one. Without this trouble, one
@@ -76,6 +79,8 @@ pub enum Start {
     Led,
     /// It also has this many deputies, who have been listed for a lease.
     Listed(usize),
+    /// It has led once before, and the [backup](State::backup) is of its release. Otherwise that is of its first claim.
+    LedAgain,
     /// It has just dismissed its one deputy, who has not seen that.
     Dismissed,
 }
@@ -99,6 +104,8 @@ pub struct Bound {
 pub struct State {
     pub bound: Bound,
     pub objects: [Option<Stored>; 2],
+    /// The state of the Lease that a restore brings back. None once that has happened.
+    pub backup: Option<Stored>,
     /// Ticks since the Lease's claim changed. Only the foreign elector and the coordinating server go by it.
     pub age: u8,
     pub in_flight: Vec<Flight>,
@@ -149,6 +156,10 @@ pub enum Action {
     Delete(usize),
     ClearHolder(usize),
     Shorten(usize),
+    /// Of etcd, which brings the old version back too.
+    Restore,
+    /// The old claim comes back under a new version: from a backup tool, or by a restore and then a remark.
+    PutBack,
     ForeignWrite,
     Appoint(usize),
     ReleaseDead(usize),
@@ -250,7 +261,7 @@ impl State {
     fn is_open(&self) -> bool {
         self.objects[1].as_ref().map(|stored| &stored.record.claim).is_none_or(|old| {
             let has_expired = || (FAST * self.age.into()).as_secs() >= old.seconds.unwrap().into();
-            old.is_free() || old.holder == "foreign" || has_expired()
+            old.is_free() || has_expired()
         })
     }
 
@@ -276,6 +287,27 @@ impl State {
         };
         let is_known = self.views(object).all(|view| view.is_some());
         (is_known && !self.candidates.iter().enumerate().any(is_misled)).then(|| Claim::clone(claim))
+    }
+
+    fn restore(&mut self, keeps_version: bool) -> Option<()> {
+        let backup = self.backup.take()?;
+        self.claim_to_tamper_with(1)?;
+        let has_seen_enough = |view: Option<&Stored>| match self.bound.has(Trouble::Deputies) {
+            true => self.is_present(1, view),
+            false => view.is_some_and(|view| view.version > backup.version),
+        };
+        let replaces = |stored: &Stored| stored.record.claim.replaces;
+        let shows_its_age =
+            keeps_version || self.views(1).all(|view| view.and_then(replaces) > replaces(&backup));
+        if !self.views(1).all(has_seen_enough) || !shows_its_age {
+            return None;
+        }
+        if keeps_version {
+            self.objects[1] = Some(backup);
+        } else {
+            self.store(1, backup.record.claim);
+        }
+        Some(())
     }
 
     pub fn act(&mut self, action: Action) -> Option<()> {
@@ -319,11 +351,14 @@ impl State {
                 }
                 self.store(object, Arc::new(Claim { seconds: Some(1), ..claim }));
             }
+            Action::Restore | Action::PutBack => self.restore(action == Action::Restore)?,
             Action::ForeignWrite => {
                 // client-go would take an early appointment for expired, while the holder before it still works.
                 let claim = self.objects[1].as_ref().map(|stored| &stored.record.claim);
-                let is_appointment = claim.is_some_and(|claim| claim.mark.is_none() && claim.holder != "foreign");
-                if !self.is_open() || is_appointment {
+                let is_appointment =
+                    claim.is_some_and(|claim| claim.mark.is_none() && claim.holder != "foreign");
+                let is_renewal = claim.is_some_and(|claim| claim.holder == "foreign");
+                if !is_renewal && (!self.is_open() || is_appointment) {
                     return None;
                 }
                 self.store_unmarked("foreign".to_owned(), FOREIGN_SECONDS)?;
@@ -416,6 +451,13 @@ impl State {
         let place = object + kernel.objects.len() - 2;
         if kernel.objects[place].claim() != stored.as_ref().map(|stored| &*stored.record.claim) {
             candidate.witness.saw_change[object] = candidate.clock;
+            // The version that a claim replaces is no part of a state's hash, unless there are restores. So the kernel has
+            // to do without it, which only makes it wait less.
+            if let Some(old) =
+                kernel.objects[place].stored.as_mut().filter(|_| !self.bound.has(Trouble::Restores))
+            {
+                Arc::make_mut(&mut old.record.claim).replaces = None;
+            }
         }
         kernel.observe(candidate.clock, place, stored);
         self.review(index);

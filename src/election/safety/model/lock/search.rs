@@ -35,6 +35,7 @@ impl Model for Bound {
         let state = |clocks| State {
             bound: *self,
             objects: Default::default(),
+            backup: None,
             age: 0,
             in_flight: Vec::new(),
             candidates: (0..self.candidates.len()).map(|index| candidate(index, clocks)).collect(),
@@ -60,7 +61,18 @@ impl Model for Bound {
             for action in script.clone().filter(|_| self.start != Start::Empty) {
                 state.act(action).unwrap();
             }
+            let mut backup = state.objects[1].clone();
             match self.start {
+                Start::LedAgain => {
+                    let release = [Call::Finish, Call::Release(1)].map(|call| Action::By(0, call));
+                    for action in release.into_iter().chain([Action::Land(0)]) {
+                        state.act(action).unwrap();
+                    }
+                    backup = state.objects[1].clone();
+                    for action in script.clone() {
+                        state.act(action).unwrap();
+                    }
+                }
                 Start::Listed(count) => state.list_long_ago(count),
                 Start::Dismissed => {
                     state.list_long_ago(1);
@@ -70,7 +82,11 @@ impl Model for Bound {
                 }
                 Start::Empty | Start::Led => {}
             }
-            State { writes_left: self.writes, ..state }
+            State {
+                writes_left: self.writes,
+                backup: backup.filter(|_| self.has(Trouble::Restores)),
+                ..state
+            }
         };
         clocks.map(state).map(play).collect()
     }
@@ -87,6 +103,8 @@ impl Model for Bound {
             add(None, Land(index));
         }
         add(Some(Foreign), ForeignWrite);
+        add(Some(Restores), Restore);
+        add(Some(Restores), PutBack);
         for object in (0..2).filter(|&object| state.objects[object].is_some()) {
             add(Some(Remarks), Remark(object));
             add(Some(Deletions), Delete(object));

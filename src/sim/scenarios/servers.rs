@@ -1,0 +1,45 @@
+//! Two API servers behind a balancer that checks no health.
+
+use super::*;
+use crate::sim::balancer::Sickness;
+
+/// Of 400 leaders or members whose own server falls sick for a minute, so many lose a term.
+fn losses(spec: &Spec, sickness: Sickness) -> usize {
+    let loses = |&seed: &u64| {
+        let mut world = World::new(seed, false);
+        world.add_server();
+        world.add(spec.clone());
+        let phase = secs(8) + world.up_to(secs(2));
+        world.run(phase);
+        let server = world.server_of(0).unwrap_or_default();
+        world.sicken_server(server, sickness, secs(60));
+        world.run(secs(50));
+        assert_eq!(world.violation, None, "seed {seed}");
+        !world.stops.is_empty()
+    };
+    (0..400).filter(loses).count()
+}
+
+#[test]
+fn one_sick_server_costs_hardly_any_leader_or_member_its_term() {
+    for spec in [plain(), Spec { count: 1, ..rolling_member() }] {
+        for (sickness, most) in
+            [(Sickness::Frozen, 1), (Sickness::CutOff, 4), (Sickness::Lagging(secs(30)), 20)]
+        {
+            let lost = losses(&spec, sickness);
+            println!("{sickness:?}, member {}: {lost} of 400", spec.is_member());
+            assert!(lost <= most, "{sickness:?} cost {lost} terms, member: {}", spec.is_member());
+        }
+    }
+}
+
+#[test]
+fn a_leader_makes_no_quick_further_attempts_on_servers_that_are_all_slow() {
+    let mut story = Story::of([plain()]);
+    story.network.latency = ms(1500);
+    story.run(secs(30));
+    story.nodes[0].requests = 0;
+    story.run(secs(60));
+    // Each renewal takes over 3 s, and gets one second attempt and one read.
+    assert!(story.nodes[0].requests <= 60 && story.stops.is_empty(), "{}", story.nodes[0].requests);
+}
