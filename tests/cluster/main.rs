@@ -3,6 +3,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod alerts;
 mod client_go;
 mod contract;
 mod controller;
@@ -23,8 +24,10 @@ mod outside;
 mod priority;
 mod program;
 mod promises;
+mod restores;
 mod rolling;
 mod routing;
+mod servers;
 mod shards;
 mod site;
 mod stale;

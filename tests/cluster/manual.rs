@@ -3,13 +3,10 @@
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
-use kube_elect::controller::{Informer, Next, Reconciler};
-use kube_elect::http::Probes;
-use kube_elect::shards::{Group, MemoryGroup};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Namespace, Process, output, tool, until};
+use crate::harness::{Cluster, Namespace, Process, tool, until};
 
 /// The fenced blocks of one language.
 pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
@@ -170,35 +167,4 @@ fn the_sidecar_leads_only_while_its_app_answers() {
         let _ = stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n");
         ns.leases().get("reports").is_ok()
     });
-}
-
-#[test]
-fn promtool_accepts_the_alerts_and_the_metrics_that_they_use() {
-    let ns = Cluster::shared().namespace();
-    let promtool = |args: &str| {
-        output(ns.command("sh").args(["-c", &format!("\"$0\" {args}")]).arg(tool(&["promtool"])))
-    };
-    let alerts = include_str!("../../deploy/prometheus/alerts.yaml");
-    promtool(&format!("check rules {}", ns.write("alerts.yaml", alerts)));
-
-    let group = Group::builder("test", 1).in_memory(MemoryGroup::new()).build().unwrap();
-    let probes = Probes::new(&group);
-    let member = group.handle();
-    let informer = Informer::spawn(ns.api("v1", "configmaps")).unwrap();
-    std::thread::spawn(move || Reconciler::new(&informer).run_sharded(&member, |_, _| Ok(Next::Done)));
-    until("the reconciler", || probes.readiness().is_ok());
-    let metrics = probes.prometheus();
-    promtool(&format!("check metrics < {}", ns.write("metrics", &metrics)));
-
-    let words = || alerts.split(|letter: char| !letter.is_alphanumeric() && !"_-#".contains(letter));
-    for metric in words()
-        .filter(|word| ["kube_elect_", "leader_", "workqueue_"].iter().any(|prefix| word.starts_with(prefix)))
-    {
-        assert!(metrics.contains(&format!("# TYPE {metric} ")), "{metric}");
-    }
-    let runbook = include_str!("../../docs/runbook.md").to_lowercase().replace(' ', "-").replace('\'', "");
-    let sections = Vec::from_iter(words().filter_map(|word| word.strip_prefix("md#")));
-    assert!(
-        !sections.is_empty() && sections.iter().all(|section| runbook.contains(&format!("##-{section}\n")))
-    );
 }

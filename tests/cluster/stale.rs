@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Cluster, Gateway, Namespace, Options, PATIENCE, Process, Proxy, Sink, eventually, ms, secs, until,
+    Cluster, Gateway, Namespace, Options, PATIENCE, Process, Protocol, Proxy, Sink, eventually, ms, secs,
+    until,
 };
 use crate::informer::put;
 
@@ -177,4 +178,43 @@ fn a_busy_object_does_not_starve_the_others() {
     until("the cache", || informer.list().len() == 2);
     let before_it = changes.iter().take_while(|change| change.object().name() == "busy").count();
     assert!(before_it < 16, "{before_it}");
+}
+
+#[test]
+fn a_cache_that_a_conversion_webhook_has_killed_shows_in_a_metric_and_fails_no_probe() {
+    let ns = Cluster::shared().namespace();
+    let group = format!("{}.example.com", ns.name);
+    let name = format!("widgets.{group}");
+    let crds = ns.api("apiextensions.k8s.io/v1", "customresourcedefinitions").all_namespaces();
+    let schema = json!({ "openAPIV3Schema": { "type": "object" } });
+    let versions = ["v1", "v2"]
+        .map(|name| json!({ "name": name, "served": true, "storage": name == "v1", "schema": schema }));
+    let names = json!({ "plural": "widgets", "kind": "Widget" });
+    let spec = json!({ "group": group, "scope": "Namespaced", "names": names, "versions": versions });
+    crds.create(&json!({ "metadata": { "name": name }, "spec": spec })).unwrap();
+    let widget =
+        json!({ "apiVersion": format!("{group}/v1"), "kind": "Widget", "metadata": { "name": "a" } });
+    until("the CRD", || ns.api(&format!("{group}/v1"), "widgets").create(&widget).is_ok());
+
+    let informer = Informer::spawn(ns.api(&format!("{group}/v2"), "widgets")).unwrap();
+    informer.wait_for_sync(PATIENCE).unwrap();
+    let elector = ns.elector("a").spawn().unwrap();
+    let probes = kube_elect::http::Probes::new(&elector).ready_if_synced(&informer);
+    let staleness = || {
+        let series = r#"kube_elect_informer_stale_seconds{name="lock",resource="widgets"} "#;
+        probes.prometheus().lines().find_map(|line| line.strip_prefix(series)?.parse::<f64>().ok()).unwrap()
+    };
+
+    let webhook = Proxy::start("127.0.0.1:0", Protocol::Refusing, 0);
+    let settings =
+        json!({ "conversionReviewVersions": ["v1"], "clientConfig": { "url": webhook.url("https") } });
+    crds.patch(&name, &json!({ "spec": { "conversion": { "strategy": "Webhook", "webhook": settings } } }))
+        .unwrap();
+    // A sound cache is confirmed at least every 21 s.
+    until("the cache to be stale", || staleness() > 25.0);
+    assert!(probes.liveness().is_ok() && probes.readiness().is_ok());
+
+    crds.patch(&name, &json!({ "spec": { "conversion": { "strategy": "None", "webhook": null } } })).unwrap();
+    until("the cache to be current", || staleness() < 21.0);
+    crds.delete(&name).unwrap();
 }

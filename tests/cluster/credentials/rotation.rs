@@ -2,16 +2,26 @@
 
 use std::thread::sleep;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kube_elect::Client;
 use serde_json::{Value, json};
 
 use super::{Oracle, admin, assert_keeps_secrets};
-use crate::harness::{Cluster, Namespace, Options, Process, Proxy, until};
+use crate::harness::{Cluster, Namespace, Options, Process, Proxy, secs, until};
 
 /// A real token that dies with the Secret called `name`.
 fn bound_token(oracle: &Oracle, name: &str) -> String {
     oracle.api("v1", "secrets").create(&json!({ "metadata": { "name": name } })).unwrap();
     oracle.0.kubectl(&format!("create token a --bound-object-kind Secret --bound-object-name {name}"))
+}
+
+/// Returns when the server refuses the token.
+fn revoke(oracle: &Oracle, secret: &str, token: String) {
+    oracle.api("v1", "secrets").delete(secret).unwrap();
+    let stale = Client::builder().server(oracle.cluster.url()).ca_pem(oracle.cluster.pki.read("ca.crt"));
+    let leases = stale.token(token).build().unwrap().api::<Value>("coordination.k8s.io/v1", "leases");
+    let leases = leases.in_namespace(&oracle.name);
+    until("the old token to die", || leases.get("any").is_err_and(|error| error.status() == Some(401)));
 }
 
 #[test]
@@ -30,12 +40,7 @@ fn a_revoked_token_is_replaced_in_a_pod_and_in_a_kubeconfig() {
     }
 
     oracle.write("account/token", bound_token(&oracle, "new"));
-    oracle.api("v1", "secrets").delete("old").unwrap();
-    let stale =
-        Client::builder().server(oracle.cluster.url()).ca_pem(oracle.cluster.pki.read("ca.crt")).token(old);
-    let stale =
-        stale.build().unwrap().api::<Value>("coordination.k8s.io/v1", "leases").in_namespace(&oracle.name);
-    until("the old token to die", || stale.get("pod").is_err_and(|error| error.to_string().contains("401")));
+    revoke(&oracle, "old", old);
     sleep(Namespace::LEASE);
     for leader in &leaders {
         assert_eq!((leader.count("stopped"), leader.count("degraded")), (0, 0));
@@ -86,4 +91,74 @@ fn a_new_certificate_authority_is_picked_up() {
     proxy.cut();
     sleep(Namespace::LEASE);
     assert_eq!((leader.count("stopped"), leader.count("degraded")), (0, 0));
+}
+
+#[test]
+fn a_token_in_the_kubeconfig_itself_is_replaced_and_another_context_is_not_followed() {
+    let oracle = Oracle::new();
+    oracle.account("a", &["get", "create", "update", "watch"]);
+    let old = bound_token(&oracle, "old");
+    let path = oracle.write("mounted", oracle.config(json!({}), json!({ "token": old })).to_string());
+    let client = Client::builder().kubeconfig(&path).build().unwrap();
+    let elector = oracle.elector("a").client(client).spawn().unwrap();
+    let term = elector.wait_for_term().unwrap();
+
+    let new = bound_token(&oracle, "new");
+    let mut config = oracle.config(json!({}), json!({ "token": new }));
+    let elsewhere = Proxy::to(oracle.cluster.port);
+    config["clusters"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({ "name": "far", "cluster": { "server": elsewhere.url("https") } }));
+    config["contexts"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({ "name": "far", "context": { "cluster": "far", "user": "u" } }));
+    config["current-context"] = "far".into();
+    oracle.write("mounted", config.to_string());
+    revoke(&oracle, "old", old);
+    sleep(Namespace::LEASE);
+    assert!(term.is_active() && elector.health().is_ok());
+
+    // Now only a restart, which would take the other context, can help.
+    revoke(&oracle, "new", new);
+    until("liveness to fail", || {
+        elector.health().is_err_and(|error| error.to_string().contains("current-context"))
+    });
+    assert!(elsewhere.greetings().is_empty());
+}
+
+#[test]
+fn a_kubeconfig_that_leads_to_another_cluster_fails_liveness_and_is_not_followed() {
+    let oracle = Oracle::new();
+    let pki = &oracle.cluster.pki;
+    let [proxy, elsewhere] = [(); 2].map(|()| Proxy::to(oracle.cluster.port));
+    let write = |server: &Proxy, authorities: &[&str]| {
+        let bundle = Vec::from_iter(authorities.iter().flat_map(|name| pki.read(name)));
+        let cluster = json!({
+            "server": server.url("https"),
+            "certificate-authority": null,
+            "certificate-authority-data": BASE64_STANDARD.encode(bundle),
+        });
+        oracle.write("mounted", oracle.config(cluster, admin()).to_string())
+    };
+    let client = Client::builder().kubeconfig(write(&proxy, &["ca.crt"])).build().unwrap();
+    let elector = oracle.elector("a").client(client).spawn().unwrap();
+    let term = elector.wait_for_term().unwrap();
+    // Each new watch makes the client look at the file.
+    let health = || {
+        proxy.cut();
+        sleep(secs(1));
+        elector.health()
+    };
+    for (server, authority, field) in
+        [(&elsewhere, "ca.crt", "`server`"), (&proxy, "other-ca.crt", "authority")]
+    {
+        write(server, &[authority]);
+        until("liveness to fail", || health().is_err_and(|error| error.to_string().contains(field)));
+        // A CA that is added beside ours is of the same cluster.
+        write(&proxy, &["own.crt", "ca.crt"]);
+        until("liveness to return", || health().is_ok());
+    }
+    assert!(term.is_active() && elsewhere.greetings().is_empty());
 }
