@@ -29,10 +29,15 @@ struct Wire {
 
 impl Floor {
     pub fn new(ns: &Namespace<'_>) -> Self {
+        Self::on(ns.cluster.port, ns)
+    }
+
+    /// With the server at this port.
+    pub fn on(port: u16, ns: &Namespace<'_>) -> Self {
         let spec = json!({ "holderIdentity": "a", "leaseDurationSeconds": 15 });
         let lease = ns.leases().create(&json!({ "metadata": { "name": "floor" }, "spec": spec })).unwrap();
-        let mut watch = Wire::new(ns);
-        let mut successor = Wire::new(ns);
+        let mut watch = Wire::new(port, ns);
+        let mut successor = Wire::new(port, ns);
         let (sender, taken) = unbounded();
         watch.send("GET", "?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dfloor", "");
         thread::spawn(move || {
@@ -43,7 +48,7 @@ impl Floor {
                 }
             }
         });
-        let mut floor = Self { holder: Wire::new(ns), taken, lease };
+        let mut floor = Self { holder: Wire::new(port, ns), taken, lease };
         floor.hand_over(); // The handshakes are not part of it.
         floor
     }
@@ -60,20 +65,23 @@ impl Floor {
 
 /// The events of the namespace's ConfigMaps, likewise with none of our code.
 pub fn bare_watch(ns: &Namespace<'_>) -> impl Iterator<Item = Value> + use<> {
-    let mut watch = Wire { resource: format!("/api/v1/namespaces/{}/configmaps", ns.name), ..Wire::new(ns) };
+    let mut watch = Wire {
+        resource: format!("/api/v1/namespaces/{}/configmaps", ns.name),
+        ..Wire::new(ns.cluster.port, ns)
+    };
     watch.send("GET", "?watch=1&resourceVersion=0", "");
     std::iter::from_fn(move || watch.receive())
 }
 
 impl Wire {
-    fn new(ns: &Namespace<'_>) -> Self {
+    fn new(port: u16, ns: &Namespace<'_>) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(&ns.cluster.pki.read("ca.crt")).unwrap()).unwrap();
         let config =
             ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap();
         let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
-        let socket = TcpStream::connect(("127.0.0.1", ns.cluster.port)).unwrap();
+        let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
         socket.set_nodelay(true).unwrap();
         let stream =
             StreamOwned::new(ClientConnection::new(config, "localhost".try_into().unwrap()).unwrap(), socket);

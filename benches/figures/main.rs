@@ -17,6 +17,7 @@ mod peers;
 mod reconciler;
 mod report;
 mod rolling;
+mod servers;
 mod shards;
 mod size;
 mod speed;
@@ -27,7 +28,7 @@ use report::Table;
 
 type Part = fn(&Cluster) -> Vec<Table>;
 
-const PARTS: [(&str, Part); 17] = [
+const PARTS: [(&str, Part); 19] = [
     ("size", size::measure),
     ("program", size::program),
     ("queries", speed::queries),
@@ -36,6 +37,8 @@ const PARTS: [(&str, Part); 17] = [
     ("failover", speed::failover),
     ("successions", successions::measure),
     ("deputies", deputies::measure),
+    ("servers", servers::measure),
+    ("overload", servers::overload),
     ("idle", speed::idle),
     ("growth", growth::measure),
     ("shards", shards::measure),
