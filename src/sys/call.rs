@@ -126,7 +126,7 @@ impl Call {
     }
 
     /// Runs `work` with a shorter call, which is cancelled along with this one.
-    #[cfg(any(feature = "controller", feature = "routing", feature = "shards"))]
+    #[cfg(any(feature = "controller", feature = "shards"))]
     pub(crate) fn within<T>(
         &self,
         timeout: Duration,
