@@ -6,9 +6,8 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::sys::call::Reuse;
 use crate::sys::sync::lock;
-use crate::time::Moment;
+use crate::time::{Moment, Reuse};
 
 /// The server closes a connection after 90 s of idleness.
 pub const LONGEST_IDLE: Duration = Duration::from_secs(80);

@@ -18,9 +18,10 @@ use super::tls;
 use crate::Error;
 use crate::credentials::{Access, Material, Secrets};
 use crate::error::Kind;
-use crate::sys::call::{Call, Reuse};
+use crate::sys::call::Call;
 use crate::sys::sync::lock;
 use crate::sys::{clock, logging};
+use crate::time::Reuse;
 
 /// Files are also read again for each new connection, and after a 401.
 const REREAD_EVERY: Duration = Duration::from_secs(60);
@@ -30,7 +31,7 @@ pub struct Pool {
     endpoint: Endpoint,
     insecure: bool,
     #[cfg(feature = "kubeconfig")]
-    kubeconfig: Option<Mutex<crate::credentials::Loaded>>,
+    kubeconfig: Option<Mutex<Box<dyn crate::credentials::Kubeconfig>>>,
     pub need_of_restart: NeedOfRestart,
     /// The server has refused our credentials even after we renewed them.
     is_locked_out: AtomicBool,

@@ -16,9 +16,10 @@ use super::warnings::Warnings;
 use crate::Error;
 use crate::credentials::read_limited;
 use crate::error::Kind;
-use crate::sys::call::{Call, Countdown, Reuse};
+use crate::sys::call::{Call, Countdown};
 use crate::sys::clock;
 use crate::sys::sync::lock;
+use crate::time::Reuse;
 
 /// etcd holds objects of up to 1.5 MiB, and JSON can take six times that.
 pub const LARGEST_OBJECT: u64 = 16 << 20;

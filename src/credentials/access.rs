@@ -15,5 +15,23 @@ pub(crate) struct Access {
     pub impersonation: Vec<(String, String)>,
     pub secrets: Secrets,
     #[cfg(feature = "kubeconfig")]
-    pub kubeconfig: Option<super::kubeconfig::Loaded>,
+    pub kubeconfig: Option<Box<dyn Kubeconfig>>,
+}
+
+/// The files that an `Access` came from.
+#[cfg(feature = "kubeconfig")]
+pub(crate) trait Kubeconfig: Send {
+    /// `trusted` is the CA bundle that the client has now. `is_locked_out` says that the server refuses even its renewed
+    /// credentials.
+    fn reread(&mut self, trusted: Option<&[u8]>, is_locked_out: bool) -> Result<Reread, crate::Error>;
+}
+
+#[cfg(feature = "kubeconfig")]
+pub(crate) enum Reread {
+    /// No file has changed since the last look.
+    Unread,
+    /// The files say what they said when we took our credentials from them.
+    Same,
+    NewSecrets(Secrets),
+    NeedsRestart(crate::Error),
 }

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 pub(crate) use self::access::Access;
 #[cfg(feature = "kubeconfig")]
-pub(crate) use self::kubeconfig::{Loaded, Reread};
+pub(crate) use self::access::{Kubeconfig, Reread};
 pub(crate) use self::material::{Material, Pems, read_limited};
 pub(crate) use self::secrets::{BearerToken, SecretSource, Secrets};
 use crate::Error;

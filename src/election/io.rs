@@ -14,8 +14,7 @@ use super::waits::Wait;
 use crate::Error;
 use crate::format::record::{Change, Stored};
 use crate::format::share::Name;
-use crate::sys::call::Reuse;
-use crate::time::Moment;
+use crate::time::{Moment, Reuse};
 
 pub trait Engine: Send {
     fn handle(&mut self, now: &Now, input: Input);

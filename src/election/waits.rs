@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::safety::lasts;
-use super::{Config, Now, Output};
+use super::{Config, Now};
 use crate::format::record::Claim;
 use crate::time::Moment;
 
@@ -140,8 +140,9 @@ impl Idleness {
         now.reached_or_wake(self.trusted_until.max(last_sign + config.timing.lease_duration()))
     }
 
-    /// Says each wait once. It lets a moment pass first, so that an ordinary failover says nothing.
-    pub fn tell(&mut self, now: &Now, wait: Wait, config: &Config) -> Option<Output> {
+    /// For how long nobody has worked, if this wait should be stated now. Each is stated once. A moment passes first, so that
+    /// an ordinary failover says nothing.
+    pub fn tell(&mut self, now: &Now, wait: &Wait, config: &Config) -> Option<Duration> {
         let still_stands = |said: &Wait| {
             let is_over = said.until.is_some_and(|until| now.reached_or_wake(until));
             said.cause == wait.cause && said.until.is_some() == wait.until.is_some() && !is_over
@@ -156,6 +157,6 @@ impl Idleness {
         }
         self.say_at = None;
         self.said = Some(wait.clone());
-        Some(Output::Waiting { wait, idle_for: now.at - self.last_sign? })
+        Some(now.at - self.last_sign?)
     }
 }

@@ -8,11 +8,11 @@ use crossbeam_channel::{Receiver, Sender, never, select};
 use super::slice::Slice;
 use crate::client::rewatch::{Rewatch, WatchRun};
 use crate::error::{Alarm, Failures, REFUSAL_LASTS};
-use crate::sys::call::{Call, Reuse};
+use crate::sys::call::Call;
 use crate::sys::sync::{Signal, lock};
 use crate::sys::threads::{PATIENCE, SMALL_STACK, Threads, attempt};
 use crate::sys::{clock, host, logging};
-use crate::time::Backoff;
+use crate::time::{Backoff, Reuse};
 use crate::{Error, Event, Handle, Token};
 
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use super::inbox::Mailbox;
 use crate::election::{Id, Input, Op, Reply, Target};
 use crate::lock::{Call, Lock, Record, Stored};
-use crate::sys::call::Reuse;
 use crate::sys::clock::deadline_after;
 use crate::sys::logging;
 use crate::sys::sync::lock;
 use crate::sys::threads::{DEFAULT_STACK, PATIENCE, Pulse, Stack, Threads, attempt, catch};
+use crate::time::Reuse;
 use crate::{Error, Timing};
 
 /// Only a custom lock that ignores its time limits gets near this.

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use super::metrics::escape_label;
+use super::label::escape_label;
 use crate::sys::sync::lock;
 
 const METRIC: &str = "kube_elect_informer_stale_seconds";

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::instance::Runtime;
+use super::label::escape_label;
 use crate::sys::clock;
 use crate::{StopReason, Token};
 
@@ -224,8 +225,4 @@ impl Metrics {
     fn sample(&self, value: Option<f64>) -> Vec<(String, f64)> {
         value.map(|value| (self.label(), value)).into_iter().collect()
     }
-}
-
-pub fn escape_label(label: &str) -> String {
-    label.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }

@@ -9,6 +9,7 @@ mod health;
 mod identity;
 mod inbox;
 mod instance;
+mod label;
 mod latch;
 #[cfg(test)]
 mod latch_check;
@@ -44,9 +45,9 @@ pub use self::identity::Identity;
 #[cfg(test)]
 pub(crate) use self::inbox::Inbox;
 pub(crate) use self::instance::Runtime;
-pub use self::metrics::Metrics;
 #[cfg(feature = "controller")]
-pub(crate) use self::metrics::escape_label;
+pub(crate) use self::label::escape_label;
+pub use self::metrics::Metrics;
 #[cfg(feature = "shards")]
 pub(crate) use self::namesakes::{Contender, refuse_namesake};
 pub(crate) use self::running::Running;

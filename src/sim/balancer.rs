@@ -10,8 +10,7 @@ use super::server::Key;
 use super::world::{Pid, World};
 use crate::election::Id;
 use crate::format::record::Stored;
-use crate::sys::call::Reuse;
-use crate::time::Moment;
+use crate::time::{Moment, Reuse};
 
 const HEAD_START: Duration = ms(200);
 

@@ -13,9 +13,8 @@ use crate::Error;
 use crate::election::{Command, Decision, HeldBy, Input, Ledger, Now, Op, Output, Reply, Target, Transition};
 use crate::format::record::Change;
 use crate::runtime::{Host, Step, Stepper};
-use crate::sys::call::Reuse;
 use crate::sys::death::Death;
-use crate::time::Moment;
+use crate::time::{Moment, Reuse};
 
 /// No two readings of a clock are the same.
 const READING_TAKES: Duration = Duration::from_nanos(10);

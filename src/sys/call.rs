@@ -13,7 +13,7 @@ use crate::Error;
 use crate::sys::clock::deadline_after;
 use crate::sys::sync::{Signal, lock};
 use crate::sys::threads::{DEFAULT_STACK, spawn};
-use crate::time::Moment;
+use crate::time::Reuse;
 
 pub(crate) type Countdown = Arc<dyn TermLimit>;
 
@@ -39,15 +39,6 @@ pub struct Call {
     pub(crate) limits_server: bool,
     /// The last reply's `Date`, in Unix seconds.
     pub(crate) server_time: Mutex<Option<i64>>,
-}
-
-/// Which of the client's idle connections a request may use.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Reuse {
-    Any,
-    /// An earlier attempt met silence or a broken connection at that moment. The client's other requests learn of that too.
-    IfAnsweredAfter(Moment),
-    Never,
 }
 
 enum Interrupt {

@@ -2,6 +2,8 @@
 
 mod backoff;
 mod moment;
+mod reuse;
 
 pub use self::backoff::{Backoff, jitter};
 pub use self::moment::Moment;
+pub use self::reuse::Reuse;

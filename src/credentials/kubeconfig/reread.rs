@@ -7,9 +7,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
-use super::{Choice, Files, Selection};
+use super::files::{Choice, Files, Selection};
 use crate::Error;
-use crate::credentials::Secrets;
+use crate::credentials::access::{Kubeconfig, Reread};
 use crate::error::Kind;
 
 /// A running client cannot follow a change to any of these.
@@ -26,15 +26,6 @@ pub struct Loaded {
     context: String,
     cluster: Value,
     user: Value,
-}
-
-pub enum Reread {
-    /// No file has changed since the last look.
-    Unread,
-    /// The files say what they said when we took our credentials from them.
-    Same,
-    NewSecrets(Secrets),
-    NeedsRestart(Error),
 }
 
 /// It changes when the file does.
@@ -75,12 +66,22 @@ impl Loaded {
         }
     }
 
-    /// `trusted` is the CA bundle that the client has now. `is_locked_out` says that the server refuses even its renewed
-    /// credentials.
-    ///
+    fn is_same(&self, selection: &Selection<'_>) -> bool {
+        *selection.cluster.fields() == self.cluster && selection.user_fields() == self.user
+    }
+
+    fn fixed_field_that_differs(&self, selection: &Selection<'_>) -> Option<&'static str> {
+        let user = selection.user_fields();
+        let of_cluster =
+            FIXED_FOR_CLUSTER.into_iter().find(|field| *selection.cluster.raw(field) != self.cluster[field]);
+        of_cluster.or(FIXED_FOR_USER.into_iter().find(|field| user[field] != self.user[field]))
+    }
+}
+
+impl Kubeconfig for Loaded {
     /// We stay with our context, so `kubectl use-context` does not disturb a running program. Only if that context is
     /// gone do we take the one that a restart would choose.
-    pub fn reread(&mut self, trusted: Option<&[u8]>, is_locked_out: bool) -> Result<Reread, Error> {
+    fn reread(&mut self, trusted: Option<&[u8]>, is_locked_out: bool) -> Result<Reread, Error> {
         let stamps = stamps(&self.paths);
         if stamps == self.stamps && is_locked_out == self.was_locked_out {
             return Ok(Reread::Unread);
@@ -113,17 +114,6 @@ impl Loaded {
         self.cluster = cluster;
         self.user = user;
         Ok(Reread::NewSecrets(secrets))
-    }
-
-    fn is_same(&self, selection: &Selection<'_>) -> bool {
-        *selection.cluster.fields() == self.cluster && selection.user_fields() == self.user
-    }
-
-    fn fixed_field_that_differs(&self, selection: &Selection<'_>) -> Option<&'static str> {
-        let user = selection.user_fields();
-        let of_cluster =
-            FIXED_FOR_CLUSTER.into_iter().find(|field| *selection.cluster.raw(field) != self.cluster[field]);
-        of_cluster.or(FIXED_FOR_USER.into_iter().find(|field| user[field] != self.user[field]))
     }
 }
 

@@ -2,9 +2,9 @@
 
 use super::member::{is_lively, share_of};
 use super::state::{Member, MemberLife};
-use crate::election::Now;
 use crate::election::safety::{Hold, KnownObject, lasts};
 use crate::election::waits::{Cause, Wait, usual_lease};
+use crate::election::{Now, Output};
 use crate::time::Moment;
 
 impl Member {
@@ -13,7 +13,9 @@ impl Member {
         let is_candidate = matches!(self.life, MemberLife::Built | MemberLife::Looking | MemberLife::Joined);
         if self.idleness.is_long(now, &self.config) && is_candidate {
             let wait = self.wait(now);
-            self.out.queue.extend(self.idleness.tell(now, wait, &self.config));
+            if let Some(idle_for) = self.idleness.tell(now, &wait, &self.config) {
+                self.out.push(Output::Waiting { wait, idle_for });
+            }
         }
     }
 

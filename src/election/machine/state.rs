@@ -78,7 +78,7 @@ impl Machine {
         self.kernel.attached = fields;
     }
 
-    #[cfg(any(test, feature = "shards"))]
+    #[allow(dead_code, reason = "only a group's member asks")]
     pub fn are_writes_prompt(&self) -> bool {
         self.views[0].writes.was_prompt()
     }

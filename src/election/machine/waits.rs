@@ -4,7 +4,7 @@ use super::state::{Life, Machine};
 use crate::election::policy::is_reserved_for_another;
 use crate::election::safety::{Owner, Stage};
 use crate::election::waits::{Cause, Wait, usual_lease};
-use crate::election::{Mode, Now};
+use crate::election::{Mode, Now, Output};
 use crate::format::record::Record;
 
 impl Machine {
@@ -31,7 +31,9 @@ impl Machine {
         let is_candidate = matches!(self.life, Life::Running) && self.config.mode != Mode::Observe;
         if self.idleness.is_long(now, &self.config) && is_candidate {
             let wait = self.wait(now);
-            self.out.queue.extend(self.idleness.tell(now, wait, &self.config));
+            if let Some(idle_for) = self.idleness.tell(now, &wait, &self.config) {
+                self.out.push(Output::Waiting { wait, idle_for });
+            }
         }
     }
 

@@ -6,8 +6,7 @@ use super::outbox::Outbox;
 use crate::election::{Id, Now};
 use crate::error::Failures;
 use crate::format::record::Record;
-use crate::sys::call::Reuse;
-use crate::time::Moment;
+use crate::time::{Moment, Reuse};
 use crate::{Error, Timing};
 
 /// After so many tries have met silence, each gets twice the time of the last. Until then we suspect one sick server, and
