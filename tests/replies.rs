@@ -177,10 +177,12 @@ fn whatever_a_reply_holds_a_write_is_a_compare_and_swap_that_keeps_the_rest() {
         true
     ]);
     let rng = Mutex::new(fastrand::Rng::with_seed(1));
+    // A version that fell would be a restore, and the elector would wait out the claim that it saw last.
+    let versions = Mutex::new(1..);
     let mock = Mock::new(move |request| {
         let mut rng = rng.lock().unwrap();
-        let mut object =
-            changed(sample.clone(), "/metadata/resourceVersion", rng.u32(1..).to_string().into());
+        let version: u64 = versions.lock().unwrap().next().unwrap();
+        let mut object = changed(sample.clone(), "/metadata/resourceVersion", version.to_string().into());
         object = changed(object, places[rng.usize(..places.len())], values[rng.usize(..12)].clone());
         reply(
             "200 OK",

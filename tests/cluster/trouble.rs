@@ -17,8 +17,11 @@ fn is_told_once(mut candidate: Process, remedy: &str, mend: impl FnOnce()) {
     assert_eq!(["degraded", "recovered"].map(|line| candidate.count(line)), [1, 1]);
     // A refusal waits for a person, and is an error. An outage may pass by itself.
     let is_refusal = candidate.count("degraded * 40") > 0;
+    // If the fault has lasted for a lease, one more warning says that nobody leads.
+    let waits = candidate.count("! WARN *no sign of a leader");
+    assert!(waits <= 1);
     assert_eq!(
-        ["! ERROR", "! WARN"].map(|line| candidate.count(line)),
+        [candidate.count("! ERROR"), candidate.count("! WARN") - waits],
         if is_refusal { [1, 0] } else { [0, 1] }
     );
 }
