@@ -76,7 +76,7 @@ bounds! {
         deleted_unlisted: group(Unlisted, 1, Some(Tampering::Delete(Name::Member(0)))),
         deleted_both: group(Contested, 1, Some(Tampering::DeleteBoth)),
         recreated_lease: group(Contested, 1, Some(Tampering::Recreate)),
-        restored_group: group(Contested, 1, Some(Tampering::Restore)),
+        restored_group: group(Owned, 1, Some(Tampering::Restore)),
         edited_lease: group(Contested, 1, Some(Tampering::Edit(Name::Member(0)))),
 
         rolling_from_a_lock: beside_lock(Led, 2, None),

@@ -65,6 +65,8 @@ pub enum Tampering {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
     Free,
+    /// Member 0 owns the shard.
+    Owned,
     /// Member 0 owns the shard, and member 1 has claimed it too, in its own Lease.
     Contested,
     /// As `Contested`, but the table names nobody, so member 0 was not let begin.

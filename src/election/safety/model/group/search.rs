@@ -60,6 +60,7 @@ impl Bound {
         state.backup = Arc::new(state.present().clone());
         let claims: &[_] = match self.start {
             Start::Free => &[],
+            Start::Owned => &[(0, Claim), (0, Begin)],
             Start::Led => &[(0, Claim), (1, Renew), (1, Begin)],
             _ => &[(0, Claim), (0, Begin), (1, Claim)],
         };
