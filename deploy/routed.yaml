@@ -16,6 +16,7 @@ rules:
   - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, list] }
   # OpenShift allows a Pod's address in a slice only with this.
   - { apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create] }
+  - { apiGroups: [""], resources: [events], verbs: [create, patch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -44,7 +45,7 @@ spec:
       containers:
         - name: web
           image: your-app:1 # With `COPY --from=kube-elect:0.2 /kube-elect /`.
-          command: [/kube-elect, run, --name, web, --service, web, --, /app, web]
+          command: [/kube-elect, run, --name, web, --events, --service, web, --, /app, web]
           env:
             - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }

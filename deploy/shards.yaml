@@ -9,6 +9,7 @@ metadata: { name: tenants }
 rules:
   # Each member has a Lease with a random name, so the rule cannot be limited to names.
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete] }
+  - { apiGroups: [""], resources: [events], verbs: [create, patch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -33,7 +34,7 @@ spec:
           # On every address only so that the kubelet can reach the probe.
           # The sidecar starts before the app and outlives its crashes, so it owns shards only while the app answers.
           # An ordinary rolling update can change the count.
-          args: [serve, --name, tenants, --shards, "16", --http, "0.0.0.0:4040", --check, "http://127.0.0.1:8080/healthz"]
+          args: [serve, --name, tenants, --events, --shards, "16", --http, "0.0.0.0:4040", --check, "http://127.0.0.1:8080/healthz"]
           restartPolicy: Always # A native sidecar, from Kubernetes 1.29.
           livenessProbe: { httpGet: { path: /healthz, port: 4040 }, timeoutSeconds: 5 }
           securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

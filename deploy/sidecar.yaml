@@ -10,6 +10,7 @@ rules:
   - { apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [reports], verbs: [get, update, watch] }
   # RBAC cannot limit `create` to a name.
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
+  - { apiGroups: [""], resources: [events], verbs: [create, patch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -33,7 +34,7 @@ spec:
           image: kube-elect:0.2
           # On every address only so that the kubelet can reach the probe.
           # The sidecar starts before the app and outlives its crashes, so it leads only while the app answers.
-          args: [serve, --name, reports, --http, "0.0.0.0:4040", --check, "http://127.0.0.1:8080/healthz"]
+          args: [serve, --name, reports, --events, --http, "0.0.0.0:4040", --check, "http://127.0.0.1:8080/healthz"]
           restartPolicy: Always # A native sidecar, from Kubernetes 1.29.
           livenessProbe: { httpGet: { path: /healthz, port: 4040 }, timeoutSeconds: 5 }
           securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

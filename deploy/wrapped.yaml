@@ -10,6 +10,7 @@ rules:
   - { apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [billing], verbs: [get, update, watch] }
   # RBAC cannot limit `create` to a name.
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
+  - { apiGroups: [""], resources: [events], verbs: [create, patch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -40,7 +41,7 @@ spec:
         - name: billing
           image: your-app:1 # With `COPY --from=kube-elect:0.2 /kube-elect /`.
           # No program relies on the HTTP answers here, so a handover does not have to wait until they expire.
-          command: [/kube-elect, run, --name, billing, --lifeline, /lifeline, --http, "0.0.0.0:4040", --valid-for, 1ms, --, /app, billing]
+          command: [/kube-elect, run, --name, billing, --events, --lifeline, /lifeline, --http, "0.0.0.0:4040", --valid-for, 1ms, --, /app, billing]
           volumeMounts: [{ name: lifeline, mountPath: /lifeline }]
           livenessProbe: { httpGet: { path: /healthz, port: 4040 }, timeoutSeconds: 5 }
           resources: { limits: { memory: 128Mi } }

@@ -9,8 +9,10 @@ use serde_json::{Value, json};
 
 use crate::controller::Api;
 use crate::deputies::usual_failover;
+pub use crate::elector::force_unlock::{Unlocked, force_unlock};
 use crate::format::record::Record;
 use crate::format::share::{self, Share};
+pub use crate::format::succession::Succession;
 use crate::lock::annotation::{self as annotated, Annotated, CORDON, LEADER};
 use crate::lock::group_lease::{self, LABEL, SHARE};
 use crate::lock::lease::Lease;
@@ -26,6 +28,8 @@ pub struct Summary {
     pub acquired: Option<String>,
     pub renewed: String,
     pub transitions: u32,
+    pub lease_seconds: Option<u32>,
+    pub after: Option<Succession>,
     /// With deputies the record states the long lease, but a healthy holder renews well within this one.
     pub usual_lease_seconds: Option<u64>,
     /// Their identities. None unless the holder takes deputies.
@@ -62,6 +66,8 @@ impl Summary {
             acquired: unless_empty(&claim.acquired),
             renewed: claim.renewed.clone(),
             transitions: claim.transitions,
+            lease_seconds: claim.seconds,
+            after: claim.after.as_deref().cloned(),
             usual_lease_seconds: match roster {
                 Some(roster) => Some(roster.lease_millis.div_ceil(1000)),
                 None => claim.seconds.map(u64::from),

@@ -89,10 +89,16 @@ const RULES: &[Rule] = &[
     ("the last member releases the record", 14, ROLLING, "if !«have_all_left» ||", "true", &[ROLLING_SIMULATION, "small::rolling_members"]),
     ("a shard's token is above the last leader's", 7, HOLDINGS, "token.max(«table.version»)", "0", &["small::rolling_from_a_lock"]),
     ("only a released Lease is deleted", 12, SNAPSHOT, "«peer.is_released() && !self.table.0.contains_key(&member)»", "true", &["small::free_shard"]),
-    ("every listed deputy must answer", 1, PROMISES, "«allowed.min(promised + lasts)»", "promised + lasts", &["small::second_deputy"]),
+    ("the term rests on the oldest promise too", 1, PROMISES, "min(on_newest).min(«on_oldest»)", "Moment::NEVER", &["small::second_deputy"]),
+    ("the short wait needs every vote", 1, DEPUTY, "= if «have_all_voted» {", "true", &["small::second_deputy"]),
+    ("a deputy that has voted promises no more", 1, WITH_DEPUTIES, "|| «has_voted» {", "false", &["small::second_deputy"]),
+    ("a lease that is cut short covers our own wait", 1, WITH_DEPUTIES, "«until.max(object.embargo.until) - now.at»", "std::time::Duration::ZERO", &["small::short_cut"]),
+    ("no answer while our short cut may land", 1, WITH_DEPUTIES, "«self.deputy.note_claim(object)»;", "", &["small::short_cut"]),
+    ("only a deputy waits less for a vanished leader", 6, OBJECT, "filter(|_| «self.can_end_early»)", "true", &["small::deleted_deputy"]),
+    ("a deputy that finds the lock absent may have been dropped", 6, KERNEL, "if «stored.is_none()» {", "false", &["small::deleted_deputy"]),
     ("the long lease ends a ride", 1, PROMISES, "«deputies.longest_term(&config.timing)»", "std::time::Duration::from_secs(9999)", &["small::dismissed_deputy"]),
-    ("an unconfirmed claim counts", 1, PROMISES, "«limits.add(unconfirmed.limits.clone())»", "", &["small::relisted_deputy"]),
-    ("it is forgotten only at a higher version", 1, PROMISES, "«version > unconfirmed.over»", "true", &["small::relisted_deputy"]),
+    ("an unconfirmed claim counts", 1, PROMISES, "«limits.extend(self.unconfirmed.clone())»", "", &["small::relisted_deputy"]),
+    ("it is forgotten only at a higher version", 1, PROMISES, "«version > self.unconfirmed_over»", "true", &["small::relisted_deputy"]),
     ("work is given a renew deadline at most", 1, PROMISES, "if «allowed <= furthest»", "true", &["small::relisted_deputy"]),
     ("a promise counts from its ping", 1, WITH_DEPUTIES, "known.promised.max(«answer.serial»)", "now", &["small::stale_deputy"]),
     ("a resignation is of earlier listings", 1, PROMISES, "«answer.resigned < listed.number»", "answer.resigned == Moment(0)", &["small::returning_deputy"]),
@@ -130,10 +136,21 @@ fn is_model(check: &str) -> bool {
     check.starts_with("small::")
 }
 
+/// The second rule of each pair hides the loss of the first for a lease, which is longer than a small bound runs.
+const BROKEN_TOGETHER: &[(&str, &str)] = &[("a snapshot is of one watch", "so is a restore")];
+
+/// The numbers of the rules to break, with commas between.
+fn switches(rule: &str) -> String {
+    let is_broken = |other| other == rule || BROKEN_TOGETHER.contains(&(rule, other));
+    let broken = RULES.iter().enumerate().filter(|(_, (other, ..))| is_broken(*other));
+    broken.map(|(index, _)| index.to_string()).collect::<Vec<_>>().join(",")
+}
+
 const SWITCH: &str = r#"
 fn broken(rule: usize) -> bool {
-    static BROKEN: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| std::env::var("BREAK").unwrap().parse().unwrap());
-    *BROKEN == rule
+    static BROKEN: std::sync::LazyLock<Vec<usize>> =
+        std::sync::LazyLock::new(|| std::env::var("BREAK").unwrap().split(',').map(|it| it.parse().unwrap()).collect());
+    BROKEN.contains(&rule)
 }
 #[path = "bin/kube-elect/supervisor/deadline.rs"]
 mod keepers_deadline;
@@ -170,14 +187,14 @@ fn each_rule_of_the_kernel_is_left_to_the_model_check() {
 fn each_broken_rule_breaches_the_guarantee_that_it_names() {
     let program = build_with_switches();
     let missed = Mutex::new(Vec::new());
-    let next = Mutex::new(RULES.iter().enumerate());
+    let next = Mutex::new(RULES.iter());
     let hunt = || {
         let take = || next.lock().unwrap().next();
-        for (index, &(rule, guarantee, .., checks)) in std::iter::from_fn(take) {
+        for &(rule, guarantee, .., checks) in std::iter::from_fn(take) {
             for check in checks {
                 let mut command = Command::new(&program);
                 command
-                    .env("BREAK", index.to_string())
+                    .env("BREAK", switches(rule))
                     .env("BREACH", guarantee.to_string())
                     .env("SEEDS", "10000");
                 let said = String::from_utf8(command.arg(check).output().unwrap().stdout).unwrap();

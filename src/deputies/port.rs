@@ -12,6 +12,7 @@ use crate::Error;
 use crate::election::Dispatch;
 use crate::format::datagram::Datagram;
 use crate::format::roster::Peer;
+use crate::sys::logging;
 use crate::sys::sync::Signal;
 use crate::sys::threads::{PATIENCE, SMALL_STACK, Threads};
 
@@ -62,8 +63,9 @@ impl Port {
             OpenPort { outgoing: Some(outgoing), shared: shared.clone(), threads: Threads::default() };
         let theirs = shared.clone();
         open.threads.spawn("kube-elect-send", SMALL_STACK, move || {
+            let mut told = Vec::new();
             for dispatch in &queue {
-                theirs.0.send(dispatch);
+                theirs.0.send(dispatch, &mut told);
             }
         })?;
         open.threads
@@ -71,10 +73,24 @@ impl Port {
             .map(|()| open)
     }
 
-    /// A failure is the same as a loss on the way, and the leader tells of a peer that never answers.
-    fn send(&self, dispatch: Dispatch) {
+    /// To the election, a failure is the same as a loss on the way. Each kind of failure that is not in `told` is logged.
+    fn send(&self, dispatch: Dispatch, told: &mut Vec<Option<i32>>) {
         let (address, datagram) = dispatch.parts();
-        self.signer.seal(&datagram.encode()).map(|bytes| self.socket.send_to(&bytes, address));
+        let Some(bytes) = self.signer.seal(&datagram.encode()) else { return };
+        let Err(error) = self.socket.send_to(&bytes, address) else { return };
+        if told.contains(&error.raw_os_error()) {
+            return;
+        }
+        told.push(error.raw_os_error());
+        let ours = self.address;
+        let remedy = if ours.is_ipv4() == address.is_ipv4() {
+            "check this Pod's routes and firewall"
+        } else {
+            "give all replicas addresses of one IP family"
+        };
+        logging::warn(format_args!(
+            "cannot send a datagram for deputies from {ours} to {address}: {error}; {remedy}"
+        ));
     }
 
     fn read(&self, closed: &Signal, deliver: impl Fn(Datagram)) {

@@ -53,16 +53,19 @@ impl DeputySettings {
         Err(Error::invalid(problem))
     }
 
-    /// Binds the port, if an address was given, and completes the config.
-    pub fn listen(&self, id: u64, config: &mut Config) -> Result<Option<Port>, Error> {
+    /// Binds the port, if an address was given, and completes the config. No deputy may begin within `delay` of our death.
+    pub fn listen(&self, id: u64, delay: Duration, config: &mut Config) -> Result<Option<Port>, Error> {
         let Some(text) = &self.address else { return Ok(None) };
         let port = Port::bind(parse_address(text, host::env("POD_IP"))?, id)?;
         let identity = config.identity.clone();
         let key = port.signer.public_key.clone();
         let node = host::env("NODE_NAME");
         let us = Peer { elector: id, identity, key, address: port.address, node };
+        // A deputy counts from our last ping, which may be a tenth of the failover before our death.
+        let after_death = delay.saturating_add(delay / 4).min(config.timing.lease_duration());
+        let failover = self.failover(&config.timing).max(after_death);
         config.deputies =
-            Some(Deputies { us, failover: self.failover(&config.timing), ride_out: self.ride_out() });
+            Some(Deputies { us, network: host::network(), failover, ride_out: self.ride_out() });
         Ok(Some(port))
     }
 

@@ -26,6 +26,8 @@ pub struct Config {
 #[derive(Clone, Debug)]
 pub struct Deputies {
     pub us: crate::format::roster::Peer,
+    /// Names our network namespace and this boot. While both last, only one socket at a time can have our address.
+    pub network: Option<String>,
     /// How long a deputy waits for a silent leader.
     pub failover: Duration,
     /// The longest outage that a term must survive.
@@ -79,6 +81,13 @@ impl Default for Config {
 }
 
 impl Deputies {
+    /// Whether we listen where the writer of this roster did.
+    pub fn is_restart_of(&self, roster: &crate::format::roster::Roster) -> bool {
+        let is_same_network = self.network.is_some() && self.network == roster.network;
+        is_same_network
+            && self.us.address == roster.leader.address
+            && self.us.elector != roster.leader.elector
+    }
     /// How long a claim with the long lease allows work. One renew deadline is added because an outage may begin just
     /// before a renewal, and one more to recover in.
     pub fn longest_term(&self, timing: &Timing) -> Duration {

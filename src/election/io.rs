@@ -33,6 +33,17 @@ pub trait Engine: Send {
 
     /// The objects that bear our claims, as last seen.
     fn objects(&self) -> Vec<&Stored>;
+
+    /// Whom our latest term followed, and why.
+    fn follows(&self) -> Option<&crate::format::succession::Succession> {
+        None
+    }
+
+    /// That of a lock, for the simulation's check of the invariant.
+    #[cfg(test)]
+    fn kernel(&self) -> Option<&super::safety::Kernel> {
+        None
+    }
 }
 
 #[derive(Debug)]

@@ -29,11 +29,15 @@ pub struct Overview {
     pub is_cordoned: bool,
     /// When we last saw a sign of work. None while someone leads, or while every shard has an owner.
     pub idle_since: Option<Moment>,
+    /// When the wait ends that we have told of, if we know that.
+    pub wait_ends: Option<Moment>,
     pub others: Vec<OtherMember>,
     /// Whom a member of a rolling group is waiting for, in words.
     pub waiting_for: Option<String>,
     /// None unless this elector takes deputies.
     pub ride: Option<RideReport>,
+    /// A shutdown is waiting until the long lease no longer depends on this elector. That takes two leases at most.
+    pub stays_as_deputy: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -25,6 +25,8 @@ pub enum Cause {
     Server,
     /// The claim of the holder with this identity has yet to expire.
     Holder(String),
+    /// The same, for a holder with deputies, whose lease lasts for minutes.
+    LongLease(String),
     Embargo,
     BackOff,
     OthersTurn,
@@ -68,6 +70,22 @@ impl Wait {
         };
         format!("no sign of {subject} for {} s. This replica waits{end}: {}", idle_for.as_secs(), self.cause)
     }
+
+    /// What a person can do about a wait of minutes. `lock` is the flags that name the lock.
+    pub fn remedy(&self, now: Moment, lock: &str, config: &Config) -> Option<String> {
+        let is_long = self.until? > now + config.timing.lease_duration() * 2;
+        match &self.cause {
+            Cause::LongLease(holder) => Some(format!(
+                "Do not restart the replicas or delete the Lease, because either starts the wait again. Make sure that \
+                 the holder and its deputies are dead, and not only cut off. Then run: kube-elect force-unlock {lock} {}",
+                shell_word(holder)
+            )),
+            Cause::Embargo if is_long => Some(
+                "Make sure that this holder and its deputies are dead. Then restart this replica".to_owned(),
+            ),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Cause {
@@ -79,6 +97,9 @@ impl fmt::Display for Cause {
             Self::OwnWork => "the work of its last term has not stopped",
             Self::Server => "its requests to the API server fail, are slow, or do not show in its watch",
             Self::Holder(holder) => return write!(f, "the lease of {holder:?} has not expired"),
+            Self::LongLease(holder) => {
+                return write!(f, "{holder:?} holds the long lease, and none of its deputies has taken over");
+            }
             Self::Embargo => {
                 "a claim was deleted, overwritten or undone by a restore, and its holder may still be at work"
             }
@@ -101,6 +122,15 @@ impl fmt::Display for Cause {
         };
         f.write_str(text)
     }
+}
+
+/// Anyone who can write the lock can choose an identity, and a person may paste it from the log into a shell.
+fn shell_word(text: &str) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    if text.chars().all(is_plain) && !text.starts_with('-') {
+        return text.to_owned();
+    }
+    format!("-- '{}'", text.replace(char::is_control, "?").replace('\'', r"'\''"))
 }
 
 /// For how long a new claim is a sign of work. A leader with deputies states a long lease, and a rolling group twice its
@@ -132,6 +162,10 @@ impl Idleness {
     /// None while someone is taken to be at work.
     pub fn since(&self, now: Moment) -> Option<Moment> {
         self.last_sign.filter(|_| now >= self.trusted_until)
+    }
+
+    pub fn wait_ends(&self) -> Option<Moment> {
+        self.said.as_ref()?.until
     }
 
     /// Whether nobody has worked for so long that we should say why.

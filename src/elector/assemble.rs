@@ -64,7 +64,11 @@ pub fn elector(mut common: Settings, mut settings: LockSettings) -> Result<Elect
     common.config.objects = targets.objects.len();
     #[cfg(feature = "deputies")]
     if mode == Mode::Race && !common.config.alone {
-        targets.port = settings.deputies.listen(common.id, &mut common.config)?;
+        #[cfg(feature = "lifeline")]
+        let delay = if common.lifeline.is_some() { common.lifeline_delay } else { std::time::Duration::ZERO };
+        #[cfg(not(feature = "lifeline"))]
+        let delay = std::time::Duration::ZERO;
+        targets.port = settings.deputies.listen(common.id, delay, &mut common.config)?;
     }
 
     #[cfg(feature = "lifeline")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::settings::{LockSettings, StoreChoice};
-use super::{Elector, Event, LeaderElectionConfig, assemble, journal};
+use super::{Elector, Event, LeaderElectionConfig, assemble};
 use crate::election::{Priority, Transfer};
 use crate::lock::{Lock, MemoryLock};
 use crate::runtime::Settings;
@@ -83,7 +83,8 @@ impl Builder {
     }
 
     /// How long after our death the [`lifeline`](Self::lifeline) frees the lock. A request that we had
-    /// already sent can reach a store after our death, so set this if the store checks no token. Default: zero.
+    /// already sent can reach a store after our death, so set this if the store checks no token. Deputies wait for it
+    /// too, if it is shorter than the lease duration. Default: zero.
     #[cfg(feature = "lifeline")]
     pub fn lifeline_delay(mut self, delay: Duration) -> Self {
         self.common.lifeline_delay = delay;
@@ -251,9 +252,9 @@ impl Builder {
     }
 
     /// Records "became leader" and "stopped leading" as Kubernetes Events on the lock, with
-    /// `component` as their source. The Role needs `create` and `patch` on `events`.
+    /// `component` as their source. Each names the term's token and why the lead has moved. The Role needs `create` and `patch` on `events`.
     pub fn record_events(mut self, component: impl Into<String>) -> Self {
-        self.own.events = Some((component.into(), journal::announcer));
+        self.own.events = Some((component.into(), crate::runtime::announcer::announcer));
         self
     }
 

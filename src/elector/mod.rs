@@ -5,6 +5,8 @@ mod builder;
 mod callbacks;
 mod config;
 mod events;
+#[cfg(feature = "cli")]
+pub(crate) mod force_unlock;
 mod handle;
 mod journal;
 mod running;

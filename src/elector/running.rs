@@ -10,7 +10,8 @@ use crate::{Error, Outcome};
 /// A candidate in one election, running on a thread of its own. It has all the methods of its
 /// [`Handle`].
 ///
-/// Dropping it shuts it down and waits up to 5 s for the release.
+/// Dropping it shuts it down and waits up to 5 s for the release. A deputy whose leader is in trouble waits up to two
+/// lease durations, so that it leaves no long lease behind.
 ///
 /// Dropping it does not wait for your work. If another thread still holds a [`Term`](crate::Term), the drop logs a
 /// warning and returns at once. The lock is then released when that thread drops the `Term`, unless `main` has returned

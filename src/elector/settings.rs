@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::callbacks::Callbacks;
-use super::journal::MakeAnnouncer;
 use crate::LockKind;
 use crate::election::Policy;
 use crate::lock::Lock;
 use crate::lock::object::{Place, Template};
 use crate::runtime::Rule;
+use crate::runtime::announcer::MakeAnnouncer;
 
 #[derive(Default)]
 pub struct LockSettings {

@@ -19,26 +19,39 @@ pub struct Datagram {
     pub serial: Moment,
 }
 
+/// A deputy may answer one ping several times. An answer counts only if it comes later in this order than the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum DatagramKind {
-    Ping = 1,
+    Ping,
     /// The sender has not taken the lock, and will not for the next `failover`.
-    Promise = 2,
+    Promise,
+    /// A promise of a deputy that has seen no new claim for a lease, and has not reached the server since.
+    Blind,
+    /// A promise of a deputy that asks to be dropped.
+    Leaving,
     /// The sender will never use a listing whose number is at most the serial.
-    Resignation = 3,
+    Resignation,
 }
+
+/// In the order of their numbers on the wire, which begin at 1.
+const KINDS: [DatagramKind; 5] = [
+    DatagramKind::Ping,
+    DatagramKind::Promise,
+    DatagramKind::Resignation,
+    DatagramKind::Leaving,
+    DatagramKind::Blind,
+];
 
 impl Datagram {
     pub fn encode(&self) -> Vec<u8> {
         let numbers = [self.from, self.to, self.tenure, self.serial.0].map(u64::to_be_bytes);
-        [&START[..], &[self.kind as u8], numbers.as_flattened()].concat()
+        let kind = KINDS.iter().take_while(|&&kind| kind != self.kind).count() as u8 + 1;
+        [&START[..], &[kind], numbers.as_flattened()].concat()
     }
 
     pub fn decode(body: &[u8]) -> Option<Self> {
         let (kind, numbers) = body.strip_prefix(&START)?.split_first()?;
-        let kind = [DatagramKind::Ping, DatagramKind::Promise, DatagramKind::Resignation]
-            .into_iter()
-            .find(|known| *known as u8 == *kind)?;
+        let kind = *KINDS.get(usize::from(kind.checked_sub(1)?))?;
         let (&[from, to, tenure, serial], []) = numbers.as_chunks() else { return None };
         let [from, to, tenure, serial] = [from, to, tenure, serial].map(u64::from_be_bytes);
         Some(Self { kind, from, to, tenure, serial: Moment(serial) })
@@ -56,6 +69,8 @@ mod tests {
         let hex: String = ping.encode().iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(hex, "4b450101000000000000000a000000000000000b00000000000000010000000000000102");
         assert_eq!(hex.len(), 2 * BODY);
+        let number = |kind| Datagram { kind, ..ping }.encode()[3];
+        assert_eq!([DatagramKind::Promise, DatagramKind::Resignation].map(number), [2, 3]);
     }
 
     #[test]
@@ -63,8 +78,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut outcomes = [0; 2];
         for _ in 0..20_000 {
-            let kind =
-                rng.choice([DatagramKind::Ping, DatagramKind::Promise, DatagramKind::Resignation]).unwrap();
+            let kind = rng.choice(KINDS).unwrap();
             let sent = Datagram {
                 kind,
                 from: rng.u64(..),

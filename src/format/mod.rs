@@ -6,4 +6,5 @@ pub mod names;
 pub mod record;
 pub mod roster;
 pub mod share;
+pub mod succession;
 pub mod time;

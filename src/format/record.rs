@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use crate::format::roster::{Offer, Roster};
+use crate::format::roster::{Offer, Roster, Vote};
+use crate::format::succession::{Succession, Why};
 use crate::format::time::format_time;
 
 /// What a [`Lock`](crate::lock::Lock) stores: who holds it, and for how long.
@@ -20,6 +21,7 @@ pub struct Record {
     pub(crate) ask: Option<Arc<Ask>>,
     pub(crate) invitation: Option<Arc<Invitation>>,
     pub(crate) offer: Option<Arc<Offer>>,
+    pub(crate) vote: Option<Arc<Vote>>,
     /// Those that an operator has cordoned. Electors only read this: their writes leave it as it stands in the object.
     pub(crate) cordoned: Option<Arc<Vec<String>>>,
     /// Coordinated election: the server chooses the holder of this lock.
@@ -53,6 +55,8 @@ pub(crate) struct Claim {
     /// The version that this claim was written over, or 0. It orders claims when a restore has mixed up their versions.
     /// If it is above the object's own version, the object has come from a cluster in which tokens were higher.
     pub replaces: Option<u64>,
+    /// The last change of holder. In a release or a parting claim, it is the change that this record begins.
+    pub after: Option<Arc<Succession>>,
     pub roster: Option<Arc<Roster>>,
     /// Fields that we do not know.
     pub rest: Map<String, Value>,
@@ -107,6 +111,8 @@ pub enum Change {
 
 /// The suffix on the tenure of a rolling group.
 pub(crate) const OF_A_GROUP: &str = "-group";
+/// The suffix on the mark of a parting claim. That is a claim which is written only to be left to expire.
+pub(crate) const LEFT: &str = "-left";
 const ASK: &str = "kubeElectYield";
 /// The tenure of a remark that has been withdrawn. No holder has it, so every version of kube-elect ignores the remark.
 pub(crate) const WITHDRAWN: &str = "";
@@ -144,7 +150,15 @@ impl Record {
     }
 
     pub(crate) fn is_waiting_for_claim(&self) -> bool {
-        self.has_new_invitation() || self.has_withdrawn_ask() || self.has_offer()
+        self.has_new_invitation() || self.has_withdrawn_ask() || self.has_offer() || self.voter().is_some()
+    }
+
+    /// The deputy that has voted against this claim.
+    pub(crate) fn voter(&self) -> Option<u64> {
+        self.vote
+            .as_ref()
+            .filter(|vote| self.claim.mark.as_ref() == Some(&vote.mark))
+            .map(|vote| vote.elector)
     }
 
     /// The offer, if it is meant for this claim.
@@ -215,6 +229,26 @@ impl Claim {
         self.roster.as_ref().is_some_and(|roster| roster.long)
     }
 
+    pub fn is_parting(&self) -> bool {
+        self.mark.as_ref().is_some_and(|mark| mark.ends_with(LEFT))
+    }
+
+    /// What another writes over this claim, to replace its long lease with one of `seconds`. With no roster, no deputy
+    /// promises anything more. It says `waiting`, because the holder may still be at work.
+    pub fn cut_short(&self, writer: &str, seconds: u32, why: Why, wall: i64) -> Self {
+        Self {
+            seconds: Some(seconds),
+            renewed: format_time(wall),
+            mark: Some(format!("{writer}{LEFT}")),
+            tenure: None,
+            key: None,
+            waiting: true,
+            after: Some(Succession::new(&self.holder, why)),
+            roster: None,
+            ..self.clone()
+        }
+    }
+
     /// The count of transitions for the next holder. A Lease keeps it as an `int32`.
     pub fn next_transition(&self) -> u32 {
         self.transitions.saturating_add(1).min(i32::MAX as u32)
@@ -226,13 +260,20 @@ impl Claim {
     }
 
     /// The record that frees this claim, as client-go writes it. `ask` stays, and reserves the lock.
-    pub fn released(&self, mark: String, ask: Option<Arc<Ask>>, wall: i64) -> Record {
+    pub fn released(
+        &self,
+        mark: String,
+        ask: Option<Arc<Ask>>,
+        after: Option<Arc<Succession>>,
+        wall: i64,
+    ) -> Record {
         let claim = Self {
             seconds: Some(1),
             acquired: format_time(wall),
             renewed: format_time(wall),
             transitions: self.transitions,
             replaces: self.replaces,
+            after,
             mark: Some(mark),
             tenure: ask.as_ref().map(|ask| ask.tenure.clone()),
             ..Self::default()
@@ -268,6 +309,7 @@ impl Claim {
             waiting: take(&mut rest, "kubeElectWaiting", Value::as_bool).unwrap_or_default(),
             obeys_cordon: take(&mut rest, "kubeElectObeysCordon", Value::as_bool).unwrap_or_default(),
             replaces: take(&mut rest, "kubeElectReplaces", version),
+            after: take(&mut rest, "kubeElectAfter", Succession::from_json),
             unreadable: holder.is_none() && !rest.is_empty(),
             holder: holder.unwrap_or_default(),
             rest,
@@ -287,6 +329,7 @@ impl Claim {
             ("kubeElectTenure", self.tenure.as_deref().into()),
             ("kubeElectWaiting", self.waiting.then_some(true).into()),
             ("kubeElectObeysCordon", self.obeys_cordon.then_some(true).into()),
+            ("kubeElectAfter", serde_json::json!(self.after.as_deref())),
             ("kubeElectReplaces", self.replaces.map(|version| version.to_string()).into()),
         ];
         let mut fields = self.rest.clone();

@@ -27,7 +27,15 @@ pub struct Peer {
 #[serde(rename_all = "camelCase")]
 pub struct Roster {
     pub leader: Peer,
+    /// Names the leader's network namespace and the boot of its machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<String>,
+    /// After this much silence a deputy may take the lock by itself.
     pub failover_millis: u64,
+    /// After this much it may vote, or take the lock if every other deputy has voted. A leader of version 0.1 leaves it
+    /// out. That one knows no votes, and no answers but a promise and a resignation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quick_millis: Option<u64>,
     /// The leader's usual lease.
     pub lease_millis: u64,
     /// The claim states the long lease. Any claim that lists a deputy does.
@@ -53,6 +61,15 @@ pub struct Offer {
     pub test: u32,
 }
 
+/// A deputy's remark that the holder has gone silent. Its writer answers no more pings under that claim.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Vote {
+    /// Of the claim.
+    pub mark: String,
+    #[serde(with = "hex")]
+    pub elector: u64,
+}
+
 impl Peer {
     /// A deputy on the leader's own node would be lost with it.
     pub fn shares_node_with(&self, other: &Self) -> bool {
@@ -63,6 +80,14 @@ impl Peer {
 impl Roster {
     pub fn listing(&self, elector: u64) -> Option<&Listing> {
         self.listed.iter().find(|listing| listing.deputy.elector == elector)
+    }
+
+    pub fn lease_seconds(&self) -> u32 {
+        self.lease_millis.div_ceil(1000).min(i32::MAX as u64) as u32
+    }
+
+    pub fn quick_failover(&self) -> Duration {
+        Duration::from_millis(self.quick_millis.unwrap_or(self.failover_millis))
     }
 
     pub fn lease(&self) -> Duration {

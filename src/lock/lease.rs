@@ -8,9 +8,11 @@ use super::Record;
 use super::annotation::{with_remarks, write_remarks};
 use super::object::{Format, annotation, parse, set_annotation};
 use crate::format::record::{self, Claim};
+use crate::format::succession::Succession;
 
 const CLAIM: &str = "kube-elect/claim";
 const OFFER: &str = "kube-elect/offer";
+const VOTE: &str = "kube-elect/vote";
 const ISTIO_KEY: &str = "leader.istio.io/holder-key";
 
 /// Each field's name in the spec and in the record.
@@ -47,6 +49,7 @@ impl Format for Lease {
             claim.waiting = note["waiting"] == true;
             claim.obeys_cordon = note["obeysCordon"] == true;
             claim.replaces = record::version(&note["replaces"]);
+            claim.after = Succession::from_json(&note["after"]);
             if !note["deputies"].is_null() {
                 claim.roster = serde_json::from_value(note["deputies"].clone()).ok().map(Arc::new);
             }
@@ -64,6 +67,7 @@ impl Format for Lease {
             is_managed,
             preferred: preferred.map(Into::into),
             offer: annotation(object, OFFER).and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
+            vote: annotation(object, VOTE).and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
             ..with_remarks(object, claim)
         }
     }
@@ -89,6 +93,9 @@ impl Format for Lease {
             if let Some(version) = claim.replaces {
                 note["replaces"] = version.to_string().into();
             }
+            if let Some(after) = &claim.after {
+                note["after"] = json!(**after);
+            }
             if let Some(roster) = &claim.roster {
                 note["deputies"] = json!(**roster);
             }
@@ -96,6 +103,7 @@ impl Format for Lease {
             set_annotation(object, ISTIO_KEY, claim.key.clone());
         }
         set_annotation(object, OFFER, record.offer.as_ref().map(|offer| json!(**offer).to_string()));
+        set_annotation(object, VOTE, record.vote.as_ref().map(|vote| json!(**vote).to_string()));
         write_remarks(object, record);
     }
 }

@@ -140,7 +140,12 @@ impl Driver {
                     runtime.warn(format_args!("polling, which makes handover slower: {error}"))
                 }
                 Output::Waiting { wait, idle_for } => {
-                    runtime.warn(wait.describe(clock::now(), runtime.wording.worker, idle_for))
+                    let text = wait.describe(clock::now(), runtime.wording.worker, idle_for);
+                    let lock = format!("--name {} -n {}", runtime.name, runtime.namespace);
+                    match wait.remedy(clock::now(), &lock, &runtime.config) {
+                        Some(remedy) => runtime.warn(format_args!("{text}. {remedy}")),
+                        None => runtime.warn(text),
+                    }
                 }
                 Output::Warning(text) => runtime.warn(text),
                 Output::Finished(result) => {

@@ -31,6 +31,9 @@ pub struct Metrics {
     /// For how long this replica has seen no sign of a leader. It is zero while someone leads. In a group, it is for how
     /// long some shard has had no owner.
     pub leaderless: Duration,
+    /// For how much longer this replica must wait before it can lead. It is zero unless nobody has led for a lease, and
+    /// the end of the wait is known.
+    pub wait_left: Duration,
     stops: [u64; StopReason::ALL.len()],
     /// The lock's name.
     pub name: String,
@@ -56,7 +59,7 @@ struct MetricSpec {
     samples: fn(&Metrics) -> Vec<(String, f64)>,
 }
 
-const FAMILIES: [MetricSpec; 8] = [
+const FAMILIES: [MetricSpec; 9] = [
     MetricSpec {
         name: "leader_election_master_status",
         kind: "gauge",
@@ -74,6 +77,12 @@ const FAMILIES: [MetricSpec; 8] = [
         kind: "gauge",
         help: "For how long this replica has seen no leader, or a shard with no owner.",
         samples: |m| m.sample(Some(m.leaderless.as_secs_f64())),
+    },
+    MetricSpec {
+        name: "kube_elect_wait_left_seconds",
+        kind: "gauge",
+        help: "While nobody leads, for how much longer this replica must wait.",
+        samples: |m| m.sample(Some(m.wait_left.as_secs_f64())),
     },
     MetricSpec {
         name: "kube_elect_terms_total",
@@ -159,6 +168,7 @@ impl Metrics {
             since_renewal: state.counts.renewed.filter(|_| active > 0).map(|renewed| now - renewed),
             renewal_latency: state.counts.latency,
             leaderless: state.status.overview.idle_since.map(|since| now - since).unwrap_or_default(),
+            wait_left: state.status.overview.wait_ends.map(|ends| ends - now).unwrap_or_default(),
             stops: state.counts.stops,
             name: runtime.name.clone(),
             namespace: runtime.namespace.clone(),

@@ -1,6 +1,7 @@
 //! What runs an engine, for a lock or for a group: the thread that drives it, the threads that make its calls, and the
 //! terms, subscribers and figures that the program sees.
 
+pub(crate) mod announcer;
 mod calls;
 mod driver;
 #[cfg(feature = "controller")]

@@ -77,6 +77,11 @@ impl Drop for Running {
         }
         self.leave_wait_to_work();
         self.threads.wait_briefly();
+        // If the process ended now, nobody might lead for minutes. The engine ends such a stay by itself.
+        let stays_as_deputy = self.runtime.state().status.overview.stays_as_deputy;
+        if stays_as_deputy {
+            let _ = self.runtime.ended.receiver().recv();
+        }
         let is_held = self
             .runtime
             .slots

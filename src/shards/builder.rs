@@ -12,6 +12,7 @@ use crate::election::group::Member;
 use crate::format::names;
 use crate::format::share::Name;
 use crate::lock::group::GroupStore;
+use crate::runtime::announcer::{MakeAnnouncer, announcer};
 use crate::runtime::{Contender, Settings, Targets, launch, refuse_namesake, wording};
 use crate::sys::threads::SMALL_STACK;
 use crate::{Client, Error, Identity, Timing};
@@ -26,6 +27,8 @@ pub struct Builder {
     cap: usize,
     is_rolling: bool,
     memory: Option<MemoryGroup>,
+    /// With the name of their source.
+    events: Option<(String, MakeAnnouncer)>,
 }
 
 impl Group {
@@ -38,11 +41,18 @@ impl Group {
             wording: &wording::MEMBER,
             ..Settings::default()
         };
-        Builder { common, cap: usize::MAX, is_rolling: true, memory: None }
+        Builder { common, cap: usize::MAX, is_rolling: true, memory: None, events: None }
     }
 }
 
 impl Builder {
+    /// Records the shards that this member gains and loses as Kubernetes Events on its own Lease, with `component` as their
+    /// source. The Role needs `create` and `patch` on `events`.
+    pub fn record_events(mut self, component: impl Into<String>) -> Self {
+        self.events = Some((component.into(), announcer));
+        self
+    }
+
     /// The namespace of the group's Leases. Default: the [client's](Client::namespace).
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.common.namespace = Some(namespace.into());
@@ -160,10 +170,14 @@ impl Builder {
         let id = self.common.id;
         let list_limit = self.common.config.timing.renew_deadline();
         let mut leases_client = None;
+        let mut announcer = None;
         let store: Arc<dyn GroupStore> = match self.memory.clone() {
             Some(memory) => Arc::new(memory),
             None => {
                 let (client, namespace) = self.common.connect()?;
+                if let Some((component, make)) = &self.events {
+                    announcer = Some(make(client.clone(), component, self.common.config.identity.clone()));
+                }
                 if self.is_rolling {
                     leases_client = Some(client.clone());
                 }
@@ -175,7 +189,7 @@ impl Builder {
             Targets { objects, group: Some(store.clone()), stack: SMALL_STACK, ..Targets::default() };
         let member = |config| Box::new(Member::new(config, id, count, self.cap, self.is_rolling)) as _;
         #[cfg_attr(not(feature = "lifeline"), expect(unused_mut))]
-        let mut running = launch(&self.common, targets, journal, member)?;
+        let mut running = launch(&self.common, targets, |runtime| journal(runtime, announcer), member)?;
         if let Some(client) = leases_client {
             refuse_namesake(&client, &running.runtime, Contender::RollingGroup)?;
         }

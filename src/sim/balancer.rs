@@ -48,6 +48,8 @@ pub struct Connections {
 struct Idle {
     server: usize,
     answered: Moment,
+    /// It loses whatever is sent on it.
+    is_dead: bool,
 }
 
 impl ApiServer {
@@ -96,6 +98,15 @@ impl World {
         Some(self.process(self.pid(node))?.connections.idle.last()?.server)
     }
 
+    /// The node's open connections die with no sign of it. New ones work.
+    pub fn kill_connections(&mut self, node: usize) {
+        self.break_watches(node, true);
+        for idle in self.process(self.pid(node)).into_iter().flat_map(|process| &mut process.connections.idle)
+        {
+            idle.is_dead = true;
+        }
+    }
+
     /// Gives the server of a new connection, and how long the handshakes with frozen servers have taken.
     pub fn connect(&mut self) -> (usize, Duration) {
         let mut took = Duration::ZERO;
@@ -118,6 +129,7 @@ impl World {
         }
         connections.idle.retain(|idle| idle.answered >= connections.doubted);
         let idle = connections.idle.pop_if(|_| reuse != Reuse::Never);
+        self.nodes[pid.node].lose_next_request |= idle.is_some_and(|idle| idle.is_dead);
         let (server, took) = idle.map_or_else(|| self.connect(), |idle| (idle.server, Duration::ZERO));
         self.process(pid).unwrap().connections.busy.push((id, server));
         (server, took)
@@ -130,7 +142,7 @@ impl Connections {
         let Some(index) = self.busy.iter().position(|(busy, _)| *busy == id) else { return };
         let (_, server) = self.busy.remove(index);
         if let Some(answered) = answered {
-            self.idle.push(Idle { server, answered });
+            self.idle.push(Idle { server, answered, is_dead: false });
         }
     }
 }

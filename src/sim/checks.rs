@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use super::network::Network;
 use super::node::{Node, Reign};
-use super::server::{Key, TABLE};
+use super::server::{Key, LEASE, TABLE};
 use super::world::{Happening, Pid, World};
 use super::{secs, vacancy};
 use crate::Timing;
 use crate::election::StopReason;
+use crate::election::safety::invariant::{self, Replica};
 use crate::format::record::Claim;
 use crate::time::Moment;
 
@@ -129,6 +130,20 @@ impl World {
         }
         if let Err(breach) = self.vacancies.check(now, limit, &is_waited_for) {
             self.check(9, false, format_args!("{breach}"));
+        }
+    }
+
+    /// That of the proof for deputies, which assumes that nobody tampers with the Lease.
+    pub fn check_invariant(&mut self) {
+        let has_deputies = self.nodes.iter().any(|node| node.spec.deputies.is_some());
+        let is_in_force = has_deputies && self.checks.tamperings.is_empty() && HUNTED.is_none();
+        let Some(record) = self.server.objects.get(&LEASE).filter(|_| is_in_force) else { return };
+        let replicas = self.nodes.iter().filter_map(|node| {
+            let kernel = node.process.as_ref()?.stepper.as_ref()?.engine.kernel()?;
+            Some(Replica { kernel, now: node.clock(self.now) })
+        });
+        if let Err(breach) = invariant::check(record, &Vec::from_iter(replicas)) {
+            self.check(1, false, format_args!("{}", breach.trim_start_matches("guarantee 1: ")));
         }
     }
 
@@ -275,7 +290,10 @@ impl World {
                 .roster
                 .as_ref()
                 .filter(|roster| roster.listing(node.id).is_some() || node.life != pid.life);
-            let stated = as_deputy.map_or(stated, |roster| Duration::from_millis(roster.failover_millis));
+            let as_restart =
+                old.roster.as_ref().filter(|roster| usize::from(roster.leader.address.port()) == name);
+            let stated = as_restart.map_or(stated, |roster| roster.lease());
+            let stated = as_deputy.map_or(stated, |roster| roster.quick_failover());
             let waited = node.clock(self.now) - node.clock(since) >= stated;
             self.check(
                 if is_named { 4 } else { 3 },

@@ -51,6 +51,8 @@ pub struct Spec {
     /// It takes deputies, with this failover and ride-out.
     pub deputies: Option<(Duration, Duration)>,
     pub node_name: Option<&'static str>,
+    /// A restart with the same number is in the same Pod.
+    pub pod: u32,
     pub may_watch: bool,
     pub release: bool,
     pub reclaim: bool,
@@ -179,6 +181,7 @@ impl Default for Spec {
             transfer: None,
             deputies: None,
             node_name: None,
+            pod: 0,
             may_watch: true,
             release: true,
             reclaim: false,
@@ -225,6 +228,7 @@ impl Spec {
         let address = ([10, 0, 0, 1], index as u16).into();
         let node = self.node_name.map(str::to_owned);
         let us = Peer { elector: id, identity: self.identity.clone(), key: String::new(), address, node };
+        let network = Some(format!("pod {}", self.pod));
         let config = Arc::new(Config {
             objects: self.objects.len().max(1),
             release_on_shutdown: self.release,
@@ -234,7 +238,7 @@ impl Spec {
             mode,
             priority_key: self.priority.map(|priority| priority.to_string()),
             address: Some(format!("address of n{index}")),
-            deputies: self.deputies.map(|(failover, ride_out)| Deputies { us, failover, ride_out }),
+            deputies: self.deputies.map(|(failover, ride_out)| Deputies { us, network, failover, ride_out }),
             ..Config::plain(&self.identity, self.timing)
         });
         if self.is_member() {

@@ -234,7 +234,7 @@ impl World {
             Cause::OwnWork => !node.work.is_empty() || node.spec.only_asks,
             Cause::Abandoned => node.reports.iter().any(|report| report.contains("drain limit")),
             Cause::Server => is_troubled || !process.under_way.is_empty(),
-            Cause::Holder(holder) => {
+            Cause::Holder(holder) | Cause::LongLease(holder) => {
                 is_stormy || self.silence.was_holder.get(holder).copied().is_some_and(is_recent)
             }
             Cause::Embargo => {

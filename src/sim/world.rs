@@ -140,6 +140,7 @@ impl World {
                 Happening::Guard { objects, death, rounds } => self.guard(objects, death, rounds),
                 Happening::GuardWrite(object, write) => self.guard_writes(object, &write),
             }
+            self.check_invariant();
             steps += 1;
             self.check(9, steps < 5000 + 400 * span.as_secs(), format_args!("the nodes are in a busy loop"));
         }

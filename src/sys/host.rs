@@ -16,6 +16,14 @@ pub fn name() -> Option<String> {
     Some(gethostname::gethostname().to_string_lossy().trim().to_owned()).filter(|host| !host.is_empty())
 }
 
+/// Names this process's network namespace and this boot. None where the system does not tell, which is all but Linux.
+#[cfg(feature = "deputies")]
+pub fn network() -> Option<String> {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let namespace = std::fs::read_link("/proc/thread-self/ns/net").ok()?;
+    Some(format!("{} {}", boot.trim(), namespace.display()))
+}
+
 /// An environment variable that is set and not empty.
 pub fn env(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())

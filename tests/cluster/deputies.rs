@@ -139,20 +139,100 @@ fn priority_a_transfer_a_lifeline_and_a_stop_with_no_release_all_move_the_lead()
 }
 
 #[test]
+fn a_long_wait_names_its_remedy_and_force_unlock_ends_it_but_spares_a_live_holder() {
+    let ns = Cluster::shared().namespace();
+    let [mut a, mut b] = start(&ns, [ON; 2]);
+    let mut c = ns.candidate("c", "").follows("a");
+    for (holder, refusal) in [("a", "is renewing the lock"), ("b", "the holder is \"a\"")] {
+        let said = ns.program("", &format!("force-unlock --name lock {holder}")).output().unwrap();
+        assert!(
+            !said.status.success() && String::from_utf8_lossy(&said.stderr).contains(refusal),
+            "{said:?}"
+        );
+    }
+    a.signal(Signal::STOP);
+    b.kill();
+    a.kill();
+    c.expect("! WARN *\"a\" holds the long lease*kube-elect force-unlock --name lock -n * a");
+    let status: Value = serde_json::from_str(&program::output(&ns, "status -o json")).unwrap();
+    assert!(status["secondsLeft"].as_u64() > Some(200), "{status}");
+    program::output(&ns, "force-unlock --name lock a");
+    c.leads();
+    assert_eq!(c.count("! INFO *leading, with token *, after \"a\" (force-unlock)"), 1);
+    assert!(program::output(&ns, "status lock").contains("a (force-unlock)"));
+    assert_one_leader_at_a_time([&a, &b, &c]);
+}
+
+#[test]
+fn the_long_lease_is_not_waited_out_by_a_restart_in_place_nor_after_a_deputy_has_left() {
+    let ns = Cluster::shared().namespace();
+    let address = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let in_place = format!("--deputies {address}");
+    let [mut a, mut b] = start(&ns, [&in_place, ON]);
+    a.signal(Signal::STOP);
+    b.kill();
+    a.kill();
+    let mut again = ns.candidate("again", &in_place);
+    again.leads();
+
+    let mut leaving = ns.candidate("leaving", ON);
+    until_listed(&ns, &["leaving"]);
+    again.kill();
+    leaving.stop();
+    let mut new = ns.candidate("new", ON);
+    new.leads();
+    assert_one_leader_at_a_time([&a, &b, &again, &leaving, &new]);
+}
+
+#[test]
+fn a_deputy_that_is_dropped_stays_until_it_has_cut_a_dead_leaders_long_lease_short() {
+    let ns = Cluster::shared().namespace();
+    let mut a = ns.candidate("a", &format!("{ON} --lease-duration 8s --renew-deadline 6s --failover 7s"));
+    a.leads();
+    let b = ns.elector("b").deputies("127.0.0.1:0").spawn().unwrap();
+    until_listed(&ns, &["b"]);
+    sleep(secs(1));
+    a.kill();
+    drop(b);
+    let seconds = ns.leases().get(Namespace::LOCK).unwrap()["spec"]["leaseDurationSeconds"].as_u64();
+    assert!(matches!(seconds, Some(1..=8)), "{seconds:?}");
+}
+
+#[test]
+fn the_failover_is_no_shorter_than_the_lifelines_delay() {
+    let ns = Cluster::shared().namespace();
+    let _all = start(&ns, [&format!("{ON} --lifeline dir --lifeline-delay 2s"), ON]);
+    assert_eq!(roster(&ns)["quickMillis"], 2500);
+}
+
+#[test]
+fn a_datagram_that_cannot_be_sent_is_reported_with_its_cause() {
+    let ns = Cluster::shared().namespace();
+    let [mut a, _b] = start(&ns, [ON; 2]);
+    offer_from(&ns, "[::1]:9");
+    a.expect("! WARN cannot send a datagram*[::1]:9*one IP family");
+}
+
+/// Offers a deputy with that address.
+fn offer_from(ns: &Namespace<'_>, address: &str) {
+    let lease = ns.leases().get(Namespace::LOCK).unwrap();
+    let claim: Value =
+        serde_json::from_str(lease["metadata"]["annotations"]["kube-elect/claim"].as_str().unwrap()).unwrap();
+    let offer = json!({
+        "tenure": claim["tenure"], "elector": "00000000000000ff", "identity": "x", "key": "", "test": 0,
+        "address": address,
+    });
+    ns.kubectl(&format!("annotate --overwrite lease {} kube-elect/offer={offer}", Namespace::LOCK));
+}
+
+#[test]
 fn junk_and_replays_at_the_port_get_no_answer_and_change_nothing() {
     let ns = Cluster::shared().namespace();
     let [a, mut b] = start(&ns, [ON; 2]);
     // We offer ourselves at a socket of the test's, to be sent a real ping.
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     let before = roster(&ns);
-    let lease = ns.leases().get(Namespace::LOCK).unwrap();
-    let claim: Value =
-        serde_json::from_str(lease["metadata"]["annotations"]["kube-elect/claim"].as_str().unwrap()).unwrap();
-    let offer = json!({
-        "tenure": claim["tenure"], "elector": "00000000000000ff", "identity": "x", "key": "", "test": 0,
-        "address": socket.local_addr().unwrap(),
-    });
-    ns.kubectl(&format!("annotate --overwrite lease {} kube-elect/offer={offer}", Namespace::LOCK));
+    offer_from(&ns, &socket.local_addr().unwrap().to_string());
     let mut ping = [0; 100];
     socket.set_read_timeout(Some(secs(30))).unwrap();
     assert_eq!(socket.recv(&mut ping).unwrap(), 100);

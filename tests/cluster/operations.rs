@@ -15,9 +15,8 @@ fn events_show_in_kubectl_describe(lock: &Lock) {
     let host = gethostname::gethostname().into_string().unwrap();
     for object in lock.objects() {
         let shown = lock.kubectl(&format!("describe {} lock", object.plural));
-        for message in ["a became leader", "a stopped leading"] {
-            let line =
-                shown.lines().find(|line| line.ends_with(message)).unwrap_or_else(|| panic!("{shown}"));
+        for message in ["a became leader with token ", "a stopped leading (shutdown), with token "] {
+            let line = shown.lines().find(|line| line.contains(message)).unwrap_or_else(|| panic!("{shown}"));
             assert!(
                 line.trim_start().starts_with("Normal  LeaderElection") && line.contains("candidate"),
                 "{line}"
@@ -99,4 +98,18 @@ fn logs_tell_transitions_and_are_silent_in_a_steady_state() {
     assert_eq!((a.count("! "), b.count("! ")), (2, 1));
     a.stop();
     a.expect("! INFO *stopped leading (shutdown)");
+}
+
+#[test]
+fn a_member_records_events_with_the_shards_the_token_and_the_reason() {
+    let ns = Cluster::shared().namespace();
+    let mut member =
+        Process::spawn("a", &mut ns.program("a", "serve --shards 4 --events --http 127.0.0.1:0"));
+    let has_event = |start: &str| {
+        let events = ns.api("v1", "events").list().unwrap();
+        events.iter().any(|event| event["message"].as_str().unwrap().starts_with(start))
+    };
+    until("the gain", || has_event("a gained shards 0-3, with token "));
+    member.stop();
+    assert!(has_event("a lost shards 0-3 (shutdown), with token "));
 }

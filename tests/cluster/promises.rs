@@ -42,6 +42,11 @@ const CHANGED: &[(&str, &[&str])] = &[
     ("`run` gives a notice", &["a_notice_lets_the_command_stop_and_a_saved_term_starts_it_again"]),
     ("`transfer --identity` without `--to`", &["transfer_says_what_is_wrong"]),
     ("`$(VARIABLE)`", &["variables_work_as_charts_and_files_give_them_and_lose_to_a_flag"]),
+    ("use new metrics", &["metrics_count_terms_and_stops_and_hold_no_series_twice"]),
+    (
+        "A lock whose `resourceVersion` falls is waited out",
+        &["whatever_a_reply_holds_a_write_is_a_compare_and_swap_that_keeps_the_rest"],
+    ),
     ("`cordon` leaves out the random suffix", &["a_pods_name_covers_its_default_identity"]),
 ];
 

@@ -39,6 +39,7 @@ fn main() -> ExitCode {
         Command::Transfer(flags) => tools::transfer(&flags),
         Command::Cordon(flags) => cordon::cordon(&flags, true),
         Command::Uncordon(flags) => cordon::cordon(&flags, false),
+        Command::ForceUnlock(flags) => tools::force_unlock(&flags),
         Command::Guard(flags) => tools::guard(&flags),
         Command::Version => tools::version(),
         Command::Completion { shell } => tools::completion(shell),

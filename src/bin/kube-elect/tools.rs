@@ -1,11 +1,11 @@
-//! The small commands: `transfer`, `guard`, `version` and `completion`.
+//! The small commands: `transfer`, `force-unlock`, `guard`, `version` and `completion`.
 
 use std::io::Write;
 use std::time::Instant;
 
 use clap::CommandFactory;
 use kube_elect::Client;
-use kube_elect::for_the_program::{apis, is_table};
+use kube_elect::for_the_program::{self, Unlocked, apis, is_table};
 use kube_elect::lifeline::Guard;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -13,6 +13,20 @@ use signal_hook::iterator::Signals;
 use crate::cordon::no_such_lock;
 use crate::terminal::plain;
 use crate::{Result, flags};
+
+pub fn force_unlock(flags: &flags::ForceUnlock) -> Result<u8> {
+    let client = flags.cluster.client()?;
+    log::info!("watching the lock for one lease duration, to see whether {:?} renews it", flags.holder);
+    let holder = plain(&flags.holder);
+    let text = match for_the_program::force_unlock(&client, &flags.name, &flags.holder)? {
+        Unlocked::CutShort(lease) => {
+            format!("the long lease of {holder} is gone, and a replica can lead in {lease:?}")
+        }
+        Unlocked::Needless => format!("{holder} holds no long lease, so there is nothing to end"),
+    };
+    writeln!(std::io::stdout(), "{text}")?;
+    Ok(0)
+}
 
 pub fn transfer(flags: &flags::Transfer) -> Result<u8> {
     let builder = flags.lock.builder()?;

@@ -96,6 +96,7 @@ impl Engine for Member {
             others,
             waiting_for: self.waiting_for.clone(),
             idle_since: self.idleness.since(now),
+            wait_ends: self.idleness.wait_ends(),
             ..Overview::default()
         }
     }

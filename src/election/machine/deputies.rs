@@ -1,13 +1,17 @@
 //! Joins the two policies for deputies to the kernel.
 
+use std::time::Duration;
+
 use super::state::Machine;
 use crate::election::leader::RideReport;
 use crate::election::policy::PolicyRequest;
-use crate::election::policy::deputies::DeputyRequest;
-use crate::election::{Now, Output};
+use crate::election::policy::deputies::{DeputyRequest, Dismissal};
+use crate::election::safety::{Kernel, Write};
+use crate::election::{Now, Op, Output};
 use crate::format::datagram::{Datagram, DatagramKind};
 use crate::format::record::Remark;
 use crate::format::roster::Peer;
+use crate::format::succession::Why;
 
 impl Machine {
     pub(super) fn handle_datagram(&mut self, now: &Now, datagram: Datagram) {
@@ -32,7 +36,8 @@ impl Machine {
         let situation = self.situation(now);
         let mut requests = peers.recruits.requests(&situation, settings);
         requests.extend(peers.volunteer.requests(&situation, settings));
-        self.kernel.want_deputies(peers.recruits.wanted());
+        peers.dismissal = peers.recruits.dismissal(&situation).map(|(_, dismissal)| dismissal);
+        self.kernel.want_deputies(peers.recruits.next_list(&situation));
 
         let roster = self.kernel.objects()[0].claim().and_then(|claim| claim.roster.as_ref());
         let leader =
@@ -50,13 +55,43 @@ impl Machine {
     fn grant_for_deputies(&mut self, now: &Now, request: DeputyRequest) {
         let dispatch = match request {
             DeputyRequest::Ping(peer) => self.kernel.ping(now.at, &peer),
-            DeputyRequest::Answer { ping, resigns } => self.kernel.answer(now.at, &ping, resigns),
+            DeputyRequest::Answer { ping, kind } => self.kernel.answer(now.at, &ping, kind),
+            DeputyRequest::Vote => return self.write_as_deputy(now, |kernel| kernel.vote(now)),
+            DeputyRequest::CutShort => {
+                return self.write_as_deputy(now, |kernel| kernel.cut_short(now, Why::Silence));
+            }
             DeputyRequest::Offer(offer) => {
                 return self.grant(now, PolicyRequest::Remark(0, Remark::Offer(offer)));
             }
             DeputyRequest::Warn(text) => return self.out.push(Output::Warning(text)),
         };
         self.out.queue.extend(dispatch.map(Output::Dispatch));
+    }
+
+    /// The kernel binds us by the permit, so we ask for it only when it can be sent.
+    fn write_as_deputy(&mut self, now: &Now, permit: impl FnOnce(&mut Kernel) -> Option<Write>) {
+        if self.views[0].can_write(now, &self.out)
+            && let Some(write) = permit(&mut self.kernel)
+        {
+            self.views[0].send(now, Op::Write(write), &mut self.out);
+        }
+    }
+
+    pub(super) fn must_stay_as_deputy(&self, now: &Now) -> bool {
+        self.peers.volunteer.must_stay(&self.situation(now))
+    }
+
+    pub(super) fn resign_as_deputy(&mut self, now: &Now) {
+        for request in self.peers.volunteer.resign() {
+            self.grant_for_deputies(now, request);
+        }
+    }
+
+    /// How soon an unanswered write is repeated while our term rests on a silent deputy's last promise.
+    pub(super) fn rush(&self) -> Option<Duration> {
+        let settings =
+            self.config.deputies.as_ref().filter(|_| self.peers.dismissal == Some(Dismissal::Urgent))?;
+        Some(settings.promise_lasts(&self.config.timing) / 8)
     }
 
     /// With deputies, most extensions come from a promise, and a renewal need not give one.

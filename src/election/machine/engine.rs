@@ -9,7 +9,14 @@ use crate::election::policy::request_for;
 use crate::election::safety::{Kernel, KnownObject, Owner, Stage};
 use crate::election::{Command, Engine, Id, Input, Leader, Now, Output, Overview, Reply, StopReason};
 use crate::format::record::Stored;
+use crate::format::succession::Succession;
 use crate::time::Moment;
+
+#[derive(Clone, Copy)]
+enum Source {
+    Watch,
+    Reply,
+}
 
 impl Engine for Machine {
     fn handle(&mut self, now: &Now, input: Input) {
@@ -27,7 +34,7 @@ impl Engine for Machine {
                 if self.views[index].handle_change(now.at, change, &mut self.out)
                     && index < self.config.objects
                 {
-                    self.observe(now, index);
+                    self.observe(now, index, Source::Watch);
                 }
             }
             Input::WatchEnded(id, result) => {
@@ -83,9 +90,20 @@ impl Engine for Machine {
             signs_of_life: self.signs_of_life,
             is_cordoned: self.cordon.is_set(),
             ride: self.ride_report(),
+            stays_as_deputy: self.peers.is_staying,
             idle_since: self.idleness.since(now),
+            wait_ends: self.idleness.wait_ends(),
             ..Overview::default()
         }
+    }
+
+    fn follows(&self) -> Option<&Succession> {
+        self.kernel.follows.as_deref()
+    }
+
+    #[cfg(test)]
+    fn kernel(&self) -> Option<&Kernel> {
+        Some(&self.kernel)
     }
 
     fn objects(&self) -> Vec<&Stored> {
@@ -126,14 +144,14 @@ impl Machine {
                 }
                 // A claim of ours is recognised in `observe`, from this reply or from the watch, whichever comes first.
                 if landed.changed {
-                    self.observe(now, index);
+                    self.observe(now, index, Source::Reply);
                 }
             }
         }
         self.handle_candidates_reply(now, id, reply);
     }
 
-    fn observe(&mut self, now: &Now, index: usize) {
+    fn observe(&mut self, now: &Now, index: usize, source: Source) {
         let stored = self.views[index].stored.clone();
         let object = &self.kernel.objects()[index];
         let was_ours = object.own().is_some();
@@ -143,10 +161,14 @@ impl Machine {
         if index + 1 == self.config.objects {
             self.tokens.observe(object.stored(), stored.as_ref());
         }
-        self.kernel.observe(now.at, index, stored);
+        match (stored, source) {
+            (None, Source::Watch) => self.kernel.observe_deletion(now.at, index),
+            (stored, _) => self.kernel.observe(now.at, index, stored),
+        }
         let records = self.kernel.objects().iter().filter_map(KnownObject::record);
         self.out.queue.extend(self.cordon.update(records, &self.config));
         self.note_renewal(now);
+        self.note_holder();
         if old == new {
             self.reporter.overtaken[index] =
                 self.reporter.overtaken[index].saturating_add(was_claiming.into());

@@ -25,13 +25,21 @@ impl Machine {
         let busy = busy
             || self.parting_claim(now).is_some()
             || (self.kernel.may_yet_list() && self.views[0].is_unsettled());
+        let must_stay = self.must_stay_as_deputy(now);
+        self.peers.is_staying = must_stay;
+        if !must_stay {
+            self.resign_as_deputy(now);
+        }
         let Life::Leaving { error, give_up_at } = &mut self.life else { return };
-        let patience = self.config.timing.release_patience();
-        if busy && !now.reached_or_wake(*give_up_at.get_or_insert(now.at + patience)) {
+        let give_up_at = *give_up_at.get_or_insert(now.at + self.config.timing.release_patience());
+        if must_stay || (busy && !now.reached_or_wake(give_up_at)) {
             return;
         }
-        let is_left =
-            |object: &KnownObject| matches!(object.owner(), Owner::Ours(_) | Owner::Abandoned { .. });
+        // A claim that we have cut short bears our mark, but another's name.
+        let is_left = |object: &KnownObject| {
+            let has_our_name = object.claim().is_some_and(|claim| claim.holder == self.config.identity);
+            has_our_name && matches!(object.owner(), Owner::Ours(_) | Owner::Abandoned { .. })
+        };
         let outcome = if unsettled || self.kernel.objects().iter().any(is_left) {
             Outcome::LeftToExpire
         } else if self.released {

@@ -2,7 +2,8 @@
 //! what the kernel permits.
 //!
 //! `state` has its parts, `engine` takes inputs in and runs the rules, `terms` begins and ends terms, `requests`
-//! decides what to send, `leaving` what a shutdown waits for, and `waits` says why nobody leads.
+//! decides what to send, `leaving` what a shutdown waits for, `succession` says why the lock has moved, and `waits`
+//! why nobody leads.
 
 mod candidate;
 mod deputies;
@@ -11,6 +12,7 @@ mod leaving;
 mod peers;
 mod requests;
 mod state;
+mod succession;
 mod terms;
 mod waits;
 

@@ -17,6 +17,7 @@ impl Machine {
                 attempts.hurry(ends, &self.config.timing);
             }
         }
+        self.views[0].writes.rush = self.rush();
         let requests: Vec<_> = self.with_policies(now, |policies, situation| {
             policies.iter_mut().flat_map(|policy| policy.requests(situation)).collect()
         });
@@ -53,7 +54,7 @@ impl Machine {
     }
 
     fn write(&mut self, now: &Now, index: usize) {
-        let claims = schedule::is_claim_due(now, &self.kernel, index);
+        let claims = schedule::is_claim_due(now, &self.kernel, index) || self.peers.dismissal.is_some();
         let releases =
             self.wants_to_release(now, index) && self.clean_up(now) != LeavingWork::BeforeReleasing;
         if let Some(write) = self.parting_claim(now)

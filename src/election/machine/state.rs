@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::succession::LastHolder;
 use crate::Error;
 use crate::election::net::{Outbox, Reporter, View};
 use crate::election::policy::{self, Cordon, LeavingWork, Policy, Situation, Turns};
@@ -29,6 +30,8 @@ pub struct Machine {
     pub(super) term: LatestTerm,
     /// We released the lock, and nobody has held it since.
     pub(super) released: bool,
+    /// The last holder that we have seen, and whether its record has been deleted since.
+    pub(super) last_holder: Option<LastHolder>,
     /// How often we have seen another holder write its claim.
     pub(super) signs_of_life: u64,
     /// Our latest write was a remark. If that lands after a shutdown, it has to be taken back.
@@ -67,6 +70,7 @@ impl Machine {
             life: Life::Running,
             term: LatestTerm::default(),
             released: false,
+            last_holder: None,
             signs_of_life: 0,
             remarked: false,
             config,
@@ -86,6 +90,7 @@ impl Machine {
     pub(super) fn situation<'a>(&'a self, now: &'a Now) -> Situation<'a> {
         let mut situation =
             Situation::new(now, &self.kernel, self.is_campaigning(now), self.turns.is_beaten(now));
+        situation.leaving = !matches!(self.life, Life::Running);
         if let Some(view) = self.views.get(self.config.objects) {
             situation.candidate = policy::OurCandidate {
                 stored: view.stored.as_ref(),

@@ -19,6 +19,7 @@ impl Machine {
         self.turns.note_useless_hold(now, false);
         if self.wants_lock(now) {
             self.kernel.campaign(now);
+            self.note_whom_we_follow(now);
         }
     }
 
@@ -30,6 +31,7 @@ impl Machine {
         };
         let is_useless = self.kernel.objects().iter().any(is_claimed) && !self.kernel.has_claimed_all(now);
         self.turns.note_useless_hold(now, is_useless);
+        self.note_whom_we_follow(now);
         if !self.wants_lock(now) {
             self.kernel.give_up();
         } else if self.kernel.may_begin(now) && self.is_asked_to_yield(now) {
@@ -88,6 +90,7 @@ impl Machine {
     }
 
     fn start_drain(&mut self, now: &Now, reason: StopReason) {
+        self.note_why_we_stop(reason);
         self.term.end(now, reason, &mut self.out);
         self.turns.term_ended(now, reason);
         if self.config.stop_on_loss && !matches!(reason, StopReason::Shutdown | StopReason::SteppedDown) {

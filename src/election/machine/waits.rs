@@ -74,7 +74,9 @@ impl Machine {
         for object in self.kernel.objects() {
             waits.push(Wait::until(object.embargo_ends(), Cause::Embargo));
             if let Some((claim, until)) = object.claim().zip(object.held_until()) {
-                waits.push(Wait::until(until, Cause::Holder(claim.holder.clone())));
+                let cause =
+                    if claim.is_long() && !object.can_end_early() { Cause::LongLease } else { Cause::Holder };
+                waits.push(Wait::until(until, cause(claim.holder.clone())));
             }
             if let Owner::Nobody { since } = object.owner()
                 && let Some(ask) = object.record().and_then(Record::live_ask)

@@ -6,7 +6,7 @@ use super::outbox::Outbox;
 use crate::election::{Id, Now};
 use crate::error::Failures;
 use crate::format::record::Record;
-use crate::time::{Moment, Reuse};
+use crate::time::{Backoff, Moment, Reuse};
 use crate::{Error, Timing};
 
 /// After so many tries have met silence, each gets twice the time of the last. Until then we suspect one sick server, and
@@ -26,6 +26,8 @@ pub struct Attempts {
     was_prompt: bool,
     /// A term ends then, unless one of these requests gets through.
     needed_by: Moment,
+    /// The first wait before another attempt, while there is no time for the usual one.
+    pub rush: Option<Duration>,
 }
 
 /// A request that has not been answered.
@@ -52,7 +54,15 @@ impl Attempts {
             }
             Some((earlier, last)) => last.sent + timing.patience() * (1 << earlier.min(16)),
         };
-        now.reached_or_wake(second_attempt.max(self.retry_at))
+        let usual = second_attempt.max(self.retry_at);
+        now.reached_or_wake(usual.min(self.rushed_attempt(epoch).unwrap_or(Moment::NEVER)))
+    }
+
+    fn rushed_attempt(&self, epoch: u64) -> Option<Moment> {
+        let unanswered = self.flights.iter().filter(|flight| flight.epoch == epoch);
+        let attempts = unanswered.clone().count() as u32 + self.failures.count();
+        let latest = unanswered.map(|flight| flight.sent).max().max(self.failure().map(|(_, at)| at))?;
+        Some(latest + Backoff { first: self.rush?, longest: Duration::MAX }.after(attempts))
     }
 
     pub fn is_waiting(&self, epoch: u64) -> bool {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::Error;
-use crate::election::safety::{Kernel, KnownObject, Stage};
+use crate::election::safety::{Kernel, KnownObject, Service, Stage};
 use crate::election::{Config, Now};
 use crate::format::record::Stored;
 use crate::format::record::{Claim, Remark};
@@ -14,6 +14,8 @@ pub struct Situation<'a> {
     pub now: &'a Now,
     /// Whether we would take the lock if it were open.
     pub campaigning: bool,
+    /// The elector is shutting down.
+    pub leaving: bool,
     /// We have just lost the lock to a rival, and leave holders alone for a while.
     pub beaten: bool,
     pub candidate: OurCandidate<'a>,
@@ -109,7 +111,7 @@ pub trait Policy: Send {
 
 impl<'a> Situation<'a> {
     pub fn new(now: &'a Now, kernel: &'a Kernel, campaigning: bool, beaten: bool) -> Self {
-        Self { now, campaigning, beaten, candidate: OurCandidate::default(), kernel }
+        Self { now, campaigning, leaving: false, beaten, candidate: OurCandidate::default(), kernel }
     }
 
     pub fn config(&self) -> &'a Config {
@@ -141,6 +143,11 @@ impl<'a> Situation<'a> {
     /// Whether our term rests on this elector's promises.
     pub fn counts_on(&self, deputy: u64) -> bool {
         self.kernel.counts_on(deputy)
+    }
+
+    /// None unless we are one of the holder's deputies.
+    pub fn service(&self) -> Option<Service> {
+        self.kernel.service()
     }
 
     /// Whether we have read the server's clock lately. The kernel permits no first claim without that.

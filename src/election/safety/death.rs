@@ -2,6 +2,7 @@
 
 use super::permit::Write;
 use crate::format::record::Stored;
+use crate::format::succession::{Succession, Why};
 use crate::sys::death::Death;
 
 /// The releases for one lock, given each of its objects as read. Each names the version that it replaces, so it does
@@ -23,7 +24,8 @@ pub fn release_for_dead(death: &Death, objects: &[Option<Stored>], wall: i64) ->
             continue;
         }
         let ask = objects.iter().flatten().find_map(|any| any.record.ask_for(held)).cloned();
-        let record = held.released(format!("{mark}-released"), ask, wall);
+        let after = Succession::new(&held.holder, Why::Death);
+        let record = held.released(format!("{mark}-released"), ask, Some(after), wall);
         writes.push(Write { object: index, previous: Some(previous.clone()), record });
     }
     writes

@@ -6,7 +6,9 @@
 use std::time::Duration;
 
 use super::object::{KnownObject, Owner};
+use crate::election::Deputies;
 use crate::format::record::{Claim, Stored};
+use crate::format::roster::Roster;
 use crate::time::Moment;
 
 #[derive(Debug, Default)]
@@ -21,6 +23,8 @@ pub struct Deputy {
     /// Since when we have known of that entry.
     pub(super) listed_since: Moment,
     pub(super) promised: Moment,
+    /// The mark of the latest claim that we have voted against.
+    pub(super) voted: Option<String>,
     /// We have resigned up to here: no listing of this tenure with this number or a lower one lets us take the lock
     /// early.
     pub(super) resigned: Option<ListingId>,
@@ -52,7 +56,14 @@ impl ListingId {
 
 impl Deputy {
     /// `old` is what the object was before.
-    pub(super) fn observe(&mut self, now: Moment, old: Option<&Stored>, object: &mut KnownObject, us: u64) {
+    pub(super) fn observe(
+        &mut self,
+        now: Moment,
+        old: Option<&Stored>,
+        object: &mut KnownObject,
+        settings: &Deputies,
+    ) {
+        let us = settings.us.elector;
         if old.map(|old| &*old.record.claim) != object.claim() {
             self.seen = now;
             self.stated_until = object.held_until().unwrap_or_default();
@@ -62,7 +73,7 @@ impl Deputy {
             self.listed_since = now;
         }
         self.listing = listing;
-        self.set_expiry(object);
+        self.set_expiry(object, settings);
     }
 
     /// From now on, no listing of this tenure up to `number` lets us take the lock early.
@@ -78,8 +89,8 @@ impl Deputy {
         self.refuse(object, object.stored().map_or(0, Stored::version));
     }
 
-    /// The holder's claim has been undone by a restore. An earlier claim of its tenure may be back, which does not list
-    /// us. If we went on promising, the holder would work on while we waited only for that claim to expire.
+    /// The holder's claim is gone, or has been undone by a restore. An earlier claim of its tenure may come back, which does
+    /// not list us. If we went on promising, the holder would work on while we waited only for that claim to expire.
     pub(super) fn forsake_holder(&mut self, object: &KnownObject) {
         self.refuse(object, u64::MAX);
     }
@@ -96,34 +107,66 @@ impl Deputy {
         }
     }
 
-    pub(super) fn set_expiry(&self, object: &mut KnownObject) {
-        let early = self.may_take_at(object).unwrap_or(Moment::NEVER);
-        object.lists_us = early != Moment::NEVER;
+    pub(super) fn set_expiry(&self, object: &mut KnownObject, settings: &Deputies) {
+        let as_deputy = self.may_take_at(object, settings.us.elector).unwrap_or(Moment::NEVER);
+        let as_restart = self.predecessor_stops_at(object, settings).unwrap_or(Moment::NEVER);
+        let early = as_deputy.min(as_restart);
+        object.can_end_early = early != Moment::NEVER;
         if let Owner::Theirs { until } = &mut object.owner {
             *until = self.stated_until.min(early);
         }
     }
 
-    /// When we may take the lock as a deputy. `failover` is how long a deputy waits for a silent leader, 3 s by
-    /// default. Three rules apply.
+    /// We have bound the holder's own UDP address, so its socket is closed and its elector has ended. Its term then has no
+    /// more than a renew deadline left. The same address in another network namespace, or after a reboot of another
+    /// machine, would prove nothing. Nor does it say anything of a holder that this one has displaced.
+    fn predecessor_stops_at(&self, object: &KnownObject, settings: &Deputies) -> Option<Moment> {
+        let roster = object.claim().filter(|claim| !claim.waiting)?.roster.as_ref()?;
+        settings.is_restart_of(roster).then_some(self.seen + roster.lease())
+    }
+
+    /// When we may take the lock as a deputy. We count from when we last saw a new claim or answered a ping. The leader
+    /// counts from when it sent that claim or that ping, and allows for drift, so it stops first.
     ///
-    /// We wait `failover` from when we last saw a new claim or answered a ping. The leader counts a little less than
-    /// that from when it sent the claim or the ping, so it stops first.
-    ///
-    /// We wait a lease from when we learned that we are listed. Just before it listed us, the leader may have told its
+    /// The leader works for a short time on the newest promise of any deputy, and for a renew deadline on the oldest.
+    /// So the short wait is enough only if every other deputy has voted, and will promise no more.
+    fn may_take_at(&self, object: &KnownObject, us: u64) -> Option<Moment> {
+        let roster = self.roster_that_counts_on_us(object)?;
+        let voter = object.record()?.voter();
+        let mut deputies = roster.listed.iter().map(|listing| listing.deputy.elector);
+        let have_all_voted = deputies.all(|deputy| deputy == us || Some(deputy) == voter);
+        let wait = if have_all_voted {
+            roster.quick_failover()
+        } else {
+            Duration::from_millis(roster.failover_millis)
+        };
+        Some(self.after_silence(wait, roster))
+    }
+
+    pub(super) fn may_vote_at(&self, object: &KnownObject) -> Option<Moment> {
+        let roster = self.roster_that_counts_on_us(object).filter(|roster| roster.quick_millis.is_some())?;
+        Some(self.after_silence(roster.quick_failover(), roster))
+    }
+
+    pub(super) fn quiet_since(&self) -> Moment {
+        self.seen.max(self.promised)
+    }
+
+    /// We also wait a lease from when we learned that we are listed. Just before it listed us, the leader may have told its
     /// work that a whole renew deadline is left.
-    ///
-    /// If we have resigned, we never take the lock early, because the leader no longer asks for our promises.
-    fn may_take_at(&self, object: &KnownObject) -> Option<Moment> {
-        let roster = object.claim()?.roster.as_ref()?;
+    fn after_silence(&self, wait: Duration, roster: &Roster) -> Moment {
+        let after_first_lease = self.listed_since + roster.lease();
+        after_first_lease.max(self.quiet_since() + wait)
+    }
+
+    /// None if we have resigned, because the leader then no longer asks for our promises.
+    pub(super) fn roster_that_counts_on_us<'a>(&self, object: &'a KnownObject) -> Option<&'a Roster> {
         let listing = self.listing.as_ref()?;
         let covers_listing =
             |resigned: &ListingId| resigned.tenure == listing.tenure && listing.number <= resigned.number;
         if self.resigned.as_ref().is_some_and(covers_listing) {
             return None;
         }
-        let after_silence = self.seen.max(self.promised) + Duration::from_millis(roster.failover_millis);
-        let after_first_lease = self.listed_since + roster.lease();
-        Some(after_silence.max(after_first_lease))
+        object.claim()?.roster.as_deref()
     }
 }

@@ -11,12 +11,10 @@ use super::promises::Promises;
 use super::server_clock::ServerClock;
 use super::tenure::Tenure;
 use crate::election::{Config, Mode, Now, StopReason};
-use crate::format::record::{Ask, Claim, Record, Remark, Stored};
+use crate::format::record::{Ask, Claim, LEFT, Record, Remark, Stored};
+use crate::format::succession::Succession;
 use crate::format::time::format_time;
 use crate::time::Moment;
-
-/// The suffix on the mark of a parting claim. That is a claim which we write only to leave it to expire.
-const LEFT: &str = "-left";
 
 /// One elector's part in keeping to one leader. Its methods may be called in any order and at any
 /// time, and the lock's versions may be observed in any order: each call does only what is safe.
@@ -41,6 +39,9 @@ pub struct Kernel {
     pub(super) deputy: Deputy,
     /// Further fields for each claim, which mean nothing here.
     pub attached: Map<String, Value>,
+    /// For people: whom our claims follow, and what our release or parting claim says of our own end.
+    pub follows: Option<Arc<Succession>>,
+    pub ending: Option<Arc<Succession>>,
 }
 
 /// ```text
@@ -90,6 +91,8 @@ impl Kernel {
             promises: Promises::default(),
             deputy: Deputy::default(),
             attached: Map::new(),
+            follows: None,
+            ending: None,
         }
     }
 
@@ -128,14 +131,29 @@ impl Kernel {
 
     /// The server has shown us this state of an object. `now` must have been read after that.
     pub fn observe(&mut self, now: Moment, index: usize, stored: Option<Stored>) {
+        if stored.is_none() {
+            // We may have missed a last claim that no longer listed us as a deputy.
+            self.objects[index].can_end_early = false;
+        }
+        self.take_in(now, index, stored);
+    }
+
+    /// A watch has told of a deletion, so it has also shown us the last claim.
+    pub fn observe_deletion(&mut self, now: Moment, index: usize) {
+        self.take_in(now, index, None);
+    }
+
+    fn take_in(&mut self, now: Moment, index: usize, stored: Option<Stored>) {
         let old = self.objects[index].stored.clone();
         self.note_end_of_long_claim(index);
-        if self.objects[index].would_go_back(stored.as_ref()) {
+        let old_tenure = old.as_ref().and_then(|old| old.record.claim.tenure.as_ref());
+        let new_tenure = stored.as_ref().and_then(|new| new.record.claim.tenure.as_ref());
+        if old_tenure != new_tenure || self.objects[index].would_go_back(stored.as_ref()) {
             self.deputy.forsake_holder(&self.objects[index]);
         }
         self.objects[index].observe(now, stored, &self.config);
-        if self.config.deputies.is_some() {
-            self.deputy.observe(now, old.as_ref(), &mut self.objects[0], self.id);
+        if let Some(deputies) = &self.config.deputies {
+            self.deputy.observe(now, old.as_ref(), &mut self.objects[0], deputies);
             self.promises.observe(&self.objects[0], &self.config);
         }
         self.recognise_parting_claim(index);
@@ -196,6 +214,7 @@ impl Kernel {
         let id = self.id();
         let wall = self.wall(now);
         let has_time_left = self.term_ends() > Some(now.at);
+        let has_term = self.has_term();
         let (Stage::Claiming(tenure) | Stage::Leading(tenure, _) | Stage::Draining(tenure, _)) =
             &mut self.stage
         else {
@@ -205,10 +224,14 @@ impl Kernel {
         if object.owner == Owner::Unknown {
             return None; // We have not read it, so there is no version for the compare-and-swap to name.
         }
+        if !has_term && index == 0 {
+            tenure.acquire_at(wall);
+        }
         self.serial += 1;
         let claim = Claim {
             mark: Some(format!("{id}-{}", self.serial)),
             tenure: Some(format!("{id}-{}", tenure.first_serial)),
+            after: self.follows.clone(),
             replaces: Some(object.stored().map_or(0, Stored::version)),
             rest: self.attached.clone(),
             ..tenure.next_claim(now.at, wall, object, &self.config)
@@ -346,7 +369,7 @@ impl Kernel {
             let claim = self.parting_claim(now, held, self.config.timing.margin_seconds());
             Record { ask, ..claim.into() }
         } else {
-            held.released(format!("{}-{}", self.id(), self.serial), ask, self.wall(now))
+            held.released(format!("{}-{}", self.id(), self.serial), ask, self.ending.clone(), self.wall(now))
         };
         Some(Write { object: index, previous: Some(previous), record })
     }
@@ -357,6 +380,7 @@ impl Kernel {
             seconds: Some(seconds),
             renewed: format_time(self.wall(now)),
             mark: Some(format!("{}-{}{LEFT}", self.id(), self.serial)),
+            after: self.ending.clone(),
             roster: None,
             rest: self.attached.clone(),
             ..held.clone()

@@ -9,6 +9,8 @@
 pub mod death;
 mod deputy;
 mod holdings;
+#[cfg(test)]
+pub mod invariant;
 mod kernel;
 #[cfg(test)]
 mod model;
@@ -26,3 +28,4 @@ pub use self::kernel::{Kernel, Review, Stage};
 pub use self::object::{KnownObject, Owner, lasts};
 pub use self::permit::{Begin, Dispatch, Extension, Removal, Write};
 pub use self::snapshot::{GroupChange, KnownMember, Snapshot};
+pub use self::with_deputies::Service;

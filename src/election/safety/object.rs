@@ -18,8 +18,8 @@ pub struct KnownObject {
     /// Our claims that may yet turn up as its next version.
     pub(super) unconfirmed: Vec<Unconfirmed>,
     pub(super) embargo: Embargo,
-    /// The holder counts on our promises, so it stops soon after we do.
-    pub(super) lists_us: bool,
+    /// The holder needs our promises, or has ended. So it cannot work for long once we stop promising.
+    pub(super) can_end_early: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -57,6 +57,17 @@ pub struct Own {
 pub(super) struct Embargo {
     pub until: Moment,
     pub seconds: Option<u32>,
+    pub of_long_claim: Option<VanishedLeader>,
+}
+
+/// A leader whose claim with the long lease has vanished.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct VanishedLeader {
+    pub elector: u64,
+    /// The serial number of that claim.
+    pub serial: u64,
+    /// Until when the embargo would last without that claim.
+    pub others_until: Moment,
 }
 
 #[derive(Clone, Debug)]
@@ -115,6 +126,11 @@ impl KnownObject {
         now.reached_or_wake(self.embargo.until)
     }
 
+    /// Whether we may take it before its stated duration is over: as a deputy, or as the holder's own restart.
+    pub fn can_end_early(&self) -> bool {
+        self.can_end_early && matches!(self.owner, Owner::Theirs { .. })
+    }
+
     pub fn embargo_ends(&self) -> Moment {
         self.embargo.until
     }
@@ -141,7 +157,11 @@ impl KnownObject {
         let before = std::mem::replace(&mut self.stored, stored.clone());
         let old = before.as_ref().map(|before| &*before.record.claim);
         if has_gone_back && let Some(old) = old {
-            self.wait_out_undone(now, old, config);
+            // Guarantee 6: that is no release. The holder does not know of it yet, just as after a deletion.
+            self.wait_out_vanished(now, old, config);
+        }
+        if let Some(stored) = &stored {
+            self.shorten_embargo(now, &stored.record.claim);
         }
         self.owner = match (&stored, old) {
             // Our claim may still be there, but what we remember of its versions is no longer true.
@@ -225,21 +245,42 @@ impl KnownObject {
     /// or we have sent its release.
     fn wait_out_vanished(&mut self, now: Moment, old: &Claim, config: &Config) -> Owner {
         let was_ours = self.own().is_some_and(|own| !own.is_given_up && now < own.until);
-        if !was_ours {
-            self.impose(now + lasts(old, config).max(config.timing.lease_duration()), old.seconds);
+        if was_ours {
+            return Owner::Nobody { since: now };
+        }
+        let mut lease = lasts(old, config);
+        let mut seconds = old.seconds;
+        // A deputy promises that holder nothing more, so the holder stops within its usual lease.
+        if let Some(roster) = old.roster.as_ref().filter(|_| self.can_end_early) {
+            lease = roster.lease();
+            seconds = Some(roster.lease_seconds());
+        }
+        let others_until = self.embargo.until;
+        self.impose(now + lease.max(config.timing.lease_duration()), seconds);
+        if let Some(roster) = old.roster.as_ref().filter(|roster| lease > roster.lease())
+            && let Some(serial) = old.serial().and_then(|serial| serial.parse().ok())
+            && self.embargo.until > others_until
+        {
+            self.embargo.of_long_claim =
+                Some(VanishedLeader { elector: roster.leader.elector, serial, others_until });
         }
         Owner::Nobody { since: now }
     }
 
-    /// Guarantee 6: a record that has gone back in time is no release. The holder whose claim was undone does not know of
-    /// that yet, just as after a deletion. If we were its deputy, we promise it nothing more, so it stops within the usual
-    /// lease and we need not wait out the long one.
-    fn wait_out_undone(&mut self, now: Moment, old: &Claim, config: &Config) {
-        let mut undone = old.clone();
-        if let Some(roster) = old.roster.as_ref().filter(|_| self.lists_us) {
-            undone.seconds = u32::try_from(roster.lease_millis.div_ceil(1000)).ok();
+    /// A leader that has begun a later tenure knows that its vanished claim is gone. So it no longer counts on the long
+    /// lease, and nor need we. Otherwise we could not take over from it for minutes after a deletion.
+    fn shorten_embargo(&mut self, now: Moment, new: &Claim) {
+        let Some(vanished) = self.embargo.of_long_claim else { return };
+        let Some(roster) = new.roster.as_ref().filter(|roster| roster.leader.elector == vanished.elector)
+        else {
+            return;
+        };
+        let first_serial =
+            new.tenure.as_ref().and_then(|tenure| tenure.rsplit('-').next()?.parse::<u64>().ok());
+        if first_serial > Some(vanished.serial) {
+            self.embargo.until = self.embargo.until.min(vanished.others_until.max(now + roster.lease()));
+            self.embargo.of_long_claim = None;
         }
-        self.wait_out_vanished(now, &undone, config);
     }
 
     /// Completes a claim so that it stands in for any holder that it displaces, and remembers it. Say that we
@@ -247,7 +288,8 @@ impl KnownObject {
     /// after those, while that holder still works.
     pub(super) fn stake(&mut self, now: Moment, serial: u64, mut claim: Claim) -> Arc<Claim> {
         let displaced_until = self.held_until().unwrap_or_default();
-        let displaced = Embargo { until: displaced_until, seconds: self.claim().and_then(|old| old.seconds) };
+        let seconds = self.claim().and_then(|old| old.seconds);
+        let displaced = Embargo { until: displaced_until, seconds, of_long_claim: None };
         for embargo in [displaced, self.embargo] {
             if embargo.until > now {
                 claim.seconds = claim.seconds.max(embargo.seconds);
@@ -274,7 +316,9 @@ impl KnownObject {
 
     fn impose(&mut self, until: Moment, seconds: Option<u32>) {
         if until > self.embargo.until {
-            self.embargo = Embargo { until, seconds };
+            self.embargo = Embargo { until, seconds, of_long_claim: None };
+        } else if let Some(vanished) = &mut self.embargo.of_long_claim {
+            vanished.others_until = vanished.others_until.max(until);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Guarantee 13, the leader's side: how long a term lasts on the promises of its deputies.
 //!
-//! A claim that lists deputies states the long lease, which keeps everyone else out. Each deputy keeps out for `failover`
-//! after the last ping that it answered. So the term lasts until the first of those limits, each cut by the margin for drift.
+//! A claim that lists deputies states the long lease, which keeps everyone else out. The deputies keep out for `failover`
+//! after the last ping that any of them answered, and each keeps out for the usual lease after its own last answer. So the
+//! term lasts until the first of those limits, each cut by the margin for drift.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,15 +25,10 @@ pub struct Promises {
     /// Whom the next claim lists.
     pub(super) wanted: Vec<Peer>,
     pub(super) answers: Vec<DeputysAnswers>,
-    pub(super) unconfirmed: Option<UnconfirmedLimits>,
-}
-
-/// The limits of all our claims that may yet land.
-#[derive(Clone, Debug)]
-pub(super) struct UnconfirmedLimits {
-    pub limits: Limits,
+    /// Of our claims that may yet land. Claims that list the same deputies share an entry.
+    pub(super) unconfirmed: Vec<Limits>,
     /// The highest version that one of those claims is to replace.
-    pub over: u64,
+    pub(super) unconfirmed_over: u64,
 }
 
 /// The latest answers of one deputy, each by when its ping was sent.
@@ -43,50 +39,38 @@ pub(super) struct DeputysAnswers {
     pub resigned: Moment,
 }
 
-/// What one or more claims allow.
+/// What one claim allows, or several that list the same deputies.
 #[derive(Clone, Debug)]
 pub(super) struct Limits {
     /// By the duration that they state.
     pub until: Moment,
+    /// When the first of them was sent. That counts as a promise of each deputy, which waits anew when it sees a claim.
+    pub first_sent: Moment,
     pub listed: Vec<ListedDeputy>,
 }
 
-/// A deputy that one or more claims list.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ListedDeputy {
     pub deputy: u64,
     /// The highest of its numbers.
     pub number: Moment,
-    /// When the first of those claims was sent.
-    pub first_sent: Moment,
 }
 
 impl Limits {
-    fn of(claim: &Claim, sent: Moment, config: &Config) -> Self {
+    pub(super) fn of(claim: &Claim, sent: Moment, config: &Config) -> Self {
         let lasts = match &config.deputies {
             Some(deputies) if claim.is_long() => deputies.longest_term(&config.timing),
             _ => config.timing.renew_deadline(),
         };
         let listings = claim.roster.iter().flat_map(|roster| &roster.listed);
-        let listed = listings.map(|listing| ListedDeputy {
-            deputy: listing.deputy.elector,
-            number: listing.number,
-            first_sent: sent,
-        });
-        Self { until: sent + lasts, listed: listed.collect() }
+        let listed =
+            listings.map(|listing| ListedDeputy { deputy: listing.deputy.elector, number: listing.number });
+        Self { until: sent + lasts, first_sent: sent, listed: listed.collect() }
     }
 
-    fn add(&mut self, other: Self) {
-        self.until = self.until.min(other.until);
-        for new in other.listed {
-            match self.listed.iter_mut().find(|known| known.deputy == new.deputy) {
-                Some(known) => {
-                    known.number = known.number.max(new.number);
-                    known.first_sent = known.first_sent.min(new.first_sent);
-                }
-                None => self.listed.push(new),
-            }
-        }
+    fn lists_the_same(&self, other: &Self) -> bool {
+        let deputy = |listed: &ListedDeputy| listed.deputy;
+        self.listed.iter().map(deputy).eq(other.listed.iter().map(deputy))
     }
 
     pub(super) fn lists(&self, deputy: u64) -> bool {
@@ -97,9 +81,7 @@ impl Limits {
 impl Promises {
     /// Until when the term may last, if we take deputies and the record is ours.
     ///
-    /// Every deputy limits the term, because one that is cut off from us takes the lock even while the other still
-    /// answers. The long lease limits the term too, even if all deputies answer, because a stranger takes the lock
-    /// after it.
+    /// The long lease limits the term even if all deputies answer, because a stranger takes the lock after it.
     pub(super) fn allow(
         &self,
         now: &Now,
@@ -107,17 +89,9 @@ impl Promises {
         config: &Config,
         present: Moment,
     ) -> Option<Moment> {
-        let lasts = config.deputies.as_ref()?.promise_lasts(&config.timing);
-        let limits = self.limits(object, config)?;
-        let mut allowed = limits.until;
-        for listed in &limits.listed {
-            let answer = self.answer_of(listed.deputy);
-            // A resignation is only of the listings before it. The deputy may have come back since, and been listed anew.
-            if answer.resigned < listed.number {
-                let promised = listed.first_sent.max(answer.promised);
-                allowed = allowed.min(promised + lasts);
-            }
-        }
+        let deputies = config.deputies.as_ref()?;
+        let all_limits = self.limits(object, config);
+        let allowed = all_limits.iter().map(|limits| self.allowed_by(limits, deputies, config)).min()?;
         // We give the work one renew deadline at most, because time that it was given cannot be taken back. Say that we
         // gave it the whole long lease, and our next claim stated the usual lease or listed a new deputy. A successor
         // could then begin beside that work.
@@ -130,6 +104,25 @@ impl Promises {
         Some(if is_half_gone { furthest } else { present })
     }
 
+    /// One lost deputy is no emergency, because it waits the usual lease before it takes the lock by itself. But it does
+    /// take the lock then, even while the other deputy still answers.
+    fn allowed_by(&self, limits: &Limits, deputies: &Deputies, config: &Config) -> Moment {
+        let mut promises = Vec::new();
+        for listed in &limits.listed {
+            let answer = self.answer_of(listed.deputy);
+            // A resignation is only of the listings before it. The deputy may have come back since, and been listed anew.
+            if answer.resigned < listed.number {
+                promises.push(limits.first_sent.max(answer.promised));
+            }
+        }
+        let (Some(&oldest), Some(&newest)) = (promises.iter().min(), promises.iter().max()) else {
+            return limits.until;
+        };
+        let on_newest = newest + deputies.promise_lasts(&config.timing);
+        let on_oldest = oldest + config.timing.renew_deadline();
+        limits.until.min(on_newest).min(on_oldest)
+    }
+
     pub(super) fn answer_of(&self, deputy: u64) -> DeputysAnswers {
         let known = self.answers.iter().find(|answer| answer.deputy == deputy);
         known.copied().unwrap_or(DeputysAnswers { deputy, ..DeputysAnswers::default() })
@@ -137,24 +130,33 @@ impl Promises {
 
     /// Any unconfirmed claim may already be the record, so each of them limits the term. Otherwise such a claim could
     /// list a deputy that we have lost touch with, and that deputy would take the lock while we still went by the older
-    /// claim.
-    pub(super) fn limits(&self, object: &KnownObject, config: &Config) -> Option<Limits> {
-        let mut limits = Limits::of(object.claim()?, object.own()?.sent, config);
-        if let Some(unconfirmed) = &self.unconfirmed {
-            limits.add(unconfirmed.limits.clone());
-        }
-        Some(limits)
+    /// claim. Each is judged by itself, because the votes of its own deputies end it, whatever another claim's promise.
+    ///
+    /// It is empty unless the record is ours.
+    pub(super) fn limits(&self, object: &KnownObject, config: &Config) -> Vec<Limits> {
+        let Some((claim, own)) = object.claim().zip(object.own()) else { return Vec::new() };
+        let mut limits = vec![Limits::of(claim, own.sent, config)];
+        limits.extend(self.unconfirmed.clone());
+        limits
     }
 
     /// A claim can land until the version that it replaces is gone. Merely seeing that version again proves nothing.
     pub(super) fn observe(&mut self, object: &KnownObject, config: &Config) {
         let version = object.stored().map_or(0, |stored| stored.version);
-        if self.unconfirmed.as_ref().is_some_and(|unconfirmed| version > unconfirmed.over) {
-            self.unconfirmed = None;
+        if version > self.unconfirmed_over {
+            self.unconfirmed.clear();
         }
-        match self.limits(object, config) {
-            Some(limits) => self.answers.retain(|answer| limits.lists(answer.deputy)),
-            None => self.answers.clear(),
+        let limits = self.limits(object, config);
+        self.answers.retain(|answer| limits.iter().any(|limits| limits.lists(answer.deputy)));
+    }
+
+    fn note_unconfirmed(&mut self, new: Limits, over: u64) {
+        self.unconfirmed_over = self.unconfirmed_over.max(over);
+        let Some(earlier) = self.unconfirmed.iter_mut().find(|earlier| earlier.lists_the_same(&new)) else {
+            return self.unconfirmed.push(new);
+        };
+        for (known, new) in earlier.listed.iter_mut().zip(new.listed) {
+            known.number = known.number.max(new.number);
         }
     }
 
@@ -185,13 +187,8 @@ impl Promises {
         {
             return last.claim.clone();
         }
-        let mut limits = Limits::of(&claim, now, config);
-        let mut over = object.stored().map_or(0, |stored| stored.version);
-        if let Some(earlier) = self.unconfirmed.take() {
-            limits.add(earlier.limits);
-            over = over.max(earlier.over);
-        }
-        self.unconfirmed = Some(UnconfirmedLimits { limits, over });
+        let over = object.stored().map_or(0, |stored| stored.version);
+        self.note_unconfirmed(Limits::of(&claim, now, config), over);
         object.stake(now, serial, claim)
     }
 
@@ -207,16 +204,17 @@ impl Promises {
                 listed.push(Listing { deputy: deputy.clone(), number });
             }
         }
-        // The claim that drops the last deputy still states the long lease. An unconfirmed claim limits our term (see
-        // `limits`), so one with the usual lease would end the term after a renew deadline. With the long lease, the
-        // term can outlast an outage if the deputy answers again.
-        let long = !listed.is_empty() || old.is_some_and(|old| !old.listed.is_empty());
         let millis = |span: Duration| span.as_nanos().div_ceil(1_000_000) as u64;
+        let lease = config.timing.lease_duration();
+        // A deputy of version 0.1 knows only this one wait, so it must be the one that needs no votes.
+        let alone = if listed.len() > 1 { lease } else { deputies.failover };
         Roster {
             leader: deputies.us.clone(),
-            failover_millis: millis(deputies.failover),
-            lease_millis: millis(config.timing.lease_duration()),
-            long,
+            network: deputies.network.clone(),
+            failover_millis: millis(alone),
+            quick_millis: Some(millis(deputies.failover)),
+            lease_millis: millis(lease),
+            long: !listed.is_empty(),
             listed,
         }
     }

@@ -118,7 +118,7 @@ impl Snapshot {
             return None;
         }
         let mark = format!("{:016x}-{}", self.us, previous.version);
-        let record = table.beside(&claim.released(mark, None, now.wall));
+        let record = table.beside(&claim.released(mark, None, None, now.wall));
         Some(Write { object: 0, previous: Some(previous), record })
     }
 }

@@ -194,7 +194,7 @@ impl Snapshot {
         }
         let previous = peer.object.stored.clone()?;
         let mark = format!("{:016x}-took-{}", self.us, previous.version);
-        let record = previous.record.claim.released(mark, None, now.wall);
+        let record = previous.record.claim.released(mark, None, None, now.wall);
         Some(Write { object: 0, previous: Some(previous), record })
     }
 

@@ -24,6 +24,11 @@ impl Tenure {
         Self { first_serial, acquired: wall, renewed: wall, renewed_at: now }
     }
 
+    /// The time in office counts from the claim that begins the term, and not from the first that an outage has swallowed.
+    pub(super) fn acquire_at(&mut self, wall: i64) {
+        self.acquired = wall;
+    }
+
     /// Our write in this object, if it is of this tenure. An earlier tenure's may have a release on its way,
     /// which would free the lock in the middle of a term that began on that write.
     pub fn own(&self, object: &KnownObject) -> Option<Own> {

@@ -4,6 +4,7 @@ mod deputies;
 mod faults;
 mod group;
 mod lock;
+mod pairs;
 mod rolling;
 
 pub use self::group::{LEASE_EDITS, TABLE_EDITS};

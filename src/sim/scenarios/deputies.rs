@@ -174,3 +174,161 @@ fn a_lease_of_many_renew_deadlines_keeps_its_term_and_outlives_a_deputy() {
     story.run(secs(20));
     assert_eq!(story.reasons(), []);
 }
+
+#[test]
+fn a_deputy_that_is_replaced_just_after_the_leaders_crash_cuts_the_long_lease_short() {
+    let mut story = settled([with_deputies(), with_deputies()]);
+    story.crash(0);
+    story.command(1, Act::Shutdown);
+    story.join(with_deputies());
+    story.expect_term(2, 0..15_000);
+}
+
+#[test]
+fn deputies_that_pause_as_the_leader_crashes_take_over_when_they_resume() {
+    let mut story = settled([(); 3].map(|()| with_deputies()));
+    story.crash(0);
+    for (act, span) in [(Act::Pause, secs(4)), (Act::Resume, secs(2))] {
+        story.command(1, act);
+        story.command(2, act);
+        story.run(span);
+    }
+    assert_eq!(story.leaders().len(), 1);
+}
+
+#[test]
+fn a_deputy_that_has_lost_the_server_is_dismissed_within_two_leases() {
+    let mut story = settled([with_deputies(), with_deputies(), plain()]);
+    story.nodes[1].cut_until = secs(1000);
+    story.run(secs(30));
+    assert_eq!((deputies(&story).len(), story.claim(LEASE).seconds), (0, Some(15)));
+    story.crash(0);
+    story.expect_term(2, 13_000..15_100);
+}
+
+#[test]
+fn a_leader_that_restarts_in_its_own_pod_waits_only_the_usual_lease() {
+    let mut story = settled([(); 3].map(|()| with_deputies()));
+    for node in 0..3 {
+        story.crash(node);
+    }
+    for node in 0..3 {
+        story.boot(node);
+    }
+    story.expect_term(0, 15_000..15_100);
+    assert_eq!(last_change(&story), r#""n0" (death)"#);
+}
+
+#[test]
+fn the_leaders_address_in_another_pod_proves_nothing() {
+    let mut story = settled([with_deputies(), with_deputies()]);
+    story.crash(0);
+    story.crash(1);
+    story.nodes[0].spec.pod += 1;
+    story.boot(0);
+    story.run(secs(290));
+    assert_eq!(story.leaders(), [0; 0]);
+}
+
+#[test]
+fn a_handover_is_quick_again_a_lease_after_a_deletion() {
+    let mut story = settled([with_deputies(), with_deputies(), plain()]);
+    story.store(LEASE, None, true);
+    story.run(secs(16));
+    story.command(1, Act::Pause);
+    story.command(0, Act::Shutdown);
+    story.expect_term(2, 0..50);
+}
+
+#[test]
+fn one_deputy_of_two_may_die_as_the_server_stalls() {
+    let mut story = settled([(); 3].map(|()| with_deputies()));
+    story.crash(1);
+    story.server.frozen_until = story.now + secs(3);
+    story.run(secs(30));
+    assert_eq!((deputies(&story), story.stops.len()), (vec!["n2"], 0));
+}
+
+#[test]
+fn the_only_deputy_may_die_with_the_leaders_connections() {
+    let mut story = settled([with_deputies(), with_deputies()]);
+    story.crash(1);
+    story.kill_connections(0);
+    story.run(secs(30));
+    assert_eq!((deputies(&story).len(), story.stops.len()), (0, 0));
+}
+
+#[test]
+fn with_two_deputies_a_vote_keeps_the_failover_short() {
+    let mut story = settled([(); 3].map(|()| with_deputies()));
+    story.crash(0);
+    let (_, took) = story.next_term();
+    assert!(took < ms(3050), "{took:?}");
+    assert_eq!(last_change(&story), r#""n0" (silence)"#);
+}
+
+fn last_change(story: &Story) -> String {
+    story.claim(LEASE).after.as_ref().unwrap().to_string()
+}
+
+#[test]
+fn without_deputies_too_the_record_says_why_the_lock_moved() {
+    type Happen = fn(&mut Story);
+    let cases: [(Happen, &str); 3] = [
+        (|story| story.command(0, Act::Shutdown), r#""n0" (shutdown)"#),
+        (|story| story.crash(0), r#""n0" (expiry)"#),
+        (|story| story.store(LEASE, None, true), r#""n0" (deletion)"#),
+    ];
+    for (event, change) in cases {
+        let mut story = settled([plain(), plain()]);
+        event(&mut story);
+        story.run(secs(40));
+        assert_eq!(last_change(&story), change);
+    }
+}
+
+#[test]
+fn the_time_in_office_begins_anew_after_an_outage() {
+    let mut story = settled([plain()]);
+    let first = story.claim(LEASE).acquired.clone();
+    story.server.frozen_until = story.now + secs(50);
+    story.run(secs(70));
+    assert_eq!(story.terms.len(), 2);
+    assert!(story.claim(LEASE).acquired > first);
+}
+
+#[test]
+fn a_restarted_leader_that_is_stopped_at_once_cuts_the_long_lease_short() {
+    let mut story = settled([with_deputies(), with_deputies(), plain()]);
+    story.crash(0);
+    story.crash(1);
+    story.boot(0);
+    story.run(secs(2));
+    story.command(0, Act::Shutdown);
+    story.expect_term(2, 13_000..14_100);
+}
+
+#[test]
+fn a_replica_whose_old_work_goes_on_is_no_deputy() {
+    let mut story = settled([Spec { drain: secs(600), ..with_deputies() }, with_deputies(), plain()]);
+    story.nodes[0].paused_until = story.now + secs(4);
+    story.run(secs(30));
+    assert_eq!((story.claim(LEASE).holder.as_str(), deputies(&story).len()), ("n1", 0));
+}
+
+#[test]
+fn a_restart_waits_out_the_holder_that_its_predecessor_has_displaced() {
+    let mut story = settled([with_deputies()]);
+    story.crash(0);
+    story.edit(LEASE, |json| {
+        let text = &mut json["metadata"]["annotations"]["kube-elect/claim"];
+        let mut claim: serde_json::Value = serde_json::from_str(text.as_str().unwrap()).unwrap();
+        claim["waiting"] = true.into();
+        claim["seconds"] = 60.into();
+        *text = claim.to_string().into();
+        json["spec"]["leaseDurationSeconds"] = 60.into();
+    });
+    assert!(story.claim(LEASE).waiting && story.claim(LEASE).roster.is_some());
+    story.boot(0);
+    story.expect_term(0, 60_000..60_100);
+}

@@ -34,7 +34,7 @@ fn each_replica_names_its_own_cause_and_counts_from_the_last_sign_of_work() {
     story.nodes[1].cut_until = story.now + secs(100);
     story.run(secs(60));
     let causes = [1, 2, 3].map(|node| story.cause(node).unwrap());
-    assert_eq!(causes, [Cause::Server, Cause::Holder("n0".to_owned()), Cause::Paused]);
+    assert_eq!(causes, [Cause::Server, Cause::LongLease("n0".to_owned()), Cause::Paused]);
     assert_eq!(story.idle_for(1), Some(60));
     assert!((60..=70).contains(&story.idle_for(2).unwrap()));
 }

@@ -63,6 +63,15 @@ pub enum Command {
     Cordon(Cordon),
     /// Lets a cordoned replica lead again.
     Uncordon(Cordon),
+    /// Ends the long lease of a leader that has died with all its deputies.
+    ///
+    /// You vouch that the processes of the holder and of its deputies are dead, or their nodes switched off. If they are
+    /// only cut off from the API server, the holder is still at work, and two replicas will lead. A Pod that is
+    /// Terminating or was deleted by force may still be running.
+    ///
+    /// It watches the lock for about one usual lease duration, and refuses if the holder renews. It then replaces the long
+    /// lease with the usual one, after which a replica leads.
+    ForceUnlock(ForceUnlock),
     /// Runs as a sidecar of `run --lifeline`, and frees the lock as soon as that process dies.
     Guard(Guard),
     /// Prints the version.
@@ -148,7 +157,7 @@ pub struct Candidate {
     /// Our address in that Service. Default: POD_IP.
     #[arg(long, value_name = "IP")]
     pub pod_ip: Option<IpAddr>,
-    /// Record Kubernetes Events on the lock.
+    /// Record Kubernetes Events on the lock, or on a member's Lease.
     #[arg(long)]
     pub events: bool,
     /// A command, or an http:// URL, that must succeed for this replica to lead.
@@ -221,7 +230,7 @@ pub struct Run {
 #[derive(Args)]
 pub struct Serve {
     /// Join a group that shares this many shards, in place of campaigning for a lock. GET /shards then gives ours.
-    #[arg(long, value_name = "N", conflicts_with_all = ["priority", "deputies", "failover", "ride_out", "service", "pod_ip", "events"])]
+    #[arg(long, value_name = "N", conflicts_with_all = ["priority", "deputies", "failover", "ride_out", "service", "pod_ip"])]
     pub shards: Option<usize>,
     /// The most shards that this replica owns. With --cap 1 on every replica, --shards 3 lets three replicas work at
     /// once.
@@ -278,6 +287,18 @@ pub struct Transfer {
     pub timeout: Duration,
     #[command(flatten)]
     pub lock: Lock,
+}
+
+#[derive(Args)]
+pub struct ForceUnlock {
+    /// The identity that holds the lock, as `status` shows it.
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub holder: String,
+    /// The lock's name.
+    #[arg(long)]
+    pub name: String,
+    #[command(flatten)]
+    pub cluster: Cluster,
 }
 
 #[derive(Args)]

@@ -11,8 +11,8 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 
 pub use self::commands::{
-    Candidate, Cluster, Command, Cordon, Format, Guard, Legacy, Line, Place, Run, Serve, Status, Transfer,
-    expanded,
+    Candidate, Cluster, Command, Cordon, ForceUnlock, Format, Guard, Legacy, Line, Place, Run, Serve, Status,
+    Transfer, expanded,
 };
 
 /// Exits if the line is not valid, or asks for help.

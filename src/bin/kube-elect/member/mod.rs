@@ -65,6 +65,9 @@ fn join(flags: &flags::Serve, count: usize) -> Result<Group> {
     if let Some(address) = &candidate.advertise {
         builder = builder.advertise(address);
     }
+    if candidate.events {
+        builder = builder.record_events("kube-elect");
+    }
     let group = builder.client(lock.cluster.client()?).build()?;
     group.shutdown_on_signals()?;
     if let Some(check) = candidate.check.clone() {

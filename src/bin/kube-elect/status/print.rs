@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::rows::{Row, seconds_since};
 use crate::terminal::plain;
 
-const HEADINGS: [&str; 10] = [
+const HEADINGS: [&str; 12] = [
     "NAMESPACE",
     "NAME",
     "HOLDER",
@@ -19,6 +19,8 @@ const HEADINGS: [&str; 10] = [
     "SHARDS",
     "DEPUTIES",
     "CORDONED",
+    "EXPIRES IN",
+    "AFTER",
 ];
 
 /// It remembers its columns, so that later lines stand under the same headings.
@@ -30,10 +32,12 @@ pub struct TablePrinter {
 
 impl TablePrinter {
     pub fn print(&mut self, rows: &[Row]) -> io::Result<()> {
-        // The last two columns appear with the first lock that needs them, and the headings are then printed again.
+        // The last four columns appear with the first lock that needs them, and the headings are then printed again.
         let is_needed = |column: usize| match HEADINGS[column] {
             "DEPUTIES" => rows.iter().any(|row| row.deputies.is_some()),
             "CORDONED" => rows.iter().any(|row| !row.cordoned.is_empty()),
+            "EXPIRES IN" => rows.iter().any(|row| row.seconds_left.is_some()),
+            "AFTER" => rows.iter().any(|row| row.after.is_some()),
             _ => true,
         };
         let is_shown = std::array::from_fn(|column| self.is_shown[column] || is_needed(column));
@@ -80,6 +84,8 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
         shown(share.as_deref()),
         shown(row.deputies.as_ref().map(|all| all.join(",")).as_deref()),
         shown(Some(&row.cordoned.join(","))),
+        shown(row.seconds_left.map(|seconds| format!("{seconds}s")).as_deref()),
+        shown(row.after.as_ref().map(|after| format!("{} ({})", after.holder, after.why)).as_deref()),
     ]
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use kube_elect::for_the_program::{MembersShards, Summary, cordoned, is_lock, is_table};
+use kube_elect::for_the_program::{MembersShards, Succession, Summary, cordoned, is_lock, is_table};
 use serde::Serialize;
 use serde_json::Value;
 use time::OffsetDateTime;
@@ -19,6 +19,12 @@ pub struct Row {
     pub acquire_time: Option<String>,
     pub transitions: u32,
     pub renewing: bool,
+    /// Of the lease of a holder that is not renewing, by the time in its record. A replica that has started since waits longer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_left: Option<u64>,
+    /// The last change of holder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Succession>,
     /// Their identities. None unless the holder takes deputies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deputies: Option<Vec<String>>,
@@ -73,6 +79,10 @@ impl Renewals {
         };
         let renewal = Renewal { written: record.renewed, seen };
         let is_fresh = renewal.age().is_some_and(|age| Some(age) < record.usual_lease_seconds);
+        let ends_in = record
+            .lease_seconds
+            .zip(renewal.age())
+            .and_then(|(lease, age)| u64::from(lease).checked_sub(age));
         self.0.insert(key, renewal);
 
         let mut row = Row {
@@ -80,6 +90,7 @@ impl Renewals {
             name,
             address: record.address,
             transitions: record.transitions,
+            after: record.after,
             deputies: record.deputies,
             cordoned: cordoned(object),
             ..Row::default()
@@ -88,6 +99,7 @@ impl Renewals {
             row.holder = record.holder;
             row.acquire_time = record.acquired;
             row.renewing = is_fresh;
+            row.seconds_left = ends_in.filter(|_| !is_fresh);
             row.share = record.shards;
         }
         Some(row)

@@ -1,4 +1,5 @@
-//! The leader's side: it pings those who have offered, lists the first two that answer, and dismisses the silent.
+//! The leader's side: it pings those who have offered, lists the first two that answer, and dismisses those that are of
+//! no more use.
 
 use std::time::Duration;
 
@@ -23,6 +24,17 @@ pub struct Recruits {
     taken: Option<Offer>,
     /// We have heard from some peer, or have warned that we hear from none.
     knows_the_network: bool,
+    /// When our two latest claims to land were sent, the earlier first.
+    landed: [Moment; 2],
+}
+
+/// Why the record lists a deputy that we no longer want.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dismissal {
+    /// It still answers, or has resigned.
+    Unhurried,
+    /// It is silent, so the term runs out unless the dismissal lands.
+    Urgent,
 }
 
 struct Recruit {
@@ -31,7 +43,9 @@ struct Recruit {
     pinged: Option<Moment>,
     /// When the latest ping that it answered was sent. At first, when it offered.
     heard: Moment,
-    has_promised: bool,
+    answer: Option<DatagramKind>,
+    /// When and why we last stopped wanting it.
+    dropped: Option<(Moment, Dismissal)>,
     /// When the first ping after that was sent.
     unanswered: Option<Moment>,
     /// After a dismissal it is left out until then, or a lossy link would cost a write every few seconds.
@@ -40,6 +54,32 @@ struct Recruit {
 
 impl Recruits {
     /// Whom the next claim should list.
+    ///
+    /// The claim that drops the last deputy states the usual lease, or a crash just after it would leave the long lease
+    /// with nobody to end it. But in an outage, that claim would end the term after a renew deadline. So we keep the
+    /// deputy listed until we think that writes land. Unless it is urgent, we prove that with a renewal first.
+    pub fn next_list(&self, situation: &Situation<'_>) -> Vec<Peer> {
+        let wanted = self.wanted();
+        let lease = &situation.objects()[0];
+        let Some((dropped, dismissal)) = self.dismissal(situation).filter(|_| wanted.is_empty()) else {
+            return wanted;
+        };
+        let has_renewed = lease.own().is_some_and(|own| own.sent >= dropped);
+        if !lease.has_unconfirmed_claim() && (has_renewed || dismissal == Dismissal::Urgent) {
+            return wanted;
+        }
+        let roster = lease.claim().and_then(|claim| claim.roster.as_ref());
+        roster.iter().flat_map(|roster| &roster.listed).map(|listing| listing.deputy.clone()).collect()
+    }
+
+    /// The most urgent that has not landed yet.
+    pub fn dismissal(&self, situation: &Situation<'_>) -> Option<(Moment, Dismissal)> {
+        let roster = situation.objects()[0].claim()?.roster.as_ref()?;
+        let unwanted = self.all.iter().filter(|recruit| !recruit.is_wanted);
+        let listed = unwanted.filter(|recruit| roster.listing(recruit.peer.elector).is_some());
+        listed.filter_map(|recruit| recruit.dropped).max_by_key(|&(_, dismissal)| dismissal)
+    }
+
     pub fn wanted(&self) -> Vec<Peer> {
         self.all.iter().filter(|recruit| recruit.is_wanted).map(|recruit| recruit.peer.clone()).collect()
     }
@@ -60,11 +100,13 @@ impl Recruits {
             return;
         };
         recruit.heard = answer.serial;
-        recruit.has_promised = answer.kind == DatagramKind::Promise;
+        recruit.answer = Some(answer.kind);
         recruit.unanswered = recruit.pinged.filter(|&pinged| pinged > answer.serial);
+        if recruit.is_wanted && matches!(answer.kind, DatagramKind::Leaving | DatagramKind::Resignation) {
+            recruit.drop_at(now.at, Dismissal::Unhurried);
+        }
         if answer.kind == DatagramKind::Resignation {
             // That listing is of no more use, so it has to go before there can be another.
-            recruit.is_wanted = false;
             recruit.barred_until = Moment::NEVER;
         }
     }
@@ -77,8 +119,11 @@ impl Recruits {
             self.taken = Default::default();
             return Vec::new();
         }
+        if let Some(own) = situation.objects()[0].own().filter(|own| own.sent > self.landed[1]) {
+            self.landed = [self.landed[1], own.sent];
+        }
         self.take_offer(situation, settings);
-        let mut requests = Vec::from_iter(self.warn(now, config));
+        let mut requests = Vec::from_iter(self.warn(now, config, settings));
         let forget_after = config.timing.lease_duration() * FORGET_AFTER;
         self.all.retain(|recruit| {
             now.at < recruit.heard + forget_after || situation.counts_on(recruit.peer.elector)
@@ -118,18 +163,15 @@ impl Recruits {
             self.all.retain(|recruit| Some(recruit.peer.elector) != stalest);
         }
         if !self.peers().any(|known| known.elector == peer.elector) {
-            let heard = situation.now.at;
-            let barred_until = Moment::default();
-            let pinged = None;
-            let unanswered = None;
             self.all.push(Recruit {
                 peer,
                 is_wanted: false,
-                pinged,
-                heard,
-                has_promised: false,
-                unanswered,
-                barred_until,
+                pinged: None,
+                heard: situation.now.at,
+                answer: None,
+                dropped: None,
+                unanswered: None,
+                barred_until: Moment::default(),
             });
         }
     }
@@ -141,20 +183,36 @@ impl Recruits {
         let roster = lease.claim().and_then(|claim| claim.roster.as_ref());
         let is_listed =
             |recruit: &Recruit| roster.is_some_and(|roster| roster.listing(recruit.peer.elector).is_some());
+        let timing = situation.config().timing;
+        // After an outage, a deputy gets until our second renewal to find the server again.
+        let [earlier, latest] = self.landed;
+        let longest_gap = (latest - earlier).max(now.at - latest);
+        let do_renewals_land = longest_gap < timing.lease_duration() && !lease.has_unconfirmed_claim();
         for recruit in &mut self.all {
             // If we were paused ourselves, it first gets a moment to answer.
             let is_silent =
                 |since: Moment| now.reached_or_wake((recruit.heard + lasts / 2).max(since + often / 2));
-            if recruit.is_wanted && recruit.unanswered.is_some_and(is_silent) {
-                recruit.is_wanted = false;
-                recruit.barred_until = now.at + situation.config().timing.lease_duration();
+            let has_resigned = recruit.barred_until == Moment::NEVER;
+            let is_needed = recruit.is_wanted || (is_listed(recruit) && !has_resigned);
+            let is_silent = is_needed && recruit.unanswered.is_some_and(is_silent);
+            // It could not take the lock if we died.
+            let is_cut_off = recruit.answer == Some(DatagramKind::Blind)
+                && do_renewals_land
+                && recruit.heard > latest + timing.patience() * 2;
+            if is_silent || (recruit.is_wanted && is_cut_off) {
+                recruit.drop_at(now.at, if is_silent { Dismissal::Urgent } else { Dismissal::Unhurried });
+                recruit.barred_until = now.at + timing.lease_duration();
             } else if recruit.barred_until == Moment::NEVER && !situation.counts_on(recruit.peer.elector) {
                 recruit.barred_until = now.at;
             }
         }
         for index in 0..self.all.len() {
             let recruit = &self.all[index];
-            let answers = recruit.has_promised && now.at < recruit.heard + lasts / 4;
+            let is_urgent = recruit.dropped.is_some_and(|(_, dismissal)| dismissal == Dismissal::Urgent);
+            // In an outage every deputy is blind.
+            let is_back = is_urgent && is_listed(recruit) && recruit.answer == Some(DatagramKind::Blind);
+            let has_promised = recruit.answer == Some(DatagramKind::Promise) || is_back;
+            let answers = has_promised && now.at < recruit.heard + lasts / 4;
             // One that comes back before its dismissal has landed stays. Nobody is added while a write is in doubt, since the
             // term would then rest on the new deputy as well as on the old ones.
             let stays = is_listed(recruit) && recruit.barred_until != Moment::NEVER;
@@ -164,7 +222,7 @@ impl Recruits {
         }
     }
 
-    fn warn(&mut self, now: &Now, config: &Config) -> Option<DeputyRequest> {
+    fn warn(&mut self, now: &Now, config: &Config, settings: &Deputies) -> Option<DeputyRequest> {
         if self.knows_the_network {
             return None;
         }
@@ -175,10 +233,22 @@ impl Recruits {
         }
         self.knows_the_network = true;
         let Peer { identity, address, .. } = &first.peer;
+        let ours = settings.us.address;
+        let remedy = if ours.is_ipv4() == address.is_ipv4() {
+            format!("allow UDP port {} between the replicas, in any NetworkPolicy too", address.port())
+        } else {
+            format!("we listen at {ours}, so give all replicas addresses of one IP family")
+        };
         Some(DeputyRequest::Warn(format!(
             "{identity:?} has offered to be a deputy, but no answer has come from {address} in {lease:?}, so we lead \
-                 without deputies: allow UDP port {} between the replicas, in any NetworkPolicy too",
-            address.port()
+             without deputies: {remedy}"
         )))
+    }
+}
+
+impl Recruit {
+    fn drop_at(&mut self, now: Moment, dismissal: Dismissal) {
+        self.is_wanted = false;
+        self.dropped = Some((now, dismissal));
     }
 }

@@ -3,15 +3,21 @@
 mod leader;
 mod volunteer;
 
-pub use self::leader::Recruits;
+pub use self::leader::{Dismissal, Recruits};
 pub use self::volunteer::Volunteer;
-use crate::format::datagram::Datagram;
+use crate::format::datagram::{Datagram, DatagramKind};
 use crate::format::roster::{Offer, Peer};
 
 /// All that these two policies can ask for.
 pub enum DeputyRequest {
     Ping(Peer),
-    Answer { ping: Datagram, resigns: bool },
+    Answer {
+        ping: Datagram,
+        kind: DatagramKind,
+    },
     Offer(Offer),
+    Vote,
+    /// End the holder's long lease for everyone, as soon as it would end for us.
+    CutShort,
     Warn(String),
 }

@@ -59,7 +59,7 @@ fn hash_kernel(kernel: &Kernel, clock: Moment, hasher: &mut impl Hasher) {
     let left = |moment: Moment| (moment - clock).as_millis() as u16;
     (kernel.serial, std::mem::discriminant(&kernel.stage)).hash(hasher);
     (kernel.tenure().map(|tenure| tenure.first_serial), kernel.term_ends().map(left)).hash(hasher);
-    let KnownObject { stored, owner, unconfirmed, embargo, lists_us: _ } = &kernel.objects[0];
+    let KnownObject { stored, owner, unconfirmed, embargo, can_end_early: _ } = &kernel.objects[0];
     (stored.as_ref().map(Stored::version), std::mem::discriminant(owner), unconfirmed.len()).hash(hasher);
     (left(embargo.until), embargo.seconds.filter(|_| embargo.until > clock)).hash(hasher);
     match *owner {

@@ -115,8 +115,8 @@ impl<'a> Numbering<'a> {
         }
 
         for (index, object) in (2 - kernel.objects.len()..).zip(&kernel.objects) {
-            // Whether the claim lists us follows from what `deputies` hashes.
-            let KnownObject { stored, owner, unconfirmed, embargo, lists_us: _ } = object;
+            // Whether it can end early follows from what `deputies` hashes.
+            let KnownObject { stored, owner, unconfirmed, embargo, can_end_early: _ } = object;
             let late_reply =
                 reply.as_ref().filter(|(about, _)| *about == index).and_then(|(_, stored)| stored.as_ref());
             let version = stored.as_ref().map(Stored::version);
@@ -129,6 +129,11 @@ impl<'a> Numbering<'a> {
                 .claim()
                 .map(|claim| (self.place(claim), claim.is_free(), claim.is_an_electors(), claim.seconds));
             (self.state.is_present(index, stored.as_ref()), claim, discriminant(owner)).hash(hasher);
+            embargo
+                .of_long_claim
+                .filter(|_| embargo.until > *clock)
+                .map(|vanished| left(vanished.others_until))
+                .hash(hasher);
             (left(embargo.until), embargo.seconds.filter(|_| embargo.until > *clock)).hash(hasher);
             match *owner {
                 Owner::Theirs { until } | Owner::Abandoned { until } => left(until).hash(hasher),

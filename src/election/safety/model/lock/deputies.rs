@@ -14,11 +14,12 @@ use crate::Timing;
 use crate::election::safety::Stage;
 use crate::election::safety::deputy::ListingId;
 use crate::election::safety::model::{DEADLINE, LEASE};
-use crate::election::safety::promises::{ListedDeputy, UnconfirmedLimits};
+use crate::election::safety::promises::{Limits, ListedDeputy};
 use crate::election::{Config, Deputies, Now};
-use crate::format::datagram::Datagram;
+use crate::format::datagram::{Datagram, DatagramKind};
 use crate::format::record::{Claim, Stored};
 use crate::format::roster::Peer;
+use crate::format::succession::Why;
 use crate::time::Moment;
 
 /// How long a deputy waits for a silent leader. That is two ticks of a fast clock, and its promise extends a slow
@@ -37,6 +38,9 @@ pub enum Call {
     Resign,
     HearAnswer,
     TakeLeave,
+    /// It lands at once, and counts as no write. One that lands later is as if the deputy had been silent until then.
+    Vote,
+    CutShort,
 }
 
 pub fn config(plain: Config, id: u64) -> Config {
@@ -44,11 +48,21 @@ pub fn config(plain: Config, id: u64) -> Config {
         elector: id,
         identity: String::new(),
         key: String::new(),
-        address: ([10, 0, 0, 1], 1).into(),
+        // A candidate that restarts gets the same one again.
+        address: ([10, 0, 0, 1], (id % super::SENDERS as u64) as u16).into(),
         node: None,
     };
     let timing = Timing::new(LEASE * 2, DEADLINE * 2, DEADLINE).unwrap();
-    Config { timing, deputies: Some(Deputies { us, failover: FAILOVER, ride_out: Duration::ZERO }), ..plain }
+    Config {
+        timing,
+        deputies: Some(Deputies {
+            us,
+            network: Some(String::new()),
+            failover: FAILOVER,
+            ride_out: Duration::ZERO,
+        }),
+        ..plain
+    }
 }
 
 pub fn calls(index: usize, count: usize) -> impl Iterator<Item = (Trouble, Call)> {
@@ -56,7 +70,12 @@ pub fn calls(index: usize, count: usize) -> impl Iterator<Item = (Trouble, Call)
     let pings = (0..count).filter(move |&other| other != index).map(Call::Ping);
     let usual =
         lists.chain(pings).chain([Call::Promise, Call::HearAnswer]).map(|call| (Trouble::Deputies, call));
-    usual.chain([(Trouble::Resignations, Call::Resign), (Trouble::Tenures, Call::TakeLeave)])
+    usual.chain([
+        (Trouble::Resignations, Call::Resign),
+        (Trouble::Tenures, Call::TakeLeave),
+        (Trouble::Votes, Call::Vote),
+        (Trouble::ShortCuts, Call::CutShort),
+    ])
 }
 
 impl State {
@@ -67,7 +86,9 @@ impl State {
         let kernel = Arc::make_mut(&mut self.candidates[index].kernel);
         (call != Call::Promise || !self.bound.has(Trouble::NoPromises)).then_some(())?;
         let [ping, answer] = self.datagrams;
-        if !self.bound.has(Trouble::Repeats) && !matches!(call, Call::List(_) | Call::TakeLeave) {
+        if !self.bound.has(Trouble::Repeats)
+            && !matches!(call, Call::List(_) | Call::TakeLeave | Call::Vote | Call::CutShort)
+        {
             self.datagrams = [None; 2];
         }
         match call {
@@ -84,11 +105,25 @@ impl State {
             }
             Call::Ping(other) => self.datagrams[0] = Some(kernel.ping(now, &peers[other])?.datagram),
             Call::Promise | Call::Resign => {
-                self.datagrams[1] = Some(kernel.answer(now, &ping?, call == Call::Resign)?.datagram);
+                let kind =
+                    if call == Call::Resign { DatagramKind::Resignation } else { DatagramKind::Promise };
+                self.datagrams[1] = Some(kernel.answer(now, &ping?, kind)?.datagram);
             }
             Call::HearAnswer => {
                 kernel.hear_answer(now, &answer?);
                 self.review(index);
+            }
+            Call::Vote => {
+                let write = kernel.vote(&Now::new(now, 0))?;
+                if !self.is_present(1, write.previous()) || write.previous()?.record.voter().is_some() {
+                    return None;
+                }
+                self.objects[1] = Some(Stored::new(write.record, self.next_number()));
+            }
+            Call::CutShort => {
+                kernel.objects[0].claim().filter(|claim| claim.is_long())?;
+                let write = kernel.cut_short(&Now::new(now, 0), Why::Silence)?;
+                self.send(index, 1, write)?;
             }
             Call::TakeLeave => {
                 let write = kernel.take_leave(&Now::new(now, 0))?;
@@ -160,6 +195,11 @@ impl Renaming {
         let [ping, answer] = state.datagrams;
         // The kernel compares a ping's serial with the numbers of listings only when the answer is a resignation.
         let resigns = state.bound.has(Trouble::Resignations);
+        // With two deputies, a promise also counts for as long as the usual lease, which is twice the failover here.
+        let reach = if state.candidates.len() > 2 { 2 } else { 1 };
+        let voter =
+            |stored: Option<&Stored>| stored.and_then(|stored| stored.record.voter()).map(|id| self.name(id));
+        voter(state.objects[1].as_ref()).hash(hasher);
         let ends = |datagram: Datagram, leader: u64| {
             let clock = state
                 .candidates
@@ -175,7 +215,7 @@ impl Renaming {
                 self.name(datagram.from),
                 self.name(datagram.to),
                 tenure,
-                clock.map(|clock| datagram.serial + DEADLINE - clock),
+                clock.map(|clock| datagram.serial + DEADLINE * reach - clock),
             )
         };
         (ping.map(|ping| ends(ping, ping.from)), answer.map(|answer| ends(answer, answer.to))).hash(hasher);
@@ -191,10 +231,19 @@ impl Renaming {
             ];
             let above = |floor: u64| shown.map(|stored| stored.map(Stored::version).cmp(&Some(floor)));
             self.name(kernel.id).hash(hasher);
-            let refusal = deputy.refusal.as_ref();
+            // A tenure that no claim names any more can never be shown again.
+            let writes = state.in_flight.iter().map(|flight| &flight.write.record);
+            let records = Vec::from_iter(shown.into_iter().flatten().map(Stored::record).chain(writes));
+            let is_named =
+                |tenure: &String| records.iter().any(|record| record.claim.tenure.as_ref() == Some(tenure));
+            let refusal =
+                deputy.refusal.as_ref().filter(|refusal| is_named(&refusal.tenure) || state.backup.is_some());
             let refused = refusal.map(|refusal| (self.name(&refusal.tenure), refusal.up_to == u64::MAX));
             (refused, refusal.map(|refusal| above(refusal.up_to).map(|order| order.is_gt()))).hash(hasher);
-            (left(deputy.seen.max(deputy.promised) + FAILOVER), left(deputy.stated_until)).hash(hasher);
+            let has_voted =
+                shown.map(|stored| stored.is_some_and(|stored| stored.record.claim.mark == deputy.voted));
+            (voter(object.stored()), has_voted).hash(hasher);
+            (left(deputy.quiet_since() + FAILOVER * reach), left(deputy.stated_until)).hash(hasher);
             let number = |listing: &ListingId| self.number(&listing.tenure, listing.number);
             let first_lease = left(deputy.listed_since + LEASE * 2);
             deputy.listing.as_ref().map(|listing| (number(listing), first_lease)).hash(hasher);
@@ -210,16 +259,18 @@ impl Renaming {
             for answer in answers {
                 (
                     self.name(answer.deputy),
-                    left(answer.promised + DEADLINE),
+                    left(answer.promised + DEADLINE * reach),
                     self.number(&tenure, answer.resigned),
                 )
                     .hash(hasher);
             }
-            if let Some(UnconfirmedLimits { limits, over }) = &kernel.promises.unconfirmed {
-                (left(limits.until), above(*over).map(|order| order.is_gt())).hash(hasher);
-                for &ListedDeputy { deputy, number, first_sent } in &limits.listed {
-                    (self.name(deputy), self.number(&tenure, number), left(first_sent + DEADLINE))
-                        .hash(hasher);
+            for Limits { until, first_sent, listed } in &kernel.promises.unconfirmed {
+                let over = above(kernel.promises.unconfirmed_over).map(|order| order.is_gt());
+                let promised =
+                    if listed.is_empty() { Duration::ZERO } else { left(*first_sent + DEADLINE * reach) };
+                (left(*until), promised, over, listed.len()).hash(hasher);
+                for &ListedDeputy { deputy, number } in listed {
+                    (self.name(deputy), self.number(&tenure, number)).hash(hasher);
                 }
             }
         }

@@ -15,6 +15,7 @@ use std::time::Duration;
 use self::witness::Witness;
 use super::{DEADLINE, FAST, Judged, is_wanted, timing};
 use crate::election::safety::death::release_for_dead;
+use crate::election::safety::invariant::{self, Replica};
 use crate::election::safety::{Kernel, Review, Stage, Write};
 use crate::election::{Config, Mode, Now};
 use crate::format::datagram::Datagram;
@@ -65,6 +66,10 @@ pub enum Trouble {
     /// datagram at a time is under way, which may be lost or late.
     Repeats,
     Resignations,
+    /// One of two deputies votes against the leader's claim.
+    Votes,
+    /// A follower replaces the long lease by the time that it has left to wait.
+    ShortCuts,
     /// Followers never promise, which leaves far fewer states.
     NoPromises,
     /// A leader with deputies ends its tenure, and may begin another. A leader with no deputies may do that in every
@@ -337,8 +342,11 @@ impl State {
                 self.spend_write()?;
             }
             Action::Delete(object) => {
-                self.claim_to_tamper_with(object)?;
+                let claim = self.claim_to_tamper_with(object)?;
                 self.objects[object] = None;
+                if claim.is_long() {
+                    self.tell_of_deletion(object, &claim);
+                }
             }
             Action::ClearHolder(object) => {
                 let claim = self.claim_to_tamper_with(object).filter(|claim| !claim.is_free())?;
@@ -444,6 +452,17 @@ impl State {
         Some(())
     }
 
+    /// Those followers that have seen the last claim hear it from a watch, which may let them wait less. The others will find
+    /// the object absent when they look.
+    fn tell_of_deletion(&mut self, object: usize, last: &Claim) {
+        for (index, candidate) in self.candidates.iter_mut().enumerate() {
+            if candidate.kernel.objects[0].claim() == Some(last) && last.holder != index.to_string() {
+                candidate.witness.saw_change[object] = candidate.clock;
+                Arc::make_mut(&mut candidate.kernel).observe_deletion(candidate.clock, 0);
+            }
+        }
+    }
+
     /// The term is reviewed at once. A later review would give the same extension, or none.
     fn show(&mut self, index: usize, object: usize, stored: Option<Stored>) {
         let candidate = &mut self.candidates[index];
@@ -508,12 +527,32 @@ impl State {
     }
 }
 
+impl State {
+    fn check_invariant(&self) -> Result<(), &'static str> {
+        let is_tampered_with = self.overlap.starts_with("guarantee 6");
+        let Some(record) =
+            self.objects[1].as_ref().filter(|_| self.bound.has(Trouble::Deputies) && !is_tampered_with)
+        else {
+            return Ok(());
+        };
+        let replicas = self
+            .candidates
+            .iter()
+            .map(|candidate| Replica { kernel: &candidate.kernel, now: candidate.clock });
+        invariant::check(record, &Vec::from_iter(replicas))
+    }
+}
+
 impl Judged for State {
     fn breach(&self) -> Option<&'static str> {
         let ours =
             self.candidates.iter().flat_map(|c| [c.works_until > c.clock, c.straggles_until > c.clock]);
         let at_work = ours.chain([self.foreign_works_for > 0]).filter(|&works| works).count();
-        if at_work > 1 && is_wanted(self.overlap) { Some(self.overlap) } else { self.breach }
+        if at_work > 1 && is_wanted(self.overlap) {
+            return Some(self.overlap);
+        }
+        // The hunt for a broken rule wants to see two at work, and not only a step towards that.
+        self.breach.or_else(|| self.check_invariant().err().filter(|_| crate::sim::HUNTED.is_none()))
     }
 
     /// The second works, and the first has yet to find that its own term is over.
