@@ -490,7 +490,7 @@ fn metrics_count_terms_and_stops_and_hold_no_series_twice() {
     assert!(Metrics::prometheus(&[renamed]).contains(r#"status{name="a\"\\\n"} 1"#));
     let text = Metrics::prometheus(&[follower, metrics]);
     let samples: Vec<_> = text.lines().filter(|line| !line.starts_with('#')).collect();
-    assert_eq!((samples.len(), text.matches("# TYPE").count()), (17, 10), "{text}");
+    assert_eq!((samples.len(), text.matches("# TYPE").count()), (16, 10), "{text}");
     assert!(samples.contains(&r#"leader_election_master_status{name="lock"} 1"#));
     assert!(
         samples

@@ -148,6 +148,7 @@ fn whatever_a_reply_holds_a_write_is_a_compare_and_swap_that_keeps_the_rest() {
     sample["metadata"]["annotations"] = json!({ "kube-elect/claim": "{}", "kube-elect/yield": "{}" });
     sample["spec"]["renewTime"] = json!("2020-01-01T00:00:00.000000Z");
     sample["spec"]["leaseTransitions"] = json!(1);
+    sample["spec"]["leaseDurationSeconds"] = json!(1);
     let places = [
         "",
         "/metadata",
@@ -177,7 +178,7 @@ fn whatever_a_reply_holds_a_write_is_a_compare_and_swap_that_keeps_the_rest() {
         true
     ]);
     let rng = Mutex::new(fastrand::Rng::with_seed(1));
-    // A version that fell would be a restore, and the elector would wait out the claim that it saw last.
+    // A version that falls is a restore, and costs the elector a wait. So that happens only after one of the `values`.
     let versions = Mutex::new(1..);
     let mock = Mock::new(move |request| {
         let mut rng = rng.lock().unwrap();

@@ -31,7 +31,7 @@ pub enum Why {
     /// The holder's deputies no longer heard from it.
     Silence,
     Deletion,
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    #[allow(dead_code, reason = "only the program writes it")]
     ForceUnlock,
 }
 

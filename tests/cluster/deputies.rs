@@ -155,7 +155,7 @@ fn a_long_wait_names_its_remedy_and_force_unlock_ends_it_but_spares_a_live_holde
     a.kill();
     c.expect("! WARN *\"a\" holds the long lease*kube-elect force-unlock --name lock -n * a");
     let status: Value = serde_json::from_str(&program::output(&ns, "status -o json")).unwrap();
-    assert!(status["secondsLeft"].as_u64() > Some(200), "{status}");
+    assert!(status[0]["secondsLeft"].as_u64() > Some(200), "{status}");
     program::output(&ns, "force-unlock --name lock a");
     c.leads();
     assert_eq!(c.count("! INFO *leading, with token *, after \"a\" (force-unlock)"), 1);
@@ -201,7 +201,10 @@ fn a_deputy_that_is_dropped_stays_until_it_has_cut_a_dead_leaders_long_lease_sho
 #[test]
 fn the_failover_is_no_shorter_than_the_lifelines_delay() {
     let ns = Cluster::shared().namespace();
-    let _all = start(&ns, [&format!("{ON} --lifeline dir --lifeline-delay 2s"), ON]);
+    let builder =
+        ns.elector("a").deputies("127.0.0.1:0").lifeline(ns.dir.join("dir")).lifeline_delay(secs(2));
+    let elector = builder.spawn().unwrap();
+    until("a term", || elector.metrics().leading);
     assert_eq!(roster(&ns)["quickMillis"], 2500);
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::succession::LastHolder;
 use crate::Error;
 use crate::election::net::{Outbox, Reporter, View};
 use crate::election::policy::{self, Cordon, LeavingWork, Policy, Situation, Turns};
@@ -46,6 +45,12 @@ pub(super) enum Life {
         give_up_at: Option<Moment>,
     },
     Finished,
+}
+
+/// The last holder that we have seen, for the record of why the lock has moved.
+pub(super) struct LastHolder {
+    pub identity: String,
+    pub is_deleted: bool,
 }
 
 impl Machine {

@@ -2,17 +2,12 @@
 
 use std::sync::Arc;
 
-use super::state::Machine;
+use super::state::{LastHolder, Machine};
 use crate::election::policy::request_for;
 use crate::election::safety::{KnownObject, Owner};
 use crate::election::{Mode, Now, StopReason};
 use crate::format::record::Claim;
 use crate::format::succession::{Succession, Why};
-
-pub(super) struct LastHolder {
-    identity: String,
-    is_deleted: bool,
-}
 
 impl Machine {
     /// That is the Lease of a multi-lock.

@@ -82,7 +82,6 @@ impl Attempts {
         }
     }
 
-    #[cfg(any(test, feature = "shards"))]
     pub fn was_prompt(&self) -> bool {
         self.was_prompt
     }

@@ -17,10 +17,10 @@ const HEADINGS: [&str; 12] = [
     "TRANSITIONS",
     "RENEWING",
     "SHARDS",
-    "DEPUTIES",
-    "CORDONED",
     "EXPIRES IN",
     "AFTER",
+    "DEPUTIES",
+    "CORDONED",
 ];
 
 /// It remembers its columns, so that later lines stand under the same headings.
@@ -82,10 +82,10 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
         row.transitions.to_string(),
         if row.renewing { "yes" } else { "no" }.to_owned(),
         shown(share.as_deref()),
-        shown(row.deputies.as_ref().map(|all| all.join(",")).as_deref()),
-        shown(Some(&row.cordoned.join(","))),
         shown(row.seconds_left.map(|seconds| format!("{seconds}s")).as_deref()),
         shown(row.after.as_ref().map(|after| format!("{} ({})", after.holder, after.why)).as_deref()),
+        shown(row.deputies.as_ref().map(|all| all.join(",")).as_deref()),
+        shown(Some(&row.cordoned.join(","))),
     ]
 }
 
