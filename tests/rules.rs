@@ -59,7 +59,7 @@ const RULES: &[Rule] = &[
     ("only a private lock skips that", 5, KERNEL, "if «!self.config.alone»", "false", &[SIMULATION, "small::slow_work"]),
     ("tampering ends the term", 6, KERNEL, "None => «StopReason::Replaced»", "return Review::Unchanged", &[SIMULATION, "small::plain"]),
     ("a lost term stays lost", 6, KERNEL, "*until = «Moment(0)»", "*until", &["small::plain"]),
-    ("a vanished holder is waited out", 6, OBJECT, "if «!was_ours»", "false", &[SIMULATION, "small::deletions"]),
+    ("a vanished holder is waited out", 6, OBJECT, "if «was_ours» {", "true", &[SIMULATION, "small::deletions"]),
     ("a cleared holder is waited out", 6, OBJECT, "if let Some(old) = «edited» {", "None", &["small::edits"]),
     ("a shortened claim is waited out in full", 6, OBJECT, "= («edited», self.held_until())", "None", &["small::edits"]),
     ("a record that has gone back is waited out", 6, OBJECT, "«new.version < old.version || is_earlier_claim»", "false", &[SIMULATION, "small::restored_release", "small::restored_deputy"]),

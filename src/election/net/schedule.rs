@@ -20,6 +20,8 @@ pub fn is_claim_due(now: &Now, kernel: &Kernel, index: usize) -> bool {
     match tenure.own(&objects[index]) {
         Some(_) if objects[index].claim().is_some_and(|claim| claim.rest != kernel.attached) => true,
         Some(_) if kernel.has_new_roster() => true,
+        // That claim may list no deputy, and then ends the term after a renew deadline unless a later one lands.
+        Some(_) if kernel.ride().is_some() && objects[index].has_unconfirmed_claim() => true,
         Some(own) if objects[index].record().is_some_and(Record::is_waiting_for_claim) => {
             now.reached_or_wake(own.sent + kernel.config().timing.patience())
         }

@@ -319,7 +319,7 @@ impl Event {
             Outage(_) | OneInTen(_) => true,
             _ => false,
         };
-        has_no_server && self.span() > SPANS[0]
+        self == Deletion || (has_no_server && self.span() > SPANS[0])
     }
     fn span(self) -> Duration {
         use Event::*;
