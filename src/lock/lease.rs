@@ -8,6 +8,7 @@ use super::Record;
 use super::annotation::{with_remarks, write_remarks};
 use super::object::{Format, annotation, parse, set_annotation};
 use crate::format::record::{self, Claim};
+use crate::format::roster::{Offer, Roster, Vote};
 use crate::format::succession::Succession;
 
 const CLAIM: &str = "kube-elect/claim";
@@ -37,7 +38,8 @@ impl Format for Lease {
             Claim::from_fields(record::object(FIELDS.map(|(theirs, ours)| (ours, spec[theirs].clone()))));
 
         // Other clients keep annotations when they take over, so ours says which write it is about.
-        let note = parse(annotation(object, CLAIM).unwrap_or_default().as_bytes());
+        let json_in = |name| parse(annotation(object, name).unwrap_or_default().as_bytes());
+        let note = json_in(CLAIM);
         let key = annotation(object, ISTIO_KEY).filter(|key| !key.is_empty());
         let text = |name: &str| note[name].as_str().map(str::to_owned);
         let has_same_time = note["renewTime"] == claim.renewed.as_str();
@@ -50,9 +52,7 @@ impl Format for Lease {
             claim.obeys_cordon = note["obeysCordon"] == true;
             claim.replaces = record::version(&note["replaces"]);
             claim.after = Succession::from_json(&note["after"]);
-            if !note["deputies"].is_null() {
-                claim.roster = serde_json::from_value(note["deputies"].clone()).ok().map(Arc::new);
-            }
+            claim.roster = Roster::from_json(&note["deputies"]).map(Arc::new);
         } else if has_same_time && claim.is_free() {
             // Someone has cleared the holder of our claim. With its mark, that cannot pass for a release.
             claim.mark = text("mark");
@@ -66,8 +66,8 @@ impl Format for Lease {
         Record {
             is_managed,
             preferred: preferred.map(Into::into),
-            offer: annotation(object, OFFER).and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
-            vote: annotation(object, VOTE).and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
+            offer: Offer::from_json(&json_in(OFFER)).map(Arc::new),
+            vote: Vote::from_json(&json_in(VOTE)).map(Arc::new),
             ..with_remarks(object, claim)
         }
     }

@@ -11,7 +11,7 @@ mod view;
 mod watch;
 
 pub use self::attempts::Attempts;
-#[cfg(any(test, feature = "shards"))]
+#[allow(unused_imports, reason = "only a group's member needs it")]
 pub use self::attempts::QUICK_TRIES;
 pub use self::outbox::Outbox;
 pub use self::report::Reporter;
