@@ -148,7 +148,7 @@ fn whatever_a_reply_holds_a_write_is_a_compare_and_swap_that_keeps_the_rest() {
     sample["metadata"]["annotations"] = json!({ "kube-elect/claim": "{}", "kube-elect/yield": "{}" });
     sample["spec"]["renewTime"] = json!("2020-01-01T00:00:00.000000Z");
     sample["spec"]["leaseTransitions"] = json!(1);
-    sample["spec"]["leaseDurationSeconds"] = json!(1);
+    sample["spec"]["leaseDurationSeconds"] = Value::Null;
     let places = [
         "",
         "/metadata",
