@@ -142,7 +142,8 @@ fn priority_a_transfer_a_lifeline_and_a_stop_with_no_release_all_move_the_lead()
 fn a_long_wait_names_its_remedy_and_force_unlock_ends_it_but_spares_a_live_holder() {
     let ns = Cluster::shared().namespace();
     let [mut a, mut b] = start(&ns, [ON; 2]);
-    let mut c = ns.candidate("c", "").follows("a");
+    let mut c =
+        Process::spawn("c", ns.example("candidate", "c", "--tick 10ms").env("RUST_LOG", "info")).follows("a");
     for (holder, refusal) in [("a", "is renewing the lock"), ("b", "the holder is \"a\"")] {
         let said = ns.program("", &format!("force-unlock --name lock {holder}")).output().unwrap();
         assert!(
@@ -158,7 +159,7 @@ fn a_long_wait_names_its_remedy_and_force_unlock_ends_it_but_spares_a_live_holde
     assert!(status[0]["secondsLeft"].as_u64() > Some(200), "{status}");
     program::output(&ns, "force-unlock --name lock a");
     c.leads();
-    assert_eq!(c.count("! INFO *leading, with token *, after \"a\" (force-unlock)"), 1);
+    until("the log line", || c.count("! INFO *leading, with token *, after \"a\" (force-unlock)") == 1);
     assert!(program::output(&ns, "status lock").contains("a (force-unlock)"));
     assert_one_leader_at_a_time([&a, &b, &c]);
 }
@@ -202,10 +203,10 @@ fn a_deputy_that_is_dropped_stays_until_it_has_cut_a_dead_leaders_long_lease_sho
 fn the_failover_is_no_shorter_than_the_lifelines_delay() {
     let ns = Cluster::shared().namespace();
     let builder =
-        ns.elector("a").deputies("127.0.0.1:0").lifeline(ns.dir.join("dir")).lifeline_delay(secs(2));
+        ns.elector("a").deputies("127.0.0.1:0").lifeline(ns.dir.join("dir")).lifeline_delay(secs(3));
     let elector = builder.spawn().unwrap();
     until("a term", || elector.metrics().leading);
-    assert_eq!(roster(&ns)["quickMillis"], 2500);
+    assert_eq!(roster(&ns)["quickMillis"], 3750);
 }
 
 #[test]
