@@ -332,3 +332,30 @@ fn a_restart_waits_out_the_holder_that_its_predecessor_has_displaced() {
     story.boot(0);
     story.expect_term(0, 60_000..60_100);
 }
+
+#[test]
+fn after_a_deletion_a_stranger_waits_out_a_leader_that_rides_on() {
+    let mut story = settled([with_deputies(), with_deputies(), plain()]);
+    for node in [0, 1] {
+        story.nodes[node].cut_until = secs(200);
+    }
+    story.store(LEASE, None, true);
+    story.run(secs(100));
+    assert_eq!(story.leaders(), [0]);
+}
+
+#[test]
+fn so_does_a_deputy_that_has_missed_its_dismissal() {
+    let mut story = settled([(); 3].map(|()| with_deputies()));
+    story.nodes[1].cut_until = secs(40);
+    story.nodes[1].isolated_until = secs(200);
+    story.kill_connections(1);
+    story.run(secs(10));
+    assert_eq!(deputies(&story), ["n2"]);
+    for node in [0, 2] {
+        story.nodes[node].cut_until = secs(200);
+    }
+    story.store(LEASE, None, true);
+    story.run(secs(120));
+    assert_eq!(story.leaders(), [0]);
+}
