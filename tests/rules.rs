@@ -115,7 +115,7 @@ const RULES: &[Rule] = &[
     ("a held term has not drained", 5, LEDGER, "if «term.is_held()» { None }", "false", &[SIMULATION]),
     ("old news is ignored", 6, "election/net/view.rs", "if «!is_news»", "false", &[SIMULATION]),
     ("a term ends once", 8, LEDGER, "filter(|term| «term.ended_at.is_none()») else { return false }", "true", &[SIMULATION]),
-    ("silence gets a second attempt", 9, "election/net/attempts.rs", "«last.sent + timing.patience() * (1 << earlier.min(16))»", "Moment::NEVER", &[SIMULATION]),
+    ("silence gets a second attempt", 9, "election/net/attempts.rs", "«last.sent + wait.max(self.least_wait)»", "Moment::NEVER", &[SIMULATION]),
     ("a wait is told", 9, "election/waits.rs", "if «!now.reached_or_wake(say_at)» {", "true", &[SIMULATION, GROUP_SIMULATION]),
     ("its cause is true", 9, "election/machine/waits.rs", "} else if «self.orders.is_paused» {", "true", &[SIMULATION]),
     ("an invitation alone moves nothing", 10, "election/policy/yielding.rs", "object.own().is_some() && «object.record().and_then(Record::live_ask).is_some()»", "object.record().is_some_and(|record| record.invitation.is_some())", &[SIMULATION]),

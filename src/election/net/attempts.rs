@@ -24,6 +24,8 @@ pub struct Attempts {
     proven: Moment,
     /// The latest request to end did so quickly. So if the next meets silence, the cause is hardly load.
     was_prompt: bool,
+    /// If that request was slow, the next gets a little longer than it took. A second attempt would only add to the load.
+    least_wait: Duration,
     /// A term ends then, unless one of these requests gets through.
     needed_by: Moment,
     /// The first wait before another attempt, while there is no time for the usual one.
@@ -52,7 +54,10 @@ impl Attempts {
             Some((1.., last)) if self.was_prompt && now.at < self.needed_by => {
                 last.sent + timing.patience() / 2
             }
-            Some((earlier, last)) => last.sent + timing.patience() * (1 << earlier.min(16)),
+            Some((earlier, last)) => {
+                let wait = timing.patience() * (1 << earlier.min(16));
+                last.sent + wait.max(self.least_wait)
+            }
         };
         let usual = second_attempt.max(self.retry_at);
         now.reached_or_wake(usual.min(self.rushed_attempt(epoch).unwrap_or(Moment::NEVER)))
@@ -97,6 +102,7 @@ impl Attempts {
 
     pub fn note_latency(&mut self, latency: Duration, timing: &Timing) {
         self.was_prompt = latency < timing.patience() / 4;
+        self.least_wait = (latency + latency / 4).min(timing.patience() * 2);
     }
 
     /// The request that we can best do without: an outdated one, else the second. The first is the

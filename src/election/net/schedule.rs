@@ -66,7 +66,9 @@ pub fn silence_allowed(
             own.sent + timing.renew_deadline() / 2 + (renew_interval(kernel) - timing.renew_interval());
         let is_slow = view.is_writing() && view.heard < half_time && view.writes.failure().is_none();
         let silence = if is_slow && now.reached_or_wake(half_time) { Duration::ZERO } else { Duration::MAX };
-        return (silence, silence);
+        // If the last write was slow too, the server is loaded. We then leave it to a live watch to show a conflict.
+        let with_watch = if view.writes.was_prompt() { silence } else { Duration::MAX };
+        return (with_watch, silence);
     }
     if campaigning && now.reached_or_wake(view.asked + KEEP_WARM) {
         return (Duration::ZERO, Duration::ZERO);
