@@ -166,7 +166,7 @@ fn handover_while_draining(cluster: &Cluster) -> Table {
         floors.push(floor.hand_over());
         sleep(ms(200));
         let signalled = micros();
-        leader.terminate();
+        leader.stop();
         milliseconds(signalled, follower.expect("leading").at)
     }));
     assert_eq!(probe.get("default").unwrap_err().status(), Some(429), "the server has stopped draining");
@@ -179,12 +179,8 @@ fn handover_while_draining(cluster: &Cluster) -> Table {
 
 /// The requests a minute of one leader, one follower and one informer, when every server is overloaded.
 pub fn overload(cluster: &Cluster) -> Vec<Table> {
-    let cases = [
-        ("at rest", ms(0), false),
-        ("each reply takes 3 s", secs(3), false),
-        ("each request gets 429", ms(0), true),
-    ];
-    let rows = side_by_side(cases.into_iter().enumerate(), |(index, (name, delay, is_throttled))| {
+    let cases = [("at rest", ms(0)), ("each reply takes 3 s", secs(3))];
+    let rows = side_by_side(cases.into_iter().enumerate(), |(index, (name, delay))| {
         let ns = cluster.namespace();
         let proxy = Proxy::to(cluster.port);
         let users = ["leader", "follower", "informer", "go-leader", "go-follower"]
@@ -205,9 +201,6 @@ pub fn overload(cluster: &Cluster) -> Vec<Table> {
         sleep(secs(10));
 
         proxy.delay_replies(delay);
-        if is_throttled {
-            throttle(&ns, &users);
-        }
         let count = |user: &String| {
             let requests = cluster.requests(&format!("\"username\":\"{user}\""));
             requests.iter().filter(|request| ["leases", "configmaps"].contains(&&*request.resource)).count()
@@ -226,7 +219,7 @@ pub fn overload(cluster: &Cluster) -> Vec<Table> {
     )]
 }
 
-/// Unlike an administrator, it is subject to priority and fairness.
+/// Each has a name of its own in the audit log.
 fn ordinary_user(cluster: &Cluster, name: &str) -> Value {
     let pki = &cluster.pki;
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -237,21 +230,4 @@ fn ordinary_user(cluster: &Cluster, name: &str) -> Value {
     let bindings = cluster.admin().api::<Value>("rbac.authorization.k8s.io/v1", "clusterrolebindings");
     bindings.all_namespaces().create(&binding).unwrap();
     json!({ "client-certificate": pki.path(&format!("{name}.crt")), "client-key": pki.path(&format!("{name}.key")) })
-}
-
-/// Gives these users a priority level that has no seats, so the server refuses all their requests with a `Retry-After`.
-fn throttle(ns: &Namespace<'_>, users: &[String]) {
-    let api = |plural| ns.api("flowcontrol.apiserver.k8s.io/v1", plural).all_namespaces();
-    let limited = json!({ "nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": { "type": "Reject" } });
-    let level = json!({ "metadata": { "name": "none" }, "spec": { "type": "Limited", "limited": limited } });
-    api("prioritylevelconfigurations").create(&level).unwrap();
-    let subjects =
-        Vec::from_iter(users.iter().map(|name| json!({ "kind": "User", "user": { "name": name } })));
-    let all = json!({ "verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"] });
-    let spec = json!({
-        "priorityLevelConfiguration": { "name": "none" },
-        "matchingPrecedence": 50,
-        "rules": [{ "subjects": subjects, "resourceRules": [all] }],
-    });
-    api("flowschemas").create(&json!({ "metadata": { "name": "none" }, "spec": spec })).unwrap();
 }
