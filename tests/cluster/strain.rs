@@ -67,15 +67,26 @@ fn a_failed_call_costs_no_connection_but_its_own() {
 #[test]
 fn slow_writes_take_at_most_eight_sockets() {
     let ns = Cluster::shared().namespace();
-    let (gateway, slow) = with_slow_writes(&ns, ms(300));
+    let repeats = Arc::<AtomicUsize>::default();
+    let counted = repeats.clone();
+    let under_way = AtomicUsize::new(0);
+    let gateway = Gateway::new(&ns, move |request| {
+        if request.line.starts_with("PUT") {
+            if under_way.fetch_add(1, SeqCst) > 0 {
+                counted.fetch_add(1, SeqCst);
+            }
+            // That is over twice the retry period, so a write is repeated although the last one was slow too.
+            sleep(ms(600));
+            under_way.fetch_sub(1, SeqCst);
+        }
+        None
+    });
     let mut a = ns.candidate("a", &format!("{} --retry-period 200ms", gateway.flag));
     a.leads();
     let others = Usage::of(a.id()).sockets.saturating_sub(2); // Its own, for signals.
-    slow.store(true, SeqCst);
-    let before = gateway.connections();
     until("many second attempts", || {
         assert!(Usage::of(a.id()).sockets <= others + 8);
-        gateway.connections() > before + 30
+        repeats.load(SeqCst) > 30
     });
     assert_eq!(a.count("stopped"), 0);
 }
