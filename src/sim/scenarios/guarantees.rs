@@ -441,13 +441,3 @@ fn g9_a_recovery_is_told_only_after_a_request_has_succeeded() {
     story.run(secs(20));
     assert_eq!(story.nodes[0].reports[1..], ["recovered"]);
 }
-
-#[test]
-fn g9_a_slow_server_gets_no_more_requests_than_a_quick_one() {
-    let mut story = Story::of([plain()]);
-    story.network.latency = ms(1300);
-    story.run(secs(30));
-    story.nodes[0].requests = 0;
-    story.run(secs(60));
-    assert!(story.nodes[0].requests <= 30 && story.stops.is_empty(), "{}", story.nodes[0].requests);
-}

@@ -35,11 +35,14 @@ fn one_sick_server_costs_hardly_any_leader_or_member_its_term() {
 
 #[test]
 fn a_leader_makes_no_quick_further_attempts_on_servers_that_are_all_slow() {
-    let mut story = Story::of([plain()]);
-    story.network.latency = ms(1500);
-    story.run(secs(30));
-    story.nodes[0].requests = 0;
-    story.run(secs(60));
-    // Each renewal takes over 3 s, and gets one second attempt and one read.
-    assert!(story.nodes[0].requests <= 60 && story.stops.is_empty(), "{}", story.nodes[0].requests);
+    // The latency is of one way. With a quick server, a leader sends 30 requests a minute.
+    for (latency, most_requests) in [(ms(1300), 30), (ms(1500), 60)] {
+        let mut story = Story::of([plain()]);
+        story.network.latency = latency;
+        story.run(secs(30));
+        story.nodes[0].requests = 0;
+        story.run(secs(60));
+        let requests = story.nodes[0].requests;
+        assert!(requests <= most_requests && story.stops.is_empty(), "{latency:?}: {requests}");
+    }
 }
