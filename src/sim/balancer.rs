@@ -20,6 +20,8 @@ pub enum Sickness {
     Frozen,
     /// It cannot reach etcd. It takes connections, and opens watches from its cache. Other requests hang.
     CutOff,
+    /// One of etcd's three members is frozen. The server asks them in turn, so a third of the requests hang.
+    EtcdMemberFrozen,
     /// Its cache gets each change this much later. Other requests work.
     Lagging(Duration),
     /// etcd was restored under it. Its lists and watches show the time before that, and other requests work.
@@ -57,9 +59,10 @@ impl ApiServer {
         self.sickness.filter(|_| now < self.sick_until)
     }
 
-    /// Requests that need etcd wait until then.
-    pub fn hangs_until(&self, now: Duration) -> Duration {
+    /// A request that needs etcd waits until then.
+    pub fn hangs_until(&self, now: Duration, rng: &mut fastrand::Rng) -> Duration {
         match self.sickness(now) {
+            Some(Sickness::EtcdMemberFrozen) if rng.u8(..3) == 0 => self.sick_until,
             Some(Sickness::Frozen | Sickness::CutOff) => self.sick_until,
             _ => now,
         }
@@ -68,7 +71,7 @@ impl ApiServer {
     /// When its cache gets a change that is made now.
     pub fn learns_at(&self, now: Duration) -> Duration {
         match self.sickness(now) {
-            None => now,
+            None | Some(Sickness::EtcdMemberFrozen) => now,
             Some(Sickness::Lagging(lag)) => now + lag,
             Some(_) => self.sick_until,
         }

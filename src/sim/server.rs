@@ -115,7 +115,8 @@ fn group_among(objects: &BTreeMap<Key, Stored>) -> BTreeMap<Name, Stored> {
 
 impl World {
     pub fn serve(&mut self, request: Request) {
-        let hangs_until = self.server.frozen_until.max(self.servers[request.server].hangs_until(self.now));
+        let sick_until = self.servers[request.server].hangs_until(self.now, &mut self.rng);
+        let hangs_until = self.server.frozen_until.max(sick_until);
         if self.now < hangs_until {
             let wait = hangs_until - self.now + self.up_to(ms(50));
             return self.after(wait, Happening::Arrive(request));

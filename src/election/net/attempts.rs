@@ -22,7 +22,8 @@ pub struct Attempts {
     retry_at: Moment,
     /// When the latest request that succeeded was sent.
     proven: Moment,
-    /// The latest request to end did so quickly. So if the next meets silence, the cause is hardly load.
+    /// The latest request to end did so quickly, of those that none has overtaken. So if the next meets silence, the cause
+    /// is hardly load.
     was_prompt: bool,
     /// If that request was slow, the next gets a little longer than it took. A second attempt would only add to the load.
     least_wait: Duration,
@@ -100,7 +101,11 @@ impl Attempts {
         is_failing || self.flights.iter().any(is_late)
     }
 
-    pub fn note_latency(&mut self, latency: Duration, timing: &Timing) {
+    pub fn note_latency(&mut self, now: Moment, sent: Moment, timing: &Timing) {
+        if sent < self.proven {
+            return; // A later request has overtaken this one, so this one was stuck and the server is not slow.
+        }
+        let latency = now - sent;
         self.was_prompt = latency < timing.patience() / 4;
         self.least_wait = (latency + latency / 4).min(timing.patience() * 2);
     }

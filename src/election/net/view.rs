@@ -148,7 +148,7 @@ impl View {
         };
         let attempts = if is_read { &mut self.reads } else { &mut self.writes };
         if !is_read && !flight.cancelled {
-            attempts.note_latency(now - flight.sent, &out.timing);
+            attempts.note_latency(now, flight.sent, &out.timing);
         }
         // Sent after all that we know was learned, so the answer cannot be older.
         let is_latest = flight.epoch == self.epoch;

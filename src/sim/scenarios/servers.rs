@@ -24,12 +24,30 @@ fn losses(spec: &Spec, sickness: Sickness) -> usize {
 fn one_sick_server_costs_hardly_any_leader_or_member_its_term() {
     for spec in [plain(), Spec { count: 1, ..rolling_member() }] {
         for (sickness, most) in
-            [(Sickness::Frozen, 1), (Sickness::CutOff, 4), (Sickness::Lagging(secs(30)), 20)]
+            [(Sickness::Frozen, 1), (Sickness::CutOff, 1), (Sickness::Lagging(secs(30)), 20)]
         {
             let lost = losses(&spec, sickness);
             println!("{sickness:?}, member {}: {lost} of 400", spec.is_member());
             assert!(lost <= most, "{sickness:?} cost {lost} terms, member: {}", spec.is_member());
         }
+    }
+}
+
+/// A leader has several tries at each renewal, as long as it does not take the hung ones for a sign of load.
+#[test]
+fn a_frozen_member_of_etcd_costs_hardly_any_leader_or_member_its_term() {
+    for spec in [plain(), Spec { count: 1, ..rolling_member() }] {
+        let loses = |&seed: &u64| {
+            let mut world = World::new(seed, false);
+            world.add(spec.clone());
+            world.run(secs(8));
+            world.sicken_server(0, Sickness::EtcdMemberFrozen, secs(30));
+            world.run(secs(40));
+            assert_eq!(world.violation, None, "seed {seed}");
+            !world.stops.is_empty()
+        };
+        let lost = (0..200).filter(loses).count();
+        assert!(lost <= 2, "{lost} of 200 terms were lost, member: {}", spec.is_member());
     }
 }
 
