@@ -21,6 +21,7 @@ fn losses(spec: &Spec, sickness: Sickness) -> usize {
 }
 
 #[test]
+#[cfg_attr(debug_assertions, ignore = "slow without optimisation: tests/run runs it")]
 fn one_sick_server_costs_hardly_any_leader_or_member_its_term() {
     for spec in [plain(), Spec { count: 1, ..rolling_member() }] {
         for (sickness, most) in
@@ -35,6 +36,7 @@ fn one_sick_server_costs_hardly_any_leader_or_member_its_term() {
 
 /// A leader has several tries at each renewal, as long as it does not take the hung ones for a sign of load.
 #[test]
+#[cfg_attr(debug_assertions, ignore = "slow without optimisation: tests/run runs it")]
 fn a_frozen_member_of_etcd_costs_hardly_any_leader_or_member_its_term() {
     for spec in [plain(), Spec { count: 1, ..rolling_member() }] {
         let loses = |&seed: &u64| {
