@@ -10,12 +10,6 @@ use copy::CrateCopy;
 #[test]
 fn the_tests_that_need_no_cluster_pass() {
     let copy = CrateCopy::new("default");
-    copy.edit("Cargo.toml", |manifest| {
-        let (ours, others): (Vec<_>, Vec<_>) =
-            manifest.lines().partition(|line| line.starts_with("kube-elect = "));
-        assert_eq!(ours.len(), 1);
-        others.join("\n")
-    });
     // It shares our build directory, so under its own name it would replace the usual `candidate`.
     std::fs::copy(copy.0.join("examples/candidate.rs"), copy.0.join("examples/default-candidate.rs"))
         .unwrap();

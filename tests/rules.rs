@@ -168,7 +168,9 @@ fn build_with_switches() -> PathBuf {
         });
     }
     copy.edit("src/lib.rs", |source| source + SWITCH);
-    let output = copy.cargo("test --no-run --lib --profile sim --no-default-features");
+    let features = "controller,coordinated,deputies,lifeline,shards";
+    let output =
+        copy.cargo(&format!("test --no-run --lib --profile sim --no-default-features --features {features}"));
     let said = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success(), "{said}");
     copy.0.join(said.rsplit(['(', ')']).nth(1).unwrap())

@@ -25,6 +25,13 @@ impl CrateCopy {
         // Under the same version, cargo would later take this build for the real one.
         let version = concat!("\nversion = \"", env!("CARGO_PKG_VERSION"));
         copy.edit("Cargo.toml", |manifest| manifest.replacen(version, &format!("{version}-{name}"), 1));
+        // Our dev-dependency on ourselves would turn every feature on, and have the library compiled a second time.
+        copy.edit("Cargo.toml", |manifest| {
+            let (ours, others): (Vec<_>, Vec<_>) =
+                manifest.lines().partition(|line| line.starts_with("kube-elect = "));
+            assert_eq!(ours.len(), 1);
+            others.join("\n")
+        });
         copy
     }
 
