@@ -30,7 +30,7 @@ pub struct Deputies {
     pub network: Option<String>,
     /// How long a deputy waits for a silent leader.
     pub failover: Duration,
-    /// The longest outage that a term must survive.
+    /// The length of outage that the leader is sure to work through.
     pub ride_out: Duration,
 }
 

@@ -52,6 +52,7 @@ use crate::{Client, Error, Recorder, Term, TestTerm};
 /// - An apply takes a list as one field. The real server merges some lists item by item, such as a Pod's containers.
 /// - The real server refuses a `replace` of a custom resource that has no `resourceVersion`. This one guesses from the API
 ///   group whether a resource is a custom one.
+/// - It does not know which custom resources have no namespace. [`insert`](Self::insert) says how to tell it.
 /// - Each API version of a resource has its own objects, and a label selector cannot use `<` or `>`.
 pub struct MemoryServer {
     client: Client,
@@ -126,6 +127,19 @@ impl MemoryServer {
     ///
     /// A built-in resource that has no namespace, such as a Namespace or a Node, gets none. For such a custom resource,
     /// set `metadata.namespace` to the empty text.
+    ///
+    /// ```
+    /// use kube_elect::controller::MemoryServer;
+    /// use serde_json::{Value, json};
+    ///
+    /// let server = MemoryServer::new()?;
+    /// let shop = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": "shop" } });
+    /// server.insert::<Value>("namespaces", &shop)?;
+    ///
+    /// let namespaces = server.client().api::<Value>("v1", "namespaces").all_namespaces();
+    /// assert_eq!(namespaces.get("shop")?["metadata"].get("namespace"), None);
+    /// # Ok::<(), kube_elect::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If it lacks `apiVersion`, `kind` or `metadata.name`, or is no `T`.

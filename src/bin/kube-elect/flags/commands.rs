@@ -187,8 +187,8 @@ pub struct Run {
     pub stop_command_only: bool,
     /// If no renewal succeeds within --renew-deadline, the command is killed with no --grace. It gets the stop signal this
     /// long before that kill, so an outage of the API server stops it that much sooner. 0 turns the notice off. Default:
-    /// a fifth of --renew-deadline, or less with --deputies. A job, and a command that has read from a pipe, get none by
-    /// default.
+    /// a fifth of --renew-deadline, or 800ms with --deputies at the default timing. A job, and a command that has read
+    /// from a pipe, get none by default.
     ///
     /// If a renewal still succeeds during the notice, `run` starts the command again with the same token. The notice can be
     /// 7.5s at most at the default timing, and 800ms with --deputies. A longer one would stop the command between two
