@@ -41,6 +41,21 @@ fn an_outage_is_told_once_with_the_ride_that_is_left_and_ends_the_term_only_afte
     }
 }
 
+/// The renewal that lands first after an outage may have been sent long before. The seed chooses which one that is.
+#[test]
+fn a_short_outage_costs_the_leader_no_deputy() {
+    for seed in 0..40 {
+        let mut story = settled([with_deputies(), with_deputies()]);
+        story.run(secs(9)); // Until just before a renewal.
+        let before = story.claim(LEASE).roster.clone();
+        let outage = secs(8 + seed % 10);
+        story.rng.seed(seed);
+        story.server.frozen_until = story.now + outage;
+        story.run(outage + secs(5));
+        assert_eq!(story.claim(LEASE).roster, before, "seed {seed}");
+    }
+}
+
 #[test]
 fn once_no_deputy_is_left_a_crash_costs_the_usual_lease() {
     let mut story = settled([with_deputies(), with_deputies(), plain()]);

@@ -24,7 +24,10 @@ pub struct Recruits {
     taken: Option<Offer>,
     /// We have heard from some peer, or have warned that we hear from none.
     knows_the_network: bool,
-    /// When our two latest claims to land were sent, the earlier first.
+    /// When our latest claim to land was sent.
+    latest_claim: Moment,
+    /// When we saw our two latest claims land, the earlier first. After an outage that is long after they were sent, and
+    /// a deputy can have seen them no sooner.
     landed: [Moment; 2],
 }
 
@@ -119,8 +122,9 @@ impl Recruits {
             self.taken = Default::default();
             return Vec::new();
         }
-        if let Some(own) = situation.objects()[0].own().filter(|own| own.sent > self.landed[1]) {
-            self.landed = [self.landed[1], own.sent];
+        if let Some(own) = situation.objects()[0].own().filter(|own| own.sent > self.latest_claim) {
+            self.latest_claim = own.sent;
+            self.landed = [self.landed[1], now.at];
         }
         self.take_offer(situation, settings);
         let mut requests = Vec::from_iter(self.warn(now, config, settings));
