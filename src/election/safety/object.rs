@@ -161,7 +161,7 @@ impl KnownObject {
             self.wait_out_vanished(now, old, config);
         }
         if let Some(stored) = &stored {
-            self.shorten_embargo(now, &stored.record.claim);
+            self.shorten_embargo(now, &stored.record.claim, config);
         }
         self.owner = match (&stored, old) {
             // Our claim may still be there, but what we remember of its versions is no longer true.
@@ -269,7 +269,7 @@ impl KnownObject {
 
     /// A leader that has begun a later tenure knows that its vanished claim is gone. So it no longer counts on the long
     /// lease, and nor need we. Otherwise we could not take over from it for minutes after a deletion.
-    fn shorten_embargo(&mut self, now: Moment, new: &Claim) {
+    fn shorten_embargo(&mut self, now: Moment, new: &Claim, config: &Config) {
         let Some(vanished) = self.embargo.of_long_claim else { return };
         let Some(roster) = new.roster.as_ref().filter(|roster| roster.leader.elector == vanished.elector)
         else {
@@ -278,7 +278,8 @@ impl KnownObject {
         let first_serial =
             new.tenure.as_ref().and_then(|tenure| tenure.rsplit('-').next()?.parse::<u64>().ok());
         if first_serial > Some(vanished.serial) {
-            self.embargo.until = self.embargo.until.min(vanished.others_until.max(now + roster.lease()));
+            let usual_wait = roster.lease().max(config.timing.lease_duration());
+            self.embargo.until = self.embargo.until.min(vanished.others_until.max(now + usual_wait));
             self.embargo.of_long_claim = None;
         }
     }

@@ -256,6 +256,17 @@ fn a_handover_is_quick_again_a_lease_after_a_deletion() {
 }
 
 #[test]
+fn a_replica_with_a_longer_lease_waits_its_own_after_a_deletion() {
+    let timing = Timing::new(secs(30), secs(20), secs(4)).unwrap();
+    let mut story = settled([with_deputies(), with_deputies(), Spec { timing, ..plain() }]);
+    story.store(LEASE, None, true);
+    story.run(secs(16));
+    story.command(1, Act::Pause);
+    story.command(0, Act::Shutdown);
+    story.expect_term(2, 14_000..14_100);
+}
+
+#[test]
 fn one_deputy_of_two_may_die_as_the_server_stalls() {
     let mut story = settled([(); 3].map(|()| with_deputies()));
     story.crash(1);
