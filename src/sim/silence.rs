@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::network::Network;
-use super::node::{Node, Process};
+use super::node::{Node, Process, Work};
 use super::server::Key;
 use super::world::{Happening, Pid, World};
 use super::{ms, secs};
-use crate::election::{Cause, Command, GroupChange, Input, Wait};
+use crate::election::{Cause, Command, GRACE, GroupChange, Input, Wait};
 use crate::format::record::{Claim, Stored};
 use crate::format::share::{Name, Share, rolling_count};
 use crate::runtime::Stepper;
@@ -171,7 +171,12 @@ impl World {
     pub fn note_facts(&mut self) {
         let now = self.now;
         let is_lingering = |node: &Node| node.spec.only_asks && node.has_time_left(now);
-        let is_overrunning = |node: &Node| node.spec.overruns_grace() && !node.work.is_empty();
+        // When the faults stop, the spec gets a short drain. A long one that has begun still goes on.
+        let is_overrunning = |node: &Node| {
+            let is_past_grace =
+                |work: &Work| work.ended_at.is_some_and(|ended| node.clock(now) > ended + GRACE);
+            node.work.iter().any(|work| node.spec.overruns_grace() || is_past_grace(work))
+        };
         if !self.leaders().is_empty()
             || self.nodes.iter().any(|node| is_lingering(node) || is_overrunning(node))
         {
@@ -180,7 +185,8 @@ impl World {
         if self.network != Network::default() || self.is_any_server_sick() {
             self.silence.was_stormy = now;
         }
-        let sound = self.nodes.iter().filter(|node| !node.is_in_trouble(now));
+        let may_renew = |node: &Node| self.server.read_only != Some(Key::Member(node.id));
+        let sound = self.nodes.iter().filter(|node| !node.is_in_trouble(now) && may_renew(node));
         let count = self.nodes.iter().map(|node| node.spec.count).max().unwrap_or_default();
         let cap = |node: &Node| {
             Some(Share::of(&self.server.objects.get(&Key::Member(node.id))?.record.claim)?.wish.cap)
@@ -191,7 +197,9 @@ impl World {
         for stored in self.server.objects.values() {
             let claim = &stored.record.claim;
             self.silence.was_holder.insert(claim.holder.clone(), now);
-            if let Some(seconds) = claim.seconds.filter(|_| !claim.is_long() && !claim.waiting) {
+            // A rolling group's claim always says that it is waiting, and it outlasts the members that wrote it.
+            let is_usual = claim.is_a_groups() || !(claim.is_long() || claim.waiting);
+            if let Some(seconds) = claim.seconds.filter(|_| is_usual) {
                 self.silence.longest_lease = self.silence.longest_lease.max(secs(seconds.into()));
             }
         }
