@@ -1,6 +1,6 @@
 //! The guarantees, as an observer who knows the true time and every write would check them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -28,6 +28,8 @@ pub struct Checks {
     pub changed: BTreeMap<Key, (Duration, Option<Pid>)>,
     /// The version of each tenure's first write.
     first_writes: BTreeMap<String, u64>,
+    /// The tenures whose long lease a deputy has cut short.
+    cut_short: BTreeSet<String>,
     /// A candidate has written a request to yield.
     pub asked: bool,
     /// For each slot.
@@ -244,8 +246,14 @@ impl World {
     }
 
     pub fn check_stop(&mut self, node: usize, slot: usize, reason: StopReason) {
-        let has_cause =
-            !matches!(reason, StopReason::Replaced | StopReason::Deleted) || self.was_tampered_with(node);
+        // A leader that was frozen may wake to its deputy's write while its last ordinary claim still allows work.
+        let was_cut_short =
+            self.nodes[node].work.last().is_some_and(|work| self.checks.cut_short.contains(&work.tenure));
+        let has_cause = match reason {
+            StopReason::Replaced => was_cut_short || self.was_tampered_with(node),
+            StopReason::Deleted => self.was_tampered_with(node),
+            _ => true,
+        };
         self.check(6, has_cause, format_args!("n{node} was {reason} with no tampering"));
         let is_asked = self.nodes[node].spec.coordinated || self.checks.asked || self.is_group();
         self.check(
@@ -276,6 +284,9 @@ impl World {
                 format_args!("n{name} released a record that it did not write"),
             );
             return self.check(5, !is_held, format_args!("n{name} released the lock under its work"));
+        }
+        if !is_own && old.is_long() && new.waiting && new.tenure.is_none() {
+            self.checks.cut_short.extend(old.tenure.clone());
         }
         if is_own && old.tenure == new.tenure {
             self.check(

@@ -157,6 +157,16 @@ fn a_leader_whose_lease_is_deleted_makes_it_again_at_once() {
 }
 
 #[test]
+fn a_frozen_leader_whose_new_deputy_has_left_wakes_to_the_end_of_its_term() {
+    let mut story = Story::of([with_deputies(), with_deputies()]);
+    story.nodes[0].paused_until = story.now + secs(7);
+    story.run(secs(4));
+    story.command(1, Act::Shutdown);
+    story.run(secs(4));
+    assert_eq!(story.reasons(), [StopReason::Replaced]);
+}
+
+#[test]
 fn a_short_pause_of_the_leader_costs_it_no_deputy() {
     let mut story = settled([with_deputies(), with_deputies()]);
     let before = story.claim(LEASE).roster.clone();
