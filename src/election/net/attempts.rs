@@ -22,8 +22,9 @@ pub struct Attempts {
     retry_at: Moment,
     /// When the latest request that succeeded was sent.
     proven: Moment,
-    /// The latest request to end did so quickly, of those that none has overtaken. So if the next meets silence, the cause
-    /// is hardly load.
+    /// When the latest request was sent, of those that have ended.
+    timed: Moment,
+    /// That request ended quickly. So if the next meets silence, the cause is hardly load.
     was_prompt: bool,
     /// If that request was slow, the next gets a little longer than it took. A second attempt would only add to the load.
     least_wait: Duration,
@@ -102,9 +103,10 @@ impl Attempts {
     }
 
     pub fn note_latency(&mut self, now: Moment, sent: Moment, timing: &Timing) {
-        if sent < self.proven {
-            return; // A later request has overtaken this one, so this one was stuck and the server is not slow.
+        if sent < self.timed {
+            return; // A later request has overtaken this one, so this one was stuck and says nothing about load.
         }
+        self.timed = sent;
         let latency = now - sent;
         self.was_prompt = latency < timing.patience() / 4;
         self.least_wait = (latency + latency / 4).min(timing.patience() * 2);
@@ -177,4 +179,22 @@ pub fn pause_after(failures: &Failures, out: &mut Outbox) -> Duration {
         again => out.backoff(again, out.timing.patience() * 2),
     };
     backoff.max(failures.retry_after(LONGEST_RETRY_AFTER))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_another_has_overtaken_is_no_sign_of_load() {
+        let at = |seconds| Moment::default() + Duration::from_secs(seconds);
+        let timing = Timing::default();
+        let mut attempts = Attempts::default();
+        // It need not succeed: only its reply may have been lost.
+        attempts.note_latency(at(3), at(3), &timing);
+        attempts.note_latency(at(11), at(1), &timing);
+        assert!(attempts.was_prompt());
+        attempts.note_latency(at(15), at(5), &timing);
+        assert!(!attempts.was_prompt());
+    }
 }
