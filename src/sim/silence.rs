@@ -171,7 +171,7 @@ impl World {
     pub fn note_facts(&mut self) {
         let now = self.now;
         let is_lingering = |node: &Node| node.spec.only_asks && node.has_time_left(now);
-        // When the faults stop, the spec gets a short drain. A long one that has begun still goes on.
+        // `calm_down` shortens the drain in each spec. Work that had begun a long drain before then still overruns its grace.
         let is_overrunning = |node: &Node| {
             let is_past_grace =
                 |work: &Work| work.ended_at.is_some_and(|ended| node.clock(now) > ended + GRACE);

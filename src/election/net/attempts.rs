@@ -22,7 +22,7 @@ pub struct Attempts {
     retry_at: Moment,
     /// When the latest request that succeeded was sent.
     proven: Moment,
-    /// When the latest request was sent, of those that have ended.
+    /// When the newest request that has ended was sent, whether it succeeded or failed.
     timed: Moment,
     /// That request ended quickly. So if the next meets silence, the cause is hardly load.
     was_prompt: bool,
