@@ -27,7 +27,7 @@ const SICK_FOR: Duration = secs(30);
 /// It returns when the control plane is whole again.
 type Fault = fn(&Cluster);
 
-const FAULTS: [(&str, Fault); 6] = [
+const FAULTS: [(&str, Fault); 5] = [
     ("a rolling upgrade of both servers", |cluster| {
         for server in &cluster.servers {
             server.process.terminate();
@@ -52,21 +52,35 @@ const FAULTS: [(&str, Fault); 6] = [
         sleep(SICK_FOR);
         leader.process.start();
     }),
-    ("etcd's leader is frozen", |cluster| {
-        let leader = cluster.etcd_leader();
-        leader.process.freeze();
-        sleep(SICK_FOR);
-        leader.process.thaw();
-    }),
 ];
+
+/// How many of the leaders, of the members and of client-go's leaders have lost a term.
+type Losses = [usize; 3];
 
 pub fn measure(_: &Cluster) -> Vec<Table> {
     let cluster = Cluster::start(Options { redundant: true, no_audit: true, ..Options::default() });
     let head = format!(
         "terms lost when | of {LEADERS} leaders | of {MEMBERS} members | of {GO_LEADERS} client-go leaders"
     );
-    let rows = FAULTS.map(|(name, fault)| format!("{name} | {}", lost_terms(&cluster, fault)));
+    let row = |name: &str, [leaders, members, go]: Losses| format!("{name} | {leaders} | {members} | {go}");
+    let mut rows = FAULTS.map(|(name, fault)| row(name, lost_terms(&cluster, fault))).to_vec();
+
+    // One run would say little, because the harm depends on which connections go to the frozen member.
+    let runs = [(); 9].map(|()| lost_terms(&cluster, freeze_etcd_leader));
+    let columns = [0, 1, 2].map(|column| Samples::from_iter(runs.map(|losses| losses[column] as f64)));
+    let medians = columns.each_ref().map(|column| column.median() as usize);
+    let worst = columns.each_ref().map(|column| column.worst() as usize);
+    rows.push(row("etcd's leader is frozen, the median of nine runs", medians));
+    rows.push(row("the same, the worst of them", worst));
+
     vec![Table::new(&head, rows), blind_operators(&cluster), handover_while_draining(&cluster)]
+}
+
+fn freeze_etcd_leader(cluster: &Cluster) {
+    let leader = cluster.etcd_leader();
+    leader.process.freeze();
+    sleep(SICK_FOR);
+    leader.process.thaw();
 }
 
 /// Each has connections of its own, as a process would.
@@ -74,7 +88,7 @@ fn own_client(ns: &Namespace<'_>) -> Client {
     Client::builder().kubeconfig(ns.dir.join("kubeconfig")).build().unwrap()
 }
 
-fn lost_terms(cluster: &Cluster, fault: Fault) -> String {
+fn lost_terms(cluster: &Cluster, fault: Fault) -> Losses {
     let ns = cluster.namespace();
     let mut go =
         Vec::from_iter((0..GO_LEADERS).map(|_| Peer::ClientGo.leader(&cluster.namespace(), "kubeconfig")));
@@ -101,7 +115,7 @@ fn lost_terms(cluster: &Cluster, fault: Fault) -> String {
     let members = members.iter().map(|member| member.metrics()).filter(has_lost).count();
     let go = go.iter_mut().map(Process::is_running).filter(|is_running| !is_running).count();
     eprintln!("{leaders} | {members} | {go}");
-    format!("{leaders} | {members} | {go}")
+    [leaders, members, go]
 }
 
 /// Each operator leads, and has all its connections to the server that is then cut off. New ones go to either server.
