@@ -12,7 +12,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
-    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, NamedGroup, RootCertStore,
+    SignatureScheme,
 };
 
 use crate::Error;
@@ -20,8 +21,12 @@ use crate::credentials::Pems;
 use crate::error::Kind;
 
 pub fn config(pems: &Pems, insecure: bool) -> Result<Arc<ClientConfig>, Error> {
-    let provider =
-        Arc::new(provider().ok_or_else(|| fail("TLS needs the feature aws-lc-rs or ring of kube-elect"))?);
+    let mut provider =
+        provider().ok_or_else(|| fail("TLS needs the feature aws-lc-rs or ring of kube-elect"))?;
+    // rustls prefers P-384 to X25519, and a server takes the key that it is sent. P-384 costs an old API server so much
+    // CPU that many replicas which connect at once can stall it. So P-384 comes after X25519, as in client-go.
+    provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
+    let provider = Arc::new(provider);
     let trust = if insecure { None } else { Some(Trust::new(pems.ca.as_deref())?) };
     let verifier = CertificateVerifier { trust, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider.clone())
@@ -213,5 +218,27 @@ impl ServerCertVerifier for CertificateVerifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+#[cfg(all(test, any(feature = "aws-lc-rs", feature = "ring")))]
+mod tests {
+    use rustls::ClientConnection;
+
+    use super::*;
+
+    #[test]
+    fn a_handshake_begins_with_x25519_and_can_fall_back_to_p384() {
+        let config = config(&Pems::default(), true).unwrap();
+        let groups = &config.crypto_provider().kx_groups;
+        assert!(groups.iter().any(|group| group.name() == NamedGroup::secp384r1));
+
+        let mut connection = ClientConnection::new(config, "api.test".try_into().unwrap()).unwrap();
+        let mut hello = Vec::new();
+        connection.write_tls(&mut hello).unwrap();
+        // A key share begins with the number of its group and the length of its key.
+        let has_share = |start: &[u8]| hello.windows(start.len()).any(|bytes| bytes == start);
+        assert!(has_share(&[0, 29, 0, 32]), "there is none for X25519");
+        assert!(!has_share(&[0, 24, 0, 97, 4]), "there is one for P-384");
     }
 }
