@@ -18,6 +18,7 @@ const CLUSTER_SCOPED: &[(&str, &str)] = &[
     ("flowcontrol.apiserver.k8s.io", "flowschemas prioritylevelconfigurations"),
     ("networking.k8s.io", "ingressclasses ipaddresses servicecidrs"),
     ("node.k8s.io", "runtimeclasses"),
+    ("policy", "podsecuritypolicies"),
     ("rbac.authorization.k8s.io", "clusterrolebindings clusterroles"),
     ("resource.k8s.io", "deviceclasses resourceslices"),
     ("scheduling.k8s.io", "priorityclasses"),
