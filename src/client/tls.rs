@@ -23,8 +23,8 @@ use crate::error::Kind;
 pub fn config(pems: &Pems, insecure: bool) -> Result<Arc<ClientConfig>, Error> {
     let mut provider =
         provider().ok_or_else(|| fail("TLS needs the feature aws-lc-rs or ring of kube-elect"))?;
-    // rustls prefers P-384 to X25519, and a server takes the key that it is sent. P-384 costs an old API server so much
-    // CPU that many replicas which connect at once can stall it. So P-384 comes after X25519, as in client-go.
+    // rustls offers P-384 before X25519, and kube-apiserver 1.23 accepts that offer. P-384 costs it so much CPU that
+    // many replicas which connect at once can stall it. So P-384 comes after X25519, as in client-go.
     provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
     let provider = Arc::new(provider);
     let trust = if insecure { None } else { Some(Trust::new(pems.ca.as_deref())?) };
