@@ -58,8 +58,8 @@ impl ShardTerms {
                 return true;
             }
             Command::Lapsed => {
-                // Otherwise the membership has run out too, which is told once for all shards.
-                if self.holdings.membership(now.at).is_some() {
+                // Otherwise the membership or the group's claim has run out too, which is told once for all shards.
+                if self.holdings.membership(now.at).is_some() && now.at < self.holdings.until() {
                     out.push(Output::Warning(format!("shard {shard} ran out just before a late renewal")));
                 }
                 self.end(now, shard, StopReason::Expired, out);

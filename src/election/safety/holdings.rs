@@ -180,8 +180,8 @@ impl Holdings {
         self.holds.values().any(|hold| hold.has_time())
     }
 
-    /// Of each shard's term.
-    fn until(&self) -> Moment {
+    /// When each shard's term runs out.
+    pub fn until(&self) -> Moment {
         self.membership.until.min(self.cover.as_ref().map_or(Moment::NEVER, |cover| cover.until))
     }
 

@@ -51,17 +51,16 @@ fn a_back_off_ends_after_a_lease_if_nobody_else_takes_the_lock() {
 }
 
 #[test]
-fn a_member_that_cannot_list_does_not_say_that_the_group_has_lost_the_lock() {
+fn a_member_that_cannot_list_blames_neither_a_lost_lock_nor_a_late_renewal() {
     let mut story = Story::of([rolling_member(), rolling_member()]);
     story.run(secs(40));
     story.nodes[1].loses_lists = true;
     story.break_watches(1, true);
     story.run(secs(60));
     let reports = story.nodes[1].reports.join("\n");
-    assert!(
-        reports.contains("have not seen the group renew") && !reports.contains("no longer holds"),
-        "{reports}"
-    );
+    assert!(reports.contains("have not seen the group renew"), "{reports}");
+    assert!(!reports.contains("no longer holds"), "{reports}");
+    assert!(!reports.contains("late renewal"), "{reports}");
     assert_eq!(story.cause(1), Some(Cause::Server));
 }
 
